@@ -1,0 +1,1 @@
+//! The operator's command for x402-idempotency stores.

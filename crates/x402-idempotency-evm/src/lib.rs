@@ -1,0 +1,1 @@
+//! Proves from an EVM chain whether an x402 authorization settled.

@@ -1,0 +1,1 @@
+//! The x402-idempotency guard for r402-http.

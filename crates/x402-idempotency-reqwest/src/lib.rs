@@ -1,0 +1,1 @@
+//! A durable purchase journal for x402 buyers on reqwest.

@@ -1,0 +1,1 @@
+//! The x402-idempotency guard for x402-axum.

@@ -1,0 +1,129 @@
+use std::{fmt, time::Duration};
+
+use bytes::Bytes;
+
+use super::Version;
+
+/// Longer lifetimes are cut to this, so that no clock's arithmetic overflows.
+pub(crate) const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+/// All that one write sets. Only the response can carry over from the write before.
+#[derive(Clone)]
+pub struct Write {
+    version: Version,
+    record: Bytes,
+    ttl: Option<Duration>,
+    open: bool,
+    durable: bool,
+    response: ResponseWrite,
+}
+
+/// What a [`Write`] does to the response beside the record.
+#[derive(Clone)]
+pub enum ResponseWrite {
+    /// Leaves it and its expiry as they are.
+    Keep,
+    /// Removes it.
+    Clear,
+    /// Replaces it with these bytes, for this long. It never outlives its record.
+    Put(Bytes, Duration),
+}
+
+impl Write {
+    /// A record that never expires, is not open, and has no response.
+    pub fn new(version: Version, record: Bytes) -> Self {
+        Self { version, record, ttl: None, open: false, durable: false, response: ResponseWrite::Clear }
+    }
+
+    /// Sets [`ttl`](Self::ttl).
+    #[must_use]
+    pub fn with_ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = Some(bounded(ttl));
+        self.open = false;
+        self
+    }
+
+    /// Sets [`is_open`](Self::is_open). An open record never expires, so this and
+    /// [`with_ttl`](Self::with_ttl) undo each other.
+    #[must_use]
+    pub fn open(mut self) -> Self {
+        self.ttl = None;
+        self.open = true;
+        self
+    }
+
+    /// Sets [`is_durable`](Self::is_durable).
+    #[must_use]
+    pub fn durable(mut self) -> Self {
+        self.durable = true;
+        self
+    }
+
+    /// Sets [`response`](Self::response).
+    #[must_use]
+    pub fn with_response(mut self, response: ResponseWrite) -> Self {
+        self.response = match response {
+            ResponseWrite::Put(bytes, ttl) => ResponseWrite::Put(bytes, bounded(ttl)),
+            other => other,
+        };
+        self
+    }
+
+    /// The version that the record has after this write.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// The record's bytes.
+    pub fn record(&self) -> &Bytes {
+        &self.record
+    }
+
+    /// How long the record lasts from now: from a millisecond to a century, or `None` for ever.
+    pub fn ttl(&self) -> Option<Duration> {
+        self.ttl
+    }
+
+    /// Whether [`Store::list_open`](super::Store::list_open) lists the record.
+    pub fn is_open(&self) -> bool {
+        self.open
+    }
+
+    /// Whether money may move once this write is acknowledged. A store that can wait for replicas
+    /// or for the disk does so for these writes.
+    pub fn is_durable(&self) -> bool {
+        self.durable
+    }
+
+    /// What happens to the response. Its lifetime has the same bounds as the record's.
+    pub fn response(&self) -> &ResponseWrite {
+        &self.response
+    }
+}
+
+fn bounded(ttl: Duration) -> Duration {
+    ttl.clamp(Duration::from_millis(1), LONGEST)
+}
+
+// The bytes can hold an identifier and paid content.
+impl fmt::Debug for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Write")
+            .field("version", &self.version)
+            .field("ttl", &self.ttl)
+            .field("open", &self.open)
+            .field("durable", &self.durable)
+            .field("response", &self.response)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ResponseWrite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Keep => f.write_str("Keep"),
+            Self::Clear => f.write_str("Clear"),
+            Self::Put(bytes, ttl) => write!(f, "Put({} bytes, {ttl:?})", bytes.len()),
+        }
+    }
+}

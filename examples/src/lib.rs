@@ -1,0 +1,1 @@
+//! Short sellers and buyers to copy from.

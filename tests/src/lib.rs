@@ -1,0 +1,1 @@
+//! Programs and harnesses for black-box tests.
