@@ -1,0 +1,113 @@
+// The official facilitator code behind HTTP, settling on a local chain, with faults that a test can inject.
+//
+//   node dist/facilitator.js RPC_URL ACCOUNT
+//
+// The chain signs for ACCOUNT. Besides /supported, /verify and /settle there are:
+//   POST /faults            a list of faults, each used up by one later call to /settle
+//   POST /receipt-timeout   milliseconds to wait for a block before answering `settlement_pending`
+//   POST /release           lets every held call go on
+//   GET  /calls             counts of calls
+
+import { createServer, type IncomingMessage } from "node:http";
+import type { AddressInfo } from "node:net";
+import { json } from "node:stream/consumers";
+import { x402Facilitator } from "@x402/core/facilitator";
+import type { PaymentPayload, PaymentRequirements, SettleResponse } from "@x402/core/types";
+import type { FacilitatorEvmSigner } from "@x402/evm";
+import { ExactEvmScheme } from "@x402/evm/exact/facilitator";
+import { UptoEvmScheme } from "@x402/evm/upto/facilitator";
+import { createWalletClient, getAddress, http, publicActions, type VerifyTypedDataActionParameters } from "viem";
+
+type Fault = "drop_request" | "hold_request" | "drop_answer" | "hold_answer";
+
+interface PaymentRequest {
+  paymentPayload: PaymentPayload;
+  paymentRequirements: PaymentRequirements;
+}
+
+const [rpcUrl, account] = process.argv.slice(2);
+if (rpcUrl === undefined || account === undefined) {
+  throw new Error("usage: facilitator.js RPC_URL ACCOUNT");
+}
+
+const HANG_UP = Symbol("close the connection without an answer");
+const faults: Fault[] = [];
+const held: (() => void)[] = [];
+const calls = { verify: 0, settle: 0 };
+let receiptTimeoutMs = 60_000;
+
+const chain = createWalletClient({
+  account: getAddress(account),
+  transport: http(rpcUrl, { retryCount: 0, timeout: 60_000 }),
+  pollingInterval: 50,
+  cacheTime: 0,
+}).extend(publicActions);
+
+const signer: FacilitatorEvmSigner = {
+  getAddresses: () => [chain.account.address],
+  getCode: (args) => chain.getCode(args),
+  readContract: (args) => chain.readContract(args),
+  verifyTypedData: (args) => chain.verifyTypedData(args as VerifyTypedDataActionParameters),
+  writeContract: (args) => chain.writeContract({ ...args, chain: null }),
+  sendTransaction: (args) => chain.sendTransaction({ ...args, chain: null }),
+  waitForTransactionReceipt: ({ hash }) => chain.waitForTransactionReceipt({ hash, timeout: receiptTimeoutMs }),
+};
+
+const network = `eip155:${await chain.getChainId()}` as const;
+const facilitator = new x402Facilitator()
+  .register(network, new ExactEvmScheme(signer))
+  .register(network, new UptoEvmScheme(signer));
+
+function hold(): Promise<void> {
+  return new Promise((release) => held.push(release));
+}
+
+async function settle(request: PaymentRequest): Promise<SettleResponse | typeof HANG_UP> {
+  calls.settle += 1;
+  const fault = faults.shift();
+  if (fault === "drop_request") return HANG_UP;
+  if (fault === "hold_request") await hold();
+  const answer = await facilitator.settle(request.paymentPayload, request.paymentRequirements);
+  if (fault === "drop_answer") return HANG_UP;
+  if (fault === "hold_answer") await hold();
+  return answer;
+}
+
+async function answer(request: IncomingMessage): Promise<unknown> {
+  switch (`${request.method} ${request.url}`) {
+    case "GET /supported":
+      return facilitator.getSupported();
+    case "POST /verify": {
+      const { paymentPayload, paymentRequirements } = (await json(request)) as PaymentRequest;
+      calls.verify += 1;
+      return facilitator.verify(paymentPayload, paymentRequirements);
+    }
+    case "POST /settle":
+      return settle((await json(request)) as PaymentRequest);
+    case "POST /faults":
+      return faults.push(...((await json(request)) as Fault[]));
+    case "POST /receipt-timeout":
+      return (receiptTimeoutMs = (await json(request)) as number);
+    case "POST /release":
+      held.splice(0).forEach((release) => release());
+      return null;
+    case "GET /calls":
+      return { ...calls, held: held.length };
+    default:
+      throw new Error(`no route for ${request.method} ${request.url}`);
+  }
+}
+
+const server = createServer((request, response) => {
+  const send = (status: number, body: unknown): void => {
+    // A connection that is never reused cannot be closed under a caller, which would be a fault nobody injected.
+    response.writeHead(status, { "content-type": "application/json", connection: "close" }).end(JSON.stringify(body));
+  };
+  answer(request).then(
+    (body) => (body === HANG_UP ? response.destroy() : send(200, body)),
+    (error: unknown) => send(500, { error: String(error) }),
+  );
+});
+server.listen(0, "127.0.0.1", () => {
+  console.log(`listening http://127.0.0.1:${(server.address() as AddressInfo).port}`);
+});
