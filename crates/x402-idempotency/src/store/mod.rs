@@ -9,7 +9,7 @@ mod write;
 
 use std::{sync::Arc, time::Duration};
 
-pub use async_trait::async_trait;
+use async_trait::async_trait;
 use bytes::Bytes;
 
 pub use self::{

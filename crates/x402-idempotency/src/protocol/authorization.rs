@@ -1,0 +1,136 @@
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
+
+use serde_json::Value;
+
+use super::{InvalidPayment, Payment, Term, payment::FacilitatorRequest};
+
+/// One signed payment and the terms that it was presented under: what a
+/// [`Resolver`](crate::Resolver) is asked about. It does not hold the identifier.
+#[derive(Clone)]
+pub struct Authorization {
+    scheme: String,
+    network: String,
+    asset: Option<String>,
+    amount: Option<String>,
+    recipient: Option<String>,
+    payer: Option<String>,
+    payload: Value,
+    expires_at: Option<u64>,
+    transaction: Option<String>,
+    pinned_at: Option<SystemTime>,
+}
+
+impl Authorization {
+    /// Reads a v1 or v2 payment under the seller's `requirements`. Where those are `null`, the
+    /// payment's own terms count.
+    pub fn new(mut payment: Value, requirements: Value) -> Result<Self, InvalidPayment> {
+        let (json, requirements) = (payment.to_string(), requirements.to_string());
+        let read = Payment::parse(&json)?.under(&requirements)?;
+        let term = |term| read.term(term).map(String::from);
+        Ok(Self {
+            scheme: term(Term::Scheme).unwrap_or_default(),
+            network: read.network().to_owned(),
+            asset: term(Term::Asset),
+            amount: term(Term::Amount),
+            recipient: term(Term::Recipient),
+            payer: term(Term::Payer),
+            expires_at: read.expires_at(),
+            payload: payment.get_mut("payload").map(Value::take).unwrap_or_default(),
+            transaction: None,
+            pinned_at: None,
+        })
+    }
+
+    /// Sets [`transaction`](Self::transaction).
+    #[must_use]
+    pub fn with_transaction(mut self, hash: impl Into<String>) -> Self {
+        self.transaction = Some(hash.into());
+        self
+    }
+
+    /// Sets [`pinned_at`](Self::pinned_at).
+    #[must_use]
+    pub fn with_pinned_at(mut self, time: SystemTime) -> Self {
+        self.pinned_at = Some(time);
+        self
+    }
+
+    /// The scheme, such as `exact`.
+    pub fn scheme(&self) -> &str {
+        &self.scheme
+    }
+
+    /// The network in CAIP-2 form, such as `eip155:8453`. An unknown v1 name stays as it is.
+    pub fn network(&self) -> &str {
+        &self.network
+    }
+
+    /// The token. A v1 payment on a plain route does not show it.
+    pub fn asset(&self) -> Option<&str> {
+        self.asset.as_deref()
+    }
+
+    /// The amount in the token's smallest unit. For `upto` it is the charge on a guarded route, and
+    /// the ceiling anywhere else.
+    pub fn amount(&self) -> Option<&str> {
+        self.amount.as_deref()
+    }
+
+    /// Who is paid.
+    pub fn recipient(&self) -> Option<&str> {
+        self.recipient.as_deref()
+    }
+
+    /// Who pays, on EVM chains.
+    pub fn payer(&self) -> Option<&str> {
+        self.payer.as_deref()
+    }
+
+    /// The signed part of the payment, whose form depends on the scheme and the network.
+    pub fn payload(&self) -> &Value {
+        &self.payload
+    }
+
+    /// When it stops being valid, on EVM chains. Only the chain's own clock proves that it has.
+    pub fn expires_at(&self) -> Option<SystemTime> {
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(self.expires_at?))
+    }
+
+    /// A transaction that a facilitator named for it. This is a hint: it may have failed.
+    pub fn transaction(&self) -> Option<&str> {
+        self.transaction.as_deref()
+    }
+
+    /// A time, on some machine's clock, shortly before it was first presented. This is a hint.
+    pub fn pinned_at(&self) -> Option<SystemTime> {
+        self.pinned_at
+    }
+
+    pub(crate) fn from_payment(json: &str) -> Result<Self, InvalidPayment> {
+        Self::new(value(json)?, Value::Null)
+    }
+
+    pub(crate) fn from_request(json: &str) -> Result<Self, InvalidPayment> {
+        let request = FacilitatorRequest::parse(json)?;
+        Self::new(value(request.payment_payload.get())?, value(request.payment_requirements.get())?)
+    }
+}
+
+fn value(json: &str) -> Result<Value, InvalidPayment> {
+    serde_json::from_str(json).map_err(|_| crate::json::JsonFault::Syntax.into())
+}
+
+// The payload is as good as money until it expires.
+impl fmt::Debug for Authorization {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Authorization")
+            .field("scheme", &self.scheme)
+            .field("network", &self.network)
+            .field("payer", &self.payer)
+            .field("amount", &self.amount)
+            .finish_non_exhaustive()
+    }
+}

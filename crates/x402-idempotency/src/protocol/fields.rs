@@ -1,0 +1,226 @@
+//! One pass over a payment's JSON that picks out the fields we use, and refuses duplicate keys
+//! anywhere: decoders disagree on which duplicate wins.
+
+use std::{borrow::Cow, fmt};
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+
+use crate::json::{JsonFault, MAX_DEPTH, ObjectKey};
+
+/// A place in a payment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Field {
+    Payment,
+    Version,
+    SchemeV1,
+    NetworkV1,
+    Terms,
+    Scheme,
+    Network,
+    Asset,
+    Amount,
+    AmountV1,
+    PayTo,
+    Timeout,
+    Extra,
+    Flow,
+    Extensions,
+    Extension,
+    Info,
+    Id,
+    Payload,
+    Signature,
+    Eip3009,
+    Permit2,
+    Permitted,
+    Witness,
+    From,
+    To,
+    Value,
+    Nonce,
+    Expiry,
+    Elsewhere,
+}
+
+impl Field {
+    fn child(self, key: &str) -> Self {
+        match (self, key) {
+            (Self::Payment, "x402Version") => Self::Version,
+            (Self::Payment, "scheme") => Self::SchemeV1,
+            (Self::Payment, "network") => Self::NetworkV1,
+            (Self::Payment, "accepted") => Self::Terms,
+            (Self::Payment, "extensions") => Self::Extensions,
+            (Self::Payment, "payload") => Self::Payload,
+            (Self::Terms, "scheme") => Self::Scheme,
+            (Self::Terms, "network") => Self::Network,
+            (Self::Terms, "asset") => Self::Asset,
+            (Self::Terms, "amount") => Self::Amount,
+            (Self::Terms, "maxAmountRequired") => Self::AmountV1,
+            (Self::Terms, "payTo") => Self::PayTo,
+            (Self::Terms, "maxTimeoutSeconds") => Self::Timeout,
+            (Self::Terms, "extra") => Self::Extra,
+            (Self::Extra, "paymentFlow") => Self::Flow,
+            (Self::Extensions, "payment-identifier") => Self::Extension,
+            (Self::Extension, "info") => Self::Info,
+            (Self::Info, "id") => Self::Id,
+            (Self::Payload, "signature") => Self::Signature,
+            (Self::Payload, "authorization") => Self::Eip3009,
+            (Self::Payload, "permit2Authorization") => Self::Permit2,
+            (Self::Permit2, "permitted") => Self::Permitted,
+            (Self::Permit2, "witness") => Self::Witness,
+            (Self::Eip3009 | Self::Permit2, "from") => Self::From,
+            (Self::Eip3009 | Self::Permit2, "nonce") => Self::Nonce,
+            (Self::Eip3009 | Self::Witness, "to") => Self::To,
+            (Self::Eip3009, "value") | (Self::Permitted, "amount") => Self::Value,
+            (Self::Eip3009, "validBefore") | (Self::Permit2, "deadline") => Self::Expiry,
+            _ => Self::Elsewhere,
+        }
+    }
+}
+
+/// What stands at a [`Field`]. `null` is absent.
+#[derive(Clone, Default, PartialEq)]
+pub(super) enum Found<'a> {
+    #[default]
+    Absent,
+    Text(Cow<'a, str>),
+    Number(u64),
+    Object,
+    Other,
+}
+
+#[derive(Default)]
+pub(super) struct Fields<'a>([Found<'a>; Field::Elsewhere as usize]);
+
+impl<'a> Fields<'a> {
+    /// Reads `text` as the value of `root`.
+    pub(super) fn read(&mut self, root: Field, text: &'a str) -> Result<(), JsonFault> {
+        let mut walk =
+            Walk { fields: self, keys: Vec::with_capacity(24), depth: 0, fault: JsonFault::Syntax };
+        let mut parser = serde_json::Deserializer::from_str(text);
+        Step { walk: &mut walk, at: root }
+            .deserialize(&mut parser)
+            .and_then(|()| parser.end())
+            .map_err(|_| walk.fault)
+    }
+
+    pub(super) fn get(&self, field: Field) -> &Found<'a> {
+        self.0.get(field as usize).unwrap_or(&Found::Absent)
+    }
+
+    pub(super) fn has(&self, field: Field) -> bool {
+        !matches!(self.get(field), Found::Absent)
+    }
+
+    pub(super) fn text(&self, field: Field) -> Option<&str> {
+        match self.get(field) {
+            Found::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub(super) fn set(&mut self, field: Field, found: Found<'a>) {
+        if let Some(slot) = self.0.get_mut(field as usize) {
+            *slot = found;
+        }
+    }
+}
+
+struct Walk<'f, 'a> {
+    fields: &'f mut Fields<'a>,
+    /// The keys of every object that is open.
+    keys: Vec<Cow<'a, str>>,
+    depth: usize,
+    fault: JsonFault,
+}
+
+impl Walk<'_, '_> {
+    fn enter<E: de::Error>(&mut self) -> Result<(), E> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH { Err(JsonFault::TooDeep.raise(&mut self.fault)) } else { Ok(()) }
+    }
+}
+
+struct Step<'w, 'f, 'a> {
+    walk: &'w mut Walk<'f, 'a>,
+    at: Field,
+}
+
+impl<'a> Step<'_, '_, 'a> {
+    fn found<E>(self, found: Found<'a>) -> Result<(), E> {
+        self.walk.fields.set(self.at, found);
+        Ok(())
+    }
+}
+
+impl<'a> DeserializeSeed<'a> for Step<'_, '_, 'a> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'a>>(self, parser: D) -> Result<(), D::Error> {
+        parser.deserialize_any(self)
+    }
+}
+
+impl<'a> Visitor<'a> for Step<'_, '_, 'a> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
+        self.found(Found::Other)
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<(), E> {
+        self.found(Found::Number(value))
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
+        self.found(Found::Other)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
+        self.found(Found::Other)
+    }
+
+    fn visit_borrowed_str<E>(self, value: &'a str) -> Result<(), E> {
+        self.found(Found::Text(Cow::Borrowed(value)))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<(), E> {
+        self.found(Found::Text(Cow::Owned(value.to_owned())))
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<(), A::Error> {
+        self.walk.enter()?;
+        while items.next_element_seed(Step { walk: self.walk, at: Field::Elsewhere })?.is_some() {}
+        self.walk.depth -= 1;
+        self.found(Found::Other)
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut entries: A) -> Result<(), A::Error> {
+        self.walk.enter()?;
+        let first_key = self.walk.keys.len();
+        while let Some(ObjectKey(key)) = entries.next_key()? {
+            entries.next_value_seed(Step { walk: self.walk, at: self.at.child(&key) })?;
+            self.walk.keys.push(key);
+        }
+        if has_duplicate(&mut self.walk.keys[first_key..]) {
+            return Err(JsonFault::DuplicateKey.raise(&mut self.walk.fault));
+        }
+        self.walk.keys.truncate(first_key);
+        self.walk.depth -= 1;
+        self.found(Found::Object)
+    }
+}
+
+fn has_duplicate(keys: &mut [Cow<'_, str>]) -> bool {
+    // Lengths settle most comparisons without reading the text.
+    keys.sort_unstable_by(|a, b| a.len().cmp(&b.len()).then_with(|| a.cmp(b)));
+    keys.windows(2).any(|pair| pair[0] == pair[1])
+}

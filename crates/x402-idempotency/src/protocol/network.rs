@@ -1,0 +1,40 @@
+//! Network names. x402 v1 uses nicknames and v2 uses CAIP-2, yet an authorization is good in both.
+
+const V1_NAMES: &[(&str, &str)] = &[
+    ("abstract", "eip155:2741"),
+    ("abstract-testnet", "eip155:11124"),
+    ("avalanche", "eip155:43114"),
+    ("avalanche-fuji", "eip155:43113"),
+    ("base", "eip155:8453"),
+    ("base-sepolia", "eip155:84532"),
+    ("celo", "eip155:42220"),
+    ("celo-sepolia", "eip155:11142220"),
+    ("ethereum", "eip155:1"),
+    ("iotex", "eip155:4689"),
+    ("peaq", "eip155:3338"),
+    ("polygon", "eip155:137"),
+    ("polygon-amoy", "eip155:80002"),
+    ("radius", "eip155:723487"),
+    ("radius-testnet", "eip155:72344"),
+    ("sei", "eip155:1329"),
+    ("sei-testnet", "eip155:1328"),
+    ("sepolia", "eip155:11155111"),
+    ("solana", "solana:5eykt4UsFv8P8NJdTREpY1vzqKqZKvdp"),
+    ("solana-devnet", "solana:EtWTRABZaYq6iMfeYKouRu166VU2xqa1"),
+    ("xdc", "eip155:50"),
+    ("xrpl-evm", "eip155:1440000"),
+];
+
+/// The CAIP-2 name, where we know it. Fingerprints and bindings hold the result, so adding a name
+/// changes the stored format.
+pub(super) fn canonical(name: &str) -> &str {
+    if name.contains(':') {
+        return name;
+    }
+    V1_NAMES.iter().find(|(nickname, _)| *nickname == name).map_or(name, |(_, caip2)| caip2)
+}
+
+/// Whether a canonical name can be an EVM chain's. An unknown v1 nickname can.
+pub(super) fn may_be_evm(name: &str) -> bool {
+    name.starts_with("eip155:") || !(name.contains(':') || name.starts_with("solana"))
+}

@@ -1,0 +1,48 @@
+use http::{HeaderMap, HeaderName};
+
+use super::{InvalidPayment, encoding};
+use crate::headers::{PAYMENT_SIGNATURE, X_PAYMENT};
+
+const MAX_BYTES: usize = 16 * 1024;
+
+pub(crate) fn has_payment(headers: &HeaderMap) -> bool {
+    // Most requests have few headers, and comparing their names is cheaper than hashing ours.
+    headers.keys().any(|name| name.as_str() == "payment-signature" || name.as_str() == "x-payment")
+}
+
+/// A request's one payment header, decoded.
+pub(crate) struct PaymentHeader {
+    json: String,
+    /// The header's name, if its base64 is not of the prescribed form.
+    respelled: Option<HeaderName>,
+}
+
+impl PaymentHeader {
+    pub(crate) fn read(headers: &HeaderMap) -> Result<Self, InvalidPayment> {
+        let mut all = headers.iter().filter(|(name, _)| **name == PAYMENT_SIGNATURE || **name == X_PAYMENT);
+        let (Some((name, value)), None) = (all.next(), all.next()) else {
+            return Err(InvalidPayment("the request has more than one payment header"));
+        };
+        if value.len() > MAX_BYTES {
+            return Err(InvalidPayment("the payment header is over 16 KiB"));
+        }
+        let (bytes, respelled) = match encoding::decode_standard(value.as_bytes()) {
+            Some(bytes) => (Some(bytes), None),
+            None => (encoding::decode(value.as_bytes().trim_ascii()), Some(name.clone())),
+        };
+        let bytes = bytes.ok_or(InvalidPayment("the payment header is not base64"))?;
+        let json = String::from_utf8(bytes).map_err(|_| InvalidPayment("the payment is not UTF-8"))?;
+        Ok(Self { json, respelled })
+    }
+
+    pub(crate) fn json(&self) -> &str {
+        &self.json
+    }
+
+    /// Rewrites the header in the prescribed form, so that the paywall reads what we read.
+    pub(crate) fn normalize(&self, headers: &mut HeaderMap) {
+        if let Some(name) = &self.respelled {
+            headers.insert(name.clone(), encoding::encode(self.json.as_bytes()));
+        }
+    }
+}

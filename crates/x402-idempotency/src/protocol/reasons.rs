@@ -1,0 +1,91 @@
+//! What a facilitator's `errorReason` proves. The set is open, so an unlisted code proves nothing.
+
+/// No earlier presentation of the authorization could have settled either.
+pub(super) fn is_bad_signature(reason: &str) -> bool {
+    matches!(
+        reason,
+        "invalid_signature"
+            | "invalid_exact_evm_signature"
+            | "invalid_exact_evm_payload_signature"
+            | "invalid_permit2_signature"
+    )
+}
+
+/// This one call sent nothing to the chain. An earlier call may have: expiry and balance are
+/// checked before the nonce.
+pub(super) fn is_definite_refusal(reason: &str) -> bool {
+    is_bad_signature(reason)
+        || REFUSALS
+            .iter()
+            .any(|(prefix, codes)| reason.strip_prefix(prefix).is_some_and(|code| codes.contains(&code)))
+}
+
+const REFUSALS: &[(&str, &[&str])] = &[
+    (
+        "",
+        &[
+            "insufficient_funds",
+            "invalid_network",
+            "invalid_scheme",
+            "unsupported_scheme",
+            "invalid_x402_version",
+            "invalid_payment_requirements",
+            "network_mismatch",
+            "missing_eip712_domain",
+            "unsupported_payload_type",
+        ],
+    ),
+    (
+        "invalid_exact_evm_payload_",
+        &[
+            "recipient_mismatch",
+            "undeployed_smart_wallet",
+            "authorization_valid_after",
+            "authorization_valid_before",
+            "authorization_value_mismatch",
+        ],
+    ),
+    (
+        "invalid_exact_evm_",
+        &[
+            "scheme",
+            "network_mismatch",
+            "missing_eip712_domain",
+            "recipient_mismatch",
+            "authorization_value",
+            "token_name_mismatch",
+            "token_version_mismatch",
+            "eip3009_not_supported",
+            "insufficient_balance",
+        ],
+    ),
+    ("invalid_permit2_", &["spender", "recipient_mismatch"]),
+    (
+        "permit2_",
+        &[
+            "deadline_expired",
+            "not_yet_valid",
+            "amount_mismatch",
+            "token_mismatch",
+            "allowance_required",
+            "insufficient_balance",
+        ],
+    ),
+    // The x402-rs facilitator.
+    (
+        "",
+        &[
+            "invalid_payment_amount",
+            "invalid_payment_early",
+            "invalid_payment_expired",
+            "chain_id_mismatch",
+            "recipient_mismatch",
+            "asset_mismatch",
+            "accepted_requirements_mismatch",
+            "unsupported_chain",
+        ],
+    ),
+    // The r402 facilitator.
+    ("upto_", &["facilitator_mismatch", "unauthorized_facilitator", "amount_exceeds_permitted"]),
+    ("invalid_upto_evm_payload_", &["settlement_exceeds_amount"]),
+];

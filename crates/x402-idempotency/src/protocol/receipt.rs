@@ -1,0 +1,147 @@
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{encoding, reasons};
+use crate::headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE};
+
+const MAX_KEPT_BYTES: usize = 8 * 1024;
+
+/// A facilitator's account of one settle call. Real ones omit, blank or null their fields, and all
+/// three read as `None` here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt(Value);
+
+impl Receipt {
+    /// The receipt in a response's `PAYMENT-RESPONSE` or `X-PAYMENT-RESPONSE` header.
+    pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
+        ReceiptHeader::find(headers)?.decode()
+    }
+
+    /// Whether the payment settled. A failure does not prove that it never will.
+    pub fn is_success(&self) -> bool {
+        self.0["success"] == true
+    }
+
+    /// The transaction's hash. A success can lack one, and several payments can share one.
+    pub fn transaction(&self) -> Option<&str> {
+        self.text("transaction")
+    }
+
+    /// Who paid.
+    pub fn payer(&self) -> Option<&str> {
+        self.text("payer")
+    }
+
+    /// All of it.
+    pub fn as_json(&self) -> &Value {
+        &self.0
+    }
+
+    pub(crate) fn new(answer: Value) -> Self {
+        Self(answer)
+    }
+
+    /// The receipt for a settlement that was proven without a facilitator's answer.
+    pub(crate) fn proven(transaction: &str, network: &str, payer: Option<&str>) -> Self {
+        let mut receipt = json!({ "success": true, "transaction": transaction, "network": network });
+        if let Some(payer) = payer {
+            receipt["payer"] = payer.into();
+        }
+        Self(receipt)
+    }
+
+    /// Whether this call surely sent nothing to the chain.
+    pub(crate) fn is_definite_refusal(&self) -> bool {
+        self.refusal().is_some_and(reasons::is_definite_refusal)
+    }
+
+    /// A field that is short enough to keep in a record.
+    pub(crate) fn short_text(&self, field: &str) -> Option<&str> {
+        self.text(field).filter(|text| text.len() <= 256)
+    }
+
+    fn refusal(&self) -> Option<&str> {
+        self.text("errorReason").filter(|_| self.0["success"] == false && self.transaction().is_none())
+    }
+
+    fn text(&self, field: &str) -> Option<&str> {
+        self.0[field].as_str().filter(|text| !text.is_empty())
+    }
+}
+
+/// A receipt as it goes on the wire, and as a record keeps it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ReceiptHeader {
+    v1: bool,
+    value: Bytes,
+}
+
+/// What a receipt header proves, to someone who did not see the settle calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Success,
+    BadSignature,
+    Unknown,
+}
+
+impl ReceiptHeader {
+    pub(crate) fn new(receipt: &Receipt, v1: bool) -> Self {
+        Self::from_value(&encoding::encode(receipt.0.to_string().as_bytes()), v1)
+    }
+
+    pub(crate) fn find(headers: &HeaderMap) -> Option<Self> {
+        let v2 = headers.get(PAYMENT_RESPONSE).map(|value| Self::from_value(value, false));
+        v2.or_else(|| headers.get(X_PAYMENT_RESPONSE).map(|value| Self::from_value(value, true)))
+    }
+
+    fn from_value(value: &HeaderValue, v1: bool) -> Self {
+        Self { v1, value: Bytes::copy_from_slice(value.as_bytes()) }
+    }
+
+    /// The same receipt, cut down to what proves the payment if it is too long to keep.
+    pub(crate) fn bounded(self) -> Self {
+        if self.value.len() <= MAX_KEPT_BYTES {
+            return self;
+        }
+        let receipt = self.decode().unwrap_or(Receipt(Value::Null));
+        let short = |field| receipt.short_text(field);
+        let (transaction, network) = (short("transaction").unwrap_or(""), short("network").unwrap_or(""));
+        Self::new(&Receipt::proven(transaction, network, short("payer")), self.v1)
+    }
+
+    pub(crate) fn decode(&self) -> Option<Receipt> {
+        serde_json::from_slice(&encoding::decode(&self.value)?).ok().filter(Value::is_object).map(Receipt)
+    }
+
+    pub(crate) fn answer(&self) -> Answer {
+        #[derive(Deserialize)]
+        struct Success {
+            success: bool,
+        }
+        let json = encoding::decode(&self.value).unwrap_or_default();
+        if serde_json::from_slice(&json).is_ok_and(|Success { success }| success) {
+            return Answer::Success;
+        }
+        match self.decode() {
+            Some(receipt) if receipt.refusal().is_some_and(reasons::is_bad_signature) => Answer::BadSignature,
+            _ => Answer::Unknown,
+        }
+    }
+
+    pub(crate) fn add_to(&self, headers: &mut HeaderMap) {
+        if let Ok(value) = HeaderValue::from_maybe_shared(self.value.clone()) {
+            headers.insert(if self.v1 { X_PAYMENT_RESPONSE } else { PAYMENT_RESPONSE }, value);
+        }
+    }
+}
+
+/// Whether a 402's prose blames the signature, and shows no sign of a transaction.
+pub(crate) fn names_bad_signature(body: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(body);
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let is_hash = |word: &str| word.len() >= 64;
+    words.clone().any(reasons::is_bad_signature)
+        && !words.any(|word| is_hash(word) || word.contains("pending"))
+}
