@@ -1,6 +1,6 @@
 //! Bodies held whole in memory.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::Arc};
 
 use axum::body::Body;
 use bytes::{Bytes, BytesMut};
@@ -8,6 +8,8 @@ use futures_util::stream;
 use http::HeaderMap;
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
+
+use crate::budget::{Budget, Share};
 
 #[derive(Clone, Default)]
 pub(crate) struct Whole {
@@ -67,6 +69,12 @@ pub(crate) fn data_len(frame: &Frame<Bytes>) -> usize {
 /// Whether the body's length is known, and within `limit`.
 pub(crate) fn fits(body: &Body, limit: usize) -> bool {
     body.size_hint().exact().is_some_and(|length| length <= limit as u64)
+}
+
+/// Room in the budget for a body that [`fits`].
+pub(crate) fn reserve(body: &Body, limit: usize, budget: &Arc<Budget>) -> Option<Share> {
+    let length = usize::try_from(body.size_hint().exact()?).ok()?;
+    if length <= limit { Share::of(budget, length) } else { None }
 }
 
 /// Reads a body that [`fits`]. One that turns out longer or shorter than it said is an error.

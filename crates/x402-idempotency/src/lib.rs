@@ -1,19 +1,68 @@
-//! Charges an x402 purchase once.
-#![allow(dead_code, unused_imports)]
+//! Tower middleware that charges an [x402](https://x402.org) purchase once, and delivers what was
+//! paid for.
+//!
+//! A buyer names each purchase with a payment identifier, and keeps it when it retries. The layer
+//! decides by that identifier and a fingerprint of the request:
+//!
+//! | The store has | The request |
+//! |---|---|
+//! | no record | goes to the paywall, and its paid response is stored |
+//! | a paid record | gets the stored response and receipt, and its own payment is never settled |
+//! | a record with a live owner | waits for that owner's answer |
+//! | a record of another request | gets 409 |
+//! | a record whose money may have moved | gets 503, never 402, until that is known |
+//!
+//! Start with [`Idempotency`], whose [plain layer](Idempotency::layer) goes outside any paywall. A
+//! [`Guard`] also stands between the paywall and its facilitator, and so can recover a purchase
+//! after a crash or a lost answer. [`Route`] has the settings of one route, and [`store`] the place
+//! where records live.
+//!
+//! The layer needs a tokio runtime with timers. The `metrics` feature reports through the
+//! [`metrics`](https://docs.rs/metrics) facade.
 
+mod attempt;
 mod body;
+mod budget;
 mod digest;
+mod event;
+mod fingerprint;
+mod guard;
 pub mod headers;
+mod idempotency;
 mod json;
+mod layer;
+mod lease;
+mod lookup;
+mod machine;
+mod operator;
+mod problem;
 mod protocol;
+mod purchase;
+mod record;
 mod resolver;
+mod route;
+mod shared;
 pub mod store;
+mod telemetry;
+mod time;
 
+/// For implementing [`Store`](store::Store), [`Resolver`] and [`Facilitator`].
 pub use async_trait::async_trait;
 
 pub use self::{
+    event::Event,
+    fingerprint::Part,
+    guard::{Checkpoint, Facilitator, Guard, GuardError, GuardLayer},
+    idempotency::{Builder, Idempotency},
+    layer::{IdempotencyLayer, IdempotencyService, ResponseFuture},
+    lookup::OutcomeLookup,
+    machine::Verdict,
+    operator::{Inspection, Operator, OperatorError, Page, Standing, Sweep},
+    problem::Refusal,
     protocol::{Authorization, InvalidPayment, Receipt},
+    purchase::Purchase,
     resolver::{ByHand, Resolution, Resolver},
+    route::{Guarded, Plain, Route},
 };
 
 /// Any error, as a store, a facilitator or a resolver reports it.

@@ -17,6 +17,10 @@ use crate::{
 #[error("{0}")]
 pub struct InvalidPayment(pub(crate) &'static str);
 
+impl InvalidPayment {
+    pub(crate) const FLOW: Self = Self("only the `authorization` and `upfront` flows are taken here");
+}
+
 impl From<JsonFault> for InvalidPayment {
     fn from(fault: JsonFault) -> Self {
         Self(match fault {
@@ -112,6 +116,10 @@ impl<'a> Payment<'a> {
             self.fields.set(Field::Amount, self.fields.get(Field::AmountV1).clone());
         }
         Ok(self)
+    }
+
+    pub(crate) fn json(&self) -> &'a str {
+        self.json
     }
 
     pub(crate) fn is_v1(&self) -> bool {

@@ -27,7 +27,7 @@ impl Payment<'_> {
     /// What the payment spends, if a guard can take it at `now`, in Unix seconds.
     pub(crate) fn guardable_spend(&self, now: u64) -> Result<Spend, InvalidPayment> {
         if !self.settles_once() {
-            return Err(InvalidPayment("only the `authorization` and `upfront` flows are taken here"));
+            return Err(InvalidPayment::FLOW);
         }
         let spend = self.spend()?;
         let timeout = self.number(Field::Timeout).map_or(0, |seconds| seconds.saturating_to());

@@ -4,7 +4,9 @@
 //! response beside it. Implement [`Store`] to add a backend, and run the conformance suite of
 //! `x402-idempotency-testkit` on it.
 
+mod client;
 mod key;
+mod memory;
 mod write;
 
 use std::{sync::Arc, time::Duration};
@@ -12,8 +14,10 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 
+pub(crate) use self::client::StoreClient;
 pub use self::{
     key::{InvalidKey, Key, Version},
+    memory::MemoryStore,
     write::{ResponseWrite, Write},
 };
 use crate::BoxError;

@@ -3,9 +3,7 @@ use std::{fmt, time::Duration};
 use bytes::Bytes;
 
 use super::Version;
-
-/// Longer lifetimes are cut to this, so that no clock's arithmetic overflows.
-pub(crate) const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+use crate::time::bounded;
 
 /// All that one write sets. Only the response can carry over from the write before.
 #[derive(Clone)]
@@ -99,10 +97,6 @@ impl Write {
     pub fn response(&self) -> &ResponseWrite {
         &self.response
     }
-}
-
-fn bounded(ttl: Duration) -> Duration {
-    ttl.clamp(Duration::from_millis(1), LONGEST)
 }
 
 // The bytes can hold an identifier and paid content.

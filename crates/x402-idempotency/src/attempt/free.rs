@@ -1,0 +1,42 @@
+//! A free run: the handler is called directly, for a purchase that is paid.
+
+use axum::{extract::Request, response::Response};
+use http::StatusCode;
+use tower::ServiceExt;
+
+use super::Attempt;
+use crate::{
+    Purchase,
+    guard::Protection,
+    problem::{Charged, Problem},
+    telemetry,
+};
+
+pub(crate) async fn free_run(
+    attempt: Attempt<'_>,
+    protection: &Protection,
+    mut request: Request,
+) -> Result<Response, Problem> {
+    let Attempt { lease, .. } = &attempt;
+    let record = lease.with_record(|record| record.clone()).await;
+    let receipt = record.paid().map(|paid| &paid.receipt);
+    request.extensions_mut().insert(Purchase { key: lease.key(), payer: record.payer.clone() });
+    let settled = receipt.filter(|_| record.settled_first).and_then(|receipt| receipt.decode());
+    protection.guard.facilitator().prepare_request(request.extensions_mut(), settled.as_ref());
+
+    let Ok(Ok(mut response)) = lease.working(protection.handler.clone().oneshot(request)).await else {
+        lease.step_aside().await;
+        return Err(Problem::in_progress(Charged::Settled));
+    };
+    protection.guard.facilitator().finish_response(response.headers_mut());
+    if record.accepts_free_run(response.status()) {
+        return attempt.deliver_with_receipt(response, "free_run").await;
+    }
+    lease.step_aside().await;
+    if response.status() == StatusCode::PAYMENT_REQUIRED {
+        return Err(Problem::in_progress(Charged::Settled));
+    }
+    receipt.inspect(|receipt| receipt.add_to(response.headers_mut()));
+    telemetry::outcome("free_run");
+    Ok(response)
+}

@@ -1,0 +1,45 @@
+//! One authorization buys one purchase.
+//!
+//! A binding is outside every namespace and scope. It is never deleted, since a late delete could
+//! hit a successor's; it expires once no authorization under it can settle.
+
+use std::time::Duration;
+
+use crate::{
+    layer::Endpoint,
+    problem::{Charged, Problem},
+    protocol::Spend,
+    record::Binding,
+    store::{Key, Version, Write},
+};
+
+/// How long a binding outlasts its authorization, for clocks that disagree and attempts under way.
+const MARGIN: Duration = Duration::from_secs(60 * 60);
+
+/// `purchase` is `None` for a payment with no identifier.
+pub(super) async fn bind(endpoint: &Endpoint, spend: Spend, purchase: Option<Key>) -> Result<(), Problem> {
+    let Endpoint { shared, rules, .. } = endpoint;
+    let now = shared.now().as_secs();
+    let write = |binding: Binding| {
+        let valid_for = Duration::from_secs(binding.expires_at.saturating_sub(now));
+        let ttl = valid_for.saturating_add(MARGIN.max(rules.deadline * 2));
+        Write::new(Version::random(), binding.encode()).with_ttl(ttl).durable()
+    };
+    let ours = Binding {
+        purchase: purchase.map(|key| *key.as_bytes()),
+        expires_at: spend.expires_at.unwrap_or(now + shared.settings.record_ttl.as_secs()),
+    };
+    for _ in 0..3 {
+        let Some(entry) = shared.store.insert(&spend.key, write(ours)).await? else { return Ok(()) };
+        let found = Binding::decode(entry.record())?;
+        if found.purchase != ours.purchase {
+            return Err(Problem::authorization_reused());
+        }
+        // Written again even if it is long enough: its first write may never have been acknowledged.
+        let extended = Binding { expires_at: ours.expires_at.max(found.expires_at), ..ours };
+        if shared.store.swap(&spend.key, entry.version(), write(extended)).await? {
+            return Ok(());
+        }
+    }
+    Err(Problem::in_progress(Charged::Unknown))
+}

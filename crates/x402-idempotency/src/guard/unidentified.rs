@@ -1,0 +1,85 @@
+//! A payment with no identifier, on a route that lets those through.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::response::Response;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::{CURRENT, Current, Guard, GuardError, binding, refused_settlement, verified_payer};
+use crate::{
+    layer::Endpoint,
+    problem::{Charged, Problem},
+    protocol::Payment,
+};
+
+pub(super) struct Unidentified {
+    guard: Guard,
+    endpoint: Arc<Endpoint>,
+    /// Whether the authorization is bound, or else why it was refused.
+    bound: Mutex<Result<bool, Problem>>,
+}
+
+/// Calls the paywall, marking the request so that a guard lets its payment through.
+pub(crate) async fn pass_unidentified<F>(
+    endpoint: &Arc<Endpoint>,
+    paywall: impl FnOnce() -> F,
+) -> Result<Response, Problem>
+where
+    F: Future<Output = Result<Response, Infallible>>,
+{
+    let answering = async move { paywall().await };
+    let Some(protection) = &endpoint.protection else {
+        let Ok(response) = answering.await;
+        return Ok(response);
+    };
+    let unidentified = Arc::new(Unidentified {
+        guard: protection.guard.clone(),
+        endpoint: endpoint.clone(),
+        bound: Mutex::new(Ok(false)),
+    });
+    let Ok(response) = CURRENT.scope(Current::Unidentified(unidentified.clone()), answering).await;
+    let bound = unidentified.bound.lock().await.clone();
+    bound.map(|_| response).map_err(|problem| problem.charged(Charged::None))
+}
+
+impl Unidentified {
+    pub(super) fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    pub(super) async fn verify(&self, request: &str) -> Result<Value, GuardError> {
+        if !self.endpoint.rules.bind_unidentified {
+            return self.guard.facilitator().verify(request).await.map_err(GuardError::Facilitator);
+        }
+        let mut bound = self.bound.lock().await;
+        let mut refuse = |problem| {
+            *bound = Err(problem);
+            GuardError::Refused
+        };
+        let payment = Payment::in_request(request).map_err(|cause| refuse(cause.into()))?;
+        let spend = payment.guardable_spend(self.endpoint.shared.now().as_secs());
+        let spend = spend.map_err(|cause| refuse(Problem::unsupported(cause)))?;
+        let answer = self.guard.call_verify(request, None).await?;
+        if verified_payer(&answer, &payment).is_some() {
+            binding::bind(&self.endpoint, spend, None).await.map_err(refuse)?;
+            *bound = Ok(true);
+        }
+        Ok(answer)
+    }
+
+    pub(super) async fn settle(&self, request: &str) -> Result<Value, GuardError> {
+        if self.endpoint.rules.bind_unidentified && !self.is_bound().await {
+            let answer = self.verify(request).await?;
+            if !self.is_bound().await {
+                let payment = Payment::in_request(request).map_err(|_| GuardError::Refused)?;
+                return Ok(refused_settlement(&answer, &payment));
+            }
+        }
+        self.guard.facilitator().settle(request).await.map_err(GuardError::Facilitator)
+    }
+
+    async fn is_bound(&self) -> bool {
+        matches!(*self.bound.lock().await, Ok(true))
+    }
+}

@@ -1,0 +1,194 @@
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Event, IdempotencyLayer, Operator, OutcomeLookup, Plain, Route,
+    budget::Budget,
+    layer::Watches,
+    shared::{Settings, Shared},
+    store::{Store, StoreClient},
+    time::bounded,
+};
+
+/// One store, and all that the routes on it share. Clones are cheap, and share everything.
+///
+/// ```
+/// use axum::{Router, routing::get};
+/// use x402_idempotency::{Idempotency, store::MemoryStore};
+/// # let paywall = tower::layer::util::Identity::new();
+///
+/// let idempotency = Idempotency::new(MemoryStore::default());
+/// let weather = get(|| async { "sunny" }).layer(paywall).layer(idempotency.layer());
+/// let app: Router = Router::new().route("/weather", weather);
+/// ```
+#[derive(Clone)]
+pub struct Idempotency(pub(crate) Arc<Shared>);
+
+impl Idempotency {
+    /// With the default settings.
+    pub fn new(store: impl Store) -> Self {
+        Self::builder(store).build()
+    }
+
+    /// With settings of your own.
+    pub fn builder(store: impl Store) -> Builder {
+        Builder {
+            store: StoreClient { store: Box::new(store), timeout: Duration::from_millis(1500) },
+            settings: Settings {
+                namespace: String::new(),
+                lease: Duration::from_secs(15),
+                record_ttl: Duration::from_secs(7 * 24 * 60 * 60),
+                facilitator_timeout: Duration::from_secs(90),
+                on_event: None,
+                clock: Box::new(SystemTime::now),
+            },
+            waiters_per_purchase: 1000,
+            waiters_in_all: 10_000,
+            buffer_bytes: 128 * 1024 * 1024,
+        }
+    }
+
+    /// The plain layer, with the default [`Route`]. It goes directly outside a paywall that settles
+    /// in line with the request.
+    ///
+    /// It charges once and replays. To also recover a purchase whose answer was lost, use a
+    /// [`Guard`](crate::Guard) in its place.
+    pub fn layer(&self) -> IdempotencyLayer {
+        self.layer_with(Route::new())
+    }
+
+    /// The plain layer, with a route's own settings.
+    pub fn layer_with(&self, route: Route<Plain>) -> IdempotencyLayer {
+        IdempotencyLayer::new(self, route)
+    }
+
+    /// A service that tells a buyer whether a purchase was paid.
+    pub fn outcome_lookup(&self) -> OutcomeLookup {
+        OutcomeLookup::new(self.0.clone())
+    }
+
+    /// Lists, inspects, sweeps and resolves purchases.
+    pub fn operator(&self) -> Operator {
+        Operator::new(self.0.clone())
+    }
+
+    /// Stops sweepers, and waits for every attempt to end. Call it once the server has stopped.
+    ///
+    /// An attempt goes on when its buyer hangs up, so a server's own graceful shutdown does not
+    /// wait for it. One that is cut short is recovered as after a crash.
+    pub async fn shutdown(&self) {
+        self.0.stopping.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+    }
+}
+
+impl fmt::Debug for Idempotency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Idempotency").field("namespace", &self.0.settings.namespace).finish_non_exhaustive()
+    }
+}
+
+/// The settings that all routes on a store share. Those of one route are in [`Route`].
+#[must_use]
+pub struct Builder {
+    store: StoreClient,
+    settings: Settings,
+    waiters_per_purchase: usize,
+    waiters_in_all: usize,
+    buffer_bytes: usize,
+}
+
+impl Builder {
+    /// Keeps this seller's identifiers apart from those of others on the store. Empty by default.
+    ///
+    /// It is part of every key: after a change, a retry of an earlier purchase is charged again.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.settings.namespace = namespace.into();
+        self
+    }
+
+    /// How long a silent owner keeps a purchase; 15 seconds by default. An owner renews it three
+    /// times as often.
+    ///
+    /// A shorter lease recovers sooner from a crash, and gives up sooner on a stalled process or a
+    /// handler that blocks its thread. No value can cause a second charge.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.lease = bounded(lease);
+        self
+    }
+
+    /// How long a paid purchase is remembered; 7 days by default. A later retry is charged again.
+    ///
+    /// The outcome lookup vouches for this period, so after raising it, wait out the difference
+    /// before buyers rely on the lookup.
+    pub fn record_ttl(mut self, ttl: Duration) -> Self {
+        self.settings.record_ttl = bounded(ttl);
+        self
+    }
+
+    /// How long one store call may take; 1.5 seconds by default. Past it the buyer gets 503.
+    pub fn store_timeout(mut self, timeout: Duration) -> Self {
+        self.store.timeout = bounded(timeout);
+        self
+    }
+
+    /// How long a guard waits for one verify or settle call; 90 seconds by default. A settle call
+    /// that takes longer leaves its purchase unresolved.
+    pub fn facilitator_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.facilitator_timeout = bounded(timeout);
+        self
+    }
+
+    /// How many requests may wait for another's answer: by default 1,000 for one purchase and
+    /// 10,000 in all. One more gets 503 at once.
+    pub fn max_waiters(mut self, per_purchase: usize, in_all: usize) -> Self {
+        (self.waiters_per_purchase, self.waiters_in_all) = (per_purchase, in_all);
+        self
+    }
+
+    /// How many bytes of request bodies may be buffered at once, and as many again of responses;
+    /// 128 MiB by default. Past it a request gets 503, and a response is sent without being stored.
+    pub fn max_buffered_bytes(mut self, bytes: usize) -> Self {
+        self.buffer_bytes = bytes;
+        self
+    }
+
+    /// Calls `listener` with each [`Event`]. It runs on the request's task, so it must not block.
+    pub fn on_event(mut self, listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        self.settings.on_event = Some(Box::new(listener));
+        self
+    }
+
+    /// Replaces the wall clock, for tests on virtual time. It dates records and judges how long an
+    /// authorization stays valid. Leases and expiry run on the store's clock.
+    pub fn clock(mut self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        self.settings.clock = Box::new(now);
+        self
+    }
+
+    /// Finishes the set-up.
+    pub fn build(self) -> Idempotency {
+        Idempotency(Arc::new(Shared {
+            store: self.store,
+            settings: self.settings,
+            watches: Watches::new(self.waiters_per_purchase, self.waiters_in_all),
+            request_bytes: Arc::new(Budget::new(self.buffer_bytes)),
+            response_bytes: Arc::new(Budget::new(self.buffer_bytes)),
+            withdrawals: Arc::new(Budget::new(10_000)),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        }))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("namespace", &self.settings.namespace).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,183 @@
+//! Claims a purchase, or acts on the record that is there until it is this request's turn or it has
+//! an answer.
+
+use axum::response::Response;
+use tokio::time::Instant;
+
+use super::{Endpoint, admit::Admission, future::Commitment};
+use crate::{
+    attempt::{self, Recovered},
+    fingerprint::Subject,
+    lease::{Claim, Lease, WriteError},
+    machine::Step,
+    problem::{Charged, Problem},
+    record::{Record, Retention, SavedResponse, Source, State},
+    store::{Entry, Key},
+};
+
+/// How often a request decides again, waits aside, before it tells the buyer to come back.
+const MAX_ROUNDS: usize = 8;
+
+pub(super) struct Incoming<'a> {
+    pub(super) endpoint: &'a Endpoint,
+    pub(super) key: Key,
+    pub(super) subject: Subject<'a>,
+    pub(super) commitment: &'a Commitment,
+}
+
+pub(super) enum Turn {
+    Answered(Response),
+    /// Nothing was charged before, and this request's payment may be.
+    First(Lease),
+    /// The purchase is paid, and this request runs the handler for free.
+    Owed(Lease),
+}
+
+/// What one request has done so far about a record that it found.
+#[derive(Default)]
+struct History {
+    admission: Admission,
+    rounds: usize,
+    gives_up_at: Option<Instant>,
+    /// Whether another request took the recovery that this one wanted.
+    outraced: bool,
+}
+
+impl Incoming<'_> {
+    pub(super) async fn turn(&self) -> Result<Turn, Problem> {
+        let claim = self.claim();
+        let mut history = History::default();
+        let mut watched = None;
+        loop {
+            // From here on a write may land, and a hang-up must not leave it behind.
+            self.commitment.set(true);
+            let entry = match watched.take() {
+                Some(entry) => entry,
+                None => {
+                    match Lease::claim(&self.endpoint.shared, self.key, &claim, self.endpoint.rules.deadline)
+                        .await?
+                    {
+                        Claim::Won(won) => return Ok(Turn::First(won.hold(claim))),
+                        Claim::Found(entry) => entry,
+                    }
+                }
+            };
+            let record = Record::decode(entry.record())?;
+            if record.fingerprint != claim.fingerprint {
+                let differences = self.subject.differences(&record.fingerprint);
+                if !differences.is_empty() {
+                    return Err(Problem::conflict(differences, &record));
+                }
+            }
+            let charged = Charged::from(&record);
+            let saved = saved_response(&record, &entry)?;
+            let step = record.step(
+                entry.age(),
+                saved.as_ref().map(|saved| saved.status),
+                self.endpoint.rules.powers,
+            );
+            if matches!(step, Step::Replay | Step::Gone | Step::RunFree) {
+                history.admission.check(self, &record).await?;
+            }
+            match (step, saved, record.paid()) {
+                (Step::Replay, Some(saved), paid) => return Ok(Turn::Answered(attempt::replay(saved, paid))),
+                (Step::Gone, _, Some(paid)) => return Err(Problem::gone(paid.receipt.clone())),
+                (Step::Wait, ..) => {
+                    watched = Box::pin(self.wait(&mut history, charged)).await?;
+                    continue;
+                }
+                (Step::RunFree, ..) => {
+                    if let Some(lease) = Box::pin(self.take(&entry, record, Record::start_free_run)).await? {
+                        return Ok(Turn::Owed(lease));
+                    }
+                }
+                // Duplicates share one recovery, so that they do not each present the payment.
+                (Step::Recover, ..) if !history.outraced => {
+                    Box::pin(self.recover(&mut history, entry, record)).await?
+                }
+                _ => return Err(Problem::unresolved()),
+            }
+            history.rounds += 1;
+            if history.rounds == MAX_ROUNDS {
+                return Err(Problem::in_progress(charged));
+            }
+        }
+    }
+
+    fn claim(&self) -> Record {
+        let Endpoint { shared, rules, protection, .. } = self.endpoint;
+        let record_ttl = shared.settings.record_ttl;
+        let mut record = Record {
+            fingerprint: self.subject.fingerprint(),
+            claimed_at: shared.now(),
+            lease: Some(shared.settings.lease),
+            retention: Retention { record: record_ttl, response: rules.response_ttl.min(record_ttl) },
+            payer: None,
+            settled_first: false,
+            proof_terms: None,
+            state: State::Running,
+        };
+        // The plain layer cannot see settle begin, so it assumes that it has.
+        if protection.is_none() {
+            record.pin(Source::Payment(self.subject.payment.json().to_owned()));
+        }
+        record
+    }
+
+    /// The entry that the owner left, if it left one.
+    async fn wait(&self, history: &mut History, charged: Charged) -> Result<Option<Entry>, Problem> {
+        let until = *history.gives_up_at.get_or_insert_with(|| Instant::now() + self.endpoint.rules.wait);
+        self.commitment.set(false);
+        super::wait::for_owner(&self.endpoint.shared, self.key, until, charged).await
+    }
+
+    /// `None` if somebody else wrote the record first.
+    async fn take(
+        &self,
+        entry: &Entry,
+        mut record: Record,
+        change: fn(&mut Record),
+    ) -> Result<Option<Lease>, Problem> {
+        let charged = Charged::from(&record);
+        change(&mut record);
+        match Lease::take(
+            &self.endpoint.shared,
+            self.key,
+            entry.version(),
+            record,
+            self.endpoint.rules.deadline,
+        )
+        .await
+        {
+            Ok(lease) => Ok(Some(lease)),
+            Err(WriteError::Lost) => Ok(None),
+            Err(WriteError::Store(error)) => Err(Problem::from(error).charged(charged)),
+        }
+    }
+
+    /// Returns once the record is worth reading again.
+    async fn recover(&self, history: &mut History, entry: Entry, record: Record) -> Result<(), Problem> {
+        let Some(protection) = &self.endpoint.protection else { return Err(Problem::unresolved()) };
+        // Anybody may have the chain consulted, as a sweeper would: that can free the identifier.
+        let admitted = history.admission.check(self, &record).await;
+        let Some(lease) = self.take(&entry, record, |_| {}).await? else {
+            history.outraced = true;
+            return Ok(());
+        };
+        let presenter = admitted.is_ok().then_some(self.subject.identifier);
+        match attempt::recover(&protection.guard, lease, entry.response().cloned(), presenter).await? {
+            Recovered::Paid => Ok(()),
+            Recovered::Released => {
+                history.admission = Admission::default();
+                Ok(())
+            }
+            Recovered::StillOpen => Err(admitted.err().unwrap_or_else(Problem::unresolved)),
+        }
+    }
+}
+
+/// A staged response stays shut until its payment is proven.
+fn saved_response(record: &Record, entry: &Entry) -> Result<Option<SavedResponse>, Problem> {
+    let shown = entry.response().filter(|_| matches!(record.state, State::Paid(_) | State::Unproven(_)));
+    shown.map(SavedResponse::decode).transpose().map_err(|cause| Problem::from(cause).charged(record.into()))
+}

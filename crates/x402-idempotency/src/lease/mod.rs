@@ -1,0 +1,212 @@
+//! Owning a record. Every write to a purchase goes through here, as a compare-and-swap.
+//!
+//! A lease only says when others may take over. Safety comes from the swap: an owner that was
+//! overtaken finds that it cannot write.
+
+mod ending;
+mod held;
+
+use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::poll_immediate};
+use tokio::{
+    sync::{Mutex, MutexGuard},
+    time::{Instant, sleep, sleep_until},
+};
+
+pub(crate) use self::ending::Recorded;
+use self::held::{Held, Versions};
+use crate::{
+    budget::Share,
+    record::{Record, State},
+    shared::Shared,
+    store::{Entry, Key, ResponseWrite, StoreError, Version},
+};
+
+#[derive(Clone)]
+pub(crate) struct Lease(Arc<Owner>);
+
+struct Owner {
+    shared: Arc<Shared>,
+    key: Key,
+    deadline: Instant,
+    /// Locked across each write, so that a renewal never races its own owner.
+    held: Mutex<Held>,
+}
+
+pub(crate) enum Claim<'a> {
+    Won(Won<'a>),
+    Found(Entry),
+}
+
+/// A claim that landed. It becomes a [`Lease`] when it is given the record that was claimed.
+pub(crate) struct Won<'a> {
+    shared: &'a Arc<Shared>,
+    key: Key,
+    versions: Versions,
+    written: Version,
+    deadline: Duration,
+}
+
+#[derive(Debug)]
+pub(crate) enum WriteError {
+    /// Somebody else wrote the record, or it expired.
+    Lost,
+    Store(StoreError),
+}
+
+impl From<StoreError> for WriteError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Interrupted {
+    Panic,
+    Deadline,
+}
+
+impl Won<'_> {
+    pub(crate) fn hold(self, record: Record) -> Lease {
+        Lease(Arc::new(Owner {
+            shared: self.shared.clone(),
+            key: self.key,
+            deadline: Instant::now() + self.deadline,
+            held: Mutex::new(Held::new(self.versions, self.written, record)),
+        }))
+    }
+}
+
+impl Lease {
+    /// Claims an absent purchase.
+    pub(crate) async fn claim<'a>(
+        shared: &'a Arc<Shared>,
+        key: Key,
+        record: &Record,
+        deadline: Duration,
+    ) -> Result<Claim<'a>, StoreError> {
+        let mut versions = Versions::new();
+        let written = versions.next();
+        let write = record.to_write(written, ResponseWrite::Clear);
+        // On a plain route the claim is the last write before money moves.
+        let is_last = matches!(record.state, State::Settling(_));
+        match shared.store.insert(&key, if is_last { write.durable() } else { write }).await {
+            Ok(None) => Ok(Claim::Won(Won { shared, key, versions, written, deadline })),
+            Ok(Some(entry)) => Ok(Claim::Found(entry)),
+            Err(error) => {
+                if matches!(error, StoreError::Unavailable(_)) && is_last {
+                    withdraw(shared, key, written, deadline);
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Takes over a record that has no live owner, writing it as `record`.
+    pub(crate) async fn take(
+        shared: &Arc<Shared>,
+        key: Key,
+        at: Version,
+        mut record: Record,
+        deadline: Duration,
+    ) -> Result<Self, WriteError> {
+        record.lease = Some(shared.settings.lease);
+        let lease = Won { shared, key, versions: Versions::new(), written: at, deadline }.hold(record);
+        lease.renew().await?;
+        Ok(lease)
+    }
+
+    pub(crate) fn key(&self) -> Key {
+        self.0.key
+    }
+
+    /// Reads the record, or notes something in it for the next write.
+    pub(crate) async fn with_record<T>(&self, access: impl FnOnce(&mut Record) -> T) -> T {
+        access(&mut self.held().await.record)
+    }
+
+    /// The write before money moves. The record changes only if the write surely landed.
+    pub(crate) async fn write_ahead(
+        &self,
+        change: impl FnOnce(&mut Record),
+        staged: Option<Bytes>,
+    ) -> Result<(), WriteError> {
+        let mut held = self.held().await;
+        let mut record = held.record.clone();
+        change(&mut record);
+        let write = |response| held::Change { record: Some(&record), response, durable: true };
+        let result = match staged {
+            Some(staged) => {
+                match held.swap(&self.0, write(ResponseWrite::Put(staged, record.retention.response))).await {
+                    // A response that is not staged is owed after a crash, which costs only a free run.
+                    Err(WriteError::Store(StoreError::Full)) => {
+                        held.swap(&self.0, write(ResponseWrite::Keep)).await
+                    }
+                    result => result,
+                }
+            }
+            None => held.swap(&self.0, write(ResponseWrite::Keep)).await,
+        };
+        result.map(|()| held.record = record)
+    }
+
+    /// Runs `work` up to the deadline, renewing the lease meanwhile.
+    pub(crate) async fn working<T>(&self, work: impl Future<Output = T>) -> Result<T, Interrupted> {
+        let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
+        let ended = match poll_immediate(&mut work).await {
+            Some(ended) => ended,
+            None => tokio::select! {
+                biased;
+                ended = work => ended,
+                () = Box::pin(self.keep_until_deadline()) => return Err(Interrupted::Deadline),
+            },
+        };
+        ended.map_err(|_| Interrupted::Panic)
+    }
+
+    async fn keep_until_deadline(&self) {
+        let renewing = async {
+            loop {
+                sleep(self.0.shared.settings.lease / 3).await;
+                if matches!(self.renew().await, Err(WriteError::Lost)) {
+                    tracing::warn!("the lease was lost");
+                    return std::future::pending::<()>().await;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = sleep_until(self.0.deadline) => {}
+            () = renewing => {}
+        }
+    }
+
+    async fn renew(&self) -> Result<(), WriteError> {
+        self.held().await.swap(&self.0, held::Change::own(ResponseWrite::Keep)).await
+    }
+
+    async fn held(&self) -> MutexGuard<'_, Held> {
+        self.0.held.lock().await
+    }
+}
+
+/// Takes back a plain claim that may have landed. Left there, it would read as a payment in doubt.
+fn withdraw(shared: &Arc<Shared>, key: Key, version: Version, deadline: Duration) {
+    let Some(share) = Share::of(&shared.withdrawals, 1) else { return };
+    let store = shared.clone();
+    shared.spawn(async move {
+        let _share = share;
+        // The claim can still be on its way, so finding nothing settles it only after a while.
+        let settled_at = Instant::now() + store.settings.lease;
+        ending::retry(&store, Instant::now() + deadline, || async {
+            store
+                .store
+                .remove(&key, version)
+                .await
+                .is_ok_and(|removed| removed || Instant::now() >= settled_at)
+        })
+        .await;
+    });
+}

@@ -1,0 +1,104 @@
+use std::{
+    convert::Infallible,
+    fmt,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use axum::response::{IntoResponse, Response};
+use futures_util::future::BoxFuture;
+use http::{Method, Request, StatusCode, header, request::Parts};
+use serde_json::json;
+use tower::Service;
+
+use crate::{
+    fingerprint::Naming,
+    problem::{Problem, json_response},
+    protocol::Identifier,
+    record::Record,
+    shared::Shared,
+    store::Fetch,
+};
+
+/// A service that tells a buyer where a purchase stands. It never shows the response.
+///
+/// `GET` with a `Payment-Identifier` header answers JSON:
+///
+/// | Field | |
+/// |---|---|
+/// | `outcome` | `settled`, `in_progress`, `unresolved` or `no_record` |
+/// | `receipt` | the receipt, when settled |
+/// | `remembers_seconds` | how far back `no_record` means that nothing was settled |
+///
+/// ```
+/// # use x402_idempotency::{Idempotency, store::MemoryStore};
+/// # let idempotency = Idempotency::new(MemoryStore::default());
+/// let app: axum::Router = axum::Router::new().route_service("/outcome", idempotency.outcome_lookup());
+/// ```
+#[derive(Clone)]
+pub struct OutcomeLookup {
+    shared: Arc<Shared>,
+    scope: Option<Naming>,
+}
+
+impl OutcomeLookup {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, scope: None }
+    }
+
+    /// Give it the [scope](crate::Route::scope) of the routes that it answers for. With any other,
+    /// it says `no_record` of purchases that were paid.
+    #[must_use]
+    pub fn scope(mut self, scope: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.scope = Some(Arc::new(scope));
+        self
+    }
+
+    async fn answer(self, head: Parts) -> Result<Response, Problem> {
+        if !matches!(head.method, Method::GET | Method::HEAD) {
+            return Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "GET, HEAD")]).into_response());
+        }
+        let Shared { store, settings, .. } = &*self.shared;
+        let identifier = Identifier::find(None, &head.headers)?.ok_or_else(Problem::identifier_required)?;
+        let scope = self.scope.and_then(|scope| scope(&head));
+        let entry = store.get(&identifier.key(&settings.namespace, scope.as_deref()), Fetch::Record).await?;
+        // Read second, so that a wipe between the two shortens what is vouched for.
+        let remembers = store.age().await?.min(settings.record_ttl);
+
+        let mut answer = json!({ "outcome": "no_record", "remembers_seconds": remembers.as_secs() });
+        if let Some(entry) = entry {
+            let record = Record::decode(entry.record())?;
+            answer["outcome"] = match record.paid() {
+                Some(paid) => {
+                    answer["receipt"] = json!(paid.receipt.decode().as_ref().map(crate::Receipt::as_json));
+                    "settled"
+                }
+                None if record.is_leased(entry.age()) => "in_progress",
+                None => "unresolved",
+            }
+            .into();
+        }
+        Ok(json_response(StatusCode::OK, "application/json", &answer))
+    }
+}
+
+impl<B> Service<Request<B>> for OutcomeLookup {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let answering = self.clone().answer(request.into_parts().0);
+        Box::pin(async move { Ok(answering.await.into_response()) })
+    }
+}
+
+impl fmt::Debug for OutcomeLookup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OutcomeLookup").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,117 @@
+use std::{fmt, time::SystemTime};
+
+use super::OperatorError;
+use crate::{
+    Authorization, Receipt,
+    record::{Record, State},
+    store::{Entry, Key, Version},
+    time::from_unix,
+};
+
+/// A purchase as it was when it was read. Its text comes from buyers and facilitators: escape it
+/// before you show it.
+#[derive(Clone)]
+pub struct Inspection {
+    key: Key,
+    pub(super) version: Version,
+    standing: Standing,
+    record: Record,
+}
+
+/// Where a purchase stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Standing {
+    /// A request is working on it.
+    InProgress,
+    /// Money may have moved, and no request is finding out.
+    Unresolved,
+    /// A plain route served it with no receipt. It can be resolved by hand, but is not listed or swept.
+    Unproven,
+    /// It is paid.
+    Settled,
+}
+
+impl Inspection {
+    pub(super) fn new(key: Key, entry: &Entry, record: Record) -> Self {
+        let standing = match record.state {
+            State::Paid(_) => Standing::Settled,
+            State::Settling(_) if !record.is_leased(entry.age()) => Standing::Unresolved,
+            State::Unproven(_) if !record.is_leased(entry.age()) => Standing::Unproven,
+            _ => Standing::InProgress,
+        };
+        Self { key, version: entry.version(), standing, record }
+    }
+
+    /// The purchase's key, as logs and [`Purchase::key`](crate::Purchase::key) show it.
+    pub fn key(&self) -> Key {
+        self.key
+    }
+
+    /// Where it stands.
+    pub fn standing(&self) -> Standing {
+        self.standing
+    }
+
+    /// When it was claimed, by the clock of the replica that claimed it.
+    pub fn claimed_at(&self) -> SystemTime {
+        from_unix(self.record.claimed_at)
+    }
+
+    /// The pinned authorization, until the purchase is paid.
+    pub fn authorization(&self) -> Option<Authorization> {
+        self.record.authorization()
+    }
+
+    /// How often that authorization may have been presented. A plain route cannot count, and says 1.
+    pub fn presentations(&self) -> Option<u32> {
+        self.record.pinned().map(|pinned| pinned.presentations)
+    }
+
+    /// The receipt, once the purchase is paid.
+    pub fn receipt(&self) -> Option<Receipt> {
+        self.record.paid()?.receipt.decode()
+    }
+
+    pub(super) fn is_unresolved(&self) -> bool {
+        matches!(self.standing, Standing::Unresolved | Standing::Unproven)
+    }
+
+    pub(super) fn unresolved_record(&self) -> Result<&Record, OperatorError> {
+        if self.is_unresolved() { Ok(&self.record) } else { Err(OperatorError::NotUnresolved) }
+    }
+}
+
+impl fmt::Debug for Inspection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inspection")
+            .field("key", &self.key)
+            .field("standing", &self.standing)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A part of [`Operator::unresolved`](super::Operator::unresolved). One can be empty and still have a next.
+#[derive(Debug, Default)]
+pub struct Page {
+    pub(super) purchases: Vec<Inspection>,
+    pub(super) unreadable: Vec<Key>,
+    pub(super) next: Option<Key>,
+}
+
+impl Page {
+    /// The unresolved purchases, in the order of their keys.
+    pub fn purchases(&self) -> &[Inspection] {
+        &self.purchases
+    }
+
+    /// Open records that this release cannot read.
+    pub fn unreadable(&self) -> &[Key] {
+        &self.unreadable
+    }
+
+    /// Where the next page starts, or `None` on the last.
+    pub fn next(&self) -> Option<Key> {
+        self.next
+    }
+}

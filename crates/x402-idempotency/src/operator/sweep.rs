@@ -1,0 +1,112 @@
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tracing::Instrument;
+
+use super::{Inspection, Operator, OperatorError};
+use crate::{Resolution, Resolver, telemetry, time};
+
+/// How many purchases a sweep asks the resolver about at once.
+const CONCURRENCY: usize = 4;
+
+/// What one [sweep](Operator::sweep) did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sweep {
+    settled: usize,
+    released: usize,
+    unresolved: usize,
+    unreadable: usize,
+    oldest: Option<Duration>,
+}
+
+impl Sweep {
+    /// How many purchases proved to be paid.
+    pub fn settled(&self) -> usize {
+        self.settled
+    }
+
+    /// How many proved never to be, and were released.
+    pub fn released(&self) -> usize {
+        self.released
+    }
+
+    /// How many stay unresolved.
+    pub fn unresolved(&self) -> usize {
+        self.unresolved
+    }
+
+    /// How many open records could not be read.
+    pub fn unreadable(&self) -> usize {
+        self.unreadable
+    }
+
+    /// The age of the oldest that stays unresolved.
+    pub fn oldest(&self) -> Option<Duration> {
+        self.oldest
+    }
+}
+
+impl Operator {
+    /// [Resolves](Self::resolve) every unresolved purchase that `resolver` has proof about. It is
+    /// safe to run on every replica at once.
+    pub async fn sweep(&self, resolver: &dyn Resolver) -> Result<Sweep, OperatorError> {
+        let mut sweep = Sweep::default();
+        let mut after = None;
+        loop {
+            let page = self.unresolved(after.as_ref()).await?;
+            sweep.unreadable += page.unreadable.len();
+            let resolving = |purchase| self.sweep_one(purchase, resolver);
+            let mut results = stream::iter(page.purchases).map(resolving).buffered(CONCURRENCY);
+            while let Some((age, result)) = results.next().await {
+                match result {
+                    Ok(Resolution::Settled { .. }) => sweep.settled += 1,
+                    Ok(Resolution::Never) => sweep.released += 1,
+                    // A retry or another sweeper got there first.
+                    Err(OperatorError::Changed) => {}
+                    Ok(Resolution::Open) | Err(_) => {
+                        sweep.unresolved += 1;
+                        sweep.oldest = sweep.oldest.max(Some(age));
+                    }
+                }
+            }
+            after = page.next;
+            if after.is_none() {
+                telemetry::sweep(&sweep);
+                return Ok(sweep);
+            }
+        }
+    }
+
+    /// Sweeps now, and again each `interval` after the last ended, until
+    /// [`shutdown`](crate::Idempotency::shutdown). Spawn it.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use x402_idempotency::{ByHand as resolver, Idempotency, store::MemoryStore};
+    /// # #[tokio::main] async fn main() {
+    /// # let idempotency = Idempotency::new(MemoryStore::default());
+    /// tokio::spawn(idempotency.operator().sweep_every(Duration::from_secs(60), resolver));
+    /// # }
+    /// ```
+    pub async fn sweep_every(self, interval: Duration, resolver: impl Resolver) {
+        let sweeping = async {
+            loop {
+                if let Err(error) = self.sweep(&resolver).await {
+                    tracing::warn!(%error, "a sweep failed");
+                }
+                tokio::time::sleep(time::bounded(interval)).await;
+            }
+        };
+        self.0.stopping.run_until_cancelled(sweeping).await;
+    }
+
+    async fn sweep_one(
+        &self,
+        purchase: Inspection,
+        resolver: &dyn Resolver,
+    ) -> (Duration, Result<Resolution, OperatorError>) {
+        let age = time::from_unix(self.0.now()).duration_since(purchase.claimed_at()).unwrap_or_default();
+        let span = tracing::info_span!("sweep", key = %purchase.key());
+        (age, self.resolve(&purchase, resolver).instrument(span).await)
+    }
+}

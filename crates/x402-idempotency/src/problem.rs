@@ -1,0 +1,295 @@
+//! The layer's own answers.
+
+use std::borrow::Cow;
+
+use axum::response::{IntoResponse, Response};
+use http::{HeaderValue, StatusCode, header};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    protocol::{InvalidIdentifier, InvalidPayment, ReceiptHeader},
+    record::{Record, Unreadable},
+    store::StoreError,
+    telemetry,
+};
+
+/// Why the layer answered a request itself. It is in that response's extensions, for outer layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// 400: the payment has no identifier.
+    IdentifierRequired,
+    /// 400: the identifier has bad grammar, or two disagree.
+    IdentifierInvalid,
+    /// 400: the payment is undecodable, ambiguous or too long.
+    PaymentMalformed,
+    /// 400: the guard does not take this flow or this validity period.
+    PaymentUnsupported,
+    /// 403: the replay policy is not met.
+    ReplayDenied,
+    /// 408: the request body broke off, or did not arrive in time.
+    BodyIncomplete,
+    /// 409: the identifier names a purchase of something else.
+    IdentifierConflict,
+    /// 409: the authorization belongs to another purchase.
+    AuthorizationReused,
+    /// 410: the purchase is paid, and only its receipt is left.
+    ResponseUnavailable,
+    /// 413: the request body is too long, or nests too deep.
+    BodyTooLarge,
+    /// 503: the purchase has no answer yet.
+    InProgress,
+    /// 503: money may have moved.
+    PaymentUnresolved,
+    /// 503: the store cannot be reached, or the record cannot be read.
+    StoreUnavailable,
+    /// 503: the store has no room.
+    StoreFull,
+    /// 503: too many request bodies are being buffered.
+    Overloaded,
+}
+
+impl Refusal {
+    /// The `code` in the response's body.
+    pub fn code(self) -> &'static str {
+        self.wire().1
+    }
+
+    fn wire(self) -> (StatusCode, &'static str) {
+        match self {
+            Self::IdentifierRequired => (StatusCode::BAD_REQUEST, "identifier_required"),
+            Self::IdentifierInvalid => (StatusCode::BAD_REQUEST, "identifier_invalid"),
+            Self::PaymentMalformed => (StatusCode::BAD_REQUEST, "payment_malformed"),
+            Self::PaymentUnsupported => (StatusCode::BAD_REQUEST, "payment_unsupported"),
+            Self::ReplayDenied => (StatusCode::FORBIDDEN, "replay_denied"),
+            Self::BodyIncomplete => (StatusCode::REQUEST_TIMEOUT, "body_incomplete"),
+            Self::IdentifierConflict => (StatusCode::CONFLICT, "identifier_conflict"),
+            Self::AuthorizationReused => (StatusCode::CONFLICT, "authorization_reused"),
+            Self::ResponseUnavailable => (StatusCode::GONE, "response_unavailable"),
+            Self::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
+            Self::InProgress => (StatusCode::SERVICE_UNAVAILABLE, "in_progress"),
+            Self::PaymentUnresolved => (StatusCode::SERVICE_UNAVAILABLE, "payment_unresolved"),
+            Self::StoreUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable"),
+            Self::StoreFull => (StatusCode::SERVICE_UNAVAILABLE, "store_full"),
+            Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+        }
+    }
+}
+
+/// Whether the purchase has been charged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Charged {
+    None,
+    Unknown,
+    Settled,
+}
+
+impl From<&Record> for Charged {
+    fn from(record: &Record) -> Self {
+        if record.paid().is_some() { Self::Settled } else { Self::Unknown }
+    }
+}
+
+/// Boxed, because it travels in the `Result`s of the fast path.
+#[derive(Clone, Debug)]
+pub(crate) struct Problem(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    refusal: Refusal,
+    payment: Charged,
+    /// What is wrong and what to do next. It never quotes the buyer.
+    detail: Cow<'static, str>,
+    differs: Vec<Cow<'static, str>>,
+    receipt: Option<ReceiptHeader>,
+}
+
+const RETRY: &str = "Send the same request again later, with the same identifier.";
+const GRAMMAR: &str = "16 to 128 characters of A-Z, a-z, 0-9, `_` and `-`";
+
+impl Problem {
+    fn new(refusal: Refusal, payment: Charged, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self(Box::new(Details {
+            refusal,
+            payment,
+            detail: detail.into(),
+            differs: Vec::new(),
+            receipt: None,
+        }))
+    }
+
+    pub(crate) fn refusal(&self) -> Refusal {
+        self.0.refusal
+    }
+
+    pub(crate) fn charged(mut self, payment: Charged) -> Self {
+        self.0.payment = payment;
+        self
+    }
+
+    pub(crate) fn identifier_required() -> Self {
+        let detail = format!(
+            "Send a payment identifier of {GRAMMAR}, in the payment's \
+             `extensions[\"payment-identifier\"].info.id` or in a `Payment-Identifier` header. \
+             Make it random, and keep it for every retry of this purchase."
+        );
+        Self::new(Refusal::IdentifierRequired, Charged::None, detail)
+    }
+
+    pub(crate) fn unsupported(cause: InvalidPayment) -> Self {
+        let detail = format!("This payment cannot be taken: {cause}. Sign a new one from the challenge.");
+        Self::new(Refusal::PaymentUnsupported, Charged::Unknown, detail)
+    }
+
+    pub(crate) fn replay_denied(needs: &str, record: &Record) -> Self {
+        Self::new(Refusal::ReplayDenied, record.into(), format!("A retry of this purchase needs {needs}."))
+    }
+
+    pub(crate) fn body_incomplete() -> Self {
+        let detail =
+            "The request body broke off or came too slowly. Send it again, with the same identifier.";
+        Self::new(Refusal::BodyIncomplete, Charged::Unknown, detail)
+    }
+
+    pub(crate) fn body_too_large(limit: usize) -> Self {
+        Self::new(
+            Refusal::BodyTooLarge,
+            Charged::Unknown,
+            format!("Send a request body of at most {limit} bytes."),
+        )
+    }
+
+    pub(crate) fn body_too_deep() -> Self {
+        let detail = format!("Send JSON that nests at most {} levels deep.", crate::json::MAX_DEPTH);
+        Self::new(Refusal::BodyTooLarge, Charged::Unknown, detail)
+    }
+
+    pub(crate) fn overloaded() -> Self {
+        Self::new(Refusal::Overloaded, Charged::Unknown, format!("Too many uploads are under way. {RETRY}"))
+    }
+
+    pub(crate) fn conflict(differs: Vec<Cow<'static, str>>, record: &Record) -> Self {
+        let stands = if record.paid().is_some() { "is paid" } else { "may be paid" };
+        let detail = format!(
+            "This identifier names a purchase that {stands}, and that differs from this request in: {}. \
+             To get its response, send the first request again, with its first payment if the price has \
+             changed. To buy something else, use a new identifier.",
+            differs.join(", ")
+        );
+        let mut problem = Self::new(Refusal::IdentifierConflict, record.into(), detail);
+        problem.0.differs = differs;
+        problem
+    }
+
+    pub(crate) fn authorization_reused() -> Self {
+        let detail = "This authorization belongs to another purchase. Retry that one with its own identifier, \
+                      or sign a new authorization for this one.";
+        Self::new(Refusal::AuthorizationReused, Charged::None, detail)
+    }
+
+    pub(crate) fn gone(receipt: ReceiptHeader) -> Self {
+        let detail = "This purchase is paid, and its response is no longer available. The receipt is in this \
+                      response's header. A new identifier makes a new purchase, and pays again.";
+        let mut problem = Self::new(Refusal::ResponseUnavailable, Charged::Settled, detail);
+        problem.0.receipt = Some(receipt);
+        problem
+    }
+
+    pub(crate) fn in_progress(payment: Charged) -> Self {
+        Self::new(Refusal::InProgress, payment, format!("This purchase has no answer yet. {RETRY}"))
+    }
+
+    pub(crate) fn unresolved() -> Self {
+        let detail = format!("The payment may have settled. Do not pay under a new identifier. {RETRY}");
+        Self::new(Refusal::PaymentUnresolved, Charged::Unknown, detail)
+    }
+}
+
+impl From<InvalidIdentifier> for Problem {
+    fn from(cause: InvalidIdentifier) -> Self {
+        let detail = match cause {
+            InvalidIdentifier::Grammar => format!("Send a payment identifier that is a string of {GRAMMAR}."),
+            InvalidIdentifier::Disagreement => {
+                "The request names two payment identifiers. Send only one.".into()
+            }
+        };
+        Self::new(Refusal::IdentifierInvalid, Charged::None, detail)
+    }
+}
+
+impl From<InvalidPayment> for Problem {
+    fn from(cause: InvalidPayment) -> Self {
+        let detail = format!(
+            "The payment cannot be read: {cause}. Send one `PAYMENT-SIGNATURE` header (`X-PAYMENT` in v1) \
+             that holds the payment's JSON in base64."
+        );
+        Self::new(Refusal::PaymentMalformed, Charged::None, detail)
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Full => Self::new(
+                Refusal::StoreFull,
+                Charged::None,
+                format!("The seller has no room for new purchases. {RETRY}"),
+            ),
+            StoreError::Unavailable(_) => Self::new(
+                Refusal::StoreUnavailable,
+                Charged::Unknown,
+                format!("The seller cannot reach its record of purchases. {RETRY}"),
+            ),
+        }
+    }
+}
+
+impl From<Unreadable> for Problem {
+    fn from(cause: Unreadable) -> Self {
+        tracing::error!(%cause, "a stored record cannot be read");
+        let detail = format!("The seller cannot read its record of this purchase. {RETRY}");
+        Self::new(Refusal::StoreUnavailable, Charged::Unknown, detail)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let Details { refusal, payment, detail, differs, receipt } = *self.0;
+        let (status, code) = refusal.wire();
+        telemetry::outcome(code);
+        let mut body = json!({
+            "title": status.canonical_reason(),
+            "status": status.as_u16(),
+            "code": code,
+            "detail": detail,
+            "payment": payment,
+        });
+        if !differs.is_empty() {
+            body["differs"] = json!(differs);
+        }
+        let mut response = json_response(status, "application/problem+json", &body);
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            let seconds = if refusal == Refusal::StoreFull { 30 } else { 2 };
+            response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+        }
+        if let Some(receipt) = receipt {
+            receipt.add_to(response.headers_mut());
+        }
+        response.extensions_mut().insert(refusal);
+        response
+    }
+}
+
+pub(crate) fn json_response(
+    status: StatusCode,
+    media_type: &'static str,
+    body: &serde_json::Value,
+) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, HeaderValue::from_static(media_type)),
+        (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
+    ];
+    (status, headers, body.to_string()).into_response()
+}

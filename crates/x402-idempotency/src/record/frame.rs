@@ -1,0 +1,55 @@
+//! The envelope of everything stored: kind, format version, postcard value, tail, CRC-32.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+const FORMAT_VERSION: u8 = 1;
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(super) enum Kind {
+    Purchase = b'P',
+    Binding = b'B',
+    Response = b'R',
+}
+
+/// Stored bytes that this release cannot read. They are never treated as absent, or overwritten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Unreadable {
+    #[error("it is corrupt")]
+    Corrupt,
+    #[error("it is of format version {0}, which a later release wrote")]
+    UnknownVersion(u8),
+}
+
+pub(super) fn seal(kind: Kind, value: &impl Serialize, tail: &[u8], value_size: usize) -> Bytes {
+    let mut bytes = Vec::with_capacity(2 + value_size + tail.len() + 4);
+    bytes.extend_from_slice(&[kind as u8, FORMAT_VERSION]);
+    let mut bytes =
+        postcard::to_extend(value, bytes).expect("stored types have sequences of known length only");
+    bytes.extend_from_slice(tail);
+    let checksum = crc32fast::hash(&bytes);
+    bytes.extend_from_slice(&checksum.to_be_bytes());
+    bytes.into()
+}
+
+/// The value and the tail.
+pub(super) fn open<'a, T: Deserialize<'a>>(kind: Kind, bytes: &'a [u8]) -> Result<(T, &'a [u8]), Unreadable> {
+    let (sealed, checksum) = bytes.split_last_chunk().ok_or(Unreadable::Corrupt)?;
+    match sealed {
+        [found, ..] if *found != kind as u8 => Err(Unreadable::Corrupt),
+        [_, version, ..] if *version != FORMAT_VERSION => Err(Unreadable::UnknownVersion(*version)),
+        [_, _, content @ ..] if crc32fast::hash(sealed) == u32::from_be_bytes(*checksum) => {
+            postcard::take_from_bytes(content).map_err(|_| Unreadable::Corrupt)
+        }
+        _ => Err(Unreadable::Corrupt),
+    }
+}
+
+/// The value of a frame that has no tail.
+pub(super) fn open_whole<'a, T: Deserialize<'a>>(kind: Kind, bytes: &'a [u8]) -> Result<T, Unreadable> {
+    match open(kind, bytes)? {
+        (value, []) => Ok(value),
+        _ => Err(Unreadable::Corrupt),
+    }
+}
