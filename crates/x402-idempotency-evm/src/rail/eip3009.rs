@@ -1,0 +1,146 @@
+//! EIP-3009: the token itself checks the signature, and logs the nonce.
+
+use alloy_primitives::{Address, B256, U256};
+use alloy_rpc_types_eth::{BlockId, Filter};
+use alloy_sol_types::{SolEvent, sol};
+use serde::Deserialize;
+
+use super::{Evidence, Signed, Transfer};
+use crate::error::Error;
+use crate::rpc::{Log, Receipt, Rpc};
+
+sol! {
+    event AuthorizationUsed(address indexed authorizer, bytes32 indexed nonce);
+    event AuthorizationCanceled(address indexed authorizer, bytes32 indexed nonce);
+    function authorizationState(address authorizer, bytes32 nonce) view returns (bool);
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Message {
+    from: Address,
+    to: Address,
+    value: U256,
+    #[serde(default)]
+    valid_after: U256,
+    valid_before: U256,
+    nonce: B256,
+}
+
+pub(super) struct Eip3009 {
+    token: Address,
+    message: Message,
+}
+
+impl Eip3009 {
+    pub fn new(token: Address, message: Message) -> Self {
+        Self { token, message }
+    }
+
+    pub fn signed(&self) -> Signed {
+        let Message { to, value, valid_after, valid_before, .. } = self.message;
+        Signed { token: self.token, recipient: to, amount: value, validity: valid_after..valid_before }
+    }
+
+    pub async fn is_spent(&self, rpc: &Rpc, at: BlockId) -> Result<bool, Error> {
+        let call = authorizationStateCall { authorizer: self.message.from, nonce: self.message.nonce };
+        rpc.call(self.token, call, at).await
+    }
+
+    pub fn log_filter(&self) -> Filter {
+        Filter::new()
+            .address(self.token)
+            .event_signature(vec![AuthorizationUsed::SIGNATURE_HASH, AuthorizationCanceled::SIGNATURE_HASH])
+            .topic1(self.message.from.into_word())
+            .topic2(self.message.nonce)
+    }
+
+    pub fn evidence(&self, receipt: &Receipt) -> Result<Evidence, Error> {
+        let Message { from, to, value, nonce, .. } = self.message;
+        let logs: Vec<&Log> = receipt.logs.iter().filter(|log| log.address == self.token).collect();
+
+        let mut cancellations = logs.iter().filter_map(|log| log.event::<AuthorizationCanceled>());
+        if cancellations.any(|event| (event.authorizer, event.nonce) == (from, nonce)) {
+            return Ok(Evidence::SpentOtherwise);
+        }
+
+        // A batch holds many uses and many transfers. Each use owns the first transfer after it.
+        let pinned = Transfer { from, to, value };
+        let (mut pending_use, mut nonce_used, mut other_transfer, mut unowned_match) =
+            (None, false, false, false);
+        for log in logs {
+            if let Some(event) = log.event::<AuthorizationUsed>() {
+                let is_pinned = (event.authorizer, event.nonce) == (from, nonce);
+                nonce_used |= is_pinned;
+                pending_use = Some(is_pinned);
+            } else if let Some(transfer) = log.event::<Transfer>() {
+                match pending_use.take() {
+                    Some(true) if transfer == pinned => return Ok(Evidence::Transferred),
+                    Some(true) => other_transfer = true,
+                    Some(false) => {}
+                    None => unowned_match |= transfer == pinned,
+                }
+            }
+        }
+        match (nonce_used, other_transfer && !unowned_match) {
+            (false, _) => Ok(Evidence::Unrelated),
+            (true, true) => Ok(Evidence::SpentOtherwise),
+            // The token may log in another order, so the money may have moved.
+            (true, false) => Err(Error::Ambiguous(receipt.transaction_hash)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const TOKEN: Address = Address::repeat_byte(1);
+    const PAYER: Address = Address::repeat_byte(2);
+    const SELLER: Address = Address::repeat_byte(3);
+    const PINNED: u8 = 7;
+
+    fn log(address: Address, event: &impl SolEvent) -> Value {
+        let data = event.encode_log_data();
+        json!({ "address": address, "transactionHash": B256::ZERO, "topics": data.topics(), "data": data.data })
+    }
+
+    fn used(nonce: u8) -> Value {
+        log(TOKEN, &AuthorizationUsed { authorizer: PAYER, nonce: B256::repeat_byte(nonce) })
+    }
+
+    fn moved(token: Address, value: u64) -> Value {
+        log(token, &Transfer { from: PAYER, to: SELLER, value: U256::from(value) })
+    }
+
+    fn evidence(logs: &[Value]) -> Option<Evidence> {
+        let message = json!({
+            "from": PAYER, "to": SELLER, "value": "1000", "validBefore": "9", "nonce": B256::repeat_byte(PINNED),
+        });
+        let receipt = json!({ "transactionHash": B256::ZERO, "blockHash": B256::ZERO, "blockNumber": "0x1", "logs": logs });
+        let rail = Eip3009::new(TOKEN, serde_json::from_value(message).unwrap());
+        rail.evidence(&serde_json::from_value(receipt).unwrap()).ok()
+    }
+
+    #[test]
+    fn transfer_logged_by_another_contract_is_no_payment() {
+        assert_eq!(evidence(&[used(PINNED), moved(TOKEN, 1000)]), Some(Evidence::Transferred));
+        assert_eq!(
+            evidence(&[used(PINNED), moved(PAYER, 1000), moved(TOKEN, 1)]),
+            Some(Evidence::SpentOtherwise)
+        );
+    }
+
+    #[test]
+    fn token_that_logs_the_transfer_first_is_not_read_as_unpaid() {
+        assert_eq!(evidence(&[moved(TOKEN, 1000), used(PINNED)]), None);
+        assert_eq!(evidence(&[moved(TOKEN, 1000), used(PINNED), moved(TOKEN, 5), used(8)]), None);
+    }
+
+    #[test]
+    fn token_that_logs_a_fee_first_is_not_read_as_unpaid() {
+        assert_eq!(evidence(&[used(PINNED), moved(TOKEN, 5), moved(TOKEN, 1000)]), None);
+    }
+}
