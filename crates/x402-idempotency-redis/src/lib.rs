@@ -1,1 +1,17 @@
-//! Redis and Valkey store for x402-idempotency.
+#![doc = include_str!("../README.md")]
+
+mod acknowledge;
+mod builder;
+mod check;
+mod connection;
+mod error;
+mod layout;
+mod link;
+mod script;
+mod store;
+mod url;
+
+/// The driver, for [`RedisStoreBuilder::with_connection`].
+pub use redis;
+
+pub use self::{builder::RedisStoreBuilder, check::Warning, error::ConnectError, store::RedisStore};

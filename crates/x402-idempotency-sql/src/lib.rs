@@ -1,1 +1,16 @@
-//! SQLite and PostgreSQL stores for x402-idempotency.
+#![doc = include_str!("../README.md")]
+
+mod builder;
+mod database;
+mod error;
+mod postgres;
+mod queries;
+mod schema;
+mod sqlite;
+mod store;
+mod warning;
+
+/// The driver, for [`SqlStoreBuilder::with_postgres`] and [`SqlStoreBuilder::with_sqlite`].
+pub use sqlx;
+
+pub use self::{builder::SqlStoreBuilder, error::ConnectError, store::SqlStore, warning::Warning};

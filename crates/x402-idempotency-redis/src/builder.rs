@@ -1,0 +1,134 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use redis::{TlsCertificates, aio::ConnectionLike};
+
+use crate::{
+    ConnectError, RedisStore,
+    connection::{Connection, Connector},
+    link::Link,
+    url,
+};
+
+/// Settings for a [`RedisStore`]. Each can also be a parameter of the URL, which then wins.
+#[derive(Clone)]
+#[must_use]
+pub struct RedisStoreBuilder {
+    pub(crate) prefix: String,
+    pub(crate) timeout: Duration,
+    pub(crate) ack_replicas: u32,
+    pub(crate) ack_disk: bool,
+    pub(crate) certificates: Option<TlsCertificates>,
+}
+
+impl Default for RedisStoreBuilder {
+    fn default() -> Self {
+        Self {
+            prefix: "x402".to_owned(),
+            timeout: Duration::from_millis(1400),
+            ack_replicas: 0,
+            ack_disk: false,
+            certificates: None,
+        }
+    }
+}
+
+impl RedisStoreBuilder {
+    /// Starts every key's name; `x402` by default, `prefix` in a URL. Stores with different prefixes
+    /// share nothing, so changing it forgets every purchase. It cannot hold braces.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// Limits each exchange with the server; 1.4 s by default, `timeout_ms` in a URL. Keep it under
+    /// the layer's own store timeout: running into this one is what replaces a silent connection.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Lets no money move until this many replicas have the record; 0 by default, `ack_replicas` in
+    /// a URL. Ask for every replica that can be promoted.
+    ///
+    /// It costs one more round trip and the replicas' delay, on connections kept for the purpose.
+    /// While too few replicas answer, new purchases get 503 and replays go on.
+    pub fn ack_replicas(mut self, replicas: u32) -> Self {
+        self.ack_replicas = replicas;
+        self
+    }
+
+    /// Lets no money move until the primary has synced the record to its append-only file; off by
+    /// default, `ack_disk` in a URL. Needs Redis 7.2.
+    ///
+    /// Under `appendfsync everysec` a purchase waits up to a second for each such write.
+    pub fn ack_disk(mut self, wait: bool) -> Self {
+        self.ack_disk = wait;
+        self
+    }
+
+    /// A private certificate authority or a client certificate, for `rediss` URLs; `tls_ca`,
+    /// `tls_cert` and `tls_key` in a URL name PEM files. By default the system's roots are trusted.
+    pub fn certificates(mut self, certificates: TlsCertificates) -> Self {
+        self.certificates = Some(certificates);
+        self
+    }
+
+    /// Connects and checks the server's settings. See the [crate] for the forms of URL.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is wrong, the server is out of reach, or its settings can lose records.
+    pub async fn connect(mut self, url: &str) -> Result<RedisStore, ConnectError> {
+        let target = url::parse(url, &mut self)?;
+        self.validate()?;
+        let connector = Arc::new(Connector::new(target, &self)?);
+        let link = Link::open(connector.clone(), self.timeout).await?;
+        RedisStore::start(link, Some(connector), self).await
+    }
+
+    /// Uses your own connection, and checks the server's settings. Give it one that reconnects and
+    /// reads from primaries: a `ConnectionManager` or a `ClusterConnection`.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect). Also if acknowledgements are on, since waiting for one would
+    /// hold up everything else on your connection.
+    pub async fn with_connection<C>(self, connection: C) -> Result<RedisStore, ConnectError>
+    where
+        C: ConnectionLike + Clone + Send + Sync + 'static,
+    {
+        self.validate()?;
+        if self.wants_acknowledgement() {
+            return Err(ConnectError::InvalidSettings(
+                "acknowledgements need connections of their own, so connect by URL",
+            ));
+        }
+        RedisStore::start(Link::fixed(Connection::Callers(Arc::new(connection)), self.timeout), None, self)
+            .await
+    }
+
+    pub(crate) fn wants_acknowledgement(&self) -> bool {
+        self.ack_replicas > 0 || self.ack_disk
+    }
+
+    fn validate(&self) -> Result<(), ConnectError> {
+        if self.prefix.is_empty() || self.prefix.contains(['{', '}']) {
+            return Err(ConnectError::InvalidSettings("`prefix` must not be empty or hold braces"));
+        }
+        if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.timeout) {
+            return Err(ConnectError::InvalidSettings("the timeout must be from a millisecond to an hour"));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for RedisStoreBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStoreBuilder")
+            .field("prefix", &self.prefix)
+            .field("timeout", &self.timeout)
+            .field("ack_replicas", &self.ack_replicas)
+            .field("ack_disk", &self.ack_disk)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,160 @@
+//! Judges a server's settings at start-up.
+
+use std::fmt;
+
+use redis::{Cmd, Value};
+
+use crate::{ConnectError, RedisStoreBuilder, error::CallError, link::Link};
+
+/// A server setting under which records can be lost. Its text says what to change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Warning {
+    /// The server does not show its eviction policy.
+    EvictionUnknown,
+    /// There is no append-only file.
+    NoPersistence,
+    /// The append-only file is not synced on each write.
+    LazySync,
+    /// There are replicas, and writes do not wait for all of them.
+    UnacknowledgedReplicas,
+    /// Fewer replicas are connected than writes wait for.
+    TooFewReplicas,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::EvictionUnknown => {
+                "Redis does not show its eviction policy. Make sure that it is `maxmemory-policy noeviction`, \
+                 or allow INFO: any other policy can drop a record and charge a buyer twice"
+            }
+            Self::NoPersistence => {
+                "Redis has no append-only file, so a restart forgets purchases and can charge them again. \
+                 Set `appendonly yes` and `appendfsync always`"
+            }
+            Self::LazySync => {
+                "Redis does not sync each write, so a crash can forget the last purchases. Set \
+                 `appendfsync always`, or add `ack_disk=true` to the URL"
+            }
+            Self::UnacknowledgedReplicas => {
+                "Redis has replicas that writes do not wait for, so a failover can forget the last purchases. \
+                 Set `ack_replicas` in the URL to the number of replicas"
+            }
+            Self::TooFewReplicas => {
+                "Redis has fewer replicas than `ack_replicas`, so new purchases get 503. Bring the replicas \
+                 back, or lower `ack_replicas`"
+            }
+        })
+    }
+}
+
+pub(crate) struct Findings {
+    pub(crate) warnings: Vec<Warning>,
+    /// `None` if the server does not say.
+    pub(crate) is_cluster: Option<bool>,
+}
+
+pub(crate) async fn inspect(link: &Link, settings: &RedisStoreBuilder) -> Result<Findings, ConnectError> {
+    // Managed servers forbid CONFIG, so all that can refuse a server comes from INFO.
+    let mut reports = texts(ask(link, &redis::cmd("INFO")).await?);
+    if reports.is_empty() {
+        reports.push(String::new());
+    }
+    let sync = texts(ask(link, redis::cmd("CONFIG").arg("GET").arg("appendfsync")).await?);
+    let syncs_lazily = sync.iter().any(|value| value == "everysec" || value == "no");
+
+    let mut warnings = Vec::new();
+    for report in &reports {
+        judge(report, syncs_lazily, settings, &mut warnings)?;
+    }
+    warnings.sort_unstable();
+    warnings.dedup();
+    let is_cluster =
+        reports.iter().find_map(|report| field(report, "cluster_enabled")).map(|flag| flag == "1");
+    Ok(Findings { warnings, is_cluster })
+}
+
+fn judge(
+    info: &str,
+    syncs_lazily: bool,
+    settings: &RedisStoreBuilder,
+    warnings: &mut Vec<Warning>,
+) -> Result<(), ConnectError> {
+    let version = field(info, "redis_version").unwrap_or_default();
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    let is_before = |release: [u32; 2]| !numbers.is_empty() && numbers[..] < release[..];
+    if is_before([7, 0]) {
+        return Err(ConnectError::TooOld(version.to_owned()));
+    }
+    if field(info, "role") == Some("slave") {
+        return Err(ConnectError::Replica);
+    }
+    match field(info, "maxmemory_policy") {
+        Some("noeviction") => {}
+        Some(policy) => return Err(ConnectError::Evicts(policy.to_owned())),
+        None => warnings.push(Warning::EvictionUnknown),
+    }
+
+    let lacks_log = field(info, "aof_enabled") == Some("0");
+    if settings.ack_disk && (lacks_log || is_before([7, 2])) {
+        return Err(ConnectError::NoDiskAcknowledgement);
+    }
+    if lacks_log {
+        warnings.push(Warning::NoPersistence);
+    } else if syncs_lazily && !settings.ack_disk {
+        warnings.push(Warning::LazySync);
+    }
+    match field(info, "connected_slaves").and_then(|count| count.parse::<u32>().ok()) {
+        Some(replicas) if replicas > settings.ack_replicas => warnings.push(Warning::UnacknowledgedReplicas),
+        Some(replicas) if replicas < settings.ack_replicas => warnings.push(Warning::TooFewReplicas),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A command that the server forbids or lacks has no answer. Any other failure is an error.
+async fn ask(link: &Link, command: &Cmd) -> Result<Value, CallError> {
+    match link.send(command).await {
+        Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Ok(Value::Nil),
+        outcome => outcome,
+    }
+}
+
+/// The strings in a reply. A Cluster answers with a map from each primary to its own reply.
+fn texts(reply: Value) -> Vec<String> {
+    match reply {
+        Value::Map(pairs) => pairs.into_iter().flat_map(|(_, value)| texts(value)).collect(),
+        Value::Array(values) => values.into_iter().flat_map(texts).collect(),
+        Value::Nil => Vec::new(),
+        other => redis::from_redis_value::<String>(other).into_iter().collect(),
+    }
+}
+
+fn field<'a>(info: &'a str, name: &str) -> Option<&'a str> {
+    info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judged(version: &str, settings: &RedisStoreBuilder) -> Result<(), ConnectError> {
+        judge(&format!("redis_version:{version}\r\naof_enabled:1\r\n"), false, settings, &mut Vec::new())
+    }
+
+    #[test]
+    fn server_before_7_0_is_refused() {
+        let settings = RedisStoreBuilder::default();
+        assert!(matches!(judged("6.2.14", &settings), Err(ConnectError::TooOld(_))));
+        assert!(judged("7.0.0", &settings).is_ok());
+        assert!(judged("10.0.0", &settings).is_ok());
+    }
+
+    #[test]
+    fn disk_acknowledgement_needs_7_2() {
+        let settings = RedisStoreBuilder::default().ack_disk(true);
+        assert!(matches!(judged("7.0.15", &settings), Err(ConnectError::NoDiskAcknowledgement)));
+        assert!(judged("7.2.0", &settings).is_ok());
+    }
+}

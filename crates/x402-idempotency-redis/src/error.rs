@@ -1,0 +1,98 @@
+use std::{io, time::Duration};
+
+use redis::{ErrorKind, RedisError, ServerErrorKind};
+use x402_idempotency::{BoxError, store::StoreError};
+
+/// Why a store could not be opened. No message repeats the URL, which can hold a password.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// The URL or a setting is wrong. The text says what is expected.
+    #[error("invalid Redis settings: {0}")]
+    InvalidSettings(&'static str),
+    /// A file named in the URL could not be read.
+    #[error("cannot read the file in the Redis URL's `{parameter}`: {source}")]
+    #[non_exhaustive]
+    UnreadableFile {
+        /// The URL's parameter.
+        parameter: &'static str,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// The server did not answer, or refused the credentials or a command.
+    #[error("cannot use Redis: {0}")]
+    Unavailable(#[source] BoxError),
+    /// The server's eviction policy, named here, can drop records.
+    #[error(
+        "Redis has `maxmemory-policy {0}`, which can drop the record of a payment and so charge a buyer twice. \
+         Set `maxmemory-policy noeviction` on the primary and its replicas, or use a Redis apart from your cache"
+    )]
+    Evicts(String),
+    /// The server is older than Redis 7.0. Holds its version.
+    #[error("this server is Redis {0}. Upgrade it to Redis 7.0 or later, or to Valkey")]
+    TooOld(String),
+    /// The server is a replica.
+    #[error("this Redis is a replica. Connect to its primary, or through `redis+sentinel://`")]
+    Replica,
+    /// The server is a Cluster node, but the URL names a single server.
+    #[error("this Redis is part of a Cluster. Connect through `redis+cluster://`")]
+    ClusterNode,
+    /// Acknowledgement by disk was asked of a server that cannot give it.
+    #[error(
+        "`ack_disk` needs `appendonly yes` and Redis 7.2 or later. On 7.0, set `appendfsync always` and leave \
+         `ack_disk` out"
+    )]
+    NoDiskAcknowledgement,
+}
+
+impl From<CallError> for ConnectError {
+    fn from(error: CallError) -> Self {
+        Self::Unavailable(error.into())
+    }
+}
+
+impl From<RedisError> for ConnectError {
+    fn from(error: RedisError) -> Self {
+        CallError::from(error).into()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CallError {
+    #[error(transparent)]
+    Driver(#[from] RedisError),
+    #[error("Redis did not answer within {0:?}")]
+    TimedOut(Duration),
+    #[error("Redis gave a reply of an unexpected shape")]
+    UnexpectedReply,
+    #[error("a stored value is corrupt, or was written by a later release")]
+    UnknownFormat,
+    #[error("{got} of {wanted} replicas acknowledged the write in time")]
+    TooFewReplicas { got: u32, wanted: u32 },
+    #[error("the write did not reach the disk in time")]
+    NotOnDisk,
+    #[error("the write was replaced or lost before it was acknowledged")]
+    Superseded,
+}
+
+impl CallError {
+    /// Whether the connection is closed, or leads to a server that is no longer the primary.
+    pub(crate) fn is_lost_connection(&self) -> bool {
+        matches!(self, Self::Driver(error) if error.is_io_error()
+            || error.is_unrecoverable_error()
+            || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly))
+    }
+
+    pub(crate) fn code(&self) -> Option<&str> {
+        match self {
+            Self::Driver(error) => error.code(),
+            _ => None,
+        }
+    }
+}
+
+impl From<CallError> for StoreError {
+    fn from(error: CallError) -> Self {
+        Self::unavailable(error)
+    }
+}

@@ -1,0 +1,225 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use redis::{Cmd, Value};
+use x402_idempotency::store::{Entry, Fetch, Key, ResponseWrite, Store, StoreError, Version, Write};
+
+use crate::{
+    ConnectError, RedisStoreBuilder, Warning,
+    acknowledge::Acknowledger,
+    check,
+    connection::Connector,
+    error::CallError,
+    layout::{self, Names},
+    link::Link,
+    script::{AGE, INSERT, READ, REMOVE, SWAP, Script},
+};
+
+/// A [`Store`] on Redis or Valkey. Clones share its connections.
+#[derive(Clone)]
+pub struct RedisStore(Arc<Inner>);
+
+struct Inner {
+    link: Arc<Link>,
+    names: Names,
+    acknowledger: Option<Acknowledger>,
+    warnings: Vec<Warning>,
+    /// One server is wiped as a whole, so one shard's marker speaks for all. A Cluster can lose a part.
+    last_marker: u8,
+}
+
+impl RedisStore {
+    /// Connects with the default settings and those in the URL.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is wrong, the server is out of reach, or its settings can lose records.
+    pub async fn connect(url: &str) -> Result<Self, ConnectError> {
+        Self::builder().connect(url).await
+    }
+
+    /// For other settings, or your own connection.
+    pub fn builder() -> RedisStoreBuilder {
+        RedisStoreBuilder::default()
+    }
+
+    /// What was amiss with the server at start-up. Each was also logged.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.0.warnings
+    }
+
+    pub(crate) async fn start(
+        link: Arc<Link>,
+        connector: Option<Arc<Connector>>,
+        settings: RedisStoreBuilder,
+    ) -> Result<Self, ConnectError> {
+        let findings = check::inspect(&link, &settings).await?;
+        let routes_to_cluster = connector.as_ref().map(|connector| connector.is_cluster());
+        if (findings.is_cluster, routes_to_cluster) == (Some(true), Some(false)) {
+            return Err(ConnectError::ClusterNode);
+        }
+        for warning in &findings.warnings {
+            tracing::warn!("{warning}");
+        }
+        let is_one_server = findings.is_cluster == Some(false) && routes_to_cluster != Some(true);
+        let store = Self(Arc::new(Inner {
+            link,
+            acknowledger: connector
+                .filter(|_| settings.wants_acknowledgement())
+                .map(|connector| Acknowledger::new(connector, &settings)),
+            names: Names::new(settings.prefix),
+            warnings: findings.warnings,
+            last_marker: if is_one_server { 0 } else { u8::MAX },
+        }));
+        // Starts a new store's age, and proves that scripts may run.
+        store.youngest_marker().await?;
+        Ok(store)
+    }
+
+    fn write_call(&self, script: &Script, key: &Key, expected: Option<Version>, write: &Write) -> Cmd {
+        let names = &self.0.names;
+        let response_bytes = match write.response() {
+            ResponseWrite::Put(bytes, _) => bytes.len(),
+            ResponseWrite::Keep | ResponseWrite::Clear => 0,
+        };
+        let needs_index = expected.is_some() || write.is_open();
+        let mut call = script.call(2 + u8::from(needs_index), write.record().len() + response_bytes);
+        call.arg(names.record(key)).arg(names.response(key));
+        if needs_index {
+            call.arg(names.open_index(layout::shard(key)));
+        }
+        match expected {
+            Some(version) => layout::push_version(&mut call, version),
+            None => layout::push_joined(&mut call, &[]),
+        }
+        layout::push_write(&mut call, write, expected.is_none());
+        call
+    }
+
+    async fn acknowledge(&self, key: &Key, write: &Write) -> Result<(), CallError> {
+        let Inner { link, names, acknowledger, .. } = &*self.0;
+        match acknowledger {
+            // Boxed so that stores without acknowledgements do not carry its size in every call.
+            Some(acknowledger) if write.is_durable() => {
+                Box::pin(acknowledger.wait(names.record(key), write.version(), link.generation())).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn list_shard(&self, shard: u8, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, CallError> {
+        let mut range = redis::cmd("ZRANGE");
+        range.arg(self.0.names.open_index(shard));
+        match after {
+            Some(key) => layout::push_joined(&mut range, &[b"(", key.as_bytes()]),
+            None => layout::push_joined(&mut range, &[b"-"]),
+        }
+        range.arg("+").arg("BYLEX").arg("LIMIT").arg(0).arg(i64::try_from(limit).unwrap_or(i64::MAX));
+        let Value::Array(members) = self.0.link.send(&range).await? else {
+            return Err(CallError::UnexpectedReply);
+        };
+        let key = |member| match member {
+            Value::BulkString(bytes) => {
+                bytes.try_into().map(Key::from_bytes).map_err(|_| CallError::UnknownFormat)
+            }
+            _ => Err(CallError::UnexpectedReply),
+        };
+        members.into_iter().map(key).collect()
+    }
+
+    async fn youngest_marker(&self) -> Result<Duration, CallError> {
+        let ages = try_join_all((0..=self.0.last_marker).map(|shard| async move {
+            let mut call = AGE.call(1, 0);
+            call.arg(self.0.names.marker(shard));
+            match self.0.link.run(&AGE, &call).await? {
+                Value::Int(millis) => Ok(Duration::from_millis(millis.unsigned_abs())),
+                _ => Err(CallError::UnexpectedReply),
+            }
+        }));
+        Ok(ages.await?.into_iter().min().unwrap_or_default())
+    }
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
+        match self.0.link.run(&INSERT, &self.write_call(&INSERT, key, None, &write)).await {
+            Ok(Value::Int(1)) => {}
+            Ok(found) => {
+                let entry = layout::entry(found)?;
+                if entry.version() != write.version() {
+                    return Ok(Some(entry));
+                }
+            }
+            Err(error) if error.code() == Some("OOM") => return Err(StoreError::Full),
+            Err(error) => return Err(error.into()),
+        }
+        self.acknowledge(key, &write).await?;
+        Ok(None)
+    }
+
+    async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
+        let with_response = fetch == Fetch::WithResponse;
+        let mut call = READ.call(1 + u8::from(with_response), 0);
+        call.arg(self.0.names.record(key));
+        if with_response {
+            call.arg(self.0.names.response(key));
+        }
+        match self.0.link.run(&READ, &call).await? {
+            Value::Nil => Ok(None),
+            found => Ok(Some(layout::entry(found)?)),
+        }
+    }
+
+    async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
+        let call = self.write_call(&SWAP, key, Some(expected), &write);
+        let swapped = flag(&self.0.link.run(&SWAP, &call).await?)?;
+        if swapped {
+            self.acknowledge(key, &write).await?;
+        }
+        Ok(swapped)
+    }
+
+    async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
+        let names = &self.0.names;
+        let mut call = REMOVE.call(3, 0);
+        call.arg(names.record(key)).arg(names.response(key)).arg(names.open_index(layout::shard(key)));
+        layout::push_version(&mut call, expected);
+        Ok(flag(&self.0.link.run(&REMOVE, &call).await?)?)
+    }
+
+    async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
+        let mut shards = after.map_or(0, layout::shard)..=u8::MAX;
+        let mut keys = Vec::new();
+        // Doubling keeps both ends cheap: full shards are not read in vain, and empty ones take few
+        // round trips.
+        let mut at_once = 1;
+        while keys.len() < limit && !shards.is_empty() {
+            let wanted = limit - keys.len();
+            let batch: Vec<_> =
+                shards.by_ref().take(at_once).map(|shard| self.list_shard(shard, after, wanted)).collect();
+            keys.extend(try_join_all(batch).await?.into_iter().flatten().take(wanted));
+            at_once *= 2;
+        }
+        Ok(keys)
+    }
+
+    async fn age(&self) -> Result<Duration, StoreError> {
+        Ok(self.youngest_marker().await?)
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStore").field("names", &self.0.names).finish_non_exhaustive()
+    }
+}
+
+fn flag(reply: &Value) -> Result<bool, CallError> {
+    match reply {
+        Value::Int(0) => Ok(false),
+        Value::Int(1) => Ok(true),
+        _ => Err(CallError::UnexpectedReply),
+    }
+}

@@ -1,0 +1,139 @@
+use std::time::Duration;
+
+use sqlx::{PgPool, SqlitePool};
+use url::form_urlencoded;
+
+use crate::{ConnectError, ConnectError::InvalidSettings, SqlStore, database::Pools, postgres, sqlite};
+
+/// PostgreSQL cuts names at 63 bytes, and the indexes add to this one.
+const LONGEST_TABLE: usize = 48;
+
+/// Settings for a [`SqlStore`]. Where one is also a parameter of the URL, the URL wins.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SqlStoreBuilder {
+    pub(crate) table: String,
+    pub(crate) timeout: Duration,
+    pub(crate) max_connections: u32,
+    pub(crate) max_bytes: Option<u64>,
+    pub(crate) create: bool,
+}
+
+impl Default for SqlStoreBuilder {
+    fn default() -> Self {
+        Self {
+            table: "x402_records".to_owned(),
+            timeout: Duration::from_millis(1400),
+            max_connections: 10,
+            max_bytes: None,
+            create: true,
+        }
+    }
+}
+
+impl SqlStoreBuilder {
+    /// Names the table; `x402_records` by default, `table` in a URL. Stores with different tables
+    /// share nothing, so changing it forgets every purchase. Up to 48 of `a-z`, `0-9` and `_`.
+    pub fn table(mut self, table: impl Into<String>) -> Self {
+        self.table = table.into();
+        self
+    }
+
+    /// Limits each statement, with its wait for a connection; 1.4 s by default, `timeout_ms` in a
+    /// URL. Keep it under the layer's own store timeout: running into this one is what replaces a
+    /// silent connection.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Sizes the pool that [`connect`](Self::connect) makes; 10 by default, `max_connections` in a URL.
+    pub fn max_connections(mut self, connections: u32) -> Self {
+        self.max_connections = connections;
+        self
+    }
+
+    /// SQLite only: refuses new purchases while the database holds this many bytes; no limit by
+    /// default, `max_bytes` in a URL. Purchases under way may go past it, so leave the disk room.
+    pub fn max_bytes(mut self, bytes: u64) -> Self {
+        self.max_bytes = Some(bytes);
+        self
+    }
+
+    /// Whether to create the file and tables if they are missing; on by default. A tool turns it
+    /// off, so that a mistyped URL is an error and not an empty store.
+    pub fn create(mut self, create: bool) -> Self {
+        self.create = create;
+        self
+    }
+
+    /// Connects to `sqlite://PATH` or `postgres://…`, and creates what is missing.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is wrong, the database is out of reach, or the tables are from a later release.
+    pub async fn connect(mut self, url: &str) -> Result<SqlStore, ConnectError> {
+        let url = self.take_parameters(url)?;
+        self.validate()?;
+        let pools = match url.split_once(':') {
+            Some(("sqlite", _)) => sqlite::connect(&url, &self).await?,
+            Some(("postgres" | "postgresql", _)) => Pools::Postgres(postgres::connect(&url, &self).await?),
+            _ => return Err(InvalidSettings("the URL must start with sqlite:// or postgres://")),
+        };
+        SqlStore::start(pools, self).await
+    }
+
+    /// Uses your own PostgreSQL pool. The tables go in the first schema of its search path.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect).
+    pub async fn with_postgres(self, pool: PgPool) -> Result<SqlStore, ConnectError> {
+        self.validate()?;
+        SqlStore::start(Pools::Postgres(pool), self).await
+    }
+
+    /// Uses your own SQLite pool. Open it in WAL mode with `synchronous = FULL`.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect).
+    pub async fn with_sqlite(self, pool: SqlitePool) -> Result<SqlStore, ConnectError> {
+        self.validate()?;
+        SqlStore::start(sqlite::pools(pool.clone(), pool), self).await
+    }
+
+    /// Reads this crate's parameters, and returns the URL with only the driver's.
+    fn take_parameters(&mut self, url: &str) -> Result<String, ConnectError> {
+        let (location, query) = url.split_once('?').unwrap_or((url, ""));
+        let mut kept = Vec::new();
+        for pair in query.split('&') {
+            let Some((name, value)) = form_urlencoded::parse(pair.as_bytes()).next() else { continue };
+            let bad =
+                |_| InvalidSettings("`timeout_ms`, `max_connections` and `max_bytes` must be whole numbers");
+            match &*name {
+                "table" => self.table = value.into_owned(),
+                "timeout_ms" => self.timeout = Duration::from_millis(value.parse().map_err(bad)?),
+                "max_connections" => self.max_connections = value.parse().map_err(bad)?,
+                "max_bytes" => self.max_bytes = Some(value.parse().map_err(bad)?),
+                _ => kept.push(pair),
+            }
+        }
+        Ok(if kept.is_empty() { location.to_owned() } else { format!("{location}?{}", kept.join("&")) })
+    }
+
+    fn validate(&self) -> Result<(), ConnectError> {
+        // The name goes into statements as it is.
+        let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
+        if !(1..=LONGEST_TABLE).contains(&self.table.len()) || !self.table.bytes().all(is_plain) {
+            return Err(InvalidSettings("`table` must be 1 to 48 characters of a-z, 0-9 and _"));
+        }
+        if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.timeout) {
+            return Err(InvalidSettings("the timeout must be from a millisecond to an hour"));
+        }
+        if !(1..=10_000).contains(&self.max_connections) {
+            return Err(InvalidSettings("`max_connections` must be from 1 to 10000"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+use std::time::Duration;
+
+use x402_idempotency::{BoxError, store::StoreError};
+
+/// Why a store could not be opened. No message repeats the URL, which can hold a password.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// The URL or a setting is wrong. The text says what is expected.
+    #[error("invalid database settings: {0}")]
+    InvalidSettings(&'static str),
+    /// The database could not be reached, or refused the credentials or a statement.
+    #[error("cannot use the database: {0}")]
+    Unavailable(#[source] BoxError),
+    /// The store does not exist, and [creating it](crate::SqlStoreBuilder::create) is off.
+    #[error("there is no store here. Check the URL's path or database, and its `table`")]
+    Missing,
+    /// The server is a standby, whose answers can be stale.
+    #[error("this PostgreSQL server is a standby. Connect to its primary")]
+    Standby,
+    /// A later release has changed the tables. Holds their layout's number.
+    #[error("the store's tables have layout {0}, from a later release. Upgrade x402-idempotency-sql")]
+    UnknownLayout(i64),
+}
+
+impl From<CallError> for ConnectError {
+    fn from(error: CallError) -> Self {
+        Self::Unavailable(error.into())
+    }
+}
+
+impl From<sqlx::Error> for ConnectError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Unavailable(error.into())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CallError {
+    #[error(transparent)]
+    Driver(#[from] sqlx::Error),
+    #[error("the database did not answer within {0:?}")]
+    TimedOut(Duration),
+    #[error("a stored row is corrupt")]
+    Corrupt,
+    #[error("the key kept changing hands")]
+    Contended,
+}
+
+impl CallError {
+    pub(crate) fn is_disk_full(&self) -> bool {
+        const SQLITE_FULL: &str = "13";
+        const POSTGRES_DISK_FULL: &str = "53100";
+        matches!(self, Self::Driver(error) if has_code(error, &[SQLITE_FULL, POSTGRES_DISK_FULL]))
+    }
+}
+
+impl From<CallError> for StoreError {
+    fn from(error: CallError) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+pub(crate) fn has_code(error: &sqlx::Error, codes: &[&str]) -> bool {
+    error.as_database_error().and_then(|error| error.code()).is_some_and(|code| codes.contains(&&*code))
+}

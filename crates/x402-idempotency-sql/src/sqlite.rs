@@ -1,0 +1,161 @@
+//! What is particular to SQLite.
+
+use std::{fs, io, path::Path, sync::Mutex, time::Duration};
+
+use sqlx::{
+    Sqlite, SqliteConnection, SqlitePool,
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+
+use crate::{
+    ConnectError,
+    ConnectError::InvalidSettings,
+    SqlStoreBuilder, Warning,
+    database::{Pools, START_TIMEOUT, Statement},
+    error::has_code,
+    queries::Dialect,
+    schema,
+};
+
+/// Rows of a kilobyte or two waste a third of the usual 4 KiB page.
+const PAGE_BYTES: u32 = 16 * 1024;
+const MOST_WRITES_PER_COMMIT: usize = 128;
+const SYNCHRONOUS_FULL: i64 = 2;
+/// `SQLITE_BUSY`, alone and during recovery.
+const BUSY: &[&str] = &["5", "261"];
+
+pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<Pools, ConnectError> {
+    if url.contains('?') {
+        return Err(InvalidSettings(
+            "a SQLite URL's parameters are table, timeout_ms, max_connections and max_bytes",
+        ));
+    }
+    let options: SqliteConnectOptions =
+        url.parse().map_err(|_| InvalidSettings("a SQLite URL is sqlite://PATH"))?;
+    let path = options.get_filename();
+    if path.as_os_str().is_empty() || path.to_string_lossy().starts_with("file:") {
+        return Err(InvalidSettings(
+            "a SQLite URL must name a file: sqlite://PATH. For no file, use `MemoryStore`",
+        ));
+    }
+    if settings.create {
+        create_private(path).map_err(|error| {
+            ConnectError::Unavailable(format!("cannot create {}: {error}", path.display()).into())
+        })?;
+    } else if !path.exists() {
+        return Err(ConnectError::Missing);
+    }
+
+    let options =
+        options.synchronous(SqliteSynchronous::Full).pragma("fullfsync", "ON").busy_timeout(START_TIMEOUT);
+    let pool = |connections| SqlitePoolOptions::new().max_connections(connections).test_before_acquire(false);
+    let writing = options.clone().page_size(PAGE_BYTES).journal_mode(SqliteJournalMode::Wal);
+    let deadline = Instant::now() + START_TIMEOUT;
+    let writer = loop {
+        // Two processes that turn a new file to WAL together get "busy" at once, with no wait.
+        match pool(1).connect_with(writing.clone()).await {
+            Err(error) if has_code(&error, BUSY) && Instant::now() < deadline => {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            outcome => break outcome?,
+        }
+    };
+    Ok(pools(pool(settings.max_connections).connect_lazy_with(options), writer))
+}
+
+pub(crate) fn pools(readers: SqlitePool, writer: SqlitePool) -> Pools {
+    let (queue, jobs) = mpsc::channel(MOST_WRITES_PER_COMMIT);
+    tokio::spawn(write_in_groups(writer, jobs));
+    Pools::Sqlite { readers, writer: Writer { queue } }
+}
+
+/// SQLite would make the file readable by all. Its `-wal` and `-shm` take this one's permissions.
+fn create_private(path: &Path) -> io::Result<()> {
+    // Closing a file drops every lock that the process has on it, so no other store of this process
+    // may get as far as locking it first.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _turn = CREATING.lock();
+    let mut options = fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    match options.write(true).create_new(true).open(path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) async fn prepare(
+    pool: &SqlitePool,
+    settings: &SqlStoreBuilder,
+) -> Result<Vec<Warning>, ConnectError> {
+    let mut transaction = pool.begin_with("BEGIN IMMEDIATE").await?;
+    let synchronous: i64 = sqlx::query_scalar("PRAGMA synchronous").fetch_one(&mut *transaction).await?;
+    schema::migrate::<Sqlite>(&mut transaction, Dialect::Sqlite, settings).await?;
+    transaction.commit().await?;
+    Ok(Vec::from_iter((synchronous < SYNCHRONOUS_FULL).then_some(Warning::LazySync)))
+}
+
+/// SQLite has one writer, and each commit waits for the disk. Writes that queue up meanwhile share
+/// the next commit.
+pub(crate) struct Writer {
+    queue: mpsc::Sender<Job>,
+}
+
+struct Job {
+    statement: Statement,
+    done: oneshot::Sender<sqlx::Result<u64>>,
+}
+
+impl Writer {
+    pub(crate) async fn write(&self, statement: Statement) -> sqlx::Result<u64> {
+        let (done, outcome) = oneshot::channel();
+        self.queue.send(Job { statement, done }).await.map_err(|_| sqlx::Error::WorkerCrashed)?;
+        outcome.await.map_err(|_| sqlx::Error::WorkerCrashed)?
+    }
+}
+
+async fn write_in_groups(pool: SqlitePool, mut queue: mpsc::Receiver<Job>) {
+    let mut jobs = Vec::new();
+    while queue.recv_many(&mut jobs, MOST_WRITES_PER_COMMIT).await > 0 {
+        jobs.retain(|job| !job.done.is_closed());
+        if jobs.len() > 1
+            && let Ok(changes) = commit_together(&pool, &jobs).await
+        {
+            for (job, changed) in jobs.drain(..).zip(changes) {
+                let _ = job.done.send(Ok(changed));
+            }
+        }
+        // After a failure too, so that each write gets an answer of its own.
+        for job in jobs.drain(..).filter(|job| !job.done.is_closed()) {
+            let outcome = async { execute(&mut *pool.acquire().await?, &job.statement).await }.await;
+            let _ = job.done.send(outcome);
+        }
+    }
+}
+
+async fn commit_together(pool: &SqlitePool, jobs: &[Job]) -> sqlx::Result<Vec<u64>> {
+    let mut connection = pool.acquire().await?;
+    let outcome = async {
+        let mut transaction = sqlx::Connection::begin_with(&mut *connection, "BEGIN IMMEDIATE").await?;
+        let mut changes = Vec::with_capacity(jobs.len());
+        for job in jobs {
+            changes.push(execute(&mut transaction, &job.statement).await?);
+        }
+        transaction.commit().await.map(|()| changes)
+    }
+    .await;
+    if outcome.is_err() {
+        // If the rollback failed too, later writes would join a transaction that never commits.
+        connection.close().await?;
+    }
+    outcome
+}
+
+async fn execute(connection: &mut SqliteConnection, statement: &Statement) -> sqlx::Result<u64> {
+    let query = sqlx::query_with(statement.sql.clone(), statement.arguments::<Sqlite>()?);
+    Ok(query.execute(connection).await?.rows_affected())
+}

@@ -1,0 +1,221 @@
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use x402_idempotency::store::{Entry, Fetch, Key, ResponseWrite, Store, StoreError, Version, Write};
+
+use crate::{
+    ConnectError, SqlStoreBuilder, Warning,
+    database::{Database, Parameter, Pools, START_TIMEOUT, Statement},
+    error::CallError,
+    postgres,
+    queries::{CLEAN_UP_BATCH, Queries},
+    sqlite,
+};
+
+const CLEAN_UP_EVERY: Duration = Duration::from_secs(10);
+/// The key of a row whose age is the store's. It lives among the records so that it goes with them.
+const MARKER: &[u8] = b"";
+/// An insert starts again only if its key was both taken and freed between two statements.
+const INSERT_TRIES: usize = 8;
+
+/// A [`Store`] on SQLite or PostgreSQL. Clones share its connections.
+#[derive(Clone)]
+pub struct SqlStore(Arc<Inner>);
+
+struct Inner {
+    database: Database,
+    queries: Queries,
+    settings: SqlStoreBuilder,
+    warnings: Vec<Warning>,
+}
+
+impl SqlStore {
+    /// Connects to `sqlite://PATH` or `postgres://…`, and creates what is missing.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is wrong, the database is out of reach, or the tables are from a later release.
+    pub async fn connect(url: &str) -> Result<Self, ConnectError> {
+        Self::builder().connect(url).await
+    }
+
+    /// For other settings, or your own pool.
+    pub fn builder() -> SqlStoreBuilder {
+        SqlStoreBuilder::default()
+    }
+
+    /// What was amiss with the database at start-up. Each was also logged.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.0.warnings
+    }
+
+    /// Deletes expired records and responses, a batch at a time, and returns how many. The store
+    /// does this by itself every ten seconds; what has expired is absent either way.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails. Batches already deleted stay deleted.
+    pub async fn remove_expired(&self) -> Result<u64, StoreError> {
+        let Inner { database, queries, .. } = &*self.0;
+        let mut removed = 0;
+        loop {
+            let records = database.write(Statement::new(&queries.delete_records, [])).await?;
+            let responses = database.write(Statement::new(&queries.delete_responses, [])).await?;
+            removed += records + responses;
+            if records.max(responses) < CLEAN_UP_BATCH {
+                return Ok(removed);
+            }
+        }
+    }
+
+    pub(crate) async fn start(pools: Pools, settings: SqlStoreBuilder) -> Result<Self, ConnectError> {
+        let prepare = async {
+            match &pools {
+                Pools::Postgres(pool) => postgres::prepare(pool, &settings).await,
+                Pools::Sqlite { readers, .. } => sqlite::prepare(readers, &settings).await,
+            }
+        };
+        let warnings = tokio::time::timeout(START_TIMEOUT, prepare)
+            .await
+            .map_err(|_| CallError::TimedOut(START_TIMEOUT))??;
+        for warning in &warnings {
+            tracing::warn!("{warning}");
+        }
+        let database = Database { pools, timeout: START_TIMEOUT };
+        let queries = Queries::new(database.dialect(), &settings.table);
+        let mut inner = Inner { database, queries, settings, warnings };
+        inner.age().await?;
+        inner.database.timeout = inner.settings.timeout;
+        let store = Self(Arc::new(inner));
+        tokio::spawn(clean_up(Arc::downgrade(&store.0)));
+        Ok(store)
+    }
+}
+
+impl Inner {
+    async fn get(&self, key: &[u8], fetch: Fetch) -> Result<Option<Entry>, CallError> {
+        let parameters = [Parameter::copy_of(key), Parameter::Flag(fetch == Fetch::WithResponse)];
+        let mut rows: Vec<(Vec<u8>, Vec<u8>, Option<Vec<u8>>, i64)> =
+            self.database.read(Statement::new(&self.queries.get, parameters)).await?;
+        let Some((version, record, response, age)) = rows.pop() else { return Ok(None) };
+        let version = Version::from_bytes(version.try_into().map_err(|_| CallError::Corrupt)?);
+        // A clock that was set back makes a write seem new, which only lengthens a lease.
+        let age = Duration::from_millis(age.try_into().unwrap_or(0));
+        Ok(Some(Entry::new(version, record.into(), response.map(Bytes::from), age)))
+    }
+
+    async fn insert_if_absent(&self, key: &[u8], write: &Write) -> Result<bool, CallError> {
+        Ok(self.database.write(Statement::new(&self.queries.insert, columns(key, write))).await? > 0)
+    }
+
+    async fn is_full(&self) -> Result<bool, CallError> {
+        let Some(limit) = self.settings.max_bytes else { return Ok(false) };
+        let used: Vec<(i64,)> = self.database.read(Statement::new(&self.queries.used_bytes, [])).await?;
+        Ok(used.iter().any(|(bytes,)| bytes.unsigned_abs() >= limit))
+    }
+
+    async fn age(&self) -> Result<Duration, CallError> {
+        if let Some(marker) = self.get(MARKER, Fetch::Record).await? {
+            return Ok(marker.age());
+        }
+        self.insert_if_absent(MARKER, &Write::new(Version::random(), Bytes::new())).await?;
+        Ok(Duration::ZERO)
+    }
+}
+
+#[async_trait]
+impl Store for SqlStore {
+    async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
+        for _ in 0..INSERT_TRIES {
+            // Reading first keeps a replay free of writes and locks.
+            if let Some(entry) = self.0.get(key.as_bytes(), Fetch::WithResponse).await? {
+                return Ok((entry.version() != write.version()).then_some(entry));
+            }
+            if self.0.is_full().await? {
+                return Err(StoreError::Full);
+            }
+            match self.0.insert_if_absent(key.as_bytes(), &write).await {
+                Ok(true) => return Ok(None),
+                Ok(false) => {}
+                Err(error) if error.is_disk_full() => return Err(StoreError::Full),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(CallError::Contended.into())
+    }
+
+    async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
+        Ok(self.0.get(key.as_bytes(), fetch).await?)
+    }
+
+    async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
+        let keeps_response = matches!(write.response(), ResponseWrite::Keep);
+        let parameters = columns(key.as_bytes(), &write)
+            .into_iter()
+            .chain([Parameter::copy_of(expected.as_bytes()), Parameter::Flag(keeps_response)]);
+        if self.0.database.write(Statement::new(&self.0.queries.swap, parameters)).await? > 0 {
+            return Ok(true);
+        }
+        let found = self.0.get(key.as_bytes(), Fetch::Record).await?;
+        Ok(found.is_some_and(|entry| entry.version() == write.version()))
+    }
+
+    async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
+        let parameters = [Parameter::copy_of(key.as_bytes()), Parameter::copy_of(expected.as_bytes())];
+        Ok(self.0.database.write(Statement::new(&self.0.queries.remove, parameters)).await? > 0)
+    }
+
+    async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
+        let parameters = [
+            Parameter::copy_of(after.map_or(b"", |key| key.as_bytes())),
+            Parameter::Integer(Some(limit.try_into().unwrap_or(i64::MAX))),
+        ];
+        let rows: Vec<(Vec<u8>,)> =
+            self.0.database.read(Statement::new(&self.0.queries.list_open, parameters)).await?;
+        let keys = rows.into_iter().map(|(key,)| key.try_into().map(Key::from_bytes));
+        Ok(keys.collect::<Result<_, _>>().map_err(|_| CallError::Corrupt)?)
+    }
+
+    async fn age(&self) -> Result<Duration, StoreError> {
+        Ok(self.0.age().await?)
+    }
+}
+
+impl fmt::Debug for SqlStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SqlStore").field("table", &self.0.settings.table).finish_non_exhaustive()
+    }
+}
+
+/// The parameters that `insert` and `swap` share.
+fn columns(key: &[u8], write: &Write) -> [Parameter; 7] {
+    let millis = |ttl: Duration| i64::try_from(ttl.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX);
+    let (response, response_ttl) = match write.response() {
+        ResponseWrite::Put(bytes, ttl) => (Some(bytes.clone()), Some(millis(*ttl))),
+        ResponseWrite::Keep | ResponseWrite::Clear => (None, None),
+    };
+    [
+        Parameter::copy_of(key),
+        Parameter::copy_of(write.version().as_bytes()),
+        Parameter::Bytes(Some(write.record().clone())),
+        Parameter::Integer(write.ttl().map(millis)),
+        Parameter::Flag(write.is_open()),
+        Parameter::Bytes(response),
+        Parameter::Integer(response_ttl),
+    ]
+}
+
+async fn clean_up(store: Weak<Inner>) {
+    loop {
+        tokio::time::sleep(CLEAN_UP_EVERY).await;
+        let Some(store) = store.upgrade().map(SqlStore) else { return };
+        if let Err(error) = store.remove_expired().await {
+            tracing::warn!(%error, "could not remove expired rows; trying again shortly");
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Opens the store that a `--store` URL names.
+
+use std::sync::Arc;
+
+use x402_idempotency::{BoxError, store::Store};
+use x402_idempotency_redis::RedisStore;
+use x402_idempotency_sql::SqlStore;
+
+/// Opens any Redis, SQLite or PostgreSQL URL.
+pub async fn open(url: &str) -> Result<Arc<dyn Store>, BoxError> {
+    if url.starts_with("sqlite:") || url.starts_with("postgres") {
+        Ok(Arc::new(SqlStore::connect(url).await?))
+    } else {
+        Ok(Arc::new(RedisStore::connect(url).await?))
+    }
+}
