@@ -113,12 +113,19 @@ pub(crate) async fn record_proof(
         return Err(StoreError::unavailable("the record pins no payment"));
     };
     let payer = record.payer.clone().or_else(|| payment.term(Term::Payer).map(String::from));
+    let was_guarded = matches!(source, Some(Source::SettleRequest(_)));
     let receipt = match proof.into() {
         Proof::Receipt(receipt) => receipt,
-        Proof::Transaction(hash) => Receipt::proven(&hash, payment.network(), payer.as_deref()),
+        Proof::Transaction(hash) => {
+            // Only a settle request shows what an `upto` handler chose to charge.
+            let charge = payment
+                .term(Term::Amount)
+                .filter(|_| was_guarded && payment.term(Term::Scheme).as_deref() == Some("upto"));
+            Receipt::proven(&hash, payment.network(), payer.as_deref()).with("amount", charge.as_deref())
+        }
     };
     lease.note_paid(ReceiptHeader::new(&receipt, payment.is_v1()), payment.digest(), payer, true).await;
     // The plain layer binds nothing, so that transfer may have bought another purchase.
-    let missing = if matches!(source, Some(Source::Payment(_))) { Delivery::NotKept } else { Delivery::Owed };
+    let missing = if was_guarded { Delivery::Owed } else { Delivery::NotKept };
     lease.finish(staged.ok_or(missing)).await.map(drop)
 }

@@ -45,11 +45,14 @@ impl Receipt {
 
     /// The receipt for a settlement that was proven without a facilitator's answer.
     pub(crate) fn proven(transaction: &str, network: &str, payer: Option<&str>) -> Self {
-        let mut receipt = json!({ "success": true, "transaction": transaction, "network": network });
-        if let Some(payer) = payer {
-            receipt["payer"] = payer.into();
+        Self(json!({ "success": true, "transaction": transaction, "network": network })).with("payer", payer)
+    }
+
+    pub(crate) fn with(mut self, field: &str, text: Option<&str>) -> Self {
+        if let (Some(fields), Some(text)) = (self.0.as_object_mut(), text) {
+            fields.insert(field.to_owned(), text.into());
         }
-        Self(receipt)
+        self
     }
 
     /// Whether this call surely sent nothing to the chain.
