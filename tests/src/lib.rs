@@ -1,1 +1,7 @@
 //! Programs and harnesses for black-box tests.
+
+pub mod handler;
+pub mod paywall;
+pub mod process;
+pub mod seller;
+pub mod wire;

@@ -1,0 +1,146 @@
+//! A seller for black-box tests, on a free loopback port. It uses only the public API.
+
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+
+use axum::{Router, serve::ListenerExt};
+use clap::{Parser, ValueEnum};
+use e2e::{
+    handler,
+    paywall::{Layering, Paywall, Wiring},
+};
+use tokio::{
+    net::TcpSocket,
+    signal::unix::{SignalKind, signal},
+};
+use tracing_subscriber::EnvFilter;
+use x402_idempotency::{
+    BoxError, ByHand, Idempotency, Resolver, Route,
+    store::{MemoryStore, Store},
+};
+use x402_idempotency_evm::EvmResolver;
+
+#[derive(Parser)]
+struct Flags {
+    /// The facilitator's URL.
+    #[arg(long)]
+    facilitator: String,
+    /// `memory`, or the URL of a Redis, SQLite or PostgreSQL store.
+    #[arg(long, default_value = "memory")]
+    store: String,
+    #[arg(long, default_value = "x402-axum")]
+    paywall: Paywall,
+    /// Use the plain layer, with no guard.
+    #[arg(long)]
+    plain: bool,
+    /// Settle before the handler.
+    #[arg(long)]
+    settle_first: bool,
+    /// An EVM node for the resolver and the sweeper. Without it, purchases are resolved by hand.
+    #[arg(long)]
+    rpc: Option<String>,
+    #[arg(long, default_value = "same-payer")]
+    replay: Replay,
+    #[arg(long)]
+    lease_ms: Option<u64>,
+    #[arg(long)]
+    response_ttl_ms: Option<u64>,
+    #[arg(long)]
+    memory_bytes: Option<usize>,
+    #[arg(long, default_value_t = 1000)]
+    price: u64,
+    /// Charge by the `upto` scheme, with the price as the ceiling.
+    #[arg(long)]
+    upto: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Replay {
+    SamePayer,
+    SamePayload,
+    FreshProof,
+}
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    let flags = Flags::parse();
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,x402_idempotency=info".into());
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(std::io::stderr).init();
+
+    let wiring = flags.wiring().await?;
+    let app = flags.app(&wiring)?;
+    if flags.rpc.is_some() {
+        tokio::spawn(wiring.idempotency.operator().sweep_every(SWEEP_INTERVAL, wiring.resolver.clone()));
+    }
+    let mut terminate = signal(SignalKind::terminate())?;
+    // Tests open a thousand connections at once.
+    let socket = TcpSocket::new_v4()?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    let listener = socket.listen(4096)?;
+    println!("listening http://{}", listener.local_addr()?);
+    axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), app)
+        .with_graceful_shutdown(async move { _ = terminate.recv().await })
+        .await?;
+    wiring.idempotency.shutdown().await;
+    Ok(())
+}
+
+impl Flags {
+    async fn wiring(&self) -> Result<Wiring, BoxError> {
+        let store: Arc<dyn Store> = match self.store.as_str() {
+            "memory" => Arc::new(self.memory_bytes.map(MemoryStore::with_budget).unwrap_or_default()),
+            _ => return Err("only the memory store is wired".into()),
+        };
+        let mut idempotency = Idempotency::builder(store);
+        if let Some(lease) = self.lease_ms {
+            idempotency = idempotency.lease(Duration::from_millis(lease));
+        }
+        let resolver: Arc<dyn Resolver> = match &self.rpc {
+            Some(url) => Arc::new(EvmResolver::from_url(url)?),
+            None => Arc::new(ByHand),
+        };
+        Ok(Wiring {
+            paywall: self.paywall,
+            facilitator: self.facilitator.clone(),
+            idempotency: idempotency.build(),
+            resolver,
+            settle_first: self.settle_first,
+            price: self.price,
+            upto: self.upto,
+        })
+    }
+
+    fn app(&self, wiring: &Wiring) -> Result<Router, BoxError> {
+        let paid = |optional| wiring.wrap(handler::steered(|| println!("handler")), self.layering(optional)?);
+        Ok(Router::new()
+            .route("/paid", paid(false)?)
+            .nest("/a", Router::new().route("/paid", paid(false)?))
+            .nest("/b", Router::new().route("/paid", paid(false)?))
+            .route("/optional", paid(true)?)
+            .route_service("/outcome", wiring.idempotency.outcome_lookup()))
+    }
+
+    fn layering(&self, optional: bool) -> Result<Layering, BoxError> {
+        match (self.plain, self.replay) {
+            (true, Replay::FreshProof) => Err("the fresh-proof policy needs a guard".into()),
+            (true, _) => Ok(Layering::Plain(self.route(optional))),
+            (false, Replay::FreshProof) => Ok(Layering::Guarded(self.route(optional).replay_fresh_proof())),
+            (false, _) => Ok(Layering::Guarded(self.route(optional))),
+        }
+    }
+
+    fn route<Mode>(&self, optional: bool) -> Route<Mode> {
+        let mut route = Route::new();
+        if optional {
+            route = route.optional();
+        }
+        if self.replay == Replay::SamePayload {
+            route = route.replay_same_payload();
+        }
+        if let Some(ttl) = self.response_ttl_ms {
+            route = route.response_ttl(Duration::from_millis(ttl));
+        }
+        route
+    }
+}
