@@ -1,0 +1,194 @@
+//! One call: turns at the purchase, until it is delivered or there is no use in another.
+
+mod turn;
+
+use std::{convert::Infallible, time::Duration};
+
+use reqwest::Request;
+use tokio::time::{Instant, sleep};
+use x402_idempotency::store::StoreError;
+
+use self::turn::{Next, Turn};
+use crate::{
+    Buyer, Error, Outcome, Purchase,
+    journal::ABSENT,
+    payment::Payment,
+    record::{Blocked, Finding, Holder, Record, State},
+    request::{Fingerprint, has_own_payment},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+const POLL: Duration = Duration::from_millis(100);
+/// For the write that ends a turn, which may be the only trace of a receipt.
+const WRITE_TRIES: usize = 3;
+
+pub(crate) struct Attempt<'a> {
+    buyer: &'a Buyer,
+    request: Request,
+    holder: Holder,
+    started: Instant,
+    /// The record as last seen or, before the journal has answered, the claim.
+    known: Record,
+    has_seen_record: bool,
+    /// The last payment that this call tried to save.
+    signed: Option<Payment>,
+    /// Until one of its own is saved. A seller that lets each expire must not keep a call signing.
+    may_sign: bool,
+    backoff: Duration,
+}
+
+impl<'a> Attempt<'a> {
+    pub(crate) fn new(buyer: &'a Buyer, name: &str, request: Request) -> Result<Self, Error> {
+        if has_own_payment(&request) {
+            return Err(Error::OwnPayment);
+        }
+        Ok(Self {
+            buyer,
+            known: Record::new(name, Fingerprint::of(&request)?),
+            request,
+            holder: Holder::random(),
+            started: Instant::now(),
+            has_seen_record: false,
+            signed: None,
+            may_sign: true,
+            backoff: FIRST_BACKOFF,
+        })
+    }
+
+    pub(crate) async fn run(mut self) -> Result<Outcome, Error> {
+        let mut last = Turn::default();
+        loop {
+            let wait = match self.take().await {
+                Ok(None) => {
+                    last = self.take_turn().await;
+                    self.give_back(&last).await;
+                    match (last.next, last.answer.take()) {
+                        (Next::Deliver, Some(response)) => {
+                            return Ok(Outcome::Delivered { purchase: Purchase::new(self.known), response });
+                        }
+                        (_, answer) => last.answer = answer,
+                    }
+                    self.wait_after(&last)
+                }
+                Ok(Some(Blocked::Held)) => {
+                    last.reason = "another call is working on it".into();
+                    Some(POLL)
+                }
+                Ok(Some(Blocked::Paused(left))) => {
+                    last.reason = format!("the seller asked for {} s more of patience", left.as_secs() + 1);
+                    Some(left)
+                }
+                Err(error) => {
+                    let may_pass = matches!(error, Error::Journal(StoreError::Unavailable(_)));
+                    let wait = may_pass.then(|| self.back_off()).filter(|wait| self.has_time_for(*wait));
+                    if wait.is_none() && !self.has_seen_record {
+                        return Err(error);
+                    }
+                    // Another call may have paid since the journal last answered.
+                    if matches!(self.known.state, State::NotSettled) {
+                        self.known.state = State::Claimed;
+                    }
+                    last.reason = journal_failed(&self.known, &error);
+                    wait
+                }
+            };
+            match wait {
+                Some(wait) if self.has_time_for(wait) => {
+                    tracing::debug!(purchase = self.known.name, reason = last.reason, ?wait, "waiting");
+                    sleep(wait).await;
+                }
+                _ => return Ok(Outcome::undelivered(Purchase::new(self.known), last.reason, last.answer)),
+            }
+        }
+    }
+
+    /// Claims the purchase or takes its lease, unless something is in the way.
+    async fn take(&mut self) -> Result<Option<Blocked>, Error> {
+        let settings = &self.buyer.settings;
+        let mut blocked = None;
+        let change = |record: &mut Record, age| {
+            // A settlement that this call saw counts even if the journal missed it.
+            if let State::Settled(payment) = &self.known.state {
+                record.learn(payment, &Finding::Settled(payment.transaction.clone()));
+            }
+            blocked = record.take(self.holder, settings.lease, age).err();
+            blocked.is_none()
+        };
+        (self.known, _) = settings.journal.update(&self.known, change).await?;
+        self.has_seen_record = true;
+        Ok(blocked)
+    }
+
+    async fn take_turn(&mut self) -> Turn {
+        let (buyer, holder, held) = (self.buyer, self.holder, self.known.clone());
+        let time_left = buyer.settings.timeout.saturating_sub(self.started.elapsed());
+        let mut turn = Turn::default();
+        tokio::select! {
+            () = self.play(&mut turn) => {}
+            () = sleep(time_left) => (turn.next, turn.reason) = (Next::Stop, "the call timed out".into()),
+            never = renew(buyer, holder, &held) => match never {},
+        }
+        turn
+    }
+
+    /// Records what the turn found, and lets the next in.
+    async fn give_back(&mut self, turn: &Turn) {
+        let change = |record: &mut Record, age| {
+            record.age_lease(age);
+            let learned =
+                turn.findings().fold(false, |news, (about, finding)| record.learn(about, finding) | news);
+            record.give_back(self.holder, turn.pause) | learned
+        };
+        for _ in 0..WRITE_TRIES {
+            match self.buyer.settings.journal.update(&self.known, change).await {
+                Ok((record, _)) => return self.known = record,
+                Err(error) => journal_failed(&self.known, &error),
+            };
+        }
+        // `Never` is left out: nobody may hear "not settled" while the journal says otherwise.
+        for (about, finding) in turn.findings().filter(|(_, finding)| !matches!(finding, Finding::Never)) {
+            self.known.learn(about, finding);
+        }
+    }
+
+    /// How long to wait for the next turn, if there is to be one.
+    fn wait_after(&mut self, turn: &Turn) -> Option<Duration> {
+        let pause = turn.pause.unwrap_or_default();
+        if turn.presented.is_some() && matches!(self.known.state, State::NotSettled) {
+            return self.may_sign.then_some(pause);
+        }
+        (turn.next == Next::Retry).then(|| self.back_off().max(pause))
+    }
+
+    fn back_off(&mut self) -> Duration {
+        let wait = self.backoff.mul_f64(rand::random_range(0.5..=1.0));
+        self.backoff = (self.backoff * 2).min(LONGEST_BACKOFF);
+        wait
+    }
+
+    fn has_time_for(&self, wait: Duration) -> bool {
+        let settings = &self.buyer.settings;
+        self.started.elapsed().saturating_add(wait) < settings.patience.min(settings.timeout)
+    }
+}
+
+/// Keeps the lease for as long as it is polled. Losing it stops nothing, since only `save` needs it.
+async fn renew(buyer: &Buyer, holder: Holder, held: &Record) -> Infallible {
+    let settings = &buyer.settings;
+    loop {
+        sleep(settings.lease / 3).await;
+        // An absent record is not put back from here: `held` may be older than the turn's payment.
+        let change = |record: &mut Record, age| age != ABSENT && record.renew(holder, settings.lease);
+        if let Err(error) = settings.journal.update(held, change).await {
+            journal_failed(held, &error);
+        }
+    }
+}
+
+/// Logs the failure, and words it as a reason.
+fn journal_failed(record: &Record, error: &Error) -> String {
+    let error = std::error::Error::source(error).unwrap_or(error);
+    tracing::warn!(purchase = record.name, %error, "the journal failed");
+    format!("the journal failed ({error})")
+}

@@ -1,0 +1,47 @@
+use x402_idempotency::store::{Key, StoreError};
+
+/// Why a call could not start. That call sent no payment, but an earlier one under the same name may
+/// have, so no error is a reason to buy again under another name.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The name is empty or too long.
+    #[error("a purchase's name is 1 to 256 bytes long")]
+    InvalidName,
+    /// A request with no [`PurchaseName`](crate::PurchaseName) met a 402.
+    #[error("the seller asks for a payment, and none was made: name the purchase with `PurchaseName`")]
+    Unnamed,
+    /// The request's body is a stream.
+    #[error("a purchase's request is sent more than once, so its body must be bytes and not a stream")]
+    StreamingBody,
+    /// The request carries a payment or an identifier of its own.
+    #[error("the request already has a payment or an identifier; the journal adds both")]
+    OwnPayment,
+    /// The name belongs to another request.
+    #[error(
+        "purchase {name:?} was first made with another {part}. Repeat that request to resume it, or use \
+         another name if this is another purchase"
+    )]
+    #[non_exhaustive]
+    Conflict {
+        /// The purchase's name.
+        name: String,
+        /// `method`, `URL` or `content`.
+        part: &'static str,
+    },
+    /// The journal has no purchase of this name.
+    #[error("the journal has no purchase named {0:?}")]
+    NotFound(String),
+    /// A change by hand came too late: the purchase is no longer as it was read.
+    #[error("purchase {0:?} has moved on since it was read; read it again")]
+    Changed(String),
+    /// A release came too early.
+    #[error("the authorization of purchase {0:?} is not known to have expired, so it could still settle")]
+    StillValid(String),
+    /// A record is damaged, or a later release wrote it. It is left as it is.
+    #[error("journal record {0} is damaged or from a later release; its purchase may have been paid")]
+    Unreadable(Key),
+    /// The journal's store failed.
+    #[error("the journal failed, so the state of the purchase is unknown; try again under the same name")]
+    Journal(#[from] StoreError),
+}
