@@ -4,4 +4,6 @@ pub mod handler;
 pub mod paywall;
 pub mod process;
 pub mod seller;
+pub mod servers;
+pub mod stores;
 pub mod wire;

@@ -25,6 +25,7 @@
 //! Nothing here makes or checks a real signature, so the mock must never face real buyers.
 
 mod buyer;
+pub mod conformance;
 mod facilitator;
 
 #[cfg(feature = "x402rs")]

@@ -90,7 +90,7 @@ impl Flags {
     async fn wiring(&self) -> Result<Wiring, BoxError> {
         let store: Arc<dyn Store> = match self.store.as_str() {
             "memory" => Arc::new(self.memory_bytes.map(MemoryStore::with_budget).unwrap_or_default()),
-            _ => return Err("only the memory store is wired".into()),
+            url => e2e::stores::open(url).await?,
         };
         let mut idempotency = Idempotency::builder(store);
         if let Some(lease) = self.lease_ms {

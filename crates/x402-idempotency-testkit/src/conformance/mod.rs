@@ -1,0 +1,137 @@
+//! Checks that a [`Store`] keeps its side of the contract.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), x402_idempotency::BoxError> {
+//! use x402_idempotency::store::MemoryStore;
+//! use x402_idempotency_testkit::conformance;
+//!
+//! conformance::check(MemoryStore::default()).await?;
+//! conformance::check_full(MemoryStore::with_budget(1 << 20)).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Use a store that nothing else uses: the records written here are not purchases, and a failed
+//! check leaves some behind. Expiry is checked in real time, so do not pause tokio's clock. Races
+//! are keenest on a runtime with several threads.
+
+mod expiry;
+mod full;
+mod listing;
+mod races;
+mod subject;
+mod writes;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use x402_idempotency::store::Store;
+
+use self::subject::{Outcome, Subject};
+
+/// A store that hangs fails, and does not hang the test.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(300);
+
+macro_rules! named {
+    ($subject:expr; $($module:ident::$check:ident),+ $(,)?) => {
+        [$(run(stringify!($check), $module::$check($subject.clone()))),+]
+    };
+}
+
+/// Checks reads, writes, races, expiry and listing. It takes a few seconds.
+///
+/// # Errors
+///
+/// Names each check that failed, and why.
+pub async fn check(store: impl Store) -> Result<(), Failures> {
+    let subject = Subject::new(Arc::new(store));
+    let mut failures = Vec::new();
+    for check in named![subject;
+        writes::insert_keeps_the_first_record,
+        writes::bytes_come_back_unchanged,
+        writes::stale_version_changes_nothing,
+        writes::write_sent_twice_has_one_effect,
+        writes::response_is_kept_replaced_or_cleared,
+        writes::removal_takes_the_response_too,
+        races::one_insert_wins,
+        races::one_swap_or_removal_wins,
+        races::no_update_is_lost_or_torn,
+        listing::only_open_records_are_listed,
+        listing::pages_are_ordered_and_complete,
+        listing::listing_while_writing_misses_nothing,
+    ] {
+        failures.push(check.await);
+    }
+    // These spend their time waiting, so they wait together.
+    failures.extend(
+        join_all(named![subject;
+            expiry::record_expires_on_time,
+            expiry::response_expires_before_its_record,
+            expiry::swap_replaces_the_expiry,
+            expiry::ages_follow_the_clock,
+        ])
+        .await,
+    );
+    Failures::from_outcomes(failures)
+}
+
+/// Fills the store, and checks that it then refuses new records, loses none, and still reads, swaps
+/// and removes. Give it a store with room for a few megabytes at most.
+///
+/// # Errors
+///
+/// Says what the store did wrong, or that it was not full after 256 MiB.
+pub async fn check_full(store: impl Store) -> Result<(), Failures> {
+    let [check] = named![Subject::new(Arc::new(store)); full::full_store_refuses_only_new_records];
+    Failures::from_outcomes(vec![check.await])
+}
+
+/// The checks that a store failed.
+pub struct Failures(Vec<Failure>);
+
+struct Failure {
+    check: &'static str,
+    reason: String,
+}
+
+impl Failures {
+    /// Their names, such as `one_insert_wins`.
+    pub fn checks(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|failure| failure.check)
+    }
+
+    fn from_outcomes(outcomes: Vec<Option<Failure>>) -> Result<(), Self> {
+        let failures: Vec<_> = outcomes.into_iter().flatten().collect();
+        if failures.is_empty() { Ok(()) } else { Err(Self(failures)) }
+    }
+}
+
+impl fmt::Display for Failures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the store does not conform")?;
+        self.0.iter().try_for_each(|Failure { check, reason }| write!(f, "\n  {check}: {reason}"))
+    }
+}
+
+// `unwrap` shows this one.
+impl fmt::Debug for Failures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Failures {}
+
+fn run(
+    check: &'static str,
+    body: impl Future<Output = Outcome> + Send + 'static,
+) -> futures_util::future::BoxFuture<'static, Option<Failure>> {
+    Box::pin(async move {
+        let reason = match tokio::spawn(tokio::time::timeout(CHECK_TIMEOUT, body)).await {
+            Ok(Ok(Ok(()))) => return None,
+            Ok(Ok(Err(error))) => error.to_string(),
+            Ok(Err(_)) => format!("not finished after {CHECK_TIMEOUT:?}"),
+            Err(panic) => panic.to_string(),
+        };
+        Some(Failure { check, reason })
+    })
+}
