@@ -8,10 +8,4 @@ contract Relay {
         (bool succeeded,) = target.call(data);
         require(succeeded, "call failed");
     }
-
-    /// Makes one call that succeeds, and then undoes it.
-    function forwardAndRevert(address target, bytes calldata data) external {
-        (bool succeeded,) = target.call(data);
-        require(!succeeded, "undone");
-    }
 }

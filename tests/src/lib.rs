@@ -1,8 +1,10 @@
 //! Programs and harnesses for black-box tests.
 
+pub mod chain;
 pub mod handler;
 pub mod paywall;
 pub mod process;
+mod r402;
 pub mod seller;
 pub mod servers;
 pub mod stores;

@@ -58,7 +58,7 @@ impl Wiring {
                 Err("x402-axum has no way to charge less than the price".into())
             }
             Paywall::X402Axum => self.x402_axum(handler, layering),
-            Paywall::R402 => Err("r402 is not wired".into()),
+            Paywall::R402 => crate::r402::wrap(self, handler, layering),
         }
     }
 

@@ -1,1 +1,10 @@
-//! The x402-idempotency guard for r402-http.
+#![doc = include_str!("../README.md")]
+
+mod facilitator;
+mod layer;
+mod paywall;
+
+pub use self::{
+    layer::ProtectedPaywall,
+    paywall::{Guard, Paywall},
+};
