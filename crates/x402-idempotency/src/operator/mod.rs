@@ -13,7 +13,7 @@ use crate::{
     BoxError, Resolution, Resolver, attempt,
     lease::{Lease, WriteError},
     protocol::Identifier,
-    record::{Record, Unreadable},
+    record::{Record, Unreadable, is_journal},
     shared::Shared,
     store::{Fetch, Key, StoreError},
     time::from_unix,
@@ -82,7 +82,8 @@ impl Operator {
 
     /// Reads one purchase.
     pub async fn inspect(&self, key: &Key) -> Result<Option<Inspection>, OperatorError> {
-        let Some(entry) = self.0.store.get(key, Fetch::Record).await? else { return Ok(None) };
+        let entry = self.0.store.get(key, Fetch::Record).await?;
+        let Some(entry) = entry.filter(|entry| !is_journal(entry.record())) else { return Ok(None) };
         Ok(Some(Inspection::new(*key, &entry, Record::decode(entry.record())?)))
     }
 

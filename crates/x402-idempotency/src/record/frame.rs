@@ -33,6 +33,11 @@ pub(super) fn seal(kind: Kind, value: &impl Serialize, tail: &[u8], value_size: 
     bytes.into()
 }
 
+/// Whether a record is of a buyer's journal that shares the store.
+pub(crate) fn is_journal(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"J")
+}
+
 /// The value and the tail.
 pub(super) fn open<'a, T: Deserialize<'a>>(kind: Kind, bytes: &'a [u8]) -> Result<(T, &'a [u8]), Unreadable> {
     let (sealed, checksum) = bytes.split_last_chunk().ok_or(Unreadable::Corrupt)?;

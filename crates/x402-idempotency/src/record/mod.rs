@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     binding::Binding,
-    frame::Unreadable,
+    frame::{Unreadable, is_journal},
     response::{HeaderFilter, SavedResponse},
 };
 use crate::{
