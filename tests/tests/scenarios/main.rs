@@ -1,0 +1,14 @@
+//! Purchases through real paywalls, counted at the mock facilitator.
+
+mod concurrency;
+mod conflict;
+mod guard;
+mod operator;
+mod processes;
+mod recovery;
+mod refusals;
+mod replay;
+mod shop;
+mod spy;
+mod telemetry;
+mod wiring;

@@ -1,0 +1,123 @@
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use e2e::process::eventually;
+use metrics::{
+    Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder,
+    SharedString, Unit,
+};
+use x402_idempotency::ByHand;
+use x402_idempotency_testkit::Fault;
+
+use crate::shop::{Options, Shop, USUAL};
+
+/// Each metric's value, or for a histogram its count, by name and label values.
+#[derive(Clone, Default)]
+struct Readings(Arc<Mutex<BTreeMap<String, f64>>>);
+
+struct Metric(Readings, String);
+
+impl Readings {
+    fn metric(&self, key: &Key) -> Arc<Metric> {
+        let name = key.name().trim_start_matches("x402_idempotency_").to_owned();
+        Arc::new(Metric(
+            self.clone(),
+            key.labels().fold(name, |name, label| format!("{name}:{}", label.value())),
+        ))
+    }
+
+    fn get(&self, name: &str) -> f64 {
+        self.0.lock().unwrap().get(name).copied().unwrap_or(-1.0)
+    }
+}
+
+impl GaugeFn for Metric {
+    fn increment(&self, value: f64) {
+        *self.0.0.lock().unwrap().entry(self.1.clone()).or_default() += value;
+    }
+
+    fn decrement(&self, value: f64) {
+        GaugeFn::increment(self, -value);
+    }
+
+    fn set(&self, value: f64) {
+        self.0.0.lock().unwrap().insert(self.1.clone(), value);
+    }
+}
+
+impl CounterFn for Metric {
+    fn increment(&self, value: u64) {
+        GaugeFn::increment(self, value as f64);
+    }
+
+    fn absolute(&self, value: u64) {
+        self.set(value as f64);
+    }
+}
+
+impl HistogramFn for Metric {
+    fn record(&self, _: f64) {
+        GaugeFn::increment(self, 1.0);
+    }
+}
+
+impl Recorder for Readings {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
+        Counter::from_arc(self.metric(key))
+    }
+
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::from_arc(self.metric(key))
+    }
+
+    fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
+        Histogram::from_arc(self.metric(key))
+    }
+}
+
+#[tokio::test]
+async fn metrics_report_outcomes_waiters_and_unresolved_purchases() {
+    let readings = Readings::default();
+    let _recorder = metrics::set_default_local_recorder(&readings);
+    let shop = Shop::open_with(USUAL, Options { by_hand: true, ..Options::default() }).await;
+
+    shop.mock.fail_settle(Fault::StallAnswer);
+    let buying = [shop.start_buying(&[]), shop.start_buying(&[])];
+    shop.mock.stalled().await;
+    eventually("a waiter", async || (readings.get("waiters") == 1.0).then_some(())).await;
+    shop.mock.resume();
+    futures_util::future::join_all(buying).await;
+    shop.buyer.get("/a/paid", &shop.id).await.unwrap();
+    shop.mock.fail_settle(Fault::LoseAnswer);
+    shop.buyer.get("/paid", &e2e::wire::identifier()).await.unwrap();
+    shop.wiring.idempotency.operator().sweep(&ByHand).await.unwrap();
+
+    for name in [
+        "requests_total:paid",
+        "requests_total:replayed",
+        "requests_total:identifier_conflict",
+        "requests_total:payment_unresolved",
+        "events_total:settled",
+        "events_total:unresolved",
+        "unresolved",
+    ] {
+        assert_eq!(readings.get(name), 1.0, "{name}");
+    }
+    assert_eq!((readings.get("waiters"), readings.get("unreadable")), (0.0, 0.0));
+    for name in [
+        "store_seconds:insert",
+        "store_seconds:swap",
+        "unresolved_oldest_seconds",
+        "memory_store_bytes:records",
+    ] {
+        assert!(readings.get(name) > 0.0, "{name}");
+    }
+}
