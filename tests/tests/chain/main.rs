@@ -1,0 +1,4 @@
+//! Recovery with proof from a real chain.
+
+mod resolver;
+mod seller;

@@ -1,0 +1,134 @@
+//! Several chains and several nodes.
+
+use std::time::Duration;
+
+use e2e::chain::{CHAIN_ID, Chain, Rail, Terms};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use x402_idempotency::{Authorization, Resolver};
+use x402_idempotency_evm::{EvmResolver, Node};
+
+use super::{Bench, VALIDITY, settled};
+
+/// A node that takes connections and never answers.
+async fn silent_node() -> (TcpListener, Node) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let node = Node::http(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
+    (listener, node)
+}
+
+fn unsigned(scheme: &str, network: &str) -> Authorization {
+    let address = alloy_primitives::Address::repeat_byte(1);
+    let accepted =
+        json!({ "scheme": scheme, "network": network, "asset": address, "amount": "1", "payTo": address });
+    let message = json!({
+        "from": address, "to": address, "value": "1", "validAfter": "0", "validBefore": "1", "nonce": address.into_word(),
+    });
+    let payload = json!({ "authorization": message, "signature": "0x" });
+    Authorization::new(json!({ "x402Version": 2, "accepted": accepted, "payload": payload }), Value::Null)
+        .unwrap()
+}
+
+async fn error_of(resolver: &EvmResolver, authorization: &Authorization) -> String {
+    resolver.resolve(authorization).await.unwrap_err().to_string()
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn each_payment_is_looked_up_on_its_own_chain_whatever_other_nodes_do() {
+    let chains = [Chain::start().await, Chain::start_with_id(137).await];
+    let (_listener, silent) = silent_node().await;
+    let nodes = chains.iter().map(|chain| Node::http(chain.url()).unwrap());
+    let resolver = EvmResolver::new([silent.timeout(Duration::MAX)].into_iter().chain(nodes));
+    for chain in &chains {
+        let signed = chain.wallet().await.sign(Terms::new(Rail::Eip3009, VALIDITY));
+        let transaction = chain.settle(&signed).await;
+        assert_eq!(resolver.resolve(&signed.authorization()).await.unwrap(), settled(transaction));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn node_of_another_chain_proves_nothing() {
+    let (bench, other) = (Bench::start().await, Chain::start_with_id(137).await);
+    let signed = bench.sign(Rail::Eip3009);
+    bench.chain.settle(&signed).await;
+    // There the nonce is unspent and long expired.
+    other.mine_at(signed.terms.deadline).await;
+    other.finalize().await;
+
+    let node = Node::http(other.url()).unwrap();
+    let (learning, told) = (EvmResolver::new([node.clone()]), EvmResolver::new([node.chain_id(CHAIN_ID)]));
+    assert_eq!(error_of(&learning, &signed.authorization()).await, "no node is configured for chain 84532");
+    assert_eq!(
+        error_of(&told, &signed.authorization()).await,
+        "the node configured for chain 84532 serves chain 137"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn node_that_was_down_at_first_is_used_once_it_is_up() {
+    let bench = Bench::start().await;
+    let signed = bench.sign(Rail::Eip3009);
+    let transaction = bench.chain.settle(&signed).await;
+    bench.proxy.refuse(|_| true);
+    assert!(error_of(&bench.resolver, &signed.authorization()).await.contains("eth_chainId failed"));
+    bench.proxy.refuse(|_| false);
+    assert_eq!(bench.resolve(&signed).await, settled(transaction));
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn second_node_for_a_chain_takes_over_from_one_that_fails() {
+    let mut bench = Bench::start().await;
+    let signed = bench.sign(Rail::Permit2);
+    let transaction = bench.chain.settle(&signed).await;
+    bench.proxy.refuse(|call| call.method != "eth_chainId");
+    // Behind a second proxy and last in the list, the healthy node is seldom the first to be asked.
+    let healthy = e2e::chain::RpcProxy::start(&bench.chain).await;
+    bench.resolver = EvmResolver::new([bench.proxy.url(), healthy.url()].map(|url| Node::http(url).unwrap()));
+    e2e::process::eventually("the failing node to be asked first", async || {
+        assert_eq!(bench.resolve(&signed).await, settled(transaction));
+        bench.proxy.take_calls().iter().any(|call| call.method != "eth_chainId").then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn node_that_never_answers_is_an_error_after_its_timeout() {
+    let (_listener, node) = silent_node().await;
+    let resolver = EvmResolver::new([node.timeout(Duration::from_millis(50))]);
+    assert_eq!(
+        error_of(&resolver, &unsigned("exact", "eip155:1")).await,
+        "the node did not decide within 50ms"
+    );
+}
+
+#[tokio::test]
+async fn key_in_a_url_is_in_no_error_or_debug_output() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let resolver =
+        EvmResolver::from_url(&format!("http://{}/secret", listener.local_addr().unwrap())).unwrap();
+    let authorization = unsigned("exact", "eip155:1");
+    let (error, _hung_up) =
+        tokio::join!(resolver.resolve(&authorization), async { drop(listener.accept().await) });
+    let (error, invalid) = (error.unwrap_err(), EvmResolver::from_url("wss://127.0.0.1/secret").unwrap_err());
+
+    let output = format!("{error} {error:?} {resolver:?} {invalid} {invalid:?}");
+    assert!(output.contains("eth_chainId failed") && !output.contains("secret"), "{output}");
+}
+
+#[tokio::test]
+async fn payment_that_no_node_could_decide_is_an_error_that_says_why() {
+    let resolver = EvmResolver::new([]);
+    for (scheme, network, reason) in [
+        ("exact", "solana:devnet", "not an EVM network"),
+        ("exact", "eip155:1", "no node is configured for chain 1"),
+        ("auth-capture", "eip155:1", "found `auth-capture`"),
+        ("upto", "eip155:1", "found `upto`"),
+    ] {
+        let error = error_of(&resolver, &unsigned(scheme, network)).await;
+        assert!(error.contains(reason), "{error}");
+    }
+}
