@@ -30,7 +30,7 @@ const LAST_MOMENT: Duration = Duration::from_secs(14);
 #[derive(Parser)]
 struct Flags {
     url: Url,
-    /// A SQLite file.
+    /// A SQLite file, or the URL of a Redis or PostgreSQL store.
     #[arg(long)]
     journal: String,
     /// The purchase's name.
@@ -99,7 +99,10 @@ impl Flags {
 
     async fn buyer(&self) -> Result<Buyer, BoxError> {
         let key: PrivateKeySigner = std::env::var("BUYER_KEY").map_err(|_| "set BUYER_KEY")?.parse()?;
-        let store = Arc::new(SqlStore::connect(&format!("sqlite://{}", self.journal)).await?);
+        let store: Arc<dyn Store> = match self.journal.contains("://") {
+            true => e2e::stores::open(&self.journal).await?,
+            false => Arc::new(SqlStore::connect(&format!("sqlite://{}", self.journal)).await?),
+        };
         let mut buyer = Buyer::builder(Journal::new(Stalling { store, at: Mutex::new(self.stall) }))
             .register(V2Eip155ExactClient::new(key.clone()))
             .register(V1Eip155ExactClient::new(key))

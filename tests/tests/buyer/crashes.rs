@@ -4,11 +4,10 @@ use std::os::unix::fs::PermissionsExt;
 
 use e2e::process::{Process, eventually};
 use futures_util::future::join_all;
-use x402_idempotency_reqwest::{Journal, Standing};
-use x402_idempotency_sql::SqlStore;
+use x402_idempotency_reqwest::Standing;
 use x402_idempotency_testkit::Fault;
 
-use crate::support::{Ended, NAME, Shop, journal_file, tap::Mishap, test_buyer};
+use crate::support::{Ended, NAME, Shop, journal_file, reopen, tap::Mishap, test_buyer};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
@@ -51,7 +50,7 @@ async fn kill_and_restart(step: Step, shop: Shop) -> String {
     assert_eq!(sent, usize::from(matches!(step, Step::SentAndLost | Step::SentAndSettling | Step::Settled)));
     assert_eq!(shop.mock.settlements().len(), usize::from(step == Step::Settled));
 
-    let reopened = Journal::new(SqlStore::connect(&format!("sqlite://{journal}")).await.unwrap());
+    let reopened = reopen(&journal).await;
     let [Ok(open)] = &reopened.open_purchases().await.unwrap()[..] else { panic!("one purchase is open") };
     let unsaved = matches!(step, Step::Claimed | Step::SignedNotSaved);
     assert_eq!(open.standing(), if unsaved { Standing::Claimed } else { Standing::Unresolved });
@@ -101,7 +100,7 @@ killed! {
 }
 
 /// Four processes, which are all under way before any has a receipt.
-pub async fn four_at_once(shop: &Shop, journal: &str) -> Vec<Ended> {
+async fn four_at_once(shop: &Shop, journal: &str) -> Vec<Ended> {
     let start = || {
         Process::spawn(
             test_buyer(&shop.url("/paid"), journal).env("RUST_LOG", "x402_idempotency_reqwest=debug"),

@@ -2,8 +2,10 @@
 
 mod answers;
 mod by_hand;
+mod chain;
 mod crashes;
 mod docs;
+mod fleet;
 mod journal;
 mod lookup;
 mod middleware;

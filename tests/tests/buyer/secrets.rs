@@ -45,6 +45,8 @@ async fn seller_and_resolver_that_quote_the_payment_leak_nothing() {
     let subscriber = tracing::Dispatch::new(
         tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(writer).finish(),
     );
+    // While there is only one, another test's thread can mark a log line as never wanted.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let mut shown = String::new();
     for (status, success) in [(402, false), (400, false), (200, true)] {
         let receipt = json!({ "success": success, "transaction": identifier, "errorReason": identifier });

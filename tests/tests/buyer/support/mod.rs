@@ -14,6 +14,7 @@ use axum::{
     routing::{MethodRouter, any},
 };
 use e2e::{
+    chain::node_build,
     process::{PATIENCE, Process, eventually, program},
     seller::{Seller, serve},
 };
@@ -22,6 +23,7 @@ use x402_axum::X402Middleware;
 use x402_chain_eip155::{V1Eip155ExactClient, V2Eip155ExactClient};
 use x402_idempotency::{Idempotency, store::MemoryStore};
 use x402_idempotency_reqwest::{Buyer, BuyerBuilder, Journal, MayPayTwiceAfterRestart, Outcome, Purchase};
+use x402_idempotency_sql::SqlStore;
 use x402_idempotency_testkit::{MockFacilitator, MockServer, price_tag};
 use x402_idempotency_x402rs::Guard;
 use x402_types::proto::v1;
@@ -196,10 +198,8 @@ pub fn source(path: &str) -> PathBuf {
 }
 
 pub fn node(program: &str) -> Command {
-    let script = source(&format!("tests/node/dist/{program}.js"));
-    assert!(script.exists(), "run tests/setup/clients.sh first");
     let mut command = Command::new("node");
-    command.arg(script);
+    command.arg(node_build(&format!("{program}.js")));
     command
 }
 
@@ -242,4 +242,8 @@ pub fn journal_file() -> (tempfile::TempDir, String) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("purchases.db").to_str().unwrap().to_owned();
     (folder, path)
+}
+
+pub async fn reopen(file: &str) -> Journal {
+    Journal::new(SqlStore::connect(&format!("sqlite://{file}")).await.unwrap())
 }
