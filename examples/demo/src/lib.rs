@@ -1,1 +1,0 @@
-//! Measures what the layer does for a real x402-axum seller.
