@@ -1,0 +1,179 @@
+//! One request: the buyer's end of it, and the server that carries it.
+
+use std::{future::pending, panic::AssertUnwindSafe, sync::Arc};
+
+use axum::{Error, body::Body, extract::Request, response::Response};
+use futures_util::StreamExt;
+use http::header::CONTENT_TYPE;
+use http_body_util::BodyExt;
+use serde_json::Value;
+use tower::ServiceExt;
+use x402_idempotency::headers::{CACHE, PAYMENT_IDENTIFIER, PAYMENT_RESPONSE, PAYMENT_SIGNATURE};
+
+use crate::{
+    fault::{Fault, Touch},
+    history::{Cache, Exchange, Lookup, Moment, Problem, Reply},
+    plan::Millis,
+    seller::{Replica, Seller},
+    wire,
+    world::sleep,
+};
+
+/// After how many leases a request counts as never answered.
+const PATIENCE: u64 = 1000;
+
+#[derive(Clone, Copy)]
+pub(super) struct Order {
+    pub(super) purchase: usize,
+    pub(super) item: usize,
+    pub(super) authorization: usize,
+}
+
+/// Sends a paid request to some replica, and returns as much of the answer as came.
+pub(super) async fn send(seller: Arc<Seller>, order: Order) -> Option<Reply> {
+    let (world, replica) = (&seller.world, seller.pick()?);
+    let (exchange, request) = open(&replica, order);
+    let hang_up = async {
+        match (world.strikes(Fault::HangUp), world.chance(0.6)) {
+            (false, _) => pending().await,
+            (true, true) => sleep(world.span(0..1) / 5).await,
+            (true, false) => world.pause(0..3).await,
+        }
+    };
+    let ending = tokio::select! {
+        biased;
+        () = replica.process.died() => "is reset",
+        () = hang_up => "is hung up on",
+        () = sleep(PATIENCE * world.plan.settings.lease) => {
+            world.state().history.exchanges[exchange].is_stuck = true;
+            "is stuck"
+        }
+        () = serve(&replica, exchange, request) => "ends",
+    };
+    let mut state = world.state();
+    let reply = state.history.exchanges[exchange].reply.clone();
+    state.note(|| format!("e{exchange} {ending}: {}", reply.as_ref().map_or("no answer".into(), describe)));
+    reply
+}
+
+/// Asks the outcome lookup about a purchase.
+pub(crate) async fn look_up(replica: &Replica, purchase: usize, is_last: bool) {
+    let process = &replica.process;
+    let sent = process.world.state().moment();
+    let request = Request::get("/outcome").header(PAYMENT_IDENTIFIER, wire::identifier(purchase));
+    let asking = async {
+        let request = request.body(()).expect("a valid request");
+        let Ok(response) = replica.idempotency.outcome_lookup().oneshot(request).await;
+        process.before(Touch::Answer).await;
+        response.into_body().collect().await.expect("a whole body").to_bytes()
+    };
+    let body = tokio::select! {
+        biased;
+        () = process.died() => return,
+        body = asking => body,
+    };
+    let answer: Value = serde_json::from_slice(&body).expect("JSON");
+    let mut state = process.world.state();
+    let lookup = Lookup {
+        sent,
+        at: state.moment(),
+        purchase,
+        outcome: answer["outcome"].as_str().unwrap_or("no answer").to_owned(),
+        receipt: wire::settled_in(&answer["receipt"]),
+        remembers: answer["remembers_seconds"].as_u64().unwrap_or_default() * 1000,
+        is_last,
+    };
+    state.note(|| format!("{process} looks up p{purchase}: {}", lookup.outcome));
+    state.history.lookups.push(lookup);
+}
+
+fn open(replica: &Replica, Order { purchase, item, authorization }: Order) -> (usize, Request) {
+    let mut state = replica.process.world.state();
+    let (sent, exchange) = (state.moment(), state.history.exchanges.len());
+    state.history.exchanges.push(Exchange {
+        sent,
+        purchase,
+        item,
+        authorization,
+        left_paywall: None,
+        handed_over: false,
+        reply: None,
+        is_stuck: false,
+    });
+    state.note(|| {
+        format!("e{exchange} asks {} for p{purchase}, item {item}, with a{authorization}", replica.process)
+    });
+    let payment = wire::payment(purchase, authorization, state.history.authorizations[authorization]);
+    let request = Request::get(format!("/items/{item}"))
+        .header(PAYMENT_SIGNATURE, wire::encode(&payment))
+        .header(wire::EXCHANGE, exchange)
+        .body(Body::empty());
+    (exchange, request.expect("a valid request"))
+}
+
+async fn serve(replica: &Replica, exchange: usize, request: Request) {
+    let (process, world) = (&replica.process, &replica.process.world);
+    let stalled_before = process.stalled() - process.frozen_for();
+    let Ok(response) = replica.app.clone().oneshot(request).await;
+    process.before(Touch::Answer).await;
+    let at = world.state().moment();
+    let (reply, mut body) = read_head(response, at, process.stalled() - stalled_before).await;
+    let is_passing_error = reply.cache.is_none() && reply.status >= 400;
+    world.state().history.exchanges[exchange].reply = Some(reply);
+
+    let update =
+        |change: &dyn Fn(&mut Reply)| world.state().history.exchanges[exchange].reply.as_mut().map(change);
+    if is_passing_error {
+        // The layer leaves such a body alone, so a panic in it costs this connection, as in any server.
+        let frames = AssertUnwindSafe(body.into_data_stream()).catch_unwind();
+        body = Body::from_stream(frames.map(|data| data.unwrap_or_else(|_| Err(Error::new("a panic")))));
+    }
+    while let Some(frame) = body.frame().await {
+        let Ok(frame) = frame else { return };
+        let data = frame.into_data().unwrap_or_default();
+        world.state().history.exchanges[exchange].handed_over |= data.last() == Some(&wire::LAST_BYTE);
+        process.after(Touch::Answer).await;
+        update(&|reply| reply.body.extend_from_slice(&data));
+        if world.strikes(Fault::SlowReader) {
+            world.pause(0..3).await;
+        }
+    }
+    update(&|reply| reply.is_whole = true);
+}
+
+/// A problem's body is read with its head, and any other is left.
+async fn read_head(response: Response, at: Moment, stalled: Millis) -> (Reply, Body) {
+    let (head, mut body) = response.into_parts();
+    let mut problem = None;
+    if head.headers.get(CONTENT_TYPE).is_some_and(|media_type| media_type == "application/problem+json") {
+        let whole = std::mem::take(&mut body).collect().await.expect("a whole body").to_bytes();
+        let json: Value = serde_json::from_slice(&whole).expect("JSON");
+        let text = |field: &str| json[field].as_str().unwrap_or_default().to_owned();
+        problem = Some(Problem { code: text("code"), payment: text("payment") });
+    }
+    let receipt = head.headers.get(PAYMENT_RESPONSE).and_then(wire::decode);
+    let reply = Reply {
+        at,
+        stalled,
+        status: head.status.as_u16(),
+        cache: head.headers.get(CACHE).map(|cache| if cache == "HIT" { Cache::Hit } else { Cache::Miss }),
+        receipt: receipt.and_then(|receipt| wire::settled_in(&serde_json::from_str(&receipt).ok()?)),
+        run: wire::number_in(&head.headers, wire::RUN),
+        problem,
+        body: Vec::new(),
+        is_whole: false,
+    };
+    (reply, body)
+}
+
+fn describe(reply: &Reply) -> String {
+    let parts = [
+        Some(reply.status.to_string()),
+        reply.problem.as_ref().map(|problem| format!("{}, payment {}", problem.code, problem.payment)),
+        reply.cache.map(|cache| format!("{cache:?}")),
+        reply.run.map(|run| format!("run {run}")),
+        reply.receipt.map(|transaction| format!("receipt t{transaction}")),
+        (!reply.is_whole).then(|| "cut off".to_owned()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,169 @@
+//! What happened, as seen from outside the product. Things refer to each other by index.
+
+use bytes::Bytes;
+
+use crate::plan::Millis;
+
+/// A point in the one order of all that happens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment {
+    pub(crate) tick: u64,
+    pub(crate) time: Millis,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    pub(crate) authorizations: Vec<Signed>,
+    pub(crate) presentations: Vec<Presentation>,
+    pub(crate) transfers: Vec<Transfer>,
+    /// Each nonce that its payer cancelled, and when.
+    pub(crate) cancellations: Vec<(usize, Moment)>,
+    pub(crate) exchanges: Vec<Exchange>,
+    pub(crate) runs: Vec<HandlerRun>,
+    pub(crate) lookups: Vec<Lookup>,
+    pub(crate) events: Vec<Raised>,
+    pub(crate) writes: Vec<Written>,
+    /// Each time that a purchase's response left the store.
+    pub(crate) lost_responses: Vec<(usize, Moment)>,
+    pub(crate) aftermath: Aftermath,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Signed {
+    pub(crate) payer: usize,
+    /// No two payers share one.
+    pub(crate) nonce: usize,
+    /// A whole number of seconds.
+    pub(crate) valid_before: Millis,
+    pub(crate) is_genuine: bool,
+}
+
+/// A settle call that left a replica.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Presentation {
+    pub(crate) at: Moment,
+    pub(crate) purchase: usize,
+    pub(crate) authorization: usize,
+    pub(crate) was_broadcast: bool,
+}
+
+/// Money that moved.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transfer {
+    pub(crate) at: Moment,
+    /// Its transaction's hash is this number too.
+    pub(crate) presentation: usize,
+    pub(crate) purchase: usize,
+    pub(crate) nonce: usize,
+}
+
+/// One paid request.
+#[derive(Debug)]
+pub(crate) struct Exchange {
+    pub(crate) sent: Moment,
+    pub(crate) purchase: usize,
+    pub(crate) item: usize,
+    pub(crate) authorization: usize,
+    /// When the paywall answered it, or was dropped.
+    pub(crate) left_paywall: Option<Moment>,
+    /// Whether the server took the last byte of a handler's body, whatever became of it then.
+    pub(crate) handed_over: bool,
+    pub(crate) reply: Option<Reply>,
+    /// Whether it was still unanswered long after every limit.
+    pub(crate) is_stuck: bool,
+}
+
+/// As much of a response as reached the buyer.
+#[derive(Clone, Debug)]
+pub(crate) struct Reply {
+    pub(crate) at: Moment,
+    /// How long its replica was stalled meanwhile.
+    pub(crate) stalled: Millis,
+    pub(crate) status: u16,
+    pub(crate) cache: Option<Cache>,
+    /// The transaction in a success receipt.
+    pub(crate) receipt: Option<usize>,
+    /// The handler run that made it.
+    pub(crate) run: Option<usize>,
+    pub(crate) problem: Option<Problem>,
+    pub(crate) body: Vec<u8>,
+    pub(crate) is_whole: bool,
+}
+
+impl Reply {
+    /// Whether it is the purchase's answer, or the receipt in its place.
+    pub(crate) fn serves(&self) -> bool {
+        self.is_whole && self.receipt.is_some() && (self.cache.is_some() || self.status == 410)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cache {
+    Hit,
+    Miss,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    pub(crate) code: String,
+    pub(crate) payment: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct HandlerRun {
+    pub(crate) at: Moment,
+    pub(crate) exchange: usize,
+    /// Whether the request came round the paywall.
+    pub(crate) is_free: bool,
+    /// Since when the store had held a response for the purchase, without a break.
+    pub(crate) saved_since: Option<Moment>,
+    pub(crate) status: u16,
+    pub(crate) body: Bytes,
+}
+
+#[derive(Debug)]
+pub(crate) struct Lookup {
+    pub(crate) sent: Moment,
+    pub(crate) at: Moment,
+    pub(crate) purchase: usize,
+    pub(crate) outcome: String,
+    pub(crate) receipt: Option<usize>,
+    pub(crate) remembers: Millis,
+    /// Whether it came after the last sweep.
+    pub(crate) is_last: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Raised {
+    pub(crate) at: Moment,
+    pub(crate) purchase: Option<usize>,
+    pub(crate) kind: EventKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EventKind {
+    Settled { transaction: Option<usize>, recovered: bool },
+    Unresolved,
+    Orphaned,
+}
+
+/// A write to a purchase's record that landed.
+#[derive(Debug)]
+pub(crate) struct Written {
+    pub(crate) at: Moment,
+    pub(crate) purchase: usize,
+    pub(crate) is_open: bool,
+    pub(crate) is_durable: bool,
+    pub(crate) record_bytes: usize,
+    /// Of the response that was beside the record afterwards.
+    pub(crate) response_bytes: Option<usize>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Aftermath {
+    pub(crate) stuck_shutdowns: usize,
+    /// Records that outlived every expiry.
+    pub(crate) leftovers: usize,
+    /// Panics other than a handler's own, and those of a handler that got past the layer.
+    pub(crate) panics: Vec<String>,
+}

@@ -1,0 +1,182 @@
+//! What a seed decides before anything happens.
+
+use std::ops::Range;
+
+use rand::RngExt;
+
+use crate::{fault::Fault, world::Dice};
+
+/// Virtual time, and spans of it.
+pub(crate) type Millis = u64;
+
+pub(crate) const DAY: Millis = 24 * 60 * 60 * 1000;
+pub(crate) const RECORD_TTL: Millis = 7 * DAY;
+pub(crate) const MAX_RESPONSE_BYTES: usize = 256;
+
+/// How many leases a slow store call or a stall lasts, at most.
+pub(crate) const LONGEST_DELAY: u64 = 4;
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(crate) replicas: Vec<ReplicaPlan>,
+    pub(crate) paywall: PaywallPlan,
+    pub(crate) settings: Settings,
+    pub(crate) purchases: Vec<PurchasePlan>,
+    /// How long after a block the resolver calls a transfer in it settled, and how long until it is final.
+    pub(crate) confirmation: Millis,
+    pub(crate) finality: Millis,
+    /// How long an authorization is valid, at most.
+    pub(crate) validity: Millis,
+    pub(crate) storm: Millis,
+    /// Whether the last sweep comes only after paid records have expired.
+    pub(crate) dormant: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ReplicaPlan {
+    pub(crate) guarded: bool,
+    pub(crate) caretaker: Caretaker,
+    /// How far its wall clock is ahead of the chain's.
+    pub(crate) skew_seconds: i64,
+}
+
+/// Who looks after purchases whose buyers do not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caretaker {
+    Nobody,
+    Sweeper,
+    Operator,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PaywallPlan {
+    /// Settles before the handler, with no verify.
+    pub(crate) settles_first: bool,
+    /// Retries `settlement_pending` once in silence, and sends failure receipts and 502s.
+    pub(crate) retries_pending: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    /// The unit of most other spans, so that short leases make cheap runs.
+    pub(crate) lease: Millis,
+    pub(crate) wait: Millis,
+    pub(crate) deadline: Millis,
+    pub(crate) store_timeout: Millis,
+    pub(crate) facilitator_timeout: Millis,
+    pub(crate) response_ttl: Millis,
+    pub(crate) max_waiters: usize,
+    pub(crate) buffered_bytes: usize,
+    pub(crate) policy: Policy,
+    pub(crate) by_hand: bool,
+    pub(crate) rerun_when_gone: bool,
+    pub(crate) rerun_server_errors: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Policy {
+    SamePayer,
+    SamePayload,
+    FreshProof,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PurchasePlan {
+    pub(crate) payer: usize,
+    pub(crate) streamed: bool,
+    pub(crate) oversized: bool,
+    /// Whether its buyer keeps trying until it is served.
+    pub(crate) persistent: bool,
+}
+
+impl Plan {
+    pub(crate) fn draw(dice: &mut Dice) -> Self {
+        // Most sellers guard every replica. Some guard none, and some are half way through a change.
+        let guarded_share = pick(dice, &[1.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0, 0.5]);
+        let mut replicas: Vec<_> = (0..dice.random_range(1..4))
+            .map(|_| ReplicaPlan {
+                guarded: dice.random_bool(guarded_share),
+                caretaker: pick(
+                    dice,
+                    &[Caretaker::Nobody, Caretaker::Nobody, Caretaker::Sweeper, Caretaker::Operator],
+                ),
+                skew_seconds: pick(dice, &[0, 0, -300, -5, 5, 300]),
+            })
+            .collect();
+        let all_guarded = replicas.iter().all(|replica| replica.guarded);
+        let settings = Settings::draw(dice, all_guarded);
+        if settings.by_hand || !all_guarded {
+            // Retries alone cannot resolve these sellers' purchases.
+            replicas[0].caretaker = Caretaker::Sweeper;
+        }
+        let mut leases = |range: Range<u64>| dice.random_range(range) * settings.lease;
+        let (confirmation, finality) = (leases(0..3), leases(2..6));
+        let (validity, storm) = (leases(4..16) + 2000, leases(4..30));
+        Self {
+            replicas,
+            paywall: PaywallPlan {
+                settles_first: dice.random_bool(0.4),
+                retries_pending: dice.random_bool(0.5),
+            },
+            settings,
+            purchases: (0..dice.random_range(1..5))
+                .map(|_| PurchasePlan {
+                    payer: dice.random_range(0..2),
+                    streamed: dice.random_bool(0.3),
+                    oversized: dice.random_bool(0.2),
+                    persistent: dice.random_bool(0.8),
+                })
+                .collect(),
+            confirmation,
+            finality,
+            validity,
+            storm,
+            dormant: dice.random_bool(0.3),
+        }
+    }
+
+    /// Whether all six promises are made. Otherwise only those of the plain layer are.
+    pub(crate) fn is_guarded(&self) -> bool {
+        self.replicas.iter().all(|replica| replica.guarded)
+    }
+}
+
+impl Settings {
+    fn draw(dice: &mut Dice, all_guarded: bool) -> Self {
+        let lease = if dice.random_bool(0.01) { 15_000 } else { dice.random_range(400..1200) };
+        let strictest = if all_guarded { Policy::FreshProof } else { Policy::SamePayload };
+        Self {
+            lease,
+            wait: lease * dice.random_range(1..5) / 2,
+            deadline: lease * dice.random_range(3..12),
+            // The long one lets an answer that was on its way be heard after a stall.
+            store_timeout: pick(dice, &[lease / 4, lease * 2 * LONGEST_DELAY]),
+            facilitator_timeout: lease * dice.random_range(2..9),
+            response_ttl: pick(dice, &[DAY, DAY, DAY, lease * 3]),
+            max_waiters: pick(dice, &[1000, 1000, 1]),
+            buffered_bytes: pick(dice, &[1 << 20, 1 << 20, 1 << 20, MAX_RESPONSE_BYTES / 2]),
+            policy: if dice.random_bool(0.8) {
+                Policy::SamePayer
+            } else {
+                pick(dice, &[Policy::SamePayload, strictest])
+            },
+            by_hand: dice.random_bool(0.15),
+            rerun_when_gone: dice.random_bool(0.15),
+            rerun_server_errors: dice.random_bool(0.15),
+        }
+    }
+}
+
+/// The chance of each fault. A seed leaves many out, so that the rest are not drowned.
+pub(crate) fn draw_rates(dice: &mut Dice) -> Vec<f64> {
+    let share = pick(dice, &[0.15, 0.3, 0.5, 0.8]);
+    let rate = |fault: &Fault| match dice.random_bool(share) {
+        true => fault.highest_rate() * dice.random_range(0.2..1.0),
+        false => 0.0,
+    };
+    Fault::ALL.iter().map(rate).collect()
+}
+
+fn pick<T: Copy>(dice: &mut Dice, choices: &[T]) -> T {
+    choices[dice.random_range(0..choices.len())]
+}
