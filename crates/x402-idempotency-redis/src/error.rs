@@ -1,10 +1,10 @@
-use std::{io, time::Duration};
+use std::{fmt, io, time::Duration};
 
 use redis::{ErrorKind, RedisError, ServerErrorKind};
 use x402_idempotency::{BoxError, store::StoreError};
 
 /// Why a store could not be opened. No message repeats the URL, which can hold a password.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum ConnectError {
     /// The URL or a setting is wrong. The text says what is expected.
@@ -43,6 +43,13 @@ pub enum ConnectError {
          `ack_disk` out"
     )]
     NoDiskAcknowledgement,
+}
+
+// `main` and `unwrap` print this form, and the message is what says how to fix it.
+impl fmt::Debug for ConnectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl From<CallError> for ConnectError {

@@ -81,7 +81,7 @@ impl Database {
         match &self.pools {
             Pools::Postgres(pool) => {
                 let query = sqlx::query_as_with(sql, statement.arguments::<sqlx::Postgres>()?);
-                let mut connection = self.until(deadline, pool.acquire()).await?;
+                let mut connection = self.until(deadline, acquire(pool)).await?;
                 let outcome = self.until(deadline, query.fetch_all(&mut *connection)).await;
                 discard_if_silent(connection, outcome)
             }
@@ -98,7 +98,7 @@ impl Database {
         match &self.pools {
             Pools::Postgres(pool) => {
                 let query = sqlx::query_with(statement.sql.clone(), statement.arguments::<sqlx::Postgres>()?);
-                let mut connection = self.until(deadline, pool.acquire()).await?;
+                let mut connection = self.until(deadline, acquire(pool)).await?;
                 let outcome = self.until(deadline, query.execute(&mut *connection)).await;
                 Ok(discard_if_silent(connection, outcome)?.rows_affected())
             }
@@ -113,6 +113,12 @@ impl Database {
     ) -> Result<T, CallError> {
         Ok(timeout_at(deadline, call).await.map_err(|_| CallError::TimedOut(self.timeout))??)
     }
+}
+
+/// A connection being made is left to finish and join the pool. If it were dropped with the call,
+/// a server that is slower to connect to than the timeout could never be used.
+async fn acquire(pool: &PgPool) -> sqlx::Result<PoolConnection<sqlx::Postgres>> {
+    tokio::spawn(pool.acquire()).await.map_err(std::io::Error::from)?
 }
 
 /// The pool would wait for the answer before reusing the connection, and from a server that has

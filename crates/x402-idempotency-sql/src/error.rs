@@ -1,9 +1,9 @@
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use x402_idempotency::{BoxError, store::StoreError};
 
 /// Why a store could not be opened. No message repeats the URL, which can hold a password.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum ConnectError {
     /// The URL or a setting is wrong. The text says what is expected.
@@ -21,6 +21,13 @@ pub enum ConnectError {
     /// A later release has changed the tables. Holds their layout's number.
     #[error("the store's tables have layout {0}, from a later release. Upgrade x402-idempotency-sql")]
     UnknownLayout(i64),
+}
+
+// `main` and `unwrap` print this form, and the message is what says how to fix it.
+impl fmt::Debug for ConnectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl From<CallError> for ConnectError {

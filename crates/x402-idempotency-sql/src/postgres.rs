@@ -15,6 +15,7 @@ use crate::{
 
 /// The advisory lock under which tables are created: "x402idem" in ASCII.
 const MIGRATION_LOCK: i64 = 0x7834_3032_6964_656d;
+const SHORTEST_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection used this recently is taken to be alive, which spares busy stores a ping per call.
 const RECENTLY: Duration = Duration::from_millis(250);
 
@@ -33,6 +34,7 @@ pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<PgP
     let timeout = settings.timeout;
     let pool = PgPoolOptions::new()
         .max_connections(settings.max_connections)
+        .acquire_timeout(timeout.max(SHORTEST_CONNECT_TIMEOUT))
         .test_before_acquire(false)
         .before_acquire(move |connection, seen| {
             Box::pin(async move {

@@ -38,7 +38,8 @@ impl Postgres {
                 std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
             }
         }
-        let flags = "-D data -U seller -A scram-sha-256 --pwfile password --no-sync --no-locale -E UTF8";
+        // Unoptimized builds take most of a second over each SCRAM login.
+        let flags = "-D data -U seller -A md5 --pwfile password --no-sync --no-locale -E UTF8";
         let output =
             program("initdb", folder.path()).args(flags.split(' ')).output().expect("cannot run initdb");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
