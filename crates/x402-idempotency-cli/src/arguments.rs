@@ -1,0 +1,103 @@
+use std::{num::NonZeroU64, process::ExitCode};
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+
+/// Checks an x402-idempotency store, and lists, shows and resolves its purchases.
+#[derive(Parser)]
+#[command(
+    name = "x402-idempotency",
+    version,
+    after_help = "Exit status: 0 done, 1 failed or refused, 2 wrong usage, 3 a warning or still unresolved."
+)]
+pub struct Arguments {
+    /// The seller's store, with the same parameters: redis://…, sqlite://PATH or postgres://…
+    #[arg(long, global = true, value_name = "URL", env = "X402_IDEMPOTENCY_STORE", hide_env_values = true)]
+    pub store: Option<String>,
+    /// Print JSON in place of tables
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check that the store's settings keep records safe
+    Check {
+        /// Create the SQL file and tables if they are missing
+        #[arg(long)]
+        create: bool,
+    },
+    /// List the unresolved purchases, oldest first
+    List,
+    /// Show one purchase
+    Show(Name),
+    /// Resolve an unresolved purchase, from the chain or by hand
+    Resolve(Order),
+}
+
+#[derive(Args)]
+pub struct Name {
+    /// The purchase's key, or - to read its payment identifier from standard input
+    pub key: String,
+    /// With -, the seller's namespace
+    #[arg(long)]
+    pub namespace: Option<String>,
+    /// With -, the purchase's scope
+    #[arg(long)]
+    pub scope: Option<String>,
+}
+
+impl Name {
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("way").required(true).args(["rpc", "settled", "release"]))]
+pub struct Order {
+    #[command(flatten)]
+    pub name: Name,
+    /// Ask this EVM node, and act on what it proves
+    #[arg(long, value_name = "URL")]
+    pub rpc: Option<String>,
+    /// With --rpc, count a transfer once it is this many blocks deep
+    #[arg(long, value_name = "BLOCKS", conflicts_with_all = ["settled", "release"])]
+    pub confirmations: Option<NonZeroU64>,
+    /// Record that this transaction paid for it
+    #[arg(long, value_name = "TRANSACTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub settled: Option<String>,
+    /// Forget it, so that its buyer can pay anew
+    #[arg(long)]
+    pub release: bool,
+    /// With --release, even if its authorization can still settle. The buyer may then pay twice
+    #[arg(long, conflicts_with_all = ["rpc", "settled"])]
+    pub force: bool,
+    /// Release without asking
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+impl Arguments {
+    /// Reads the command line, or prints help or a complaint and returns the status to exit with.
+    pub fn read() -> Result<Self, ExitCode> {
+        Self::try_parse().map_err(|error| {
+            if !error.use_stderr() {
+                let _ = error.print();
+                return ExitCode::SUCCESS;
+            }
+            // The complaint quotes a misplaced argument, and a URL can hold a password.
+            let mut complaint = error.to_string();
+            for argument in std::env::args_os() {
+                if let Some((_, secret)) = argument.to_string_lossy().split_once("://")
+                    && !secret.is_empty()
+                {
+                    complaint = complaint.replace(&format!("://{secret}"), "://...");
+                }
+            }
+            eprint!("{complaint}");
+            ExitCode::from(2)
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! The commands that change no purchase.
+
+use std::io::{self, IsTerminal};
+
+use serde_json::json;
+use x402_idempotency::{BoxError, Inspection, Operator, store::Key};
+
+use crate::{
+    Ending,
+    arguments::Name,
+    output::{Output, table},
+    progress::Progress,
+    report::{Report, span},
+    store::Opened,
+};
+
+pub async fn check(opened: &Opened, output: Output) -> Result<Ending, BoxError> {
+    let age = opened.store.age().await?;
+    let mut lines = vec![format!("The store answers. It was created or last wiped {} ago.", span(age))];
+    lines.extend(opened.warnings.iter().map(|warning| format!("warning: {warning}.")));
+    if opened.warnings.is_empty() {
+        lines.push("No setting that it shows puts records at risk.".to_owned());
+    }
+    output.print(&json!({ "age_seconds": age.as_secs(), "warnings": opened.warnings }), &lines.join("\n"))?;
+    Ok(if opened.warnings.is_empty() { Ending::Done } else { Ending::NeedsAttention })
+}
+
+pub async fn list(operator: &Operator, opened: &Opened, output: Output) -> Result<Ending, BoxError> {
+    let (mut purchases, unreadable) = scan(operator).await?;
+    purchases.sort_by_key(Inspection::claimed_at);
+    let reports: Vec<_> = purchases.iter().map(Report::new).collect();
+    let unreadable: Vec<_> = unreadable.iter().map(Key::to_string).collect();
+
+    let mut text = if reports.is_empty() {
+        // A mistyped prefix looks like an empty store, but a very young one.
+        format!("No unresolved purchases. The store is {} old.", span(opened.store.age().await?))
+    } else {
+        let headings = Report::HEADINGS.map(str::to_owned);
+        table(&[headings].into_iter().chain(reports.iter().map(Report::row)).collect::<Vec<_>>())
+    };
+    for key in &unreadable {
+        text += &format!("\nwarning: {key} is open, but is corrupt or from a later release.");
+    }
+    let unresolved: Vec<_> = reports.iter().map(Report::json).collect();
+    output.print(&json!({ "unresolved": unresolved, "unreadable": unreadable }), &text)?;
+    Ok(if unreadable.is_empty() { Ending::Done } else { Ending::NeedsAttention })
+}
+
+pub async fn show(operator: &Operator, name: &Name, output: Output) -> Result<Ending, BoxError> {
+    let report = Report::new(&find(operator, name).await?);
+    output.print(&report.json(), &report.details())?;
+    Ok(Ending::Done)
+}
+
+pub async fn find(operator: &Operator, name: &Name) -> Result<Inspection, BoxError> {
+    let key = if name.key == "-" {
+        if io::stdin().is_terminal() {
+            eprint!("Payment identifier: ");
+        }
+        operator.key(read_line()?.trim(), name.scope.as_deref())?
+    } else if name.namespace.is_some() || name.scope.is_some() {
+        return Err("--namespace and --scope go with an identifier; a key already includes them".into());
+    } else {
+        // An identifier is a secret, so it is never taken from the command line, or repeated.
+        name.key
+            .parse()
+            .map_err(|_| "a key is 64 hex digits. To give a payment identifier, pass - and type it")?
+    };
+    Ok(operator.inspect(&key).await?.ok_or_else(|| format!("there is no record under {key}"))?)
+}
+
+pub fn read_line() -> io::Result<String> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    Ok(line)
+}
+
+async fn scan(operator: &Operator) -> Result<(Vec<Inspection>, Vec<Key>), BoxError> {
+    let (mut purchases, mut unreadable) = (Vec::new(), Vec::new());
+    let (mut after, mut progress) = (None, Progress::default());
+    loop {
+        let page = operator.unresolved(after.as_ref()).await?;
+        purchases.extend_from_slice(page.purchases());
+        unreadable.extend_from_slice(page.unreadable());
+        after = page.next();
+        match &after {
+            Some(reached) => progress.show(reached, purchases.len()),
+            None => return Ok((purchases, unreadable)),
+        }
+    }
+}

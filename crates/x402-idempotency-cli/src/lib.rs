@@ -1,1 +1,0 @@
-//! The operator's command for x402-idempotency stores.

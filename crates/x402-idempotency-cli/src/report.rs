@@ -1,0 +1,126 @@
+//! What is shown of a purchase. The payment itself never is, since it holds the identifier.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+use x402_idempotency::{Authorization, Inspection, Receipt, Standing};
+
+use crate::output::table;
+
+/// The first second that a date cannot show.
+const YEAR_10000: u64 = 253_402_300_800;
+
+pub struct Report {
+    purchase: Inspection,
+    authorization: Option<Authorization>,
+    receipt: Option<Receipt>,
+}
+
+impl Report {
+    pub const HEADINGS: [&str; 6] = ["KEY", "CLAIMED", "AUTHORIZATION EXPIRES", "NETWORK", "AMOUNT", "PAYER"];
+
+    pub fn new(purchase: &Inspection) -> Self {
+        Self {
+            authorization: purchase.authorization(),
+            receipt: purchase.receipt(),
+            purchase: purchase.clone(),
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        let fields = self.fields().into_iter().map(|(name, field)| (name.to_owned(), field.json()));
+        Value::Object(fields.collect())
+    }
+
+    pub fn details(&self) -> String {
+        let row = |(name, field): (&str, Field)| Some([name.replace('_', " "), field.text()?]);
+        table(&self.fields().into_iter().filter_map(row).collect::<Vec<_>>())
+    }
+
+    /// The cells under [`HEADINGS`](Self::HEADINGS).
+    pub fn row(&self) -> [String; 6] {
+        let fields = self.fields();
+        ["key", "claimed_at", "expires_at", "network", "amount", "payer"].map(|wanted| {
+            let field = fields.iter().find(|(name, _)| *name == wanted);
+            field.and_then(|(_, field)| field.text()).unwrap_or_else(|| "-".to_owned())
+        })
+    }
+
+    fn fields(&self) -> [(&'static str, Field); 13] {
+        let (pinned, receipt) = (self.authorization.as_ref(), self.receipt.as_ref());
+        let text = |text: Option<&str>| Field::Text(text.map(str::to_owned));
+        let from_receipt = |name: &str| receipt.and_then(|receipt| receipt.as_json()[name].as_str());
+        let nonce = |pinned: &Authorization| {
+            let signed =
+                ["authorization", "permit2Authorization"].map(|name| &pinned.payload()[name]["nonce"]);
+            signed.into_iter().find_map(Value::as_str).map(str::to_owned)
+        };
+        [
+            ("key", Field::Text(Some(self.purchase.key().to_string()))),
+            ("standing", text(Some(standing(self.purchase.standing())))),
+            ("claimed_at", Field::Time(Some(self.purchase.claimed_at()))),
+            ("scheme", text(pinned.map(Authorization::scheme))),
+            ("network", text(pinned.map(Authorization::network).or(from_receipt("network")))),
+            ("asset", text(pinned.and_then(Authorization::asset))),
+            ("amount", text(pinned.and_then(Authorization::amount).or(from_receipt("amount")))),
+            ("recipient", text(pinned.and_then(Authorization::recipient))),
+            ("payer", text(pinned.and_then(Authorization::payer).or(receipt.and_then(Receipt::payer)))),
+            ("nonce", Field::Text(pinned.and_then(nonce))),
+            ("expires_at", Field::Time(pinned.and_then(Authorization::expires_at))),
+            ("presentations", Field::Count(self.purchase.presentations())),
+            (
+                "transaction",
+                text(pinned.and_then(Authorization::transaction).or(receipt.and_then(Receipt::transaction))),
+            ),
+        ]
+    }
+}
+
+enum Field {
+    Text(Option<String>),
+    Time(Option<SystemTime>),
+    Count(Option<u32>),
+}
+
+impl Field {
+    fn json(&self) -> Value {
+        match self {
+            Self::Text(text) => json!(text),
+            Self::Time(time) => json!(time.map(unix_seconds)),
+            Self::Count(count) => json!(count),
+        }
+    }
+
+    fn text(&self) -> Option<String> {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Time(time) => time.map(date),
+            Self::Count(count) => count.map(|count| count.to_string()),
+        }
+    }
+}
+
+pub fn standing(standing: Standing) -> &'static str {
+    match standing {
+        Standing::InProgress => "in_progress",
+        Standing::Unresolved => "unresolved",
+        Standing::Unproven => "unproven",
+        Standing::Settled => "settled",
+        _ => "unknown",
+    }
+}
+
+pub fn date(time: SystemTime) -> String {
+    match unix_seconds(time) {
+        YEAR_10000.. => "after the year 9999".to_owned(),
+        seconds => humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string(),
+    }
+}
+
+pub fn span(time: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(time.as_secs())).to_string()
+}
+
+fn unix_seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}

@@ -1,0 +1,99 @@
+//! The command that changes a purchase.
+
+use std::time::SystemTime;
+
+use serde_json::json;
+use x402_idempotency::{BoxError, Inspection, Operator, Resolution, Resolver, Standing};
+use x402_idempotency_evm::{EvmResolver, Node};
+
+use crate::{
+    Ending,
+    arguments::Order,
+    inspect::{find, read_line},
+    output::{Output, as_text},
+    report::{Report, date, standing},
+};
+
+pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<Ending, BoxError> {
+    let purchase = find(operator, &order.name).await?;
+    if !matches!(purchase.standing(), Standing::Unresolved | Standing::Unproven) {
+        let standing = standing(purchase.standing());
+        return Err(format!("the purchase is {standing}, so there is nothing to resolve").into());
+    }
+    let resolution = match (&order.rpc, &order.settled) {
+        (Some(url), _) => ask_chain(url, order, &purchase).await?,
+        (None, Some(transaction)) => Resolution::Settled { transaction: transaction.clone() },
+        (None, None) => Resolution::Never,
+    };
+
+    let (outcome, transaction, text, ending) = match &resolution {
+        Resolution::Settled { transaction } => {
+            operator.mark_settled(&purchase, transaction).await?;
+            let text = format!("Settled by {}. The buyer will not be charged again.", as_text(transaction));
+            ("settled", Some(transaction), text, Ending::Done)
+        }
+        Resolution::Never => {
+            release(operator, order, &purchase).await?;
+            ("released", None, "Released. The buyer's next retry pays anew.".to_owned(), Ending::Done)
+        }
+        _ => {
+            let text = "Still unresolved: the chain proves nothing yet. Ask again once the authorization has \
+                        expired and that block is final.";
+            ("unresolved", None, text.to_owned(), Ending::NeedsAttention)
+        }
+    };
+    output.print(
+        &json!({ "key": purchase.key().to_string(), "outcome": outcome, "transaction": transaction }),
+        &text,
+    )?;
+    Ok(ending)
+}
+
+async fn ask_chain(url: &str, order: &Order, purchase: &Inspection) -> Result<Resolution, BoxError> {
+    let mut node = Node::http(url)?;
+    if let Some(blocks) = order.confirmations {
+        node = node.confirmations(blocks.get());
+    }
+    let authorization = purchase.authorization().ok_or("the purchase's payment cannot be read")?;
+    let answer = EvmResolver::new([node]).resolve(&authorization).await;
+    Ok(answer.map_err(|error| format!("nothing was changed, since the node gave no answer: {error}"))?)
+}
+
+async fn release(operator: &Operator, order: &Order, purchase: &Inspection) -> Result<(), BoxError> {
+    let is_proven = order.rpc.is_some();
+    let risk = if is_proven {
+        "The chain proves that its authorization can never settle.".to_owned()
+    } else if let Some(reason) = why_it_can_settle(purchase) {
+        if !order.force {
+            return Err(format!(
+                "not released: {reason}, so the buyer could be charged twice. Wait, resolve it with --rpc, or \
+                 accept that with --force"
+            )
+            .into());
+        }
+        format!("Take care: {reason}, so the buyer could be charged twice.")
+    } else {
+        "Its authorization has expired. If it settled before that, the buyer will be charged twice."
+            .to_owned()
+    };
+    if !order.yes {
+        eprint!("{}\n\n{risk}\nRelease this purchase? [y/N] ", Report::new(purchase).details());
+        if !matches!(read_line()?.trim().to_lowercase().as_str(), "y" | "yes") {
+            return Err("not released. Answer y, or pass --yes".into());
+        }
+    }
+    // Either call fails if the purchase changed while the question stood.
+    if is_proven || order.force {
+        Ok(operator.force_release(purchase).await?)
+    } else {
+        Ok(operator.release(purchase).await?)
+    }
+}
+
+fn why_it_can_settle(purchase: &Inspection) -> Option<String> {
+    match purchase.authorization().and_then(|pinned| pinned.expires_at()) {
+        Some(expiry) if expiry < SystemTime::now() => None,
+        Some(expiry) => Some(format!("its authorization can still settle until {}", date(expiry))),
+        None => Some("its authorization shows no expiry, and can still settle".to_owned()),
+    }
+}

@@ -1,0 +1,7 @@
+//! The command, as a real process, on purchases that a real paywall left unresolved.
+
+mod checking;
+mod looking;
+mod on_chain;
+mod releasing;
+mod shop;

@@ -1,0 +1,51 @@
+use e2e::{
+    chain::{Chain, Rail, Signed, Terms},
+    servers::free_port,
+    wire,
+};
+use x402_idempotency::Standing;
+use x402_idempotency_testkit::Fault;
+
+use crate::shop::{Order, Shop};
+
+/// An unresolved purchase with a real signature, which the test can then settle or cancel on the chain.
+async fn strand(shop: &Shop, chain: &Chain) -> (Order, Signed) {
+    let signed = chain.wallet().await.sign(Terms::new(Rail::Eip3009, 300));
+    let sign = |payment: &mut serde_json::Value| payment["payload"] = signed.payment()["payload"].take();
+    (shop.strand_altered(Fault::LoseRequest, sign).await, signed)
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn chain_decides_between_open_settled_and_released() {
+    let (shop, chain) = (Shop::open().await, Chain::start().await);
+    let ask = async |order: &Order, flags: &[&str], input| {
+        shop.run(&[&["resolve", &order.key, "--json", "--rpc", chain.url()], flags].concat(), input).await
+    };
+
+    let (order, signed) = strand(&shop, &chain).await;
+    assert_eq!(ask(&order, &["--yes"], "").await.json(3)["outcome"], "unresolved");
+    let transaction = chain.settle(&signed).await.to_string();
+    assert_eq!(ask(&order, &["--confirmations", "50"], "").await.json(3)["outcome"], "unresolved");
+    assert_eq!(ask(&order, &[], "").await.json(0)["transaction"], *transaction);
+    assert_eq!(shop.standing(&order).await, Some(Standing::Settled));
+
+    let (order, signed) = strand(&shop, &chain).await;
+    chain.cancel(&signed).await;
+    chain.finalize().await;
+    ask(&order, &[], "n\n").await.assert(1, "can never settle");
+    assert_eq!(shop.standing(&order).await, Some(Standing::Unresolved));
+    assert_eq!(ask(&order, &[], "y\n").await.json(0)["outcome"], "released");
+    wire::assert_served(&shop.retry(&order).await, "MISS");
+}
+
+#[tokio::test]
+async fn node_that_is_down_changes_nothing_and_its_key_is_not_printed() {
+    let shop = Shop::open().await;
+    let order = shop.strand(Fault::LoseAnswer).await;
+    let node = format!("http://127.0.0.1:{}/v2/api-key", free_port());
+    let ran = shop.run(&["resolve", &order.key, "--rpc", &node, "--yes"], "").await;
+    ran.assert(1, "nothing was changed");
+    assert!(!ran.everything().contains("api-key"), "{ran:?}");
+    assert_eq!(shop.standing(&order).await, Some(Standing::Unresolved));
+}
