@@ -1,4 +1,16 @@
 //! The stores, on real servers.
 
+mod broken;
 mod conformance;
+mod crashes;
+mod failover;
+mod load;
+mod redis_acknowledgement;
+mod redis_behaviour;
+mod redis_format;
+mod redis_start;
+mod sizing;
+mod sql_behaviour;
+mod sql_format;
+mod sql_start;
 mod support;

@@ -1,10 +1,12 @@
 //! What the store tests share.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use e2e::process::{PATIENCE, eventually};
+use futures_util::{StreamExt, stream};
 use tempfile::TempDir;
-use x402_idempotency::store::{Key, ResponseWrite, Version, Write};
+use x402_idempotency::store::{Fetch, Key, ResponseWrite, Store, StoreError, Version, Write};
 use x402_idempotency_redis::RedisStore;
 use x402_idempotency_sql::SqlStore;
 
@@ -47,4 +49,37 @@ pub fn response(bytes: impl Into<Bytes>, ttl: Duration) -> ResponseWrite {
 /// All that a program could print of an error.
 pub fn shown(error: &(impl std::error::Error + ?Sized)) -> String {
     format!("{error} {error:?}")
+}
+
+/// Writes `count` records, many at a time.
+pub async fn fill(store: &impl Store, count: usize, write: impl Fn() -> Write) -> Vec<Key> {
+    let put = async |key: Key| {
+        assert!(store.insert(&key, write()).await.unwrap().is_none());
+        key
+    };
+    stream::repeat_with(new_key).take(count).map(put).buffer_unordered(32).collect().await
+}
+
+/// Asserts that a call fails by the store's own timeout, and does not hang.
+pub async fn assert_times_out<T: std::fmt::Debug>(call: impl Future<Output = Result<T, StoreError>>) {
+    let error = tokio::time::timeout(PATIENCE, call).await.expect("the call hung").unwrap_err();
+    assert!(error.to_string().contains("did not answer within"), "{error}");
+}
+
+/// Asserts that two stores on one server share nothing.
+pub async fn assert_apart(one: &impl Store, other: &impl Store) {
+    let key = fill(one, 1, || record("one").open()).await[0];
+    assert!(other.list_open(None, 10).await.unwrap().is_empty());
+    assert!(other.insert(&key, record("other")).await.unwrap().is_none());
+    assert_eq!(one.get(&key, Fetch::Record).await.unwrap().unwrap().record(), "one");
+}
+
+/// Asserts that a store's age grows, and starts again after `wipe`.
+pub async fn assert_wipe_resets_age(store: &impl Store, wipe: impl Future<Output = ()>) {
+    let aged = async || (store.age().await.unwrap() > Duration::from_secs(1)).then_some(());
+    eventually("the store to age", aged).await;
+    let wiped = Instant::now();
+    wipe.await;
+    assert!(store.age().await.unwrap() <= wiped.elapsed());
+    eventually("the store to age again", aged).await;
 }

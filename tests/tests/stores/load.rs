@@ -1,0 +1,181 @@
+//! Buyers who keep buying and retrying while a test breaks things, and the audit afterwards.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use e2e::{process::eventually, seller::Seller, wire};
+use futures_util::future::join_all;
+use http::Response;
+use tokio::task::JoinHandle;
+use x402_idempotency::Idempotency;
+use x402_idempotency_testkit::{Fault, MockFacilitator, MockServer, TestBuyer};
+
+const BUYERS: usize = 8;
+
+/// Two sellers on one store, under load.
+pub struct Market {
+    mock: MockFacilitator,
+    facilitator: MockServer,
+    store: String,
+    sellers: Vec<Seller>,
+    crowd: Arc<Crowd>,
+    buyers: Vec<JoinHandle<()>>,
+}
+
+struct Crowd {
+    doors: Mutex<Vec<TestBuyer>>,
+    identifier: Box<dyn Fn() -> String + Send + Sync>,
+    purchases: Mutex<Vec<Arc<Purchase>>>,
+    tried: AtomicUsize,
+    bought: AtomicUsize,
+    is_closing: AtomicBool,
+}
+
+/// Each has a payer of its own, by which the ledger's settlements are told apart.
+struct Purchase {
+    identifier: String,
+    payer: String,
+    receipts: Mutex<Vec<String>>,
+}
+
+impl Market {
+    pub async fn open(store: &str) -> Self {
+        Self::open_with(store, wire::identifier).await
+    }
+
+    pub async fn open_with(store: &str, identifier: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        let mock = MockFacilitator::new();
+        let crowd = Arc::new(Crowd {
+            doors: Mutex::default(),
+            identifier: Box::new(identifier),
+            purchases: Mutex::default(),
+            tried: AtomicUsize::new(0),
+            bought: AtomicUsize::new(0),
+            is_closing: AtomicBool::new(false),
+        });
+        let facilitator = mock.serve().await.unwrap();
+        let mut market = Self {
+            mock,
+            facilitator,
+            store: store.to_owned(),
+            sellers: Vec::new(),
+            crowd,
+            buyers: Vec::new(),
+        };
+        market.start_sellers().await;
+        market.buyers = (0..BUYERS).map(|_| tokio::spawn(market.crowd.clone().shop())).collect();
+        market.expect_service().await;
+        market
+    }
+
+    pub async fn start_sellers(&mut self) {
+        let flags = ["--store", &self.store, "--lease-ms", "1000"];
+        self.sellers = join_all([(); 2].map(|()| Seller::start(self.facilitator.url(), &flags))).await;
+        *self.crowd.doors.lock().unwrap() = self.sellers.iter().map(Seller::buyer).collect();
+    }
+
+    /// Kills the sellers at the worst moment: a payment has settled, and they have not heard.
+    pub async fn kill_sellers_mid_settlement(&mut self) {
+        self.mock.fail_settle(Fault::StallAnswer);
+        self.mock.stalled().await;
+        self.sellers.iter_mut().for_each(|seller| seller.process.kill());
+        self.mock.resume();
+    }
+
+    /// Waits until forty more purchases in a row have been served.
+    pub async fn expect_service(&self) {
+        self.crowd.bought.store(0, SeqCst);
+        eventually("purchases to be served", async || (self.crowd.bought.load(SeqCst) >= 40).then_some(()))
+            .await;
+    }
+
+    /// Waits until `count` more purchases have been tried, served or not.
+    pub async fn expect_tries(&self, count: usize) {
+        let target = self.crowd.tried.load(SeqCst) + count;
+        eventually("buyers to try", async || (self.crowd.tried.load(SeqCst) >= target).then_some(())).await;
+    }
+
+    /// Retries every purchase with new signatures until it is served, and asserts that each was
+    /// charged exactly once.
+    pub async fn audit(mut self) {
+        self.crowd.is_closing.store(true, SeqCst);
+        for buyer in self.buyers.drain(..) {
+            buyer.await.unwrap();
+        }
+        let operator = Idempotency::new(e2e::stores::open(&self.store).await.unwrap()).operator();
+        let purchases = self.crowd.purchases.lock().unwrap().clone();
+        join_all(purchases.chunks(purchases.len().div_ceil(BUYERS)).map(async |share| {
+            for purchase in share {
+                eventually("a purchase to be served", async || {
+                    let is_served = self.crowd.attempt(purchase).await;
+                    if !is_served {
+                        // The sellers have no resolver, so the ledger is consulted here.
+                        _ = operator.sweep(&self.mock).await;
+                    }
+                    is_served.then_some(())
+                })
+                .await;
+            }
+        }))
+        .await;
+
+        let mut charges: HashMap<String, Vec<String>> = HashMap::new();
+        for settlement in self.mock.settlements() {
+            let payer = settlement.authorization().payer().unwrap().to_lowercase();
+            charges.entry(payer).or_default().push(settlement.transaction().to_owned());
+        }
+        let twice = charges.values().filter(|charges| charges.len() > 1).count();
+        assert_eq!(twice, 0, "{twice} of {} purchases were charged twice", purchases.len());
+        for purchase in &purchases {
+            let charged = &charges[&purchase.payer][0];
+            assert!(purchase.receipts.lock().unwrap().iter().all(|receipt| receipt == charged));
+        }
+        println!("{} purchases, {} settlements", purchases.len(), self.mock.settlements().len());
+    }
+}
+
+impl Crowd {
+    async fn shop(self: Arc<Self>) {
+        while !self.is_closing.load(SeqCst) {
+            let purchase = Arc::new(Purchase {
+                identifier: (self.identifier)(),
+                payer: format!("0x{}", hex::encode(rand::random::<[u8; 20]>())),
+                receipts: Mutex::default(),
+            });
+            self.purchases.lock().unwrap().push(purchase.clone());
+            // Two at once, as from a buyer who gave up waiting.
+            if tokio::join!(self.attempt(&purchase), self.attempt(&purchase)) == (true, true) {
+                self.bought.fetch_add(1, SeqCst);
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            } else {
+                self.bought.store(0, SeqCst);
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            self.tried.fetch_add(1, SeqCst);
+        }
+    }
+
+    /// Whether the purchase was served, at either seller.
+    async fn attempt(&self, purchase: &Purchase) -> bool {
+        let door = self.doors.lock().unwrap()[rand::random_range(0..2)].clone();
+        let answer = door.with_payer(&purchase.payer).get("/paid", &purchase.identifier).await;
+        answer.is_ok_and(|response| purchase.note(&response))
+    }
+}
+
+impl Purchase {
+    fn note(&self, response: &Response<Bytes>) -> bool {
+        assert!(matches!(response.status().as_u16(), 200 | 503), "{response:?}");
+        if response.status() == 200 {
+            self.receipts.lock().unwrap().push(wire::transaction(response));
+        }
+        response.status() == 200
+    }
+}
