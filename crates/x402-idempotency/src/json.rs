@@ -75,8 +75,12 @@ struct Value<'r, 'a> {
 }
 
 impl Value<'_, '_> {
-    fn number<E>(self) -> Result<(), E> {
-        self.hasher.tag(b'#').field(self.reader.numbers.next());
+    fn number<E: de::Error>(self) -> Result<(), E> {
+        let number = self.reader.numbers.next();
+        if is_huge(number) {
+            return Err(JsonFault::Syntax.raise(&mut self.reader.fault));
+        }
+        self.hasher.tag(b'#').field(number);
         Ok(())
     }
 
@@ -113,15 +117,15 @@ impl<'a> Visitor<'a> for Value<'_, 'a> {
         Ok(())
     }
 
-    fn visit_u64<E>(self, _: u64) -> Result<(), E> {
+    fn visit_u64<E: de::Error>(self, _: u64) -> Result<(), E> {
         self.number()
     }
 
-    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
+    fn visit_i64<E: de::Error>(self, _: i64) -> Result<(), E> {
         self.number()
     }
 
-    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<(), E> {
         self.number()
     }
 
@@ -173,6 +177,13 @@ fn is_number_in_disguise(key: &ObjectKey<'_>, unread: &[u8]) -> bool {
         if key == "$serde_json::private::Number" && !unread.as_ptr_range().contains(&key.as_ptr()))
 }
 
+/// serde_json refuses a number past a float's range, unless `arbitrary_precision` is on. Refusing
+/// from just below that range gives one answer either way.
+fn is_huge(number: &[u8]) -> bool {
+    let may_be = number.len() > 308 || number.iter().any(|byte| matches!(byte, b'e' | b'E'));
+    may_be && String::from_utf8_lossy(number).parse().is_ok_and(|value: f64| value.abs() >= 1e308)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -218,6 +229,20 @@ mod tests {
         ];
         let digests: std::collections::HashSet<_> = texts.iter().map(|text| digest(text).unwrap()).collect();
         assert_eq!(digests.len(), texts.len());
+    }
+
+    /// Run it with `--features serde_json/arbitrary_precision` too.
+    #[test]
+    fn digest_does_not_depend_on_the_features_of_serde_json() {
+        let text =
+            r#"{"b":[1.50,-0,1e307,18446744073709551617,"2.5"],"a":{"$serde_json::private::Number":"1"}}"#;
+        assert_eq!(
+            hex::encode(digest(text).unwrap()),
+            "d18071fad43fbfa39e67551e9ef5f202048671c9fa53eeff1ed518f38ae50865"
+        );
+        for huge in ["1e308", "-1E999", &"9".repeat(309)] {
+            assert_eq!(digest(huge), Err(JsonFault::Syntax));
+        }
     }
 
     #[test]

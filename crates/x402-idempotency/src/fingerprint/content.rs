@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use http::{HeaderMap, header};
+use http::{HeaderMap, HeaderValue, header};
 use mime::Mime;
 
 use super::target;
@@ -27,22 +27,28 @@ impl Content {
         if body.is_empty() {
             return Ok(Self::default());
         }
-        let declared = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-        let media = parse(declared);
+        // Servers disagree on which of two media types counts, so two are compared as written.
+        let declared: Vec<_> =
+            headers.get_all(header::CONTENT_TYPE).iter().map(HeaderValue::as_bytes).collect();
+        let declared = declared.join(&b'\n');
+        let media = parse(&declared);
+        let encodings = headers.get_all(header::CONTENT_ENCODING).iter();
+        let mut encodings = encodings
+            .map(|name| name.as_bytes().to_ascii_lowercase())
+            .filter(|name| name != b"identity")
+            .peekable();
+        let meaning = match &media {
+            Some(media) if encodings.peek().is_none() => by_meaning(media, body)?,
+            _ => None,
+        };
         let mut media_type = match &media {
-            Some(media) => canonical(media, body),
+            Some(media) => canonical(media, body, meaning.is_some()),
             None => declared.escape_ascii().to_string(),
         };
-        let mut encodings = headers.get_all(header::CONTENT_ENCODING).iter().peekable();
-        let readable = media.filter(|_| encodings.peek().is_none());
         for encoding in encodings {
-            _ = write!(media_type, "\n{}", encoding.as_bytes().to_ascii_lowercase().escape_ascii());
+            _ = write!(media_type, "\n{}", encoding.escape_ascii());
         }
-        let digest = match readable {
-            Some(media) => by_meaning(&media, body)?,
-            None => None,
-        };
-        let digest = digest.unwrap_or_else(|| Hasher::new(Domain::Part).tag(b'b').field(body).finish());
+        let digest = meaning.unwrap_or_else(|| Hasher::new(Domain::Part).tag(b'b').field(body).finish());
         Ok(Self { media_type, digest: Some(digest) })
     }
 }
@@ -51,7 +57,11 @@ impl Content {
 fn parse(declared: &[u8]) -> Option<Mime> {
     let declared = str::from_utf8(declared).ok()?;
     declared.parse().ok().or_else(|| {
-        let pieces: Vec<_> = declared.split(';').map(str::trim).filter(|piece| !piece.is_empty()).collect();
+        let pieces: Vec<_> = declared
+            .split(';')
+            .map(|piece| piece.trim_matches([' ', '\t']))
+            .filter(|piece| !piece.is_empty())
+            .collect();
         pieces.join(";").parse().ok()
     })
 }
@@ -60,11 +70,19 @@ fn is_json(media: &Mime) -> bool {
     media.subtype() == mime::JSON || media.suffix() == Some(mime::JSON)
 }
 
-fn canonical(media: &Mime, body: &[u8]) -> String {
+/// The boundary of a multipart body, if it has just one.
+fn boundary(media: &Mime) -> Option<&str> {
+    let mut all = media.params().filter(|(name, _)| *name == mime::BOUNDARY).map(|(_, value)| value.as_str());
+    all.next().filter(|_| media.type_() == mime::MULTIPART && all.next().is_none())
+}
+
+/// The boundary counts unless the body was split by it.
+fn canonical(media: &Mime, body: &[u8], was_read: bool) -> String {
+    let was_split = was_read && !is_json(media) && boundary(media).is_some();
     let mut parameters: Vec<_> = media
         .params()
         .filter(|(name, value)| match *name {
-            mime::BOUNDARY => media.type_() != mime::MULTIPART,
+            mime::BOUNDARY => !was_split,
             mime::CHARSET => !reads_as_utf8(value.as_str(), body),
             _ => true,
         })
@@ -84,27 +102,24 @@ fn reads_as_utf8(charset: &str, body: &[u8]) -> bool {
 /// `None` where only the bytes can be compared.
 fn by_meaning(media: &Mime, body: &[u8]) -> Result<Option<Digest>, TooDeep> {
     if is_json(media) {
-        return match str::from_utf8(body).map(json::digest) {
+        // Some .NET writers put a byte-order mark first, and JSON lets a reader ignore it.
+        let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        return match str::from_utf8(text).map(json::digest) {
             Ok(Ok(digest)) => Ok(Some(digest)),
             Ok(Err(JsonFault::TooDeep)) => Err(TooDeep),
             _ => Ok(None),
         };
     }
     let mut hasher = Hasher::new(Domain::Part);
-    if media.essence_str() == mime::APPLICATION_WWW_FORM_URLENCODED.as_ref() && body.len() <= MAX_FORM_BYTES {
+    if media.essence_str() == mime::APPLICATION_WWW_FORM_URLENCODED.as_ref() {
         target::query(body, hasher.tag(b'f'));
-    } else if let Some(boundary) =
-        media.get_param(mime::BOUNDARY).filter(|_| media.type_() == mime::MULTIPART)
-    {
-        multipart(body, boundary.as_str(), hasher.tag(b'm'));
+    } else if let Some(boundary) = boundary(media) {
+        multipart(body, boundary, hasher.tag(b'm'));
     } else {
         return Ok(None);
     }
     Ok(Some(hasher.finish()))
 }
-
-/// Sorting a form takes many times its size in memory, so a larger one compares as bytes.
-const MAX_FORM_BYTES: usize = 64 * 1024;
 
 /// Hashes what lies between the delimiters, so that the boundary itself does not count.
 fn multipart(body: &[u8], boundary: &str, hasher: &mut Hasher) {
@@ -114,12 +129,12 @@ fn multipart(body: &[u8], boundary: &str, hasher: &mut Hasher) {
         let (before, after) = (&body[..at], &body[at + delimiter.len()..]);
         let opens_line = before.is_empty() || before.ends_with(b"\r\n");
         if opens_line && (after.starts_with(b"\r\n") || after.starts_with(b"--")) {
-            hasher.field(&body[start..at]);
+            hasher.tag(b'-').field(&body[start..at]);
             start = at + delimiter.len();
         } else {
             // Some parsers would split here and others not, so this boundary has to count.
             hasher.tag(b'!').field(boundary);
         }
     }
-    hasher.field(&body[start..]);
+    hasher.tag(b'-').field(&body[start..]);
 }

@@ -13,11 +13,15 @@ pub(super) fn path(path: &str, hasher: &mut Hasher) {
     }
 }
 
+/// Sorting takes many times the size of short parameters in memory, so any past these keep their order.
+const MAX_SORTED: usize = 10_000;
+
 /// Parameters are sorted by name, and those of one name keep their order.
 pub(super) fn query(query: &[u8], hasher: &mut Hasher) {
-    let mut parameters: Vec<&[u8]> = query.split(|&byte| byte == b'&').collect();
-    parameters.sort_by_cached_key(|parameter| order(split(parameter).0));
-    for parameter in parameters {
+    let mut parameters = query.split(|&byte| byte == b'&');
+    let mut sorted: Vec<&[u8]> = parameters.by_ref().take(MAX_SORTED).collect();
+    sorted.sort_by_cached_key(|parameter| order(split(parameter).0));
+    for parameter in sorted.into_iter().chain(parameters) {
         let (name, value) = split(parameter);
         component(name, hasher.tag(b'&'));
         if let Some(value) = value {

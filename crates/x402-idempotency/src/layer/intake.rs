@@ -50,6 +50,8 @@ async fn buffer(endpoint: &Endpoint, mut body: Body) -> Result<(Whole, Share), P
     let mut share = Share::of(&endpoint.shared.request_bytes, 0).ok_or_else(Problem::overloaded)?;
     let mut gathering = Gathering::default();
     while let Some(frame) = body.frame().await {
+        // Empty frames reach no limit, so the timeout needs its turn.
+        tokio::task::coop::consume_budget().await;
         let frame = frame.map_err(|_| Problem::body_incomplete())?;
         if data_len(&frame) > limit - gathering.len() {
             return Err(Problem::body_too_large(limit));
