@@ -1,0 +1,9 @@
+//! Checks that make a case from any bytes, and panic if the property fails.
+
+pub mod codec;
+mod dice;
+pub mod fingerprint;
+mod json;
+pub mod payment;
+mod request;
+mod shop;

@@ -1,0 +1,59 @@
+//! Seeded properties of the payment parser, the fingerprint and the record codec.
+//!
+//! Each check makes its case from bytes, so that the fuzz targets in `tests/fuzz` run the same ones.
+//! `PROPTEST_RNG_SEED` picks other cases.
+
+mod checks;
+
+use proptest::{
+    collection::vec,
+    prelude::any,
+    test_runner::{Config, RngSeed, TestRunner},
+};
+
+fn holds(check: fn(&[u8])) {
+    let mut config = Config { cases: 500, failure_persistence: None, ..Config::default() };
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(402);
+    }
+    let result = TestRunner::new(config).run(&vec(any::<u8>(), 0..600), |bytes| {
+        check(&bytes);
+        Ok(())
+    });
+    result.unwrap();
+}
+
+#[test]
+fn any_payment_header_is_refused_or_read_as_the_paywall_reads_it() {
+    holds(checks::payment::read_or_refused);
+}
+
+#[test]
+fn respelled_payment_replays() {
+    holds(checks::payment::respelling_replays);
+}
+
+#[test]
+fn duplicate_key_at_any_depth_is_refused() {
+    holds(checks::payment::duplicate_key_is_refused);
+}
+
+#[test]
+fn respelled_request_replays_and_changed_one_conflicts() {
+    holds(checks::fingerprint::matches_by_meaning);
+}
+
+#[test]
+fn malformed_request_matches_itself_and_nothing_else() {
+    holds(checks::fingerprint::raw_requests);
+}
+
+#[test]
+fn any_response_replays_as_it_was_sent() {
+    holds(checks::codec::round_trip);
+}
+
+#[test]
+fn damaged_record_never_reaches_the_paywall() {
+    holds(checks::codec::damage);
+}
