@@ -1,0 +1,16 @@
+//! Real traffic: streams, other protocol versions and rails, other spellings, bad input, and who may replay.
+
+#[macro_use]
+mod support;
+
+mod escaping;
+mod large;
+mod limits;
+mod payments;
+mod policies;
+mod requests;
+mod settings;
+mod shapes;
+mod soak;
+mod streams;
+mod versions;

@@ -1,0 +1,153 @@
+//! Who may replay.
+
+use std::sync::{Arc, Mutex};
+
+use e2e::wire::{assert_problem, assert_replays, assert_served, identifier};
+use http::Response;
+use x402_idempotency::Purchase;
+use x402_idempotency_testkit::Fault;
+
+use crate::{
+    support::{ID, Shop, assert_differs, get},
+    versions::v1_shop,
+};
+
+/// A 403 that gives away neither the goods nor the receipt.
+#[track_caller]
+fn assert_denied(response: &Response<bytes::Bytes>, payment: &str) {
+    assert_problem(response, 403, "replay_denied", payment);
+    assert!(!response.headers().contains_key("payment-response"));
+}
+
+#[tokio::test]
+async fn same_payer_needs_the_address_and_no_facilitator() {
+    for layering in both!() {
+        let shop = Shop::new(layering);
+        let first = shop.buy(get(&[])).await;
+        let mut payment = shop.sign(Some(ID)).await;
+        payment["payload"]["signature"] = "0x00".into();
+        assert_replays(&shop.pay(&payment).await, &first);
+        payment["payload"]["authorization"]["from"] = format!("0x{}", "1".repeat(40)).into();
+        assert_differs(&shop.pay(&payment).await, &["payer"]);
+        assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (1, 1));
+    }
+}
+
+#[tokio::test]
+async fn same_payload_needs_the_very_payment() {
+    for layering in both!(.replay_same_payload()) {
+        let shop = Shop::new(layering);
+        let payment = shop.sign(Some(ID)).await;
+        let first = shop.pay(&payment).await;
+        assert_denied(&shop.buy(get(&[])).await, "settled");
+        for field in ["/payload/signature", "/payload/authorization/nonce"] {
+            let mut guess = payment.clone();
+            *guess.pointer_mut(field).unwrap() = "0x01".into();
+            assert_denied(&shop.pay(&guess).await, "settled");
+        }
+        assert_replays(&shop.pay(&payment).await, &first);
+        assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (1, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn policy_holds_for_a_request_that_waited() {
+    for layering in both!(.replay_same_payload()) {
+        let shop = Shop::new(layering);
+        let buy = || shop.buy(get(&[("x-test-delay-ms", "500")]));
+        let (first, waiter) = tokio::join!(biased; buy(), buy());
+        assert_served(&first, "MISS");
+        assert_denied(&waiter, "settled");
+    }
+}
+
+#[tokio::test]
+async fn policy_holds_for_a_receipt_and_for_a_free_run() {
+    for layering in [
+        guarded!(.replay_same_payload().max_response_bytes(1)),
+        guarded!(.replay_same_payload().max_response_bytes(1).rerun_when_gone()),
+    ] {
+        let shop = Shop::new(layering);
+        shop.buy(get(&[])).await;
+        assert_denied(&shop.buy(get(&[])).await, "settled");
+        shop.assert_charges_and_runs(1, 1);
+    }
+}
+
+#[tokio::test]
+async fn stranger_cannot_have_a_pinned_payment_presented() {
+    let shop = Shop::new(guarded!(.replay_same_payload()));
+    let payment = shop.sign(Some(ID)).await;
+    shop.mock.fail_settle(Fault::LoseRequest);
+    assert_eq!(shop.pay(&payment).await.status(), 503);
+    assert_denied(&shop.buy(get(&[])).await, "unknown");
+    assert_eq!(shop.mock.settle_calls(), 1);
+    assert_served(&shop.pay(&payment).await, "HIT");
+    shop.assert_charges_and_runs(1, 1);
+}
+
+#[tokio::test]
+async fn fresh_proof_is_verified_and_never_settled() {
+    for shop in [Shop::new, v1_shop].map(|shop| shop(guarded!(.replay_fresh_proof()))) {
+        let first = shop.pay(&shop.sign(Some(ID)).await).await;
+        assert_replays(&shop.pay(&shop.sign(Some(ID)).await).await, &first);
+        assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (2, 1));
+    }
+}
+
+#[tokio::test]
+async fn fresh_proof_refuses_all_that_an_onlooker_has() {
+    for shop in [Shop::new, v1_shop].map(|shop| shop(guarded!(.replay_fresh_proof()))) {
+        let payment = shop.sign(Some(ID)).await;
+        assert_served(&shop.pay(&payment).await, "MISS");
+        let mut forged = shop.sign(Some(ID)).await;
+        forged["payload"]["signature"] = "0x00".into();
+
+        // Presented for another purchase, and so perhaps public, but not yet spent.
+        let mut pending = shop.sign(Some(&identifier())).await;
+        shop.mock.fail_settle(Fault::Pending);
+        assert_eq!(shop.pay(&pending).await.status(), 503);
+        pending["extensions"] = payment["extensions"].clone();
+
+        for proof in [payment, forged, pending] {
+            assert_denied(&shop.pay(&proof).await, "settled");
+        }
+        assert_eq!(shop.mock.settlements().len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn fresh_proof_that_cannot_be_checked_gets_503() {
+    let shop = Shop::new(guarded!(.replay_fresh_proof()));
+    let first = shop.buy(get(&[])).await;
+    shop.mock.fail_verify(Fault::LoseRequest);
+    assert_problem(&shop.buy(get(&[])).await, 503, "in_progress", "settled");
+    assert_replays(&shop.buy(get(&[])).await, &first);
+}
+
+#[tokio::test]
+async fn hook_sees_the_retry_and_the_purchase_and_adds_to_the_policy() {
+    let seen = Arc::<Mutex<Vec<Purchase>>>::default();
+    let hook = || {
+        let seen = seen.clone();
+        move |request: &http::request::Parts, purchase: &Purchase| {
+            seen.lock().unwrap().push(purchase.clone());
+            request.headers.contains_key("x-member")
+        }
+    };
+    for layering in both!(.replay_same_payload().replay_if(hook())) {
+        let shop = Shop::new(layering);
+        let payment = shop.sign(Some(ID)).await;
+        let first = shop.pay(&payment).await;
+        assert_served(&first, "MISS");
+        assert_denied(&shop.pay(&payment).await, "settled");
+        let member = || get(&[("x-member", "yes")]);
+        assert_denied(&shop.buy(member()).await, "settled");
+        assert_replays(&shop.buyer.send(member(), Some(&payment)).await.unwrap(), &first);
+
+        let key = shop.idempotency.operator().key(ID, None).unwrap();
+        let seen = std::mem::take(&mut *seen.lock().unwrap());
+        assert_eq!(seen.len(), 3);
+        assert!(seen.iter().all(|seen| seen.key() == key && seen.payer() == Some(shop.buyer.payer())));
+    }
+}

@@ -1,0 +1,63 @@
+//! A memory store that a test can slow down and look into.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use x402_idempotency::{
+    async_trait,
+    store::{Entry, Fetch, Key, MemoryStore, ResponseWrite, Store, StoreError, Version, Write},
+};
+
+#[derive(Clone, Default)]
+pub struct Spy {
+    store: MemoryStore,
+    swap_takes: Duration,
+    writes: Arc<Mutex<Vec<Write>>>,
+}
+
+impl Spy {
+    pub fn with_slow_swaps(swap_takes: Duration) -> Self {
+        Self { swap_takes, ..Self::default() }
+    }
+
+    /// Whether any record or response that was ever written has this text.
+    pub fn was_given(&self, text: &str) -> bool {
+        let has = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(text);
+        self.writes.lock().unwrap().iter().any(|write| {
+            has(write.record())
+                || matches!(write.response(), ResponseWrite::Put(response, _) if has(response))
+        })
+    }
+}
+
+#[async_trait]
+impl Store for Spy {
+    async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
+        self.writes.lock().unwrap().push(write.clone());
+        self.store.insert(key, write).await
+    }
+
+    async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
+        self.store.get(key, fetch).await
+    }
+
+    async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
+        self.writes.lock().unwrap().push(write.clone());
+        tokio::time::sleep(self.swap_takes).await;
+        self.store.swap(key, expected, write).await
+    }
+
+    async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
+        self.store.remove(key, expected).await
+    }
+
+    async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
+        self.store.list_open(after, limit).await
+    }
+
+    async fn age(&self) -> Result<Duration, StoreError> {
+        self.store.age().await
+    }
+}
