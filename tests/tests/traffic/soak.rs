@@ -28,7 +28,7 @@ use x402_idempotency::{
     Idempotency, Standing,
     store::{MemoryStore, Store},
 };
-use x402_idempotency_testkit::TestBuyer;
+use x402_idempotency_testkit::{TestBuyer, price_tag};
 
 use crate::support::{KIB, MIB, Shop, encode, get, steered};
 
@@ -39,7 +39,7 @@ const CONNECTIONS: usize = 1000;
 const WAVES: usize = 3;
 const WAVE: Duration = Duration::from_secs(20);
 const DEADLINE: Duration = Duration::from_secs(3);
-/// What a settlement is meant to leave: its record, its binding, and its entry in the mock's ledger.
+/// What a settlement is meant to leave: its record, response and binding, and its entry in the mock's ledger.
 const KEPT_PER_SETTLEMENT: usize = 6 * KIB;
 /// Small, so that a buyer who does not read soon holds up the server.
 const SOCKET_BUFFER: u32 = 4096;
@@ -64,8 +64,9 @@ async fn junk_slow_readers_and_hang_ups_leak_nothing() {
 }
 
 async fn soak() {
-    let store = MemoryStore::with_budget(48 * MIB);
-    let shop = |handler, layering| Shop::with(Idempotency::builder(store.clone()), handler, layering);
+    let store = MemoryStore::default();
+    let idempotency = Idempotency::new(store.clone());
+    let shop = |handler, layering| Shop::priced(price_tag(1000), idempotency.clone(), handler, layering);
     let [plain, guarded] = both!(.deadline(DEADLINE).body_timeout(Duration::from_secs(1)))
         .map(|layering| shop(any(goods), layering));
     let honest = shop(steered(), guarded!());
@@ -99,7 +100,7 @@ async fn soak() {
         let visits: usize = join_all(unruly).await.into_iter().map(Result::unwrap).sum();
         eventually("every task to end", async || (tasks() <= idle_tasks).then_some(())).await;
         let (heap, peak) = (HEAP.current_usage(), HEAP.peak_usage());
-        let settled = crowd.settled(&plain.idempotency).await + served;
+        let settled = crowd.settled(&idempotency).await + served;
         println!(
             "wave {wave}: {visits} visits; so far {settled} settled, {served} honest; {} tasks, {} KiB after, {} KiB at most",
             tasks(),
@@ -119,17 +120,17 @@ async fn soak() {
 }
 
 async fn goods(uri: Uri) -> Body {
-    let (chunks, pause) = match uri.path() {
+    let (chunks, length, pause) = match uri.path() {
         "/late" => return sleep(Duration::from_millis(500)).await.into(),
-        "/dripping" => (5, 200),
-        "/stored" => (16, 0),
-        _ => (usize::MAX, 0),
+        "/dripping" => (5, 100, 200),
+        "/stored" => (16, 50, 0),
+        _ => (usize::MAX, 16 * KIB, 0),
     };
     Body::from_stream(stream::unfold(0, move |sent| async move {
         if pause > 0 {
             sleep(Duration::from_millis(pause)).await;
         }
-        (sent < chunks).then(|| (Ok::<_, std::io::Error>(Bytes::from(vec![b'x'; 16 * KIB])), sent + 1))
+        (sent < chunks).then(|| (Ok::<_, std::io::Error>(Bytes::from(vec![b'x'; length])), sent + 1))
     }))
 }
 

@@ -219,7 +219,7 @@ async fn slow_reader_cannot_hold_a_purchase_past_the_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn unread_streams_stay_within_the_budget_and_give_it_back_at_the_deadline() {
+async fn unread_streams_get_half_of_the_budget_until_the_deadline() {
     for layering in both!(.deadline(MINUTE)) {
         let shop = Shop::with(settings().max_buffered_bytes(4 * KIB), steered(), layering);
         let is_stored = async |bytes: &str| {
@@ -227,13 +227,19 @@ async fn unread_streams_stay_within_the_budget_and_give_it_back_at_the_deadline(
             assert_served(&shop.buy_as(&id, get(&[("x-test-bytes", bytes)])).await, "MISS");
             header(&shop.buy_as(&id, get(&[])).await, "x-payment-identifier-cache") == "HIT"
         };
-        let unread = shop.open_as(ID, get(&[("x-test-chunks", "20")])).await;
+        let mut unread = vec![shop.open_as(ID, get(&[("x-test-chunks", "10")])).await];
         sleep(Duration::from_secs(5)).await;
         assert_served(&shop.buy(get(&[])).await, "HIT");
         assert!(!is_stored("4000").await, "the unread frames are outside the budget");
 
+        unread.push(shop.open_as(&identifier(), get(&[("x-test-chunks", "40")])).await);
+        sleep(Duration::from_secs(5)).await;
+        assert!(is_stored("1500").await);
+
         sleep(MINUTE).await;
         assert!(is_stored("4000").await);
-        assert!(unread.into_body().collect().await.is_err());
+        for response in unread {
+            assert!(response.into_body().collect().await.is_err());
+        }
     }
 }

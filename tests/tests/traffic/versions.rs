@@ -27,7 +27,7 @@ pub fn v1_shop(layering: Layering) -> Shop {
         extra: terms.extra,
         enricher: None,
     };
-    Shop::priced(price, settings(), steered(), layering)
+    Shop::priced(price, settings().build(), steered(), layering)
 }
 
 #[tokio::test]
@@ -122,7 +122,7 @@ fn rail_shop((namespace, reference): (&str, &str), layering: Layering) -> Shop {
     price.requirements.network = ChainId::new(namespace, reference);
     price.requirements.pay_to = "SeLLer1111111111111111111111111111111111111".into();
     price.requirements.asset = "Token11111111111111111111111111111111111111".into();
-    Shop::priced(price, settings(), steered(), layering)
+    Shop::priced(price, settings().build(), steered(), layering)
 }
 
 async fn opaque_payment(shop: &Shop, id: &str) -> Value {

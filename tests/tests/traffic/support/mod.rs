@@ -67,17 +67,16 @@ impl Shop {
     }
 
     pub fn with(settings: Builder, handler: MethodRouter, layering: Layering) -> Self {
-        Self::priced(price_tag(1000), settings, handler, layering)
+        Self::priced(price_tag(1000), settings.build(), handler, layering)
     }
 
     pub fn priced(
         price: impl PaygateProtocol,
-        settings: Builder,
+        idempotency: Idempotency,
         handler: MethodRouter,
         layering: Layering,
     ) -> Self {
-        let (mock, idempotency, runs) =
-            (MockFacilitator::new(), settings.build(), Arc::<AtomicUsize>::default());
+        let (mock, runs) = (MockFacilitator::new(), Arc::<AtomicUsize>::default());
         let counted = runs.clone();
         let handler: MethodRouter = handler.layer(MapRequestLayer::new(move |request: Request<Body>| {
             counted.fetch_add(1, Relaxed);

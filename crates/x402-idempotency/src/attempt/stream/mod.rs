@@ -127,9 +127,12 @@ impl Pump {
         if frame.data_ref().is_some_and(Bytes::is_empty) {
             return Ok(());
         }
-        // While there is a copy to finish, and room in the budget, the buyer's pace does not set the handler's.
+        // While there is a copy to finish, the buyer's pace does not set the handler's. Slow readers
+        // get only half of the budget for that, so that they cannot keep others' responses from being stored.
         let Endpoint { rules, shared, .. } = &*self.endpoint;
-        let share = self.copy.as_ref().and_then(|_| Share::of(&shared.response_bytes, queue::cost(&frame)));
+        let budget = &shared.response_bytes;
+        let may_lead = self.copy.is_some() && budget.used() < budget.limit() / 2;
+        let share = may_lead.then(|| Share::of(budget, queue::cost(&frame))).flatten();
         let lead = if share.is_some() { rules.max_response_bytes.saturating_add(QUEUE_SLACK) } else { 0 };
         self.queue.drained_to(lead).await;
         if self.queue.push(frame, share) || self.copy.is_some() { Ok(()) } else { Err(Delivery::Owed) }
