@@ -77,8 +77,8 @@ impl Refusal {
     }
 }
 
-/// Whether the purchase has been charged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// Whether the purchase has been charged, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Charged {
     None,

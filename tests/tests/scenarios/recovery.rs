@@ -246,3 +246,21 @@ async fn a_route_can_rerun_a_response_that_is_gone() {
     assert_problem(&gone, 410, "response_unavailable", "settled");
     assert_eq!(shop.counts(), (1, 4));
 }
+
+#[tokio::test]
+async fn a_staged_response_survives_a_store_that_has_no_room_to_replace_it() {
+    let shop = Shop::open(USUAL).await;
+    shop.store.fail(|call| call.stores_paid_response().then_some(Failure::Full));
+    let first = shop.buy(&[]).await;
+    assert_replays(&shop.buy(&[]).await, &first);
+    assert_eq!(shop.counts(), (1, 1));
+}
+
+#[tokio::test]
+async fn a_staged_response_is_counted_once_against_the_buffers() {
+    let options = Options { settings: |builder| builder.max_buffered_bytes(1500), ..Options::default() };
+    let shop = Shop::open_with(USUAL, options).await;
+    let first = shop.buy(&[("x-test-bytes", "1000")]).await;
+    assert_eq!(shop.store.take_calls().iter().filter(|call| call.stores_paid_response()).count(), 1);
+    assert_replays(&shop.buy(&[]).await, &first);
+}

@@ -19,6 +19,7 @@ async fn a_missing_or_invalid_identifier_gets_400() {
         let other = identifier();
         let response = shop.pay(&payment, &[("payment-identifier", &other)]).await;
         assert!(assert_problem(&response, 400, "identifier_invalid", "none").contains("only one"));
+        shop.store.take_calls();
 
         for bad in [
             json!(""),
@@ -166,5 +167,22 @@ async fn an_unreadable_record_gets_503_and_is_left_alone() {
             assert_eq!(memory.get(&key, Fetch::Record).await.unwrap().unwrap().version(), version);
             assert_eq!(shop.counts(), (1, 1));
         }
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_says_where_the_purchase_that_it_names_stands() {
+    let shop = Shop::open(USUAL).await;
+    let payment = shop.sign().await;
+    shop.pay(&payment, &[]).await;
+    let cut_off = get("/paid", &[("payment-signature", "eyJ4NDAy"), ("payment-identifier", &shop.id)]);
+    assert_problem(&shop.buyer.send(cut_off, None).await.unwrap(), 400, "payment_malformed", "settled");
+    for other in [identifier(), "short".to_owned()] {
+        assert_problem(
+            &shop.pay(&payment, &[("payment-identifier", &other)]).await,
+            400,
+            "identifier_invalid",
+            "settled",
+        );
     }
 }

@@ -36,6 +36,8 @@ where
     let ended = attempt.lease.working(watched.around(async move { paywall.call(request).await })).await;
     let ended = ended.map(|Ok(response)| response);
     let Progress { settlement, problem, staged, .. } = watched.close().await;
+    // Delivery takes its own share of the budget.
+    let staged = staged.map(|(bytes, _share)| bytes);
 
     let receipt = ended.as_ref().ok().and_then(|response| ReceiptHeader::find(response.headers()));
     let receipt = receipt.filter(|receipt| receipt.answer() == Answer::Success);
@@ -57,7 +59,7 @@ where
         }
         (Some(Settlement::Succeeded(_)), None, ended, _) => {
             // The paywall lost the response after the money moved, or it sends no receipts.
-            let staged = staged.and_then(|(bytes, _)| SavedResponse::decode(&bytes).ok());
+            let staged = staged.and_then(|bytes| SavedResponse::decode(&bytes).ok());
             match ended
                 .ok()
                 .filter(|response| response.status().as_u16() < 400)

@@ -1,9 +1,11 @@
 use std::{convert::Infallible, sync::Arc};
 
 use axum::{
+    body::Body,
     extract::Request,
     response::{IntoResponse, Response},
 };
+use futures_util::stream;
 use http::{Method, request::Parts};
 use tower::Service;
 use tracing::Instrument;
@@ -19,7 +21,8 @@ use crate::{
     attempt::{self, Attempt},
     fingerprint::Subject,
     guard,
-    problem::Problem,
+    headers::CACHE,
+    problem::{Charged, Problem},
     protocol::{Identifier, Payment, PaymentHeader, Term, challenge},
     store::Key,
 };
@@ -35,83 +38,109 @@ where
     S: Service<Request, Response = Response, Error = Infallible>,
 {
     let (mut head, body) = request.into_parts();
+    let is_head = head.method == Method::HEAD;
     let header = match PaymentHeader::read(&head.headers) {
         Ok(header) => header,
-        Err(cause) => return Problem::from(cause).into_response(),
+        Err(cause) => return Box::pin(refuse(&endpoint, cause.into(), None, &head)).await,
     };
     let payment = match Payment::parse(header.json()) {
         Ok(payment) => payment,
-        Err(cause) => return Problem::from(cause).into_response(),
+        Err(cause) => return Box::pin(refuse(&endpoint, cause.into(), None, &head)).await,
     };
-    let response = match identify(&endpoint, &payment, &head) {
-        Err(problem) => Err(problem),
+    let answer = match Identifier::find(Some(&payment), &head.headers) {
+        Err(cause) => return Box::pin(refuse(&endpoint, cause.into(), Some(&payment), &head)).await,
+        Ok(None) if endpoint.rules.required => Err(Problem::identifier_required()),
         Ok(None) => {
-            Box::pin(guard::pass_unidentified(&endpoint, move || {
-                paywall.call(Request::from_parts(head, body))
-            }))
-            .await
+            let pass = move || paywall.call(Request::from_parts(head, body));
+            Box::pin(guard::pass_unidentified(&endpoint, pass)).await
         }
-        Ok(Some((identifier, key, scoped))) => {
+        Ok(Some(identifier)) => {
             header.normalize(&mut head.headers);
-            let purchase = async {
-                let intake = match intake::read(&endpoint, &payment, &head.headers, body).await {
-                    Ok(intake) => intake,
-                    Err(problem) => {
-                        return Err(problem.charged(Box::pin(endpoint.shared.charged(&key)).await));
-                    }
-                };
-                let subject = Subject {
-                    settings: &endpoint.rules.fingerprint,
-                    identifier: &identifier,
-                    scoped,
-                    payment: &payment,
-                    head: &head,
-                    content: &intake.content,
-                };
-                let incoming = Incoming { endpoint: &endpoint, key, subject, commitment: &commitment };
-                let (lease, is_first) = match incoming.turn().await? {
-                    Turn::Answered(response) => return Ok(response),
-                    Turn::First(lease) => (lease, true),
-                    Turn::Owed(lease) => (lease, false),
-                };
-                let attempt = Attempt {
-                    endpoint: &endpoint,
-                    lease,
-                    payment: &payment,
-                    is_head: head.method == Method::HEAD,
-                };
-                head.extensions.insert(Purchase { key, payer: payment.term(Term::Payer).map(String::from) });
-                let request = Request::from_parts(head, intake.body);
-                match &endpoint.protection {
-                    None => Box::pin(attempt::plain(attempt, paywall, request)).await,
-                    Some(protection) if is_first => {
-                        Box::pin(attempt::guarded(attempt, protection, &identifier, paywall, request)).await
-                    }
-                    Some(protection) => Box::pin(attempt::free_run(attempt, protection, request)).await,
-                }
+            let (key, scoped) = key_of(&endpoint, &identifier, &head);
+            let named = Named {
+                endpoint: &endpoint,
+                commitment: &commitment,
+                payment: &payment,
+                identifier,
+                key,
+                scoped,
             };
-            purchase.instrument(tracing::info_span!("purchase", %key)).await
+            named.purchase(paywall, head, body).instrument(tracing::info_span!("purchase", %key)).await
         }
     };
-    match response {
+    match answer {
+        Err(problem) => problem.into_response(),
         Ok(response) if challenge::has_header(response.status(), response.headers()) => {
             Box::pin(challenge::declare(response, endpoint.rules.required)).await
         }
+        // The body was dropped, and from an empty one a router would make up a length of 0.
+        Ok(response) if is_head && response.headers().contains_key(CACHE) => {
+            response.map(|_| Body::from_stream(stream::empty::<Result<Vec<u8>, Infallible>>()))
+        }
         Ok(response) => response,
-        Err(problem) => problem.into_response(),
     }
 }
 
-/// The identifier, the purchase's key, and whether that is in a scope.
-fn identify(
-    endpoint: &Endpoint,
-    payment: &Payment<'_>,
-    head: &Parts,
-) -> Result<Option<(Identifier, Key, bool)>, Problem> {
-    let Some(identifier) = Identifier::find(Some(payment), &head.headers)? else {
-        return if endpoint.rules.required { Err(Problem::identifier_required()) } else { Ok(None) };
-    };
+/// A request whose payment names a purchase.
+struct Named<'a> {
+    endpoint: &'a Arc<Endpoint>,
+    commitment: &'a Commitment,
+    payment: &'a Payment<'a>,
+    identifier: Identifier,
+    key: Key,
+    scoped: bool,
+}
+
+impl Named<'_> {
+    async fn purchase<S>(&self, paywall: S, mut head: Parts, body: Body) -> Result<Response, Problem>
+    where
+        S: Service<Request, Response = Response, Error = Infallible>,
+    {
+        let &Self { endpoint, commitment, payment, ref identifier, key, scoped } = self;
+        let intake = match intake::read(endpoint, payment, &head.headers, body).await {
+            Ok(intake) => intake,
+            Err(problem) => return Err(problem.charged(Box::pin(endpoint.shared.charged(&key)).await)),
+        };
+        let settings = &endpoint.rules.fingerprint;
+        let subject =
+            Subject { settings, identifier, scoped, payment, head: &head, content: &intake.content };
+        let (lease, is_first) = match (Incoming { endpoint, key, subject, commitment }).turn().await? {
+            Turn::Answered(response) => return Ok(response),
+            Turn::First(lease) => (lease, true),
+            Turn::Owed(lease) => (lease, false),
+        };
+
+        let attempt = Attempt { endpoint, lease, payment, is_head: head.method == Method::HEAD };
+        head.extensions.insert(Purchase { key, payer: payment.term(Term::Payer).map(String::from) });
+        let request = Request::from_parts(head, intake.body);
+        match &endpoint.protection {
+            None => Box::pin(attempt::plain(attempt, paywall, request)).await,
+            Some(protection) if is_first => {
+                Box::pin(attempt::guarded(attempt, protection, identifier, paywall, request)).await
+            }
+            Some(protection) => Box::pin(attempt::free_run(attempt, protection, request)).await,
+        }
+    }
+}
+
+/// The purchase's key, and whether it is in a scope.
+fn key_of(endpoint: &Endpoint, identifier: &Identifier, head: &Parts) -> (Key, bool) {
     let scope = endpoint.rules.scope.as_ref().and_then(|scope| scope(head));
-    let key = identifier.key(&endpoint.shared.settings.namespace, scope.as_deref());
-    Ok(Some((identifier, key, scope.is_some())))
+    (identifier.key(&endpoint.shared.settings.namespace, scope.as_deref()), scope.is_some())
+}
+
+/// Refuses a request that cannot be read. It may still be a retry, so the answer says where any
+/// purchase that it names stands.
+async fn refuse(
+    endpoint: &Endpoint,
+    problem: Problem,
+    payment: Option<&Payment<'_>>,
+    head: &Parts,
+) -> Response {
+    let named: Vec<_> = Identifier::all(payment, &head.headers).flatten().take(2).collect();
+    let mut charged = Charged::None;
+    for identifier in named {
+        charged = charged.max(endpoint.shared.charged(&key_of(endpoint, &identifier, head).0).await);
+    }
+    problem.charged(charged).into_response()
 }

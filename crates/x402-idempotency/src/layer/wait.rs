@@ -67,9 +67,12 @@ pub(super) async fn for_owner(
     }
     let _waiter = Waiter::new(&shared.watches).ok_or_else(in_progress)?;
     let mut seen = join(shared, key).ok_or_else(in_progress)?;
-    match timeout_at(until, seen.wait_for(Option::is_some)).await {
-        Ok(Ok(seen)) => seen.clone().unwrap_or_else(|| Err(in_progress())),
-        _ => Err(in_progress()),
+    let seen =
+        timeout_at(until, seen.wait_for(Option::is_some)).await.ok().and_then(|seen| seen.ok()?.clone());
+    match seen {
+        Some(seen) => seen,
+        // The purchase may have been paid in the meantime.
+        None => Err(Problem::in_progress(shared.charged(&key).await.max(charged))),
     }
 }
 

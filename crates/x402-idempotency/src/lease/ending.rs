@@ -56,6 +56,8 @@ impl Lease {
     }
 
     /// The last write of a purchase that was served. If it fails it is retried in the background.
+    ///
+    /// With no response to store, a staged one stays, and is what a retry gets.
     pub(crate) async fn finish(&self, response: Result<Bytes, Delivery>) -> Result<Recorded, StoreError> {
         let recorded = self.try_finish(response.clone()).await;
         if recorded.is_err() {
@@ -110,9 +112,9 @@ impl Lease {
         let recorded = loop {
             let write = self.with_record(|record| {
                 record.finish(response.as_ref().map_or_else(|delivery| *delivery, |_| Delivery::Stored));
-                response.clone().map_or(ResponseWrite::Clear, |bytes| {
-                    ResponseWrite::Put(bytes, record.retention.response)
-                })
+                response
+                    .clone()
+                    .map_or(ResponseWrite::Keep, |bytes| ResponseWrite::Put(bytes, record.retention.response))
             });
             match self.record_outcome(write.await).await {
                 // The receipt matters more. Nothing says that the response arrives, so it stays owed.

@@ -15,6 +15,7 @@ pub struct Authorization {
     network: String,
     asset: Option<String>,
     amount: Option<String>,
+    charge: Option<String>,
     recipient: Option<String>,
     payer: Option<String>,
     payload: Value,
@@ -35,6 +36,7 @@ impl Authorization {
             network: read.network().to_owned(),
             asset: term(Term::Asset),
             amount: term(Term::Amount),
+            charge: None,
             recipient: term(Term::Recipient),
             payer: term(Term::Payer),
             expires_at: read.expires_at(),
@@ -42,6 +44,13 @@ impl Authorization {
             transaction: None,
             pinned_at: None,
         })
+    }
+
+    /// Sets [`charge`](Self::charge).
+    #[must_use]
+    pub fn with_charge(mut self, amount: impl Into<String>) -> Self {
+        self.charge = Some(amount.into());
+        self
     }
 
     /// Sets [`transaction`](Self::transaction).
@@ -77,6 +86,12 @@ impl Authorization {
     /// the ceiling anywhere else.
     pub fn amount(&self) -> Option<&str> {
         self.amount.as_deref()
+    }
+
+    /// The amount in the settle request, where a guard saw one. Under `upto`, a smaller transfer
+    /// does not pay for the purchase.
+    pub fn charge(&self) -> Option<&str> {
+        self.charge.as_deref()
     }
 
     /// Who is paid.
@@ -115,7 +130,9 @@ impl Authorization {
 
     pub(crate) fn from_request(json: &str) -> Result<Self, InvalidPayment> {
         let request = FacilitatorRequest::parse(json)?;
-        Self::new(value(request.payment_payload.get())?, value(request.payment_requirements.get())?)
+        let read =
+            Self::new(value(request.payment_payload.get())?, value(request.payment_requirements.get())?)?;
+        Ok(Self { charge: read.amount.clone(), ..read })
     }
 }
 

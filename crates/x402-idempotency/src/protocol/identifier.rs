@@ -35,19 +35,30 @@ impl Identifier {
         payment: Option<&Payment<'_>>,
         headers: &HeaderMap,
     ) -> Result<Option<Self>, InvalidIdentifier> {
-        let mut found = match payment.map(|payment| payment.fields.get(Field::Id)) {
-            None | Some(Found::Absent) => None,
-            Some(Found::Text(text)) => Some(Self::parse(text)?),
-            Some(_) => return Err(InvalidIdentifier::Grammar),
-        };
-        for value in headers.get_all(PAYMENT_IDENTIFIER) {
-            let other = Self::parse(value.to_str().map_err(|_| InvalidIdentifier::Grammar)?.trim())?;
-            if found.as_ref().is_some_and(|first| first.0 != other.0) {
+        let mut all = Self::all(payment, headers);
+        let Some(first) = all.next().transpose()? else { return Ok(None) };
+        for other in all {
+            if other?.0 != first.0 {
                 return Err(InvalidIdentifier::Disagreement);
             }
-            found = Some(other);
         }
-        Ok(found)
+        Ok(Some(first))
+    }
+
+    /// Each place in which a request gives an identifier, the payment first.
+    pub(crate) fn all<'a>(
+        payment: Option<&Payment<'_>>,
+        headers: &'a HeaderMap,
+    ) -> impl Iterator<Item = Result<Self, InvalidIdentifier>> + use<'a> {
+        let in_payment = match payment.map(|payment| payment.fields.get(Field::Id)) {
+            None | Some(Found::Absent) => None,
+            Some(Found::Text(text)) => Some(Self::parse(text)),
+            Some(_) => Some(Err(InvalidIdentifier::Grammar)),
+        };
+        let in_headers = headers.get_all(PAYMENT_IDENTIFIER).into_iter();
+        in_payment
+            .into_iter()
+            .chain(in_headers.map(|value| Self::parse(value.to_str().unwrap_or_default().trim())))
     }
 
     /// The key of the purchase that this identifier names.
