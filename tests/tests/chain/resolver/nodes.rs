@@ -223,7 +223,8 @@ async fn no_failed_or_empty_answer_turns_into_a_wrong_one() {
     bench.chain.mine_at(Terms::new(Rail::Upto, VALIDITY).deadline + 1).await;
     bench.chain.finalize().await;
 
-    let spoilers: [fn(Value) -> Result<Value, &'static str>; 3] = [
+    type Spoiler = fn(Value) -> Result<Value, &'static str>;
+    let spoilers: [Spoiler; 3] = [
         |_| Err("internal error"),
         |_| Ok(Value::Null),
         |result| Ok(if result.is_array() { json!([]) } else { json!("0x") }),
