@@ -14,9 +14,17 @@ use x402_idempotency_sql::SqlStore;
 /// Requests are made in batches, so that they are still in the processor's cache when they are sent.
 const BATCH: u64 = 64;
 
-fn measure(bencher: &mut Bencher<'_>, runtime: &Runtime, app: &Router, expected: Expected, request: impl Fn() -> Request) {
+fn measure(
+    bencher: &mut Bencher<'_>,
+    runtime: &Runtime,
+    app: &Router,
+    expected: Expected,
+    request: impl Fn() -> Request,
+) {
     bencher.iter_custom(|count| {
-        let batches = (0..count).step_by(BATCH as usize).map(|done| (done..count.min(done + BATCH)).map(|_| request()).collect());
+        let batches = (0..count)
+            .step_by(BATCH as usize)
+            .map(|done| (done..count.min(done + BATCH)).map(|_| request()).collect());
         batches.map(|batch| runtime.block_on(time(&mut app.clone(), batch, expected))).sum()
     });
 }
@@ -27,9 +35,15 @@ fn runtime() -> Runtime {
 
 fn passing_through(criterion: &mut Criterion) {
     let (runtime, idempotency) = (runtime(), Idempotency::new(roomy_memory()));
-    let apps = [("bare", app(handler(1024))), ("plain", plain(&idempotency, 1024)), ("guarded", guarded(&idempotency, 1024))];
+    let apps = [
+        ("bare", app(handler(1024))),
+        ("plain", plain(&idempotency, 1024)),
+        ("guarded", guarded(&idempotency, 1024)),
+    ];
     for (name, app) in apps {
-        criterion.bench_function(&format!("pass/{name}"), |bencher| measure(bencher, &runtime, &app, Expected::OK, unpaid_request));
+        criterion.bench_function(&format!("pass/{name}"), |bencher| {
+            measure(bencher, &runtime, &app, Expected::OK, unpaid_request)
+        });
     }
 }
 
@@ -47,15 +61,23 @@ fn purchases(criterion: &mut Criterion) {
     let layerings = [("plain", plain as fn(&Idempotency, usize) -> Router), ("guarded", guarded)];
     for (store_name, store) in stores {
         let idempotency = Idempotency::builder(store).store_timeout(Duration::from_secs(30)).build();
-        for ((layering, build), kib) in layerings.into_iter().flat_map(|layering| [(layering, 1), (layering, 100)]) {
+        for ((layering, build), kib) in
+            layerings.into_iter().flat_map(|layering| [(layering, 1), (layering, 100)])
+        {
             let (app, paid) = (build(&idempotency, kib * 1024), Id::random());
             runtime.block_on(time(&mut app.clone(), vec![paid.request()], Expected::MISS));
             let conflict = Expected { status: StatusCode::CONFLICT, header: None };
 
             let mut group = criterion.benchmark_group(format!("{store_name}/{layering}/{kib}KiB"));
-            group.bench_function("replay", |bencher| measure(bencher, &runtime, &app, Expected::HIT, || paid.request()));
-            group.bench_function("conflict", |bencher| measure(bencher, &runtime, &app, conflict, || paid.request_for("/paid?other")));
-            group.bench_function("first", |bencher| measure(bencher, &runtime, &app, Expected::MISS, || Id::random().request()));
+            group.bench_function("replay", |bencher| {
+                measure(bencher, &runtime, &app, Expected::HIT, || paid.request())
+            });
+            group.bench_function("conflict", |bencher| {
+                measure(bencher, &runtime, &app, conflict, || paid.request_for("/paid?other"))
+            });
+            group.bench_function("first", |bencher| {
+                measure(bencher, &runtime, &app, Expected::MISS, || Id::random().request())
+            });
         }
     }
 }

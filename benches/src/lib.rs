@@ -16,7 +16,9 @@ use http::{HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tower::Service;
-use x402_idempotency::{BoxError, ByHand, Facilitator, Guard, Idempotency, async_trait, headers, store::MemoryStore};
+use x402_idempotency::{
+    BoxError, ByHand, Facilitator, Guard, Idempotency, async_trait, headers, store::MemoryStore,
+};
 
 /// As `@x402/fetch` sent it: 1,428 bytes in base64.
 const PAYMENT: &str = include_str!("../../crates/x402-idempotency/tests/fixtures/payment.json");
@@ -95,7 +97,9 @@ pub fn guarded(idempotency: &Idempotency, bytes: usize) -> Router {
 }
 
 async fn pay(guard: Guard, request: Request, next: Next) -> Response {
-    let Some(header) = request.headers().get(headers::PAYMENT_SIGNATURE) else { return next.run(request).await };
+    let Some(header) = request.headers().get(headers::PAYMENT_SIGNATURE) else {
+        return next.run(request).await;
+    };
     let payment = String::from_utf8(STANDARD.decode(header).unwrap()).unwrap();
     // The timeout is long enough for the fixed expiry of the payment, whatever today's date.
     let terms = r#"{"amount":"1000","maxTimeoutSeconds":4000000000}"#;

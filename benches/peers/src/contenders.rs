@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::{Router, extract::Request};
+use axum::{Router, extract::Request, routing::post};
 use axum_idempotent::{IdempotentLayer, IdempotentOptions};
 use benches::{Expected, Id, app, handler, plain, roomy_memory, server_url};
 use fred::prelude::{ClientLike, Config};
 use http::{HeaderValue, header};
-use ruts::{CookieOptions, SessionLayer, store::SessionStore};
+use ruts::{
+    CookieOptions, Session, SessionLayer,
+    store::{SessionStore, Ttl},
+};
 use tower::{Service, ServiceBuilder};
 use tower_cookies::CookieManagerLayer;
 use x402_idempotency::Idempotency;
@@ -34,7 +37,7 @@ impl Contender {
     pub async fn client(&self) -> impl Fn(&Id) -> Request + use<> {
         let mut cookie = None;
         if self.has_sessions {
-            let Ok(response) = self.app.clone().call(Id::random().request()).await;
+            let Ok(response) = self.app.clone().call(Id::random().request_for("/session")).await;
             let pair = response.headers()[header::SET_COOKIE].to_str().unwrap().split(';').next().unwrap();
             cookie = Some(HeaderValue::from_str(pair).unwrap());
         }
@@ -72,15 +75,26 @@ fn ours(idempotency: Idempotency) -> Contender {
 
 fn idempotent<S: idempotent::IdempotencyStore + Clone>(store: S) -> Contender {
     let layer = idempotent::middleware::IdempotencyLayer::new(store);
-    Contender::new("idempotent", app(handler(RESPONSE_BYTES).layer(layer)), Some(("idempotent-replayed", "true")))
+    Contender::new(
+        "idempotent",
+        app(handler(RESPONSE_BYTES).layer(layer)),
+        Some(("idempotent-replayed", "true")),
+    )
 }
 
 fn axum_idempotent<S: SessionStore>(store: S) -> Contender {
     let options = IdempotentOptions::default().use_idempotency_key_header(Some("idempotency-key"), true);
-    let layers = ServiceBuilder::new()
-        .layer(CookieManagerLayer::new())
-        .layer(SessionLayer::new(Arc::new(store)).with_cookie_options(CookieOptions::build().name("session")))
-        .layer(IdempotentLayer::<S>::new(options));
-    let app = app(handler(RESPONSE_BYTES).layer(layers));
-    Contender { has_sessions: true, ..Contender::new("axum-idempotent", app, Some(("idempotency-replayed", "true"))) }
+    let layers = ServiceBuilder::new().layer(CookieManagerLayer::new()).layer(
+        SessionLayer::new(Arc::new(store)).with_cookie_options(CookieOptions::build().name("session")),
+    );
+    let open_session = post(async |session: Session<S>| {
+        session.set("open", &true, Ttl::new(600).unwrap(), None).await.unwrap();
+    });
+    let app = app(handler(RESPONSE_BYTES).layer(layers.clone().layer(IdempotentLayer::<S>::new(options))))
+        .route("/session", open_session.layer(layers))
+        .with_state(());
+    Contender {
+        has_sessions: true,
+        ..Contender::new("axum-idempotent", app, Some(("idempotency-replayed", "true")))
+    }
 }

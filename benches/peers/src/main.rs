@@ -23,14 +23,21 @@ fn main() {
     println!("\n{:<8}{:<9}{:<18}{:>10}{:>11}", "store", "threads", "", "first µs", "replay µs");
     for (store, threads) in [("memory", 1), ("memory", 2), ("redis", 1), ("redis", 2)] {
         let times = runtime(threads).block_on(async {
-            race(if store == "memory" { contenders::in_memory().await } else { contenders::on_redis().await }, threads).await
+            race(
+                if store == "memory" { contenders::in_memory().await } else { contenders::on_redis().await },
+                threads,
+            )
+            .await
         });
         for (name, [first, replay]) in &times {
             println!("{store:<8}{threads:<9}{name:<18}{first:>10.2}{replay:>11.2}");
         }
         for (index, kind) in ["first", "replay"].into_iter().enumerate() {
             let ratio = times["x402-idempotency"][index] / times["idempotent"][index];
-            ratios.entry(format!("{store}-{kind}")).and_modify(|worse: &mut f64| *worse = worse.max(ratio)).or_insert(ratio);
+            ratios
+                .entry(format!("{store}-{kind}"))
+                .and_modify(|worse: &mut f64| *worse = worse.max(ratio))
+                .or_insert(ratio);
         }
     }
     println!();
@@ -56,8 +63,11 @@ async fn race(contenders: Vec<Contender>, threads: usize) -> BTreeMap<&'static s
             for _ in 0..threads {
                 clients.push((contender.client().await, [(); REQUESTS_IN_A_ROUND].map(|()| Id::random())));
             }
-            for (times, expected) in times.entry(contender.name).or_default().iter_mut().zip([Expected::OK, contender.replay]) {
-                let batches = clients.iter().map(|(request, ids)| ids.iter().map(request).collect()).collect();
+            for (times, expected) in
+                times.entry(contender.name).or_default().iter_mut().zip([Expected::OK, contender.replay])
+            {
+                let batches =
+                    clients.iter().map(|(request, ids)| ids.iter().map(request).collect()).collect();
                 times.push(side_by_side(&contender.app, batches, expected).await);
             }
         }
@@ -101,7 +111,8 @@ fn passing_through(runtime: &Runtime) {
         }
     });
     let times = times.map(median);
-    let names = ["bare axum", "the layer round the router", "an empty layer on the route", "the layer on the route"];
+    let names =
+        ["bare axum", "the layer round the router", "an empty layer on the route", "the layer on the route"];
     println!("with no payment");
     for (name, micros) in names.into_iter().zip(times) {
         println!("{name:<30}{micros:>7.3} µs {:>6.2} times bare", micros / times[0]);

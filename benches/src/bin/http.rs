@@ -22,7 +22,8 @@ const RUN: Duration = Duration::from_secs(3);
 async fn load(name: &str, app: Router, id: impl Fn() -> Id) {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
     let address = listener.local_addr().unwrap();
-    let server = tokio::spawn(axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), app).into_future());
+    let server =
+        tokio::spawn(axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), app).into_future());
     let mut latencies = join_all((0..CONNECTIONS).map(|_| client(address, &id))).await.concat();
     server.abort();
     latencies.sort();
@@ -63,7 +64,8 @@ async fn waking(name: &str, owner: &Idempotency, waiter: &Idempotency) {
             request
         }
     });
-    let (mut owner, mut waiter) = (app(handler(1024).layer(slowly).layer(owner.layer())), plain(waiter, 1024));
+    let (mut owner, mut waiter) =
+        (app(handler(1024).layer(slowly).layer(owner.layer())), plain(waiter, 1024));
     let mut delays = Vec::new();
     for id in (0..100).map(|_| Id::random()) {
         tokio::join!(time(&mut owner, vec![id.request()], Expected::MISS), async {
@@ -79,8 +81,10 @@ async fn waking(name: &str, owner: &Idempotency, waiter: &Idempotency) {
 #[tokio::main(worker_threads = 1)]
 async fn main() {
     load("bare", app(handler(1024)), Id::random).await;
-    let redis = tokio::spawn(async { RedisStore::connect(&server_url("REDIS_URL")).await.unwrap() }).await.unwrap();
-    for (name, store) in [("memory", Arc::new(roomy_memory()) as Arc<dyn Store>), ("redis", Arc::new(redis))] {
+    let redis =
+        tokio::spawn(async { RedisStore::connect(&server_url("REDIS_URL")).await.unwrap() }).await.unwrap();
+    for (name, store) in [("memory", Arc::new(roomy_memory()) as Arc<dyn Store>), ("redis", Arc::new(redis))]
+    {
         let (idempotency, paid) = (Idempotency::new(store.clone()), Id::random());
         load(&format!("{name} plain first"), plain(&idempotency, 1024), Id::random).await;
         load(&format!("{name} guarded first"), guarded(&idempotency, 1024), Id::random).await;

@@ -31,7 +31,8 @@ impl Filled {
     /// Microseconds for one replay, of a purchase drawn from the last `among`.
     async fn replay(&mut self, among: usize) -> f64 {
         let ids = &self.ids[self.ids.len().saturating_sub(among)..];
-        let requests = (0..BATCH).filter_map(|_| ids.choose(&mut rand::rng())).map(|id| id.request()).collect();
+        let requests =
+            (0..BATCH).filter_map(|_| ids.choose(&mut rand::rng())).map(|id| id.request()).collect();
         time(&mut self.app, requests, Expected::HIT).await.as_secs_f64() * 1e6 / BATCH as f64
     }
 }
@@ -45,7 +46,10 @@ async fn compare(name: &str, few: impl Store, many: impl Store) {
             times.1.push(many.replay(among).await);
         }
         let (few, many) = (median(times.0), median(times.1));
-        println!("{name}, drawn from {drawn}: {few:.2} µs with a thousand, {many:.2} µs with a million, {:.2} times", many / few);
+        println!(
+            "{name}, drawn from {drawn}: {few:.2} µs with a thousand, {many:.2} µs with a million, {:.2} times",
+            many / few
+        );
     }
 }
 

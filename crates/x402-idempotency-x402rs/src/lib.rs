@@ -1,19 +1,4 @@
-//! The [`x402_idempotency`] guard for [`x402_axum`], settling after or before the handler.
-//!
-//! ```
-//! use std::sync::Arc;
-//! use axum::{Router, routing::get};
-//! use x402_axum::{X402Middleware, facilitator_client::FacilitatorClient};
-//! use x402_idempotency::{ByHand, Idempotency, store::MemoryStore};
-//! use x402_idempotency_x402rs::Guard;
-//!
-//! # fn seller(price: x402_types::proto::v2::PriceTag) -> Result<Router, Box<dyn std::error::Error>> {
-//! let facilitator = Arc::new(FacilitatorClient::try_from("http://127.0.0.1:8080")?);
-//! let guard = Guard::new(Idempotency::new(MemoryStore::default()), facilitator, ByHand);
-//! let x402 = X402Middleware::from_facilitator(guard.facilitator());
-//! let weather = get(|| async { "sunny" }).layer(guard.protect(x402.with_price_tag(price)));
-//! # Ok(Router::new().route("/weather", weather)) }
-//! ```
+#![doc = include_str!("../README.md")]
 //!
 //! A paywall that is built on any other facilitator does not compile:
 //!

@@ -67,3 +67,7 @@ pub use self::{
 
 /// Any error, as a store, a facilitator or a resolver reports it.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

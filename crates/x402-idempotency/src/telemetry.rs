@@ -1,13 +1,4 @@
-//! Metrics, which cost nothing without the `metrics` feature.
-//!
-//! | Name, after `x402_idempotency_` | Kind | Labels |
-//! |---|---|---|
-//! | `requests_total` | counter | `outcome`: `paid`, `replayed`, `free_run`, `unproven`, `released`, or a refusal's code |
-//! | `events_total` | counter | `event`: `settled`, `recovered`, `unresolved`, `orphaned` |
-//! | `store_seconds` | histogram | `operation` |
-//! | `waiters` | gauge | |
-//! | `unresolved`, `unresolved_oldest_seconds`, `unreadable` | gauges, set by each sweep | |
-//! | `memory_store_bytes` | gauge | `kind`: `records`, `responses` |
+//! Metrics, which cost nothing without the `metrics` feature. `docs/operations.md` lists them.
 
 #![cfg_attr(not(feature = "metrics"), allow(unused_variables))]
 

@@ -23,6 +23,9 @@ use crate::{
 /// How often a watch reads the record, for an owner in another process.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
+/// What the owner left, or `None` until it has gone.
+type Seen = Option<Result<Option<Entry>, Problem>>;
+
 pub(crate) struct Watches {
     by_purchase: Mutex<HashMap<Key, Arc<Watch>>>,
     per_purchase: usize,
@@ -31,8 +34,7 @@ pub(crate) struct Watches {
 
 struct Watch {
     wake: Notify,
-    /// `None` until the owner has gone.
-    seen: watch::Sender<Option<Result<Option<Entry>, Problem>>>,
+    seen: watch::Sender<Seen>,
 }
 
 impl Watches {
@@ -76,7 +78,7 @@ pub(super) async fn for_owner(
     }
 }
 
-fn join(shared: &Arc<Shared>, key: Key) -> Option<watch::Receiver<Option<Result<Option<Entry>, Problem>>>> {
+fn join(shared: &Arc<Shared>, key: Key) -> Option<watch::Receiver<Seen>> {
     let mut watches = shared.watches.lock();
     let waiting = watches.get(&key).map_or(0, |watch| watch.seen.receiver_count());
     if waiting >= shared.watches.per_purchase {

@@ -1,0 +1,115 @@
+//! The README's seller, built in a project outside the checkout.
+
+use std::{
+    fs,
+    net::{Ipv4Addr, TcpListener, TcpStream},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use e2e::{
+    process::{Process, eventually},
+    wire::{assert_replays, assert_served, identifier},
+};
+use x402_idempotency_testkit::{MockFacilitator, TestBuyer};
+
+const README: &str = include_str!("../../README.md");
+const VERSION: &str = "0.1.0";
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn block(language: &str) -> &'static str {
+    README.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
+}
+
+#[track_caller]
+fn run(command: &mut Command) {
+    assert!(command.status().unwrap().success(), "{command:?} failed");
+}
+
+/// Shares the checkout's target folder, so that dependencies are not built again.
+fn cargo(folder: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.args(arguments).current_dir(folder).env("CARGO_TARGET_DIR", root().join("target"));
+    command
+}
+
+fn crates() -> Vec<String> {
+    let folders = fs::read_dir(root().join("crates")).unwrap();
+    folders.map(|folder| folder.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+async fn runs_the_seller(dependencies: &str) {
+    let project = tempfile::tempdir().unwrap();
+    let (project, mock) = (project.path(), MockFacilitator::new());
+    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
+    let package = "[package]\nname = \"readme-seller\"\nedition = \"2024\"\n[profile.dev]\ndebug = false\n";
+    fs::write(project.join("Cargo.toml"), format!("{package}{dependencies}")).unwrap();
+    fs::copy(root().join("Cargo.lock"), project.join("Cargo.lock")).unwrap();
+    fs::create_dir(project.join("src")).unwrap();
+    fs::write(project.join("src/main.rs"), block("rust").replace("127.0.0.1:3000", &address.to_string()))
+        .unwrap();
+    run(&mut cargo(project, &["build"]));
+
+    let facilitator = mock.serve().await.unwrap();
+    let (buyer, id) = (TestBuyer::over_http(&format!("http://{address}")).unwrap(), identifier());
+    let mut answers = Vec::new();
+    for _start in 0..2 {
+        let mut seller = Command::new(root().join("target/debug/readme-seller"));
+        // No answer is lost here, so the node is never asked.
+        seller.env("FACILITATOR_URL", facilitator.url()).env("RPC_URL", facilitator.url());
+        let _seller = Process::spawn(
+            seller.env("PAY_TO", "0x209693Bc6afc0C5328bA36FaF03C514EF312287C").current_dir(project),
+        );
+        eventually("the seller", async || TcpStream::connect(address).ok()).await;
+        answers.push(buyer.get("/weather", &id).await.unwrap());
+    }
+    assert_served(&answers[0], "MISS");
+    assert_replays(&answers[1], &answers[0]);
+    assert_eq!(mock.settlements().len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "slow: builds every package"]
+async fn a_new_project_runs_the_seller_from_the_packages() {
+    let mut packaging = cargo(root(), &["package", "--locked", "--no-verify", "--allow-dirty"]);
+    run(packaging.args(crates().iter().flat_map(|name| ["-p", name])));
+
+    let unpacked = tempfile::tempdir().unwrap();
+    let (mut members, mut patches) = (Vec::<PathBuf>::new(), "[patch.crates-io]\n".to_owned());
+    for name in crates() {
+        let archive = root().join(format!("target/package/{name}-{VERSION}.crate"));
+        run(Command::new("tar").arg("-xmzf").arg(archive).current_dir(unpacked.path()));
+        let folder = unpacked.path().join(format!("{name}-{VERSION}"));
+        for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
+            assert!(
+                fs::metadata(folder.join(file)).is_ok_and(|file| file.len() > 100),
+                "{name} lacks {file}"
+            );
+        }
+        patches += &format!("{name} = {{ path = {folder:?} }}\n");
+        members.push(folder);
+    }
+    let workspace = format!(
+        "[workspace]\nresolver = \"3\"\nmembers = {members:?}\n[profile.dev]\ndebug = false\n{patches}"
+    );
+    fs::write(unpacked.path().join("Cargo.toml"), workspace).unwrap();
+    fs::copy(root().join("Cargo.lock"), unpacked.path().join("Cargo.lock")).unwrap();
+    run(&mut cargo(unpacked.path(), &["check", "--workspace", "--all-features"]));
+
+    runs_the_seller(&format!("{}{patches}", block("toml"))).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: builds the last commit"]
+async fn a_new_project_runs_the_seller_from_a_git_url() {
+    let commit = Command::new("git").args(["rev-parse", "HEAD"]).current_dir(root()).output().unwrap().stdout;
+    let source = format!(
+        "{{ git = \"file://{}\", rev = \"{}\" }}",
+        root().display(),
+        String::from_utf8(commit).unwrap().trim()
+    );
+    runs_the_seller(&block("toml").replace("\"0.1\"", &source)).await;
+}
