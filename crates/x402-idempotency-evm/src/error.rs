@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use alloy_primitives::{Address, B256};
+use alloy_primitives::{Address, B256, U256};
 
 /// The address of a node is not an `http` or `https` URL.
 ///
@@ -23,6 +23,10 @@ pub(crate) enum Error {
     Unreadable(String),
     #[error("the authorization settled, but its asset, recipient or amount is not what was required")]
     OtherTerms,
+    #[error(
+        "transaction {transaction} settled the permit for {paid}, which is less than the charge of {charge}"
+    )]
+    Underpaid { transaction: B256, paid: U256, charge: U256 },
     #[error("the permit's spender {0} is not x402's proxy for its scheme")]
     UnknownSpender(Address),
     #[error("transaction {0} may have made the transfer, but its logs do not prove it")]

@@ -11,7 +11,6 @@ use alloy_primitives::{Address, B256, U256};
 use alloy_rpc_types_eth::{BlockId, Filter};
 use alloy_sol_types::sol;
 use serde::Deserialize;
-use serde_json::Value;
 use x402_idempotency::Authorization;
 
 use self::eip3009::Eip3009;
@@ -71,7 +70,7 @@ impl Pinned {
         let recipient: Address = required("recipient", authorization.recipient())?;
         let amount: U256 = required("amount", authorization.amount())?;
 
-        let rail = Rail::read(authorization.scheme(), authorization.payload(), asset)?;
+        let rail = Rail::read(authorization, asset)?;
         let signed = match &rail {
             Rail::Eip3009(rail) => rail.signed(),
             Rail::Permit2(rail) => rail.signed(),
@@ -120,7 +119,8 @@ impl Pinned {
 }
 
 impl Rail {
-    fn read(scheme: &str, payload: &Value, asset: Address) -> Result<Self, Error> {
+    fn read(authorization: &Authorization, asset: Address) -> Result<Self, Error> {
+        let (scheme, payload) = (authorization.scheme(), authorization.payload());
         let unreadable = |error: serde_json::Error| Error::Unreadable(error.to_string());
         let part = |name| payload.get(name).filter(|part| !part.is_null());
         match (scheme, part("authorization"), part("permit2Authorization")) {
@@ -131,7 +131,8 @@ impl Rail {
                 Ok(Self::Permit2(Permit2::exact(Deserialize::deserialize(part).map_err(unreadable)?)))
             }
             ("upto", None, Some(part)) => {
-                Ok(Self::Permit2(Permit2::upto(Deserialize::deserialize(part).map_err(unreadable)?)))
+                let charge = required("charge", authorization.charge().or(Some("0")))?;
+                Ok(Self::Permit2(Permit2::upto(Deserialize::deserialize(part).map_err(unreadable)?, charge)))
             }
             // With both, the facilitator may have settled one while the other is a decoy.
             _ => Err(Error::Unreadable(format!(

@@ -68,17 +68,19 @@ struct Settlement {
 pub(super) struct Permit2 {
     proxy: Address,
     message: Message,
+    /// What the seller asked its facilitator to settle under `upto`. Zero where that is not known.
+    charge: U256,
 }
 
 impl Permit2 {
     pub fn exact(mut message: Message) -> Self {
         // Not signed under this scheme, so it must not make a settlement look like another's.
         message.witness.facilitator = None;
-        Self { proxy: EXACT_PROXY, message }
+        Self { proxy: EXACT_PROXY, message, charge: U256::ZERO }
     }
 
-    pub fn upto(message: Message) -> Self {
-        Self { proxy: UPTO_PROXY, message }
+    pub fn upto(message: Message, charge: U256) -> Self {
+        Self { proxy: UPTO_PROXY, message, charge }
     }
 
     pub fn signed(&self) -> Signed {
@@ -127,6 +129,11 @@ impl Permit2 {
         match settlements.iter().find(|s| self.has_nonce(s)) {
             None => Ok(Evidence::Unrelated),
             Some(settlement) if !self.is_pinned(settlement) => Ok(Evidence::SpentOtherwise),
+            // A payer who can reach the facilitator can have its own permit settled for less. Money moved, so
+            // this is no "never" either.
+            Some(settlement) if settlement.transfer.value < self.charge => {
+                Err(Error::Underpaid { transaction, paid: settlement.transfer.value, charge: self.charge })
+            }
             Some(settlement) if transfers.contains(&settlement.transfer) => Ok(Evidence::Transferred),
             Some(_) => Err(Error::Ambiguous(transaction)),
         }

@@ -194,19 +194,22 @@ async fn equal_transfer_outside_the_pinned_validity_is_no_payment() {
 
 #[tokio::test]
 #[ignore = "needs anvil"]
-async fn upto_is_settled_at_any_amount_that_the_pinned_facilitator_chose() {
+async fn upto_is_settled_at_any_amount_unless_it_is_below_a_known_charge() {
     let bench = Bench::start().await;
-    for amount in [1, 400, 1000] {
+    for amount in [399, 400, 1000] {
         let signed = bench.sign(Rail::Upto);
         let transaction = bench.chain.send(FACILITATOR, signed.settlement_of(amount)).await;
-        let mut charged = signed.payment()["accepted"].take();
-        charged["amount"] = json!("400");
-
+        bench.chain.finalize().await;
         assert_eq!(bench.resolve(&signed).await, settled(transaction));
-        assert_eq!(
-            bench.resolve_as(&Authorization::new(signed.payment(), charged).unwrap()).await,
-            settled(transaction)
-        );
+
+        let charged = bench.resolver.resolve(&signed.authorization().with_charge("400")).await;
+        if amount < 400 {
+            assert!(
+                charged.unwrap_err().to_string().contains("for 399, which is less than the charge of 400")
+            );
+        } else {
+            assert_eq!(charged.unwrap(), settled(transaction));
+        }
     }
 }
 
