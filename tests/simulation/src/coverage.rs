@@ -31,6 +31,8 @@ const EXPECTED: &[(&str, &[&str])] = &[
             "200 made now",
             "200 replayed",
             "200 cut off",
+            "400 payment_malformed, payment none",
+            "400 payment_malformed, payment settled",
             "402",
             "500 replayed",
             "403 replay_denied, payment settled",

@@ -79,6 +79,8 @@ pub(crate) struct Reply {
     pub(crate) at: Moment,
     /// How long its replica was stalled meanwhile.
     pub(crate) stalled: Millis,
+    /// How long it spent in the layer with no call of its own under way.
+    pub(crate) waited: Millis,
     pub(crate) status: u16,
     pub(crate) cache: Option<Cache>,
     /// The transaction in a success receipt.
@@ -154,6 +156,8 @@ pub(crate) struct Written {
     pub(crate) purchase: usize,
     pub(crate) is_open: bool,
     pub(crate) is_durable: bool,
+    /// Whether it removed a response that the store was holding.
+    pub(crate) discards_response: bool,
     pub(crate) record_bytes: usize,
     /// Of the response that was beside the record afterwards.
     pub(crate) response_bytes: Option<usize>,
@@ -162,6 +166,8 @@ pub(crate) struct Written {
 #[derive(Debug, Default)]
 pub(crate) struct Aftermath {
     pub(crate) stuck_shutdowns: usize,
+    /// Calls that were begun long after the last request.
+    pub(crate) stray_calls: usize,
     /// Records that outlived every expiry.
     pub(crate) leftovers: usize,
     /// Panics other than a handler's own, and those of a handler that got past the layer.

@@ -135,6 +135,11 @@ impl Plan {
         }
     }
 
+    /// Far longer than any limit, so what has not ended by then never will.
+    pub(crate) fn patience(&self) -> Millis {
+        300 * self.settings.lease
+    }
+
     /// Whether all six promises are made. Otherwise only those of the plain layer are.
     pub(crate) fn is_guarded(&self) -> bool {
         self.replicas.iter().all(|replica| replica.guarded)

@@ -22,6 +22,16 @@ pub(crate) async fn play(world: Arc<World>) {
     drop(supervisors);
     seller.shut_down().await;
 
+    // Work that never ends would take too long to simulate through the weeks that follow.
+    sleep(world.plan.patience()).await;
+    let calls = world.state().calls;
+    sleep(world.plan.patience()).await;
+    let stray_calls = world.state().calls - calls;
+    if stray_calls > 0 {
+        world.state().history.aftermath.stray_calls = stray_calls;
+        return;
+    }
+
     // By then every authorization has expired, and every block is final.
     sleep(if world.plan.dormant { 4 * RECORD_TTL } else { DAY }).await;
     let last = Replica::start(&world, 0);

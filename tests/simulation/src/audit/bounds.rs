@@ -33,6 +33,10 @@ pub(super) fn long_waits(audit: &Audit<'_>) -> Vec<String> {
     let limit = settings.wait + 3 * settings.deadline + 12 * store_call;
     let slow = audit.replies().filter_map(|(index, exchange, reply)| {
         let took = (reply.at.time - exchange.sent.time).saturating_sub(reply.stalled);
+        // Timers round up to the next millisecond.
+        if reply.waited > settings.wait + 1 {
+            return Some(format!("e{index} waited {} ms for another request", reply.waited));
+        }
         (took > limit).then(|| format!("e{index} took {took} ms, where the limits add up to {limit}"))
     });
     let stuck = audit.history.exchanges.iter().enumerate().filter(|(_, exchange)| exchange.is_stuck);
@@ -65,6 +69,7 @@ pub(super) fn remains(audit: &Audit<'_>) -> Vec<String> {
     let aftermath = &audit.history.aftermath;
     let counts = [
         (aftermath.stuck_shutdowns, "shutdowns never ended"),
+        (aftermath.stray_calls, "calls came from work that never ends"),
         (aftermath.leftovers, "records never expired"),
     ];
     let counted =

@@ -60,6 +60,7 @@ pub(crate) fn audit(plan: &Plan, history: &History) -> Vec<Violation> {
         (Promise::ServedMeansPaid, money::unpaid_goods),
         (Promise::PaidMeansServed, service::wrong_goods),
         (Promise::AnsweredOnce, service::needless_runs),
+        (Promise::AnsweredOnce, service::discarded_answers),
         (Promise::AnsweredOnce, service::changed_answers),
         (Promise::Bounded, bounds::unrecorded_presentations),
         (Promise::Bounded, bounds::long_waits),

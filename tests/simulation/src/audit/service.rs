@@ -65,6 +65,17 @@ pub(super) fn needless_runs(audit: &Audit<'_>) -> Vec<String> {
     .collect()
 }
 
+/// A store may lose a response, but the seller must not throw away one that was paid for.
+pub(super) fn discarded_answers(audit: &Audit<'_>) -> Vec<String> {
+    let discards = audit.history.writes.iter().filter(|write| write.discards_response);
+    discards
+        .filter(|write| {
+            audit.is_paid(write.purchase, write.at) && !may_replace_an_error(audit, write.purchase)
+        })
+        .map(|write| format!("p{}'s paid response was discarded at {} ms", write.purchase, write.at.time))
+        .collect()
+}
+
 /// The first stored response wins, for as long as the store keeps it.
 pub(super) fn changed_answers(audit: &Audit<'_>) -> Vec<String> {
     let replays: Vec<_> = audit.replies().filter(|(_, _, reply)| reply.cache == Some(Cache::Hit)).collect();

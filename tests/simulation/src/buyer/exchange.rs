@@ -1,6 +1,6 @@
 //! One request: the buyer's end of it, and the server that carries it.
 
-use std::{future::pending, panic::AssertUnwindSafe, sync::Arc};
+use std::{cell::Cell, future::pending, panic::AssertUnwindSafe, sync::Arc};
 
 use axum::{Error, body::Body, extract::Request, response::Response};
 use futures_util::StreamExt;
@@ -14,13 +14,10 @@ use crate::{
     fault::{Fault, Touch},
     history::{Cache, Exchange, Lookup, Moment, Problem, Reply},
     plan::Millis,
-    seller::{Replica, Seller},
+    seller::{Replica, Seller, TIME_OUTSIDE},
     wire,
-    world::sleep,
+    world::{World, sleep},
 };
-
-/// After how many leases a request counts as never answered.
-const PATIENCE: u64 = 1000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Order {
@@ -44,7 +41,7 @@ pub(super) async fn send(seller: Arc<Seller>, order: Order) -> Option<Reply> {
         biased;
         () = replica.process.died() => "is reset",
         () = hang_up => "is hung up on",
-        () = sleep(PATIENCE * world.plan.settings.lease) => {
+        () = sleep(world.plan.patience()) => {
             world.state().history.exchanges[exchange].is_stuck = true;
             "is stuck"
         }
@@ -104,8 +101,11 @@ fn open(replica: &Replica, Order { purchase, item, authorization }: Order) -> (u
         format!("e{exchange} asks {} for p{purchase}, item {item}, with a{authorization}", replica.process)
     });
     let payment = wire::payment(purchase, authorization, state.history.authorizations[authorization]);
+    let payment = wire::encode(&payment);
+    let length = if state.strikes(Fault::Garbled, 1.0) { payment.len() / 2 } else { payment.len() };
     let request = Request::get(format!("/items/{item}"))
-        .header(PAYMENT_SIGNATURE, wire::encode(&payment))
+        .header(PAYMENT_SIGNATURE, &payment.as_bytes()[..length])
+        .header(PAYMENT_IDENTIFIER, wire::identifier(purchase))
         .header(wire::EXCHANGE, exchange)
         .body(Body::empty());
     (exchange, request.expect("a valid request"))
@@ -114,10 +114,13 @@ fn open(replica: &Replica, Order { purchase, item, authorization }: Order) -> (u
 async fn serve(replica: &Replica, exchange: usize, request: Request) {
     let (process, world) = (&replica.process, &replica.process.world);
     let stalled_before = process.stalled() - process.frozen_for();
-    let Ok(response) = replica.app.clone().oneshot(request).await;
+    let started = world.state().now();
+    let answering = async { (replica.app.clone().oneshot(request).await, TIME_OUTSIDE.with(Cell::get)) };
+    let (Ok(response), time_outside) = TIME_OUTSIDE.scope(Cell::new(0), answering).await;
+    let waited = (world.state().now() - started).saturating_sub(time_outside);
     process.before(Touch::Answer).await;
     let at = world.state().moment();
-    let (reply, mut body) = read_head(response, at, process.stalled() - stalled_before).await;
+    let (reply, mut body) = read_head(response, at, process.stalled() - stalled_before, waited).await;
     let is_passing_error = reply.cache.is_none() && reply.status >= 400;
     world.state().history.exchanges[exchange].reply = Some(reply);
 
@@ -128,21 +131,29 @@ async fn serve(replica: &Replica, exchange: usize, request: Request) {
         let frames = AssertUnwindSafe(body.into_data_stream()).catch_unwind();
         body = Body::from_stream(frames.map(|data| data.unwrap_or_else(|_| Err(Error::new("a panic")))));
     }
-    while let Some(frame) = body.frame().await {
+    while keeps_reading(world).await {
+        let Some(frame) = body.frame().await else {
+            update(&|reply| reply.is_whole = true);
+            return;
+        };
         let Ok(frame) = frame else { return };
         let data = frame.into_data().unwrap_or_default();
         world.state().history.exchanges[exchange].handed_over |= data.last() == Some(&wire::LAST_BYTE);
         process.after(Touch::Answer).await;
         update(&|reply| reply.body.extend_from_slice(&data));
-        if world.strikes(Fault::SlowReader) {
-            world.pause(0..3).await;
-        }
     }
-    update(&|reply| reply.is_whole = true);
+}
+
+async fn keeps_reading(world: &World) -> bool {
+    if !world.strikes(Fault::SlowReader) {
+        return true;
+    }
+    world.pause(0..3).await;
+    world.chance(0.5)
 }
 
 /// A problem's body is read with its head, and any other is left.
-async fn read_head(response: Response, at: Moment, stalled: Millis) -> (Reply, Body) {
+async fn read_head(response: Response, at: Moment, stalled: Millis, waited: Millis) -> (Reply, Body) {
     let (head, mut body) = response.into_parts();
     let mut problem = None;
     if head.headers.get(CONTENT_TYPE).is_some_and(|media_type| media_type == "application/problem+json") {
@@ -155,6 +166,7 @@ async fn read_head(response: Response, at: Moment, stalled: Millis) -> (Reply, B
     let reply = Reply {
         at,
         stalled,
+        waited,
         status: head.status.as_u16(),
         cache: head.headers.get(CACHE).map(|cache| if cache == "HIT" { Cache::Hit } else { Cache::Miss }),
         receipt: receipt.and_then(|receipt| wire::settled_in(&serde_json::from_str(&receipt).ok()?)),

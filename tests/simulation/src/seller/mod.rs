@@ -18,8 +18,11 @@ use axum::{extract::Request, response::Response};
 use tokio::{task::JoinSet, time::timeout};
 use tower::util::BoxCloneSyncService;
 
-pub(crate) use self::{process::Process, replica::Replica};
-use crate::{plan::DAY, world::World};
+pub(crate) use self::{
+    process::{Process, TIME_OUTSIDE},
+    replica::Replica,
+};
+use crate::world::World;
 
 type App = BoxCloneSyncService<Request, Response, Infallible>;
 
@@ -47,7 +50,10 @@ impl Seller {
 
     pub(crate) async fn shut_down(&self) {
         for replica in self.up() {
-            if timeout(Duration::from_millis(DAY), replica.idempotency.shutdown()).await.is_err() {
+            if timeout(Duration::from_millis(self.world.plan.patience()), replica.idempotency.shutdown())
+                .await
+                .is_err()
+            {
                 self.world.state().history.aftermath.stuck_shutdowns += 1;
             }
         }

@@ -5,6 +5,7 @@
 //! stall holds them. Their timers still run during a stall; seeds with long timeouts make up for that.
 
 use std::{
+    cell::Cell,
     fmt,
     future::pending,
     sync::{
@@ -13,7 +14,7 @@ use std::{
     },
 };
 
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     Blow,
@@ -21,6 +22,20 @@ use crate::{
     plan::{LONGEST_DELAY, Millis},
     world::{World, sleep},
 };
+
+tokio::task_local! {
+    /// How long the request on this task has spent calling the outside.
+    pub(crate) static TIME_OUTSIDE: Cell<Millis>;
+}
+
+/// Adds to [`TIME_OUTSIDE`], even for a call that is dropped.
+struct Stopwatch(Instant);
+
+impl Drop for Stopwatch {
+    fn drop(&mut self) {
+        _ = TIME_OUTSIDE.try_with(|time| time.set(time.get() + self.0.elapsed().as_millis() as Millis));
+    }
+}
 
 pub(crate) struct Process {
     pub(crate) world: Arc<World>,
@@ -45,6 +60,8 @@ impl Process {
 
     /// Calls the outside, with a chance of a blow before the call and another before its answer.
     pub(crate) async fn touch<T>(&self, touch: Touch, call: impl Future<Output = T>) -> T {
+        let _stopwatch = Stopwatch(Instant::now());
+        self.world.state().calls += 1;
         self.before(touch).await;
         let answer = call.await;
         self.after(touch).await;

@@ -38,6 +38,8 @@ pub(crate) struct State {
     pub(crate) trace: Option<Vec<String>>,
     /// How often a replica touched the outside during the storm.
     pub(crate) touches: u64,
+    /// How many calls replicas have begun, dead ones included.
+    pub(crate) calls: usize,
     run: Run,
     plan: Arc<Plan>,
     chain: Chain,
@@ -58,6 +60,7 @@ impl World {
             tally: Tally::default(),
             trace: traced.then(|| vec![format!("{plan:?}")]),
             touches: 0,
+            calls: 0,
             run,
             plan: plan.clone(),
             chain: Chain::default(),

@@ -136,7 +136,9 @@ impl State {
     }
 
     fn put(&mut self, key: Key, write: Write) {
-        if matches!(write.response(), ResponseWrite::Clear) {
+        let discards_response = matches!(write.response(), ResponseWrite::Clear)
+            && self.shelf.slots.get(&key).is_some_and(|slot| slot.response.is_some());
+        if discards_response {
             self.lose_response(key);
         }
         let at = self.moment();
@@ -161,6 +163,7 @@ impl State {
                 purchase,
                 is_open: write.is_open(),
                 is_durable: write.is_durable(),
+                discards_response,
                 record_bytes: write.record().len(),
                 response_bytes: response.as_ref().map(|saved| saved.bytes.len()),
             });
