@@ -10,7 +10,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use e2e::{process::eventually, seller::Seller, wire};
+use e2e::{
+    process::{PATIENCE, eventually},
+    seller::Seller,
+    wire,
+};
 use futures_util::future::join_all;
 use http::Response;
 use tokio::task::JoinHandle;
@@ -84,7 +88,7 @@ impl Market {
     /// Kills the sellers at the worst moment: a payment has settled, and they have not heard.
     pub async fn kill_sellers_mid_settlement(&mut self) {
         self.mock.fail_settle(Fault::StallAnswer);
-        self.mock.stalled().await;
+        tokio::time::timeout(PATIENCE, self.mock.stalled()).await.expect("nothing was settled");
         self.sellers.iter_mut().for_each(|seller| seller.process.kill());
         self.mock.resume();
     }

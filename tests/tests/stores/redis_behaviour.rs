@@ -1,7 +1,7 @@
 //! The Redis store through outages and a full server, and what its calls cost.
 
 use e2e::{
-    process::eventually,
+    process::{PATIENCE, eventually},
     seller::Seller,
     servers::{Cluster, DURABLE, Redis, free_port},
     wire::{assert_problem, assert_replays, assert_served, identifier},
@@ -31,7 +31,7 @@ async fn out_of_memory_refuses_new_purchases_and_serves_the_rest() {
 
     mock.fail_settle(Fault::StallRequest);
     let (finished, ()) = tokio::join!(buyer.get("/paid", &under_way), async {
-        mock.stalled().await;
+        tokio::time::timeout(PATIENCE, mock.stalled()).await.expect("nothing was settled");
         server.run::<()>("CONFIG SET maxmemory 1");
         server.run::<()>("SCRIPT FLUSH");
         mock.resume();
