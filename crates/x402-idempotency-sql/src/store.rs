@@ -23,6 +23,9 @@ const MARKER: &[u8] = b"";
 /// An insert starts again only if its key was both taken and freed between two statements.
 const INSERT_TRIES: usize = 8;
 
+/// Version, record, response and age.
+type Row = (Vec<u8>, Vec<u8>, Option<Vec<u8>>, i64);
+
 /// A [`Store`] on SQLite or PostgreSQL. Clones share its connections.
 #[derive(Clone)]
 pub struct SqlStore(Arc<Inner>);
@@ -100,8 +103,7 @@ impl SqlStore {
 impl Inner {
     async fn get(&self, key: &[u8], fetch: Fetch) -> Result<Option<Entry>, CallError> {
         let parameters = [Parameter::copy_of(key), Parameter::Flag(fetch == Fetch::WithResponse)];
-        let mut rows: Vec<(Vec<u8>, Vec<u8>, Option<Vec<u8>>, i64)> =
-            self.database.read(Statement::new(&self.queries.get, parameters)).await?;
+        let mut rows: Vec<Row> = self.database.read(Statement::new(&self.queries.get, parameters)).await?;
         let Some((version, record, response, age)) = rows.pop() else { return Ok(None) };
         let version = Version::from_bytes(version.try_into().map_err(|_| CallError::Corrupt)?);
         // A clock that was set back makes a write seem new, which only lengthens a lease.
