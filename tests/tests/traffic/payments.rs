@@ -23,7 +23,7 @@ fn upper_hex(value: &mut Value) {
 fn awkward(mut payment: Value) -> String {
     payment["note"] = "??????>>>>>>".into();
     let json = payment.to_string();
-    if json.len() % 3 == 0 { json + " " } else { json }
+    if json.len().is_multiple_of(3) { json + " " } else { json }
 }
 
 const SPELLINGS: [fn(Value) -> String; 9] = [

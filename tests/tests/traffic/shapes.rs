@@ -140,9 +140,7 @@ async fn head_of_a_stream_or_of_a_long_response_is_replayed() {
         for connection in connections(steered()).await {
             let [first, retry] = connection.buy_twice(Method::HEAD, &[steering]).await;
             let length = if steering.0 == "x-test-bytes" { steering.1 } else { "" };
-            if !length.is_empty() {
-                assert_eq!([&first, &retry].map(|response| header(response, "content-length")), [length; 2]);
-            }
+            assert_eq!([&first, &retry].map(|response| header(response, "content-length")), [length; 2]);
         }
     }
 }

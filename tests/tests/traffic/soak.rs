@@ -121,7 +121,10 @@ async fn soak() {
 
 async fn goods(uri: Uri) -> Body {
     let (chunks, length, pause) = match uri.path() {
-        "/late" => return sleep(Duration::from_millis(500)).await.into(),
+        "/late" => {
+            sleep(Duration::from_millis(500)).await;
+            return "goods".into();
+        }
         "/dripping" => (5, 100, 200),
         "/stored" => (16, 50, 0),
         _ => (usize::MAX, 16 * KIB, 0),

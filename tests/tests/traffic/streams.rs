@@ -210,7 +210,6 @@ async fn slow_reader_cannot_hold_a_purchase_past_the_deadline() {
             }
             Ok::<_, axum::Error>(())
         });
-        settle_down().await;
         assert_problem(&shop.buy(get(&[])).await, 503, "in_progress", "settled");
         sleep(Duration::from_secs(31)).await;
         assert_owed(&shop, &mut feeds).await;
