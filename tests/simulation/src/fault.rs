@@ -55,7 +55,7 @@ faults! {
     Duplicates 0.7 "buyer races duplicates",
     Reuse 0.6 "buyer reuses an authorization",
     NonceTwice 0.4 "buyer signs a nonce twice",
-    BadSignature 0.15 "buyer signs badly",
+    BadSignature 0.2 "buyer signs badly",
     Garbled 0.1 "buyer's payment is cut short",
     Cancel 0.3 "buyer cancels",
     Drain 0.4 "buyer empties its wallet",

@@ -87,6 +87,8 @@ pub(crate) struct PurchasePlan {
     pub(crate) oversized: bool,
     /// Whether its buyer keeps trying until it is served.
     pub(crate) persistent: bool,
+    /// Whether its buyer mostly signs the same nonce again, until that is spent.
+    pub(crate) keeps_nonce: bool,
 }
 
 impl Plan {
@@ -125,6 +127,7 @@ impl Plan {
                     streamed: dice.random_bool(0.3),
                     oversized: dice.random_bool(0.2),
                     persistent: dice.random_bool(0.8),
+                    keeps_nonce: dice.random_bool(0.2),
                 })
                 .collect(),
             confirmation,

@@ -152,7 +152,11 @@ impl Buyer {
     }
 
     fn sign(&self) -> usize {
-        self.world.state().sign(self.plan.payer, None, true)
+        let keeps_nonce = self.plan.keeps_nonce && self.world.chance(0.9);
+        let mut state = self.world.state();
+        let nonce = state.history.authorizations[self.order.authorization].nonce;
+        let nonce = Some(nonce).filter(|nonce| keeps_nonce && !state.is_spent(*nonce));
+        state.sign(self.plan.payer, nonce, true)
     }
 
     /// One of this payer's last few authorizations, whichever purchase it was for.
