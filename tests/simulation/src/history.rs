@@ -25,6 +25,8 @@ pub(crate) struct History {
     pub(crate) writes: Vec<Written>,
     /// Each time that a purchase's response left the store.
     pub(crate) lost_responses: Vec<(usize, Moment)>,
+    /// Each swap that landed, was sent again after another's write, and so was answered as refused.
+    pub(crate) denied_swaps: Vec<(usize, Moment)>,
     pub(crate) aftermath: Aftermath,
 }
 

@@ -24,7 +24,8 @@ pub(super) fn wrong_goods(audit: &Audit<'_>) -> Vec<String> {
 }
 
 /// A receipt alone will do only once the response was stored as paid, or went to the server whole,
-/// or enough other requests came for it to have used up its free runs.
+/// or its three tries may be used up. A request makes one try, and one more for each write that
+/// landed but that the store answered as refused.
 pub(super) fn withheld_responses(audit: &Audit<'_>) -> Vec<String> {
     let history = audit.history;
     let is_excused = |exchange: &Exchange, reply: &Reply| {
@@ -46,7 +47,11 @@ pub(super) fn withheld_responses(audit: &Audit<'_>) -> Vec<String> {
                     .as_ref()
                     .is_none_or(|reply| reply.status != 410 && audit.is_paid(purchase, reply.at))
         };
-        was_stored || was_sent || earlier().filter(could_run_free).count() >= FREE_RUNS
+        let denied = history
+            .denied_swaps
+            .iter()
+            .filter(|(denied, at)| *denied == purchase && *at < reply.at && audit.is_paid(purchase, *at));
+        was_stored || was_sent || earlier().filter(could_run_free).count() + denied.count() >= FREE_RUNS
     };
     let withheld =
         audit.replies().filter(|(_, exchange, reply)| reply.status == 410 && !is_excused(exchange, reply));

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -124,7 +124,20 @@ impl Store for FaultyStore {
     }
 
     async fn swap(&self, &key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        self.call(Touch::Swap, Some(key), move |state| state.swap(key, expected, &write)).await
+        let landed = Arc::new(AtomicBool::new(false));
+        let landing = landed.clone();
+        let swap = move |state: &mut State| {
+            let swapped = state.swap(key, expected, &write);
+            landing.fetch_or(swapped, Relaxed);
+            swapped
+        };
+        let swapped = self.call(Touch::Swap, Some(key), swap).await?;
+        let mut state = self.process.world.state();
+        if let Some(purchase) = state.purchase_at(key).filter(|_| !swapped && landed.load(Relaxed)) {
+            let at = state.moment();
+            state.history.denied_swaps.push((purchase, at));
+        }
+        Ok(swapped)
     }
 
     async fn remove(&self, &key: &Key, expected: Version) -> Result<bool, StoreError> {
