@@ -17,7 +17,10 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tower::Service;
 use x402_idempotency::{
-    BoxError, ByHand, Facilitator, Guard, Idempotency, async_trait, headers, store::MemoryStore,
+    BoxError, ByHand, Idempotency, async_trait,
+    guard::{Facilitator, Guard},
+    headers,
+    store::MemoryStore,
 };
 
 /// As `@x402/fetch` sent it: 1,428 bytes in base64.
@@ -121,6 +124,8 @@ impl Facilitator for Agreeable {
     async fn settle(&self, _: &str) -> Result<Value, BoxError> {
         Ok(receipt())
     }
+
+    fn finish_response(&self, _: &mut http::HeaderMap) {}
 }
 
 /// What every response of a timed run must be, so that no shortcut is timed.

@@ -3,7 +3,11 @@
 use std::io::{self, IsTerminal};
 
 use serde_json::json;
-use x402_idempotency::{BoxError, Inspection, Operator, store::Key};
+use x402_idempotency::{
+    BoxError,
+    operator::{Inspection, Operator},
+    store::Key,
+};
 
 use crate::{
     Ending,
@@ -66,7 +70,7 @@ pub async fn find(operator: &Operator, name: &Name) -> Result<Inspection, BoxErr
             .parse()
             .map_err(|_| "a key is 64 hex digits. To give a payment identifier, pass - and type it")?
     };
-    Ok(operator.inspect(&key).await?.ok_or_else(|| format!("there is no record under {key}"))?)
+    Ok(operator.inspect(key).await?.ok_or_else(|| format!("there is no record under {key}"))?)
 }
 
 pub fn read_line() -> io::Result<String> {
@@ -79,7 +83,7 @@ async fn scan(operator: &Operator) -> Result<(Vec<Inspection>, Vec<Key>), BoxErr
     let (mut purchases, mut unreadable) = (Vec::new(), Vec::new());
     let (mut after, mut progress) = (None, Progress::default());
     loop {
-        let page = operator.unresolved(after.as_ref()).await?;
+        let page = operator.unresolved(after).await?;
         purchases.extend_from_slice(page.purchases());
         unreadable.extend_from_slice(page.unreadable());
         after = page.next();

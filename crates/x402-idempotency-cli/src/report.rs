@@ -3,7 +3,10 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
-use x402_idempotency::{Authorization, Inspection, Receipt, Standing};
+use x402_idempotency::{
+    Authorization, Receipt,
+    operator::{Inspection, Standing},
+};
 
 use crate::output::table;
 

@@ -3,7 +3,10 @@
 use std::time::SystemTime;
 
 use serde_json::json;
-use x402_idempotency::{BoxError, Inspection, Operator, Resolution, Resolver, Standing};
+use x402_idempotency::{
+    BoxError, Resolution, Resolver,
+    operator::{Inspection, Operator, Standing},
+};
 use x402_idempotency_evm::{EvmResolver, Node};
 
 use crate::{
@@ -22,12 +25,12 @@ pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<E
     }
     let resolution = match (&order.rpc, &order.settled) {
         (Some(url), _) => ask_chain(url, order, &purchase).await?,
-        (None, Some(transaction)) => Resolution::Settled { transaction: transaction.clone() },
+        (None, Some(transaction)) => Resolution::settled(transaction),
         (None, None) => Resolution::Never,
     };
 
     let (outcome, transaction, text, ending) = match &resolution {
-        Resolution::Settled { transaction } => {
+        Resolution::Settled { transaction, .. } => {
             operator.mark_settled(&purchase, transaction).await?;
             let text = format!("Settled by {}. The buyer will not be charged again.", as_text(transaction));
             ("settled", Some(transaction), text, Ending::Done)

@@ -84,7 +84,7 @@ impl<'a> Inquiry<'a> {
         if confirmations < self.node.confirmations {
             return Ok(Resolution::Open);
         }
-        Ok(Resolution::Settled { transaction: transaction.to_string() })
+        Ok(Resolution::settled(transaction.to_string()))
     }
 
     async fn conclude_unspent(&self, head: &Block) -> Result<Resolution, Error> {

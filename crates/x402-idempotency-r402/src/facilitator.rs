@@ -11,7 +11,10 @@ use r402_protocol::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use x402_idempotency::{BoxError, Guard, GuardError, async_trait};
+use x402_idempotency::{
+    BoxError, async_trait,
+    guard::{Guard, GuardError},
+};
 
 tokio::task_local! {
     /// The facilitator's private notes for the seller's hooks. They are no part of an answer's JSON, and must
@@ -23,7 +26,7 @@ tokio::task_local! {
 pub(crate) struct Upstream(pub(crate) Arc<dyn DynFacilitator>);
 
 #[async_trait]
-impl x402_idempotency::Facilitator for Upstream {
+impl x402_idempotency::guard::Facilitator for Upstream {
     async fn verify(&self, request: &str) -> Result<Value, BoxError> {
         let answer = DynFacilitator::verify(&*self.0, serde_json::from_str(request)?).await?;
         pass_round(answer.extension_responses());

@@ -1,7 +1,10 @@
 use r402_http::server::{GateHooks, X402Layer};
 use tower::Layer;
 use url::Url;
-use x402_idempotency::{Guard, GuardLayer, Guarded, Route};
+use x402_idempotency::{
+    Guarded, Route,
+    guard::{Guard, GuardLayer},
+};
 
 /// The one layer to add to a paid route: an `r402-http` paywall inside its guard. `P` is its source of prices.
 #[derive(Clone, Debug)]

@@ -16,7 +16,7 @@ use crate::{
 /// Writes a purchase's record before its money can move, and recovers it when an answer is lost.
 #[derive(Clone)]
 pub struct Guard {
-    guard: x402_idempotency::Guard,
+    guard: x402_idempotency::guard::Guard,
     upstream: Arc<dyn DynFacilitator>,
 }
 
@@ -32,7 +32,7 @@ impl Guard {
     ) -> Self {
         let upstream: Arc<dyn DynFacilitator> = Arc::new(facilitator);
         Self {
-            guard: x402_idempotency::Guard::new(idempotency, Upstream(upstream.clone()), resolver),
+            guard: x402_idempotency::guard::Guard::new(idempotency, Upstream(upstream.clone()), resolver),
             upstream,
         }
     }
@@ -53,7 +53,7 @@ impl fmt::Debug for Guard {
 /// What a seller's paid routes share. It stands in for [`X402Middleware`], and a price makes it a layer.
 #[derive(Clone, Debug)]
 pub struct Paywall {
-    guard: x402_idempotency::Guard,
+    guard: x402_idempotency::guard::Guard,
     server: ResourceServer,
     base_url: Url,
 }

@@ -14,7 +14,7 @@ use r402_protocol::{
 };
 use r402_server::{ResourceServerHooks, SettleResultContext};
 use serde_json::{Value, json};
-use x402_idempotency::{Facilitator as _, Idempotency, Receipt, Route, store::MemoryStore};
+use x402_idempotency::{Idempotency, Receipt, Route, guard::Facilitator as _, store::MemoryStore};
 use x402_idempotency_r402::{Guard, Paywall};
 use x402_idempotency_testkit::{Fault, MockFacilitator, TestBuyer};
 

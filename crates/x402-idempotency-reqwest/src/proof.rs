@@ -52,7 +52,7 @@ impl Provers {
         let authorization = payment.authorization()?;
         let resolution = tokio::time::timeout(TIMEOUT, self.resolver.resolve(&authorization)).await;
         match resolution.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            Ok(Resolution::Settled { transaction }) => Some(Finding::Settled(Some(transaction))),
+            Ok(Resolution::Settled { transaction, .. }) => Some(Finding::Settled(Some(transaction))),
             Ok(Resolution::Never) => Some(Finding::Never),
             Ok(_) => None,
             Err(error) => {

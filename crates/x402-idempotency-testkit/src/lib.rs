@@ -1,5 +1,8 @@
 #![cfg_attr(feature = "x402rs", doc = include_str!("../README.md"))]
-#![cfg_attr(not(feature = "x402rs"), doc = "A mock facilitator, a test buyer and the store conformance suite.")]
+#![cfg_attr(
+    not(feature = "x402rs"),
+    doc = "A mock facilitator, a test buyer and the store conformance suite."
+)]
 
 mod buyer;
 pub mod conformance;

@@ -2,10 +2,10 @@
 
 use std::{any::Any, fmt, sync::Arc};
 
-use http::Extensions;
+use http::{Extensions, HeaderMap};
 use serde_json::{Value, value::RawValue};
 use x402_axum::facilitator_client::FacilitatorClientError;
-use x402_idempotency::{BoxError, GuardError, Receipt, async_trait};
+use x402_idempotency::{BoxError, Receipt, async_trait, guard::GuardError};
 use x402_types::{
     facilitator::Facilitator,
     proto::{SettleRequest, SettleResponse, SupportedResponse, VerifyRequest, VerifyResponse},
@@ -14,7 +14,7 @@ use x402_types::{
 /// What a paywall calls in place of its facilitator. See [`Guard::facilitator`](crate::Guard::facilitator).
 #[derive(Debug)]
 pub struct GuardedFacilitator<F> {
-    pub(crate) guard: x402_idempotency::Guard,
+    pub(crate) guard: x402_idempotency::guard::Guard,
     pub(crate) upstream: Arc<F>,
 }
 
@@ -44,7 +44,7 @@ impl<F: Facilitator + Send + Sync> Facilitator for GuardedFacilitator<F> {
 pub(crate) struct Upstream<F>(pub(crate) Arc<F>);
 
 #[async_trait]
-impl<F> x402_idempotency::Facilitator for Upstream<F>
+impl<F> x402_idempotency::guard::Facilitator for Upstream<F>
 where
     F: Facilitator<Error: 'static> + Send + Sync + 'static,
 {
@@ -61,6 +61,9 @@ where
     fn prepare_request(&self, extensions: &mut Extensions, receipt: Option<&Receipt>) {
         extensions.insert(receipt.map(|receipt| SettleResponse(receipt.as_json().clone())));
     }
+
+    /// `x402-axum` adds the receipt, and changes nothing else.
+    fn finish_response(&self, _: &mut HeaderMap) {}
 }
 
 /// Some facilitators send a failure under an error status. Its reason and hash count all the same.

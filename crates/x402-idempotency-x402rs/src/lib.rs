@@ -15,7 +15,7 @@ mod facilitator;
 use std::sync::Arc;
 
 use x402_axum::X402LayerBuilder;
-use x402_idempotency::{GuardLayer, Guarded, Idempotency, Resolver, Route};
+use x402_idempotency::{Guarded, Idempotency, Resolver, Route, guard::GuardLayer};
 use x402_types::facilitator::Facilitator;
 
 pub use self::facilitator::GuardedFacilitator;
@@ -35,7 +35,7 @@ where
     /// Guards `facilitator`. Pass [`ByHand`](x402_idempotency::ByHand) to go without a resolver.
     pub fn new(idempotency: Idempotency, facilitator: F, resolver: impl Resolver) -> Self {
         let upstream = Arc::new(facilitator);
-        let guard = x402_idempotency::Guard::new(idempotency, Upstream(upstream.clone()), resolver);
+        let guard = x402_idempotency::guard::Guard::new(idempotency, Upstream(upstream.clone()), resolver);
         Self(GuardedFacilitator { guard, upstream })
     }
 

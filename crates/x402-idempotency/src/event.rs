@@ -1,14 +1,16 @@
 use crate::{Authorization, Receipt, store::Key};
 
 /// Something about a purchase that a seller's books or alerts need. See
-/// [`Builder::on_event`](crate::Builder::on_event).
+/// [`IdempotencyBuilder::on_event`](crate::IdempotencyBuilder::on_event).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
     /// A purchase was paid.
     ///
     /// It is raised before the record says so. A crash can therefore repeat it, but not lose it:
-    /// count each `key` once.
+    /// count each pair of `key` and transaction once. The key alone is not enough, because it recurs
+    /// after [`record_ttl`](crate::IdempotencyBuilder::record_ttl), and after a release can name
+    /// another request.
     #[non_exhaustive]
     Settled {
         /// The purchase.

@@ -18,12 +18,12 @@ pub const X_PAYMENT: HeaderName = HeaderName::from_static("x-payment");
 pub const X_PAYMENT_RESPONSE: HeaderName = HeaderName::from_static("x-payment-response");
 
 /// The request headers that CORS must allow for a buyer in a browser.
-pub const fn cors_allowed() -> [HeaderName; 4] {
+pub fn cors_allowed() -> Vec<HeaderName> {
     // `@x402/fetch` puts this response header on its paid requests.
-    [PAYMENT_SIGNATURE, X_PAYMENT, PAYMENT_IDENTIFIER, http::header::ACCESS_CONTROL_EXPOSE_HEADERS]
+    vec![PAYMENT_SIGNATURE, X_PAYMENT, PAYMENT_IDENTIFIER, http::header::ACCESS_CONTROL_EXPOSE_HEADERS]
 }
 
 /// The response headers that CORS must expose to a buyer in a browser.
-pub const fn cors_exposed() -> [HeaderName; 5] {
-    [PAYMENT_REQUIRED, PAYMENT_RESPONSE, X_PAYMENT_RESPONSE, CACHE, http::header::RETRY_AFTER]
+pub fn cors_exposed() -> Vec<HeaderName> {
+    vec![PAYMENT_REQUIRED, PAYMENT_RESPONSE, X_PAYMENT_RESPONSE, CACHE, http::header::RETRY_AFTER]
 }

@@ -1,6 +1,6 @@
 use std::{
     fmt,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
 
@@ -36,8 +36,8 @@ impl Idempotency {
     }
 
     /// With settings of your own.
-    pub fn builder(store: impl Store) -> Builder {
-        Builder {
+    pub fn builder(store: impl Store) -> IdempotencyBuilder {
+        IdempotencyBuilder {
             store: StoreClient { store: Box::new(store), timeout: Duration::from_millis(1500) },
             settings: Settings {
                 namespace: String::new(),
@@ -57,7 +57,7 @@ impl Idempotency {
     /// in line with the request.
     ///
     /// It charges once and replays. To also recover a purchase whose answer was lost, use a
-    /// [`Guard`](crate::Guard) in its place.
+    /// [`Guard`](crate::guard::Guard) in its place.
     pub fn layer(&self) -> IdempotencyLayer {
         self.layer_with(Route::new())
     }
@@ -96,7 +96,7 @@ impl fmt::Debug for Idempotency {
 
 /// The settings that all routes on a store share. Those of one route are in [`Route`].
 #[must_use]
-pub struct Builder {
+pub struct IdempotencyBuilder {
     store: StoreClient,
     settings: Settings,
     waiters_per_purchase: usize,
@@ -104,7 +104,7 @@ pub struct Builder {
     buffer_bytes: usize,
 }
 
-impl Builder {
+impl IdempotencyBuilder {
     /// Keeps this seller's identifiers apart from those of others on the store. Empty by default.
     ///
     /// It is part of every key: after a change, a retry of an earlier purchase is charged again.
@@ -133,27 +133,42 @@ impl Builder {
     }
 
     /// How long one store call may take; 1.5 seconds by default. Past it the buyer gets 503.
+    ///
+    /// The Redis and SQL stores have a timeout of their own, 1.4 seconds by default. To allow slower
+    /// calls, raise both, and keep theirs the shorter.
     pub fn store_timeout(mut self, timeout: Duration) -> Self {
         self.store.timeout = bounded(timeout);
         self
     }
 
     /// How long a guard waits for one verify or settle call; 90 seconds by default. A settle call
-    /// that takes longer leaves its purchase unresolved.
+    /// that takes longer leaves its purchase unresolved. For a payment with no identifier, the paywall
+    /// answers as it does when its facilitator fails.
     pub fn facilitator_timeout(mut self, timeout: Duration) -> Self {
         self.settings.facilitator_timeout = bounded(timeout);
         self
     }
 
-    /// How many requests may wait for another's answer: by default 1,000 for one purchase and
-    /// 10,000 in all. One more gets 503 at once.
-    pub fn max_waiters(mut self, per_purchase: usize, in_all: usize) -> Self {
-        (self.waiters_per_purchase, self.waiters_in_all) = (per_purchase, in_all);
+    /// How many requests in this process may wait for another's answer; 10,000 by default. One more
+    /// gets 503 at once.
+    pub fn max_waiters(mut self, waiters: usize) -> Self {
+        self.waiters_in_all = waiters;
         self
     }
 
-    /// How many bytes of request bodies may be buffered at once, and as many again of responses;
-    /// 128 MiB by default. Past it a request gets 503, and a response is sent without being stored.
+    /// How many of those may wait for any one purchase; 1,000 by default.
+    pub fn max_waiters_per_purchase(mut self, waiters: usize) -> Self {
+        self.waiters_per_purchase = waiters;
+        self
+    }
+
+    /// The size of each of three buffers; 128 MiB by default.
+    ///
+    /// | Buffer | Past it |
+    /// |---|---|
+    /// | request bodies | the request gets 503 |
+    /// | responses being stored | the response is sent without being stored |
+    /// | replays of responses over 64 KiB | the replay gets 503 |
     pub fn max_buffered_bytes(mut self, bytes: usize) -> Self {
         self.buffer_bytes = bytes;
         self
@@ -181,14 +196,17 @@ impl Builder {
             request_bytes: Arc::new(Budget::new(self.buffer_bytes)),
             response_bytes: Arc::new(Budget::new(self.buffer_bytes)),
             withdrawals: Arc::new(Budget::new(10_000)),
+            has_scoped_route: AtomicBool::new(false),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }))
     }
 }
 
-impl fmt::Debug for Builder {
+impl fmt::Debug for IdempotencyBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("namespace", &self.settings.namespace).finish_non_exhaustive()
+        f.debug_struct("IdempotencyBuilder")
+            .field("namespace", &self.settings.namespace)
+            .finish_non_exhaustive()
     }
 }

@@ -13,12 +13,15 @@
 //! | a record whose money may have moved | gets 503, never 402, until that is known |
 //!
 //! Start with [`Idempotency`], whose [plain layer](Idempotency::layer) goes outside any paywall. A
-//! [`Guard`] also stands between the paywall and its facilitator, and so can recover a purchase
-//! after a crash or a lost answer. [`Route`] has the settings of one route, and [`store`] the place
-//! where records live.
+//! [`guard`] also stands between the paywall and its facilitator, and so can recover a purchase
+//! after a crash or a lost answer. [`Route`] has the settings of one route, [`store`] is where
+//! records live, and [`operator`] resolves the purchases whose buyers never came back.
 //!
 //! The layer needs a tokio runtime with timers. The `metrics` feature reports through the
 //! [`metrics`](https://docs.rs/metrics) facade.
+//!
+//! `axum`, `http`, `bytes`, `serde_json` and `metrics` are part of the public API, as are the traits
+//! of `tower`: a breaking release of one of them takes a breaking release of this crate.
 
 mod attempt;
 mod body;
@@ -26,7 +29,7 @@ mod budget;
 mod digest;
 mod event;
 mod fingerprint;
-mod guard;
+pub mod guard;
 pub mod headers;
 mod idempotency;
 mod json;
@@ -34,11 +37,12 @@ mod layer;
 mod lease;
 mod lookup;
 mod machine;
-mod operator;
+pub mod operator;
 mod problem;
 mod protocol;
 mod purchase;
 mod record;
+mod refusal;
 mod resolver;
 mod route;
 mod shared;
@@ -46,21 +50,20 @@ pub mod store;
 mod telemetry;
 mod time;
 
-/// For implementing [`Store`](store::Store), [`Resolver`] and [`Facilitator`].
+/// For implementing [`Store`](store::Store), [`Resolver`] and [`Facilitator`](guard::Facilitator).
 pub use async_trait::async_trait;
 
+pub(crate) use self::operator::{Operator, Sweep};
 pub use self::{
     event::Event,
     fingerprint::Part,
-    guard::{Checkpoint, Facilitator, Guard, GuardError, GuardLayer},
-    idempotency::{Builder, Idempotency},
+    idempotency::{Idempotency, IdempotencyBuilder},
     layer::{IdempotencyLayer, IdempotencyService, ResponseFuture},
     lookup::OutcomeLookup,
     machine::Verdict,
-    operator::{Inspection, Operator, OperatorError, Page, Standing, Sweep},
-    problem::Refusal,
     protocol::{Authorization, InvalidPayment, Receipt},
-    purchase::Purchase,
+    purchase::{MissingPurchase, Purchase},
+    refusal::Refusal,
     resolver::{ByHand, Resolution, Resolver},
     route::{Guarded, Plain, Route},
 };

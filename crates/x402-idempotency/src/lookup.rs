@@ -1,8 +1,9 @@
 use std::{
     convert::Infallible,
     fmt,
-    sync::Arc,
+    sync::{Arc, Once, atomic::Ordering},
     task::{Context, Poll},
+    time::Duration,
 };
 
 use axum::response::{IntoResponse, Response};
@@ -39,19 +40,37 @@ use crate::{
 pub struct OutcomeLookup {
     shared: Arc<Shared>,
     scope: Option<Naming>,
+    missing_scope_error: Arc<Once>,
 }
 
 impl OutcomeLookup {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, scope: None }
+        Self { shared, scope: None, missing_scope_error: Arc::new(Once::new()) }
     }
 
     /// Give it the [scope](crate::Route::scope) of the routes that it answers for. With any other,
     /// it says `no_record` of purchases that were paid.
+    ///
+    /// If any route has a scope and the lookup has none, it vouches for nothing: it answers
+    /// `remembers_seconds: 0`, and logs an error once. Where it answers only for routes with no scope,
+    /// say so with `.scope(|_| None)`.
     #[must_use]
     pub fn scope(mut self, scope: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
         self.scope = Some(Arc::new(scope));
         self
+    }
+
+    fn can_vouch(&self) -> bool {
+        let lacks_scope = self.scope.is_none() && self.shared.has_scoped_route.load(Ordering::Relaxed);
+        if lacks_scope {
+            self.missing_scope_error.call_once(|| {
+                tracing::error!(
+                    "a route has a scope and the outcome lookup has none, so its `no_record` proves nothing; \
+                     give it the same with `.scope(..)`, or `.scope(|_| None)` if it is for the other routes"
+                );
+            });
+        }
+        !lacks_scope
     }
 
     async fn answer(self, head: Parts) -> Result<Response, Problem> {
@@ -60,10 +79,11 @@ impl OutcomeLookup {
         }
         let Shared { store, settings, .. } = &*self.shared;
         let identifier = Identifier::find(None, &head.headers)?.ok_or_else(Problem::identifier_required)?;
-        let scope = self.scope.and_then(|scope| scope(&head));
+        let scope = self.scope.as_ref().and_then(|scope| scope(&head));
         let entry = store.get(&identifier.key(&settings.namespace, scope.as_deref()), Fetch::Record).await?;
         // Read second, so that a wipe between the two shortens what is vouched for.
-        let remembers = store.age().await?.min(settings.record_ttl);
+        let remembers =
+            if self.can_vouch() { store.age().await?.min(settings.record_ttl) } else { Duration::ZERO };
 
         let mut answer = json!({ "outcome": "no_record", "remembers_seconds": remembers.as_secs() });
         if let Some(entry) = entry {

@@ -1,6 +1,9 @@
 use std::convert::Infallible;
 
-use axum::extract::{FromRequestParts, OptionalFromRequestParts};
+use axum::{
+    extract::{FromRequestParts, OptionalFromRequestParts},
+    response::{IntoResponse, Response},
+};
 use http::{StatusCode, request::Parts};
 
 use crate::store::Key;
@@ -29,6 +32,10 @@ pub struct Purchase {
 
 impl Purchase {
     /// The same for every run of this purchase, on every replica. It is safe to log and to store.
+    ///
+    /// A key recurs after [`record_ttl`](crate::IdempotencyBuilder::record_ttl), and after a release
+    /// it can name another request. So a side effect that finds its key done should check that the
+    /// input was the same, and books should count each pair of key and transaction once.
     pub fn key(&self) -> Key {
         self.key
     }
@@ -40,13 +47,25 @@ impl Purchase {
     }
 }
 
+/// Why [`Purchase`] could not be extracted: the request has no payment or no identifier, or the route
+/// has no layer. It answers 500.
+#[derive(Debug, thiserror::Error)]
+#[error("this request is not a purchase with an identifier")]
+#[non_exhaustive]
+pub struct MissingPurchase;
+
+impl IntoResponse for MissingPurchase {
+    fn into_response(self) -> Response {
+        (StatusCode::INTERNAL_SERVER_ERROR, "This request is not a purchase with an identifier.")
+            .into_response()
+    }
+}
+
 impl<S: Send + Sync> FromRequestParts<S> for Purchase {
-    type Rejection = (StatusCode, &'static str);
+    type Rejection = MissingPurchase;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        let missing =
-            (StatusCode::INTERNAL_SERVER_ERROR, "This request is not a purchase with an identifier.");
-        parts.extensions.get().cloned().ok_or(missing)
+        parts.extensions.get().cloned().ok_or(MissingPurchase)
     }
 }
 

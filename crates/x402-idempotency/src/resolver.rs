@@ -22,7 +22,8 @@ pub trait Resolver: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Resolution {
-    /// The money moved.
+    /// The money moved. Make one with [`Resolution::settled`].
+    #[non_exhaustive]
     Settled {
         /// The hash of the transaction that moved it.
         transaction: String,
@@ -31,6 +32,13 @@ pub enum Resolution {
     Never,
     /// Nothing is proven yet.
     Open,
+}
+
+impl Resolution {
+    /// The money moved, in the transaction with this hash.
+    pub fn settled(transaction: impl Into<String>) -> Self {
+        Self::Settled { transaction: transaction.into() }
+    }
 }
 
 /// Goes without a resolver. A purchase whose settle answer is lost stays unresolved until presenting
@@ -45,9 +53,16 @@ impl Resolver for ByHand {
     }
 }
 
-#[async_trait]
-impl<R: Resolver + ?Sized> Resolver for Arc<R> {
-    async fn resolve(&self, authorization: &Authorization) -> Result<Resolution, BoxError> {
-        (**self).resolve(authorization).await
-    }
+macro_rules! forward_through {
+    ($pointer:ident) => {
+        #[async_trait]
+        impl<R: Resolver + ?Sized> Resolver for $pointer<R> {
+            async fn resolve(&self, authorization: &Authorization) -> Result<Resolution, BoxError> {
+                (**self).resolve(authorization).await
+            }
+        }
+    };
 }
+
+forward_through!(Arc);
+forward_through!(Box);

@@ -35,7 +35,7 @@ pub struct Route<Mode>(pub(crate) Rules, PhantomData<Mode>);
 #[derive(Debug)]
 pub enum Plain {}
 
-/// Marks a [`Route`] for a [`Guard`](crate::Guard).
+/// Marks a [`Route`] for a [`Guard`](crate::guard::Guard).
 #[derive(Debug)]
 pub enum Guarded {}
 
@@ -137,6 +137,8 @@ impl<Mode> Route<Mode> {
 
     /// Replays only for the very payment that was first sent. By default the identifier and the
     /// fingerprint are enough. A buyer that signs anew gets 403, so it must keep its payment.
+    ///
+    /// A route has one policy: of this and [`replay_fresh_proof`](Route::replay_fresh_proof), the last wins.
     pub fn replay_same_payload(mut self) -> Self {
         self.0.policy = Policy::SamePayload;
         self
@@ -144,11 +146,16 @@ impl<Mode> Route<Mode> {
 
     /// Replays only where `allowed` agrees, on top of the route's policy; otherwise answers 403.
     /// It is given the retry, and the purchase as it was recorded.
+    ///
+    /// A second call adds to the first: a replay needs every hook to agree.
     pub fn replay_if(
         mut self,
         allowed: impl Fn(&request::Parts, &Purchase) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.0.replay_if = Some(Arc::new(allowed));
+        let earlier = self.0.replay_if.take();
+        self.0.replay_if = Some(Arc::new(move |request, purchase| {
+            earlier.as_ref().is_none_or(|earlier| earlier(request, purchase)) && allowed(request, purchase)
+        }));
         self
     }
 
@@ -222,6 +229,8 @@ impl Route<Plain> {
 impl Route<Guarded> {
     /// Replays only for a new, unspent authorization that the facilitator verifies for the same
     /// payer. It is never settled. Each replay costs a verify call, and needs a payer with funds.
+    ///
+    /// A route has one policy: of this and [`replay_same_payload`](Self::replay_same_payload), the last wins.
     pub fn replay_fresh_proof(mut self) -> Self {
         self.0.policy = Policy::FreshProof;
         self

@@ -1,6 +1,6 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
 
@@ -27,6 +27,8 @@ pub(crate) struct Shared {
     pub(crate) response_bytes: Arc<Budget>,
     /// How many claims in doubt may be in the course of being taken back.
     pub(crate) withdrawals: Arc<Budget>,
+    /// Whether a lookup with no scope could miss a purchase.
+    pub(crate) has_scoped_route: AtomicBool,
     pub(crate) tasks: TaskTracker,
     pub(crate) stopping: CancellationToken,
 }

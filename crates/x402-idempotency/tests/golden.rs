@@ -19,7 +19,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tower::{Layer, Service, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService};
 use x402_idempotency::{
-    BoxError, ByHand, Facilitator, Guard, Idempotency, Receipt, Route, Standing, async_trait,
+    BoxError, ByHand, Idempotency, Receipt, Route, async_trait,
+    guard::{Facilitator, Guard},
+    operator::Standing,
     store::{Entry, Fetch, Key, MemoryStore, ResponseWrite, Store, StoreError, Version, Write},
 };
 
@@ -108,6 +110,8 @@ impl Facilitator for Scripted {
         self.requests.lock().unwrap().push(request.to_owned());
         Ok(self.settle.clone())
     }
+
+    fn finish_response(&self, _: &mut http::HeaderMap) {}
 }
 
 fn settle_request(number: usize) -> String {
@@ -121,7 +125,7 @@ type Seller = BoxCloneSyncService<Request, Response, Infallible>;
 /// A guarded seller whose paywall presents the payment of purchase `number`.
 fn guarded(idempotency: &Idempotency, facilitator: Scripted, number: usize, handler: Seller) -> Seller {
     let guard = Guard::new(idempotency.clone(), facilitator, ByHand);
-    let paywall = layer_fn(|handler: x402_idempotency::Checkpoint<Seller>| {
+    let paywall = layer_fn(|handler: x402_idempotency::guard::Checkpoint<Seller>| {
         let guard = guard.clone();
         service_fn(move |request| {
             let (guard, mut handler) = (guard.clone(), handler.clone());
@@ -170,7 +174,7 @@ async fn version_1_opens_whole() {
     let operator = idempotency.operator();
     let inspect = async |number: usize| {
         let key = operator.key(&format!("pay_{number:032}"), (number == OWED).then_some("tenant")).unwrap();
-        operator.inspect(&key).await.unwrap().unwrap()
+        operator.inspect(key).await.unwrap().unwrap()
     };
     let standings = [
         Standing::InProgress,

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use e2e::wire::*;
 use futures_util::future::join_all;
-use x402_idempotency::Standing;
+use x402_idempotency::operator::Standing;
 use x402_idempotency_testkit::Fault;
 
 use crate::shop::{Options, Shop, USUAL, all, modes, routed};

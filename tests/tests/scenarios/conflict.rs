@@ -78,3 +78,16 @@ async fn what_is_not_in_the_fingerprint_may_change() {
         assert_replays(&shop.pay(&payment, &added).await, &first);
     }
 }
+
+#[tokio::test]
+async fn only_a_conflict_over_the_body_has_advice_about_uploads() {
+    let shop = Shop::open(crate::shop::USUAL).await;
+    shop.buyer.buy(order(), &shop.id).await.unwrap();
+    let mut other_range = order();
+    set(&mut other_range, "range", "bytes=0-8");
+    for (request, has_advice) in [(order().map(|_| "{}".into()), true), (other_range, false)] {
+        let problem = json(&shop.buyer.buy(request, &shop.id).await.unwrap());
+        assert_eq!(problem["code"], "identifier_conflict");
+        assert_eq!(problem["detail"].as_str().unwrap().contains("the same parts"), has_advice);
+    }
+}

@@ -5,11 +5,11 @@ use std::time::Duration;
 use e2e::{process::eventually, wire::*};
 use futures_util::future::join_all;
 use serde_json::json;
-use x402_idempotency::{Route, Standing};
-use x402_idempotency_testkit::Fault;
+use x402_idempotency::{Route, operator::Standing};
+use x402_idempotency_testkit::{Fault, MockFacilitator};
 
 use crate::{
-    shop::{Options, Shop, all, guarded, modes},
+    shop::{Options, Shop, USUAL, all, guarded, modes},
     spy::{Call, Failure},
 };
 
@@ -50,6 +50,24 @@ async fn a_settle_call_that_times_out_is_unknown() {
         assert_problem(&shop.buy(&[]).await, 503, "payment_unresolved", "unknown");
         assert_eq!(shop.buy(&[]).await.status(), 200);
         assert_eq!(shop.counts(), (1, 1));
+    }
+}
+
+#[tokio::test]
+async fn calls_for_a_payment_with_no_identifier_time_out_too() {
+    for stall in [MockFacilitator::fail_verify, MockFacilitator::fail_settle] {
+        let options = Options {
+            settings: |builder| builder.facilitator_timeout(Duration::from_secs(1)),
+            ..Options::default()
+        };
+        let shop = Shop::open_with(USUAL, options).await;
+        let payment = shop.buyer.sign(&get("/optional", &[]), None).await.unwrap();
+        stall(&shop.mock, Fault::StallRequest);
+        let answer = shop.buyer.send(get("/optional", &[]), Some(&payment));
+        let answer =
+            tokio::time::timeout(Duration::from_secs(20), answer).await.expect("the guard kept waiting");
+        assert!(!answer.unwrap().status().is_success());
+        assert_eq!(shop.counts().0, 0);
     }
 }
 

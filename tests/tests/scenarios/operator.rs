@@ -5,7 +5,10 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use e2e::{process::eventually, wire::*};
 use http::Request;
-use x402_idempotency::{ByHand, Event, OperatorError, Standing};
+use x402_idempotency::{
+    ByHand, Event,
+    operator::{OperatorError, Standing},
+};
 use x402_idempotency_testkit::Fault;
 
 use crate::{
@@ -73,7 +76,7 @@ async fn the_listing_pages_through_every_unresolved_purchase_and_no_other() {
     expected.sort();
 
     let first = operator.unresolved(None).await.unwrap();
-    let second = operator.unresolved(first.next().as_ref()).await.unwrap();
+    let second = operator.unresolved(first.next()).await.unwrap();
     let listed: Vec<_> =
         first.purchases().iter().chain(second.purchases()).map(|purchase| purchase.key()).collect();
     assert_eq!((listed, second.next()), (expected, None));
@@ -125,7 +128,7 @@ async fn a_success_after_a_forced_release_raises_an_event_and_overwrites_nothing
 
         let other = shop.replica();
         let is_unresolved =
-            |purchase: &x402_idempotency::Inspection| purchase.standing() == Standing::Unresolved;
+            |purchase: &x402_idempotency::operator::Inspection| purchase.standing() == Standing::Unresolved;
         let purchase =
             eventually("the lease to lapse", async || other.inspect().await.filter(is_unresolved)).await;
         other.wiring.idempotency.operator().force_release(&purchase).await.unwrap();

@@ -242,6 +242,29 @@ async fn scopes_and_namespaces_keep_identifiers_apart() {
 }
 
 #[tokio::test]
+async fn a_lookup_that_lacks_the_scope_of_a_route_vouches_for_nothing() {
+    let scoped = modes(|mode| !mode.settle_first)
+        .map(|mode| Shop::open_with(mode, routed!(scope(|_| Some("north".into())))));
+    let (scoped, unscoped) =
+        (futures_util::future::join_all(scoped).await, Shop::open(crate::shop::USUAL).await);
+    let vouches = |answer: serde_json::Value| (answer["remembers_seconds"] != 0).then_some(());
+    for shop in scoped {
+        assert_served(&shop.buy(&[]).await, "MISS");
+        let explicit = x402_idempotency_testkit::TestBuyer::new(
+            shop.wiring.idempotency.outcome_lookup().scope(|_| None),
+        );
+        let ask =
+            async || json(&explicit.send(get("/", &[("payment-identifier", &shop.id)]), None).await.unwrap());
+        eventually("the store to be a second old", async || vouches(ask().await)).await;
+        assert_eq!(
+            shop.outcome().await,
+            serde_json::json!({ "outcome": "no_record", "remembers_seconds": 0 })
+        );
+    }
+    eventually("a lookup among routes with no scope", async || vouches(unscoped.outcome().await)).await;
+}
+
+#[tokio::test]
 async fn the_handler_gets_a_stable_key_and_the_payer() {
     for mode in modes(|mode| !mode.settle_first) {
         let seen = Arc::new(std::sync::Mutex::new(Vec::new()));

@@ -17,7 +17,9 @@ use e2e::{
 use http::Response;
 use serde_json::Value;
 use tokio::task::JoinHandle;
-use x402_idempotency::{Builder, ByHand, Event, Guarded, Idempotency, Inspection, Plain, Route};
+use x402_idempotency::{
+    ByHand, Event, Guarded, Idempotency, IdempotencyBuilder, Plain, Route, operator::Inspection,
+};
 use x402_idempotency_testkit::{MockFacilitator, MockServer, TestBuyer};
 
 use crate::spy::SpyStore;
@@ -60,7 +62,7 @@ pub fn plain(mode: &Mode) -> bool {
 /// What differs from the defaults.
 #[derive(Clone)]
 pub struct Options {
-    pub settings: fn(Builder) -> Builder,
+    pub settings: fn(IdempotencyBuilder) -> IdempotencyBuilder,
     pub plain: Route<Plain>,
     pub guarded: Route<Guarded>,
     pub by_hand: bool,
@@ -221,7 +223,7 @@ impl Shop {
 
     pub async fn inspect(&self) -> Option<Inspection> {
         let operator = self.wiring.idempotency.operator();
-        operator.inspect(&operator.key(&self.id, None).unwrap()).await.unwrap()
+        operator.inspect(operator.key(&self.id, None).unwrap()).await.unwrap()
     }
 
     /// Settlements at the facilitator, and runs of the handler.

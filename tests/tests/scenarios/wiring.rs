@@ -13,7 +13,7 @@ use e2e::wire::*;
 use http::StatusCode;
 use tower::{Layer, ServiceBuilder};
 use x402_axum::X402Middleware;
-use x402_idempotency::{Idempotency, Route, Standing, Verdict, store::MemoryStore};
+use x402_idempotency::{Idempotency, Route, Verdict, operator::Standing, store::MemoryStore};
 use x402_idempotency_testkit::{MockFacilitator, TestBuyer, price_tag};
 use x402_idempotency_x402rs::Guard;
 
@@ -46,7 +46,7 @@ async fn a_guard_refuses_calls_outside_its_own_protect() {
 #[tokio::test]
 async fn a_paywall_that_settles_past_the_guard_is_still_recorded() {
     let (mock, idempotency) = setup();
-    let guard = x402_idempotency::Guard::new(idempotency, mock.clone(), mock.clone());
+    let guard = x402_idempotency::guard::Guard::new(idempotency, mock.clone(), mock.clone());
     let unguarded = X402Middleware::from_facilitator(mock.clone()).with_price_tag(price_tag(1000));
     let (buyer, id) = (buyer(goods().layer(guard.protect(unguarded))), identifier());
     let first = buyer.get("/", &id).await.unwrap();
@@ -56,7 +56,7 @@ async fn a_paywall_that_settles_past_the_guard_is_still_recorded() {
 
 /// A guarded paywall whose paid responses pass through `spoil`.
 fn spoiled(mock: &MockFacilitator, settle_first: bool, spoil: fn(&mut Response)) -> TestBuyer {
-    let guard = x402_idempotency::Guard::new(setup().1, mock.clone(), mock.clone());
+    let guard = x402_idempotency::guard::Guard::new(setup().1, mock.clone(), mock.clone());
     let x402 = X402Middleware::from_facilitator(OwnPaywall(guard.clone(), mock.clone()));
     let x402 = if settle_first { x402.settle_before_execution() } else { x402 };
     let spoiling = map_response(move |mut response: Response| async move {
@@ -71,7 +71,7 @@ fn spoiled(mock: &MockFacilitator, settle_first: bool, spoil: fn(&mut Response))
 
 /// Calls the guard's public hooks, as a paywall of a seller's own would.
 #[derive(Clone)]
-struct OwnPaywall(x402_idempotency::Guard, MockFacilitator);
+struct OwnPaywall(x402_idempotency::guard::Guard, MockFacilitator);
 
 impl x402_types::facilitator::Facilitator for OwnPaywall {
     type Error = x402_idempotency::BoxError;
@@ -142,7 +142,7 @@ async fn a_response_with_no_receipt_is_replayed_but_stays_unresolved() {
         .await;
     assert_eq!(json(&lookup.unwrap())["outcome"], "unresolved");
     let operator = idempotency.operator();
-    let purchase = operator.inspect(&operator.key(&id, None).unwrap()).await.unwrap().unwrap();
+    let purchase = operator.inspect(operator.key(&id, None).unwrap()).await.unwrap().unwrap();
     assert_eq!(purchase.standing(), Standing::Unproven);
 
     tokio::time::advance(std::time::Duration::from_secs(25 * 60 * 60)).await;

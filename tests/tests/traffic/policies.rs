@@ -151,3 +151,19 @@ async fn hook_sees_the_retry_and_the_purchase_and_adds_to_the_policy() {
         assert!(seen.iter().all(|seen| seen.key() == key && seen.payer() == Some(shop.buyer.payer())));
     }
 }
+
+#[tokio::test]
+async fn second_hook_adds_to_the_first() {
+    let has = |name: &'static str| {
+        move |request: &http::request::Parts, _: &Purchase| request.headers.contains_key(name)
+    };
+    for layering in both!(.replay_if(has("x-member")).replay_if(has("x-adult"))) {
+        let shop = Shop::new(layering);
+        let first = shop.buy(get(&[])).await;
+        let both = [("x-member", "yes"), ("x-adult", "yes")];
+        for one in both {
+            assert_denied(&shop.buy(get(&[one])).await, "settled");
+        }
+        assert_replays(&shop.buy(get(&both)).await, &first);
+    }
+}

@@ -25,7 +25,8 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use x402_idempotency::{
-    Idempotency, Standing,
+    Idempotency,
+    operator::Standing,
     store::{MemoryStore, Store},
 };
 use x402_idempotency_testkit::{TestBuyer, price_tag};
@@ -217,7 +218,7 @@ impl Crowd {
         let (operator, mut settled) = (idempotency.operator(), 0);
         for id in identifiers {
             let key = operator.key(&format!("{id:016x}"), None).unwrap();
-            if let Some(purchase) = operator.inspect(&key).await.unwrap() {
+            if let Some(purchase) = operator.inspect(key).await.unwrap() {
                 assert_eq!(purchase.standing(), Standing::Settled);
                 settled += 1;
             }

@@ -1,6 +1,7 @@
 use e2e::{paywall::Layering, wire};
 use x402_idempotency::{
-    Route, Standing,
+    Route,
+    operator::Standing,
     store::{Fetch, Key, Store, Version, Write},
 };
 use x402_idempotency_testkit::Fault;

@@ -3,7 +3,7 @@ use e2e::{
     servers::free_port,
     wire,
 };
-use x402_idempotency::Standing;
+use x402_idempotency::operator::Standing;
 use x402_idempotency_testkit::Fault;
 
 use crate::shop::{Order, Shop};

@@ -1,7 +1,7 @@
 use std::{io::Read, time::SystemTime};
 
 use e2e::{process::eventually, wire};
-use x402_idempotency::Standing;
+use x402_idempotency::operator::Standing;
 use x402_idempotency_testkit::Fault;
 
 use crate::shop::{Shop, finish, start};

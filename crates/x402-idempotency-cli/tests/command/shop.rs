@@ -16,7 +16,7 @@ use e2e::{
 use http::Response;
 use serde_json::Value;
 use tempfile::TempDir;
-use x402_idempotency::{ByHand, Idempotency, Route, Standing, store::Key};
+use x402_idempotency::{ByHand, Idempotency, Route, operator::Standing, store::Key};
 use x402_idempotency_sql::SqlStore;
 use x402_idempotency_testkit::{Fault, MockFacilitator, MockServer, TestBuyer};
 
@@ -90,7 +90,7 @@ impl Shop {
 
     pub async fn standing(&self, order: &Order) -> Option<Standing> {
         let key: Key = order.key.parse().unwrap();
-        self.idempotency.operator().inspect(&key).await.unwrap().map(|purchase| purchase.standing())
+        self.idempotency.operator().inspect(key).await.unwrap().map(|purchase| purchase.standing())
     }
 
     pub async fn until(&self, order: &Order, standing: Standing) {

@@ -104,7 +104,7 @@ impl Ledger {
                     if settled.authorization.payload()["signature"]
                         == authorization.payload()["signature"] =>
                 {
-                    Resolution::Settled { transaction: settled.transaction.clone() }
+                    Resolution::settled(settled.transaction.clone())
                 }
                 _ => Resolution::Never,
             },

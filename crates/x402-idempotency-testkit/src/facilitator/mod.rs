@@ -11,7 +11,7 @@ use std::{
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use x402_idempotency::{Authorization, BoxError, Facilitator, Resolution, Resolver};
+use x402_idempotency::{Authorization, BoxError, Resolution, Resolver, guard::Facilitator};
 
 use self::ledger::Ledger;
 pub use self::{ledger::Settlement, server::MockServer};
@@ -207,6 +207,8 @@ impl Facilitator for MockFacilitator {
         })
         .await
     }
+
+    fn finish_response(&self, _: &mut http::HeaderMap) {}
 }
 
 #[async_trait]

@@ -13,7 +13,7 @@ use tokio::{
     net::TcpListener,
     task::{JoinError, JoinHandle},
 };
-use x402_idempotency::{BoxError, Facilitator};
+use x402_idempotency::{BoxError, guard::Facilitator};
 
 use super::MockFacilitator;
 

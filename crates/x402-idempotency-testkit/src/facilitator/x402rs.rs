@@ -1,4 +1,4 @@
-use x402_idempotency::{BoxError, Facilitator};
+use x402_idempotency::{BoxError, guard::Facilitator};
 use x402_types::{
     chain::ChainId,
     proto::{SettleRequest, SettleResponse, SupportedResponse, VerifyRequest, VerifyResponse, v2},

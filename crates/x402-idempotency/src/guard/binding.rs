@@ -5,10 +5,13 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
+use super::{Guard, GuardError, verified_payer};
 use crate::{
     layer::Endpoint,
     problem::{Charged, Problem},
-    protocol::Spend,
+    protocol::{Identifier, Payment, Spend},
     record::Binding,
     store::{Key, Version, Write},
 };
@@ -16,8 +19,33 @@ use crate::{
 /// How long a binding outlasts its authorization, for clocks that disagree and attempts under way.
 const MARGIN: Duration = Duration::from_secs(60 * 60);
 
-/// `purchase` is `None` for a payment with no identifier.
-pub(super) async fn bind(endpoint: &Endpoint, spend: Spend, purchase: Option<Key>) -> Result<(), Problem> {
+/// An authorization that the facilitator found valid, and that is bound.
+pub(super) struct Verified {
+    pub(super) spends: Key,
+    pub(super) payer: Option<String>,
+}
+
+/// Returns the facilitator's answer, and binds the authorization if that says it is valid.
+///
+/// `purchase` is `None` for a payment with no identifier. `refuse` is told why the guard stops one.
+pub(super) async fn verify_and_bind(
+    guard: &Guard,
+    endpoint: &Endpoint,
+    request: &str,
+    payment: &Payment<'_>,
+    purchase: Option<(Key, &Identifier)>,
+    mut refuse: impl FnMut(Problem) -> GuardError,
+) -> Result<(Value, Option<Verified>), GuardError> {
+    let (key, identifier) = purchase.unzip();
+    let spend = payment.guardable_spend(endpoint.shared.now().as_secs());
+    let spend = spend.map_err(|cause| refuse(Problem::unsupported(cause)))?;
+    let answer = guard.call_verify(request, identifier).await?;
+    let Some(payer) = verified_payer(&answer, payment) else { return Ok((answer, None)) };
+    bind(endpoint, spend, key).await.map_err(refuse)?;
+    Ok((answer, Some(Verified { spends: spend.key, payer })))
+}
+
+async fn bind(endpoint: &Endpoint, spend: Spend, purchase: Option<Key>) -> Result<(), Problem> {
     let Endpoint { shared, rules, .. } = endpoint;
     let now = shared.now().as_secs();
     let write = |binding: Binding| {

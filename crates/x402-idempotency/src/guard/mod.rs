@@ -1,52 +1,32 @@
 //! The guard stands between a paywall and its facilitator.
+//!
+//! Sellers on `x402-axum` or `r402-http` get theirs from `x402-idempotency-x402rs` or
+//! `x402-idempotency-r402`. This module is for a paywall of your own: start with [`Guard`].
 
 mod binding;
 mod checkpoint;
+mod facilitator;
 mod layer;
 mod unidentified;
 mod watched;
 
 use std::{fmt, sync::Arc};
 
-use async_trait::async_trait;
-use http::{Extensions, HeaderMap};
 use serde_json::Value;
 
 use self::unidentified::Unidentified;
-pub use self::{checkpoint::Checkpoint, layer::GuardLayer};
+pub use self::{checkpoint::Checkpoint, facilitator::Facilitator, layer::GuardLayer};
 pub(crate) use self::{
     layer::Protection,
     unidentified::pass_unidentified,
     watched::{Progress, Watched},
 };
 use crate::{
-    BoxError, Guarded, Idempotency, Receipt, Resolver, Route,
+    BoxError, Guarded, Idempotency, Resolver, Route,
     protocol::{Identifier, Payment, Term},
     shared::Shared,
     time::within,
 };
-
-/// A paywall's facilitator, as a [`Guard`] calls it. Requests and answers are the JSON bodies of
-/// `POST /verify` and `POST /settle`.
-///
-/// An error is always a tolerable answer: from `settle` it leaves the purchase unresolved. `settle`
-/// must not retry, because only a refusal of the first presentation proves that nothing was charged.
-#[async_trait]
-pub trait Facilitator: Send + Sync + 'static {
-    /// Checks a payment. The answer has `isValid`.
-    async fn verify(&self, request: &str) -> Result<Value, BoxError>;
-
-    /// Presents a payment, once. The answer has `success`.
-    async fn settle(&self, request: &str) -> Result<Value, BoxError>;
-
-    /// For a free run, which skips the paywall: adds the extensions that it would have given the
-    /// handler. There is a receipt where the paywall settles first.
-    fn prepare_request(&self, _extensions: &mut Extensions, _receipt: Option<&Receipt>) {}
-
-    /// For a response that may reach a buyer without passing the paywall: makes the changes that it
-    /// would have made, apart from adding the receipt.
-    fn finish_response(&self, _headers: &mut HeaderMap) {}
-}
 
 /// Writes a purchase's record before its money can move, and recovers it when an answer is lost.
 ///

@@ -6,7 +6,7 @@ use axum::response::Response;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::{CURRENT, Current, Guard, GuardError, binding, refused_settlement, verified_payer};
+use super::{CURRENT, Current, Guard, GuardError, binding, refused_settlement};
 use crate::{
     layer::Endpoint,
     problem::{Charged, Problem},
@@ -50,7 +50,7 @@ impl Unidentified {
 
     pub(super) async fn verify(&self, request: &str) -> Result<Value, GuardError> {
         if !self.endpoint.rules.bind_unidentified {
-            return self.guard.facilitator().verify(request).await.map_err(GuardError::Facilitator);
+            return self.guard.call_verify(request, None).await;
         }
         let mut bound = self.bound.lock().await;
         let mut refuse = |problem| {
@@ -58,11 +58,9 @@ impl Unidentified {
             GuardError::Refused
         };
         let payment = Payment::in_request(request).map_err(|cause| refuse(cause.into()))?;
-        let spend = payment.guardable_spend(self.endpoint.shared.now().as_secs());
-        let spend = spend.map_err(|cause| refuse(Problem::unsupported(cause)))?;
-        let answer = self.guard.call_verify(request, None).await?;
-        if verified_payer(&answer, &payment).is_some() {
-            binding::bind(&self.endpoint, spend, None).await.map_err(refuse)?;
+        let (answer, verified) =
+            binding::verify_and_bind(&self.guard, &self.endpoint, request, &payment, None, refuse).await?;
+        if verified.is_some() {
             *bound = Ok(true);
         }
         Ok(answer)
@@ -76,7 +74,7 @@ impl Unidentified {
                 return Ok(refused_settlement(&answer, &payment));
             }
         }
-        self.guard.facilitator().settle(request).await.map_err(GuardError::Facilitator)
+        self.guard.call_settle(request, None).await
     }
 
     async fn is_bound(&self) -> bool {

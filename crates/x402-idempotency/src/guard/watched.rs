@@ -8,7 +8,11 @@ use http::Extensions;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::{CURRENT, Current, Guard, GuardError, binding, refused_settlement, verified_payer};
+use super::{
+    CURRENT, Current, Guard, GuardError,
+    binding::{self, Verified},
+    refused_settlement,
+};
 use crate::{
     Purchase, Receipt,
     attempt::Attempt,
@@ -21,7 +25,6 @@ use crate::{
     protocol::{Identifier, Payment, ReceiptHeader},
     record::{Record, SavedResponse, Source},
     route::Policy,
-    store::Key,
 };
 
 #[derive(Clone)]
@@ -40,8 +43,7 @@ struct Inner {
 /// What the guard has seen of an attempt.
 #[derive(Default)]
 pub(crate) struct Progress {
-    /// What the verified authorization spends, and who pays.
-    verified: Option<(Key, Option<String>)>,
+    verified: Option<Verified>,
     handler_ran: bool,
     pub(crate) staged: Option<(Bytes, Share)>,
     /// `None` until the payment is presented.
@@ -62,7 +64,7 @@ impl Progress {
     }
 
     fn payer(&self) -> Option<String> {
-        self.verified.as_ref()?.1.clone()
+        self.verified.as_ref()?.payer.clone()
     }
 }
 
@@ -113,8 +115,9 @@ impl Watched {
         }
         let payment = Payment::in_request(request).map_err(|cause| progress.stop(cause.into()))?;
         let spends = payment.spend().ok().map(|spend| spend.key);
-        let is_verified =
-            |progress: &Progress| progress.verified.as_ref().is_some_and(|(key, _)| Some(*key) == spends);
+        let is_verified = |progress: &Progress| {
+            progress.verified.as_ref().is_some_and(|verified| Some(verified.spends) == spends)
+        };
 
         if progress.settlement.is_some() {
             let pinned = self.pin_again(&payment).await.ok_or(GuardError::Refused)?;
@@ -166,14 +169,12 @@ impl Watched {
         payment: &Payment<'_>,
     ) -> Result<Value, GuardError> {
         let Inner { guard, endpoint, lease, identifier, .. } = &*self.0;
-        let spend = payment.guardable_spend(endpoint.shared.now().as_secs());
-        let spend = spend.map_err(|cause| progress.stop(Problem::unsupported(cause)))?;
-        let answer = guard.call_verify(request, Some(identifier)).await?;
-        if let Some(payer) = verified_payer(&answer, payment) {
-            binding::bind(endpoint, spend, Some(lease.key()))
-                .await
-                .map_err(|problem| progress.stop(problem))?;
-            progress.verified = Some((spend.key, payer));
+        let purchase = Some((lease.key(), identifier));
+        let refuse = |problem| progress.stop(problem);
+        let (answer, verified) =
+            binding::verify_and_bind(guard, endpoint, request, payment, purchase, refuse).await?;
+        if verified.is_some() {
+            progress.verified = verified;
         }
         Ok(answer)
     }

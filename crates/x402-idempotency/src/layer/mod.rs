@@ -15,7 +15,7 @@ mod wait;
 
 use std::{
     fmt,
-    sync::{Arc, Once},
+    sync::{Arc, Once, atomic::Ordering},
 };
 
 use tower::Layer;
@@ -40,6 +40,7 @@ pub(crate) struct Endpoint {
 impl Endpoint {
     pub(crate) fn new(shared: Arc<Shared>, mut rules: Rules, protection: Option<Protection>) -> Arc<Self> {
         rules.powers.guarded = protection.is_some();
+        shared.has_scoped_route.fetch_or(rules.scope.is_some(), Ordering::Relaxed);
         Arc::new(Self { shared, rules, protection, unproven_warning: Once::new() })
     }
 }

@@ -92,7 +92,7 @@ impl fmt::Debug for Inspection {
 }
 
 /// A part of [`Operator::unresolved`](super::Operator::unresolved). One can be empty and still have a next.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Page {
     pub(super) purchases: Vec<Inspection>,
     pub(super) unreadable: Vec<Key>,

@@ -1,4 +1,6 @@
 //! Looking at purchases, and resolving those whose buyers never came back.
+//!
+//! Start with [`Idempotency::operator`](crate::Idempotency::operator).
 
 mod inspection;
 mod sweep;
@@ -81,20 +83,20 @@ impl Operator {
     }
 
     /// Reads one purchase.
-    pub async fn inspect(&self, key: &Key) -> Result<Option<Inspection>, OperatorError> {
-        let entry = self.0.store.get(key, Fetch::Record).await?;
+    pub async fn inspect(&self, key: Key) -> Result<Option<Inspection>, OperatorError> {
+        let entry = self.0.store.get(&key, Fetch::Record).await?;
         let Some(entry) = entry.filter(|entry| !is_journal(entry.record())) else { return Ok(None) };
-        Ok(Some(Inspection::new(*key, &entry, Record::decode(entry.record())?)))
+        Ok(Some(Inspection::new(key, &entry, Record::decode(entry.record())?)))
     }
 
     /// Lists the unresolved purchases of every namespace, a page at a time. Start with `None`, and
     /// go on with [`Page::next`].
-    pub async fn unresolved(&self, after: Option<&Key>) -> Result<Page, OperatorError> {
-        let keys = self.0.store.list_open(after, PAGE_SIZE).await?;
-        let mut page =
-            Page { next: keys.last().copied().filter(|_| keys.len() >= PAGE_SIZE), ..Page::default() };
+    pub async fn unresolved(&self, after: Option<Key>) -> Result<Page, OperatorError> {
+        let keys = self.0.store.list_open(after.as_ref(), PAGE_SIZE).await?;
+        let next = keys.last().copied().filter(|_| keys.len() >= PAGE_SIZE);
+        let mut page = Page { purchases: Vec::new(), unreadable: Vec::new(), next };
         for key in keys {
-            match self.inspect(&key).await {
+            match self.inspect(key).await {
                 Ok(purchase) => page.purchases.extend(purchase.filter(Inspection::is_unresolved)),
                 Err(OperatorError::Unreadable(_)) => page.unreadable.push(key),
                 Err(error) => return Err(error),

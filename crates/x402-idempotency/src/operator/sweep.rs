@@ -10,7 +10,7 @@ use crate::{Resolution, Resolver, telemetry, time};
 const CONCURRENCY: usize = 4;
 
 /// What one [sweep](Operator::sweep) did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sweep {
     settled: usize,
     released: usize,
@@ -53,7 +53,7 @@ impl Operator {
         let mut sweep = Sweep::default();
         let mut after = None;
         loop {
-            let page = self.unresolved(after.as_ref()).await?;
+            let page = self.unresolved(after).await?;
             sweep.unreadable += page.unreadable.len();
             let resolving = |purchase| self.sweep_one(purchase, resolver);
             let mut results = stream::iter(page.purchases).map(resolving).buffered(CONCURRENCY);

@@ -3,6 +3,16 @@
 //! A store knows nothing of payments. It keeps opaque, versioned records, each with an optional
 //! response beside it. Implement [`Store`] to add a backend, and run the conformance suite of
 //! `x402-idempotency-testkit` on it.
+//!
+//! These first bytes are reserved. Start anything else that you keep in the same store with another,
+//! and never write it as [open](Write::is_open), or the operator lists it as unreadable.
+//!
+//! | First byte | Starts |
+//! |---|---|
+//! | `P` | a purchase's record |
+//! | `B` | the binding of an authorization to its purchase |
+//! | `R` | a response |
+//! | `J` | a record of a buyer's journal |
 
 mod client;
 mod key;
@@ -12,7 +22,8 @@ mod write;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use bytes::Bytes;
+/// What records and responses are made of.
+pub use bytes::Bytes;
 
 pub(crate) use self::client::StoreClient;
 pub use self::{
@@ -66,32 +77,49 @@ pub trait Store: Send + Sync + 'static {
     async fn age(&self) -> Result<Duration, StoreError>;
 }
 
-#[async_trait]
-impl<S: Store + ?Sized> Store for Arc<S> {
-    async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
-        (**self).insert(key, write).await
-    }
+/// A store whose records outlive the process, as those of `x402-idempotency-sql` and
+/// `x402-idempotency-redis` do. A buyer's journal asks for one. [`MemoryStore`] is not one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not known to keep its records across a restart",
+    note = "use `SqlStore` or `RedisStore`, or accept the risk with `Journal::volatile`"
+)]
+pub trait DurableStore: Store {}
 
-    async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
-        (**self).get(key, fetch).await
-    }
+macro_rules! forward_through {
+    ($pointer:ident) => {
+        #[async_trait]
+        impl<S: Store + ?Sized> Store for $pointer<S> {
+            async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
+                (**self).insert(key, write).await
+            }
 
-    async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        (**self).swap(key, expected, write).await
-    }
+            async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
+                (**self).get(key, fetch).await
+            }
 
-    async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
-        (**self).remove(key, expected).await
-    }
+            async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
+                (**self).swap(key, expected, write).await
+            }
 
-    async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
-        (**self).list_open(after, limit).await
-    }
+            async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
+                (**self).remove(key, expected).await
+            }
 
-    async fn age(&self) -> Result<Duration, StoreError> {
-        (**self).age().await
-    }
+            async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
+                (**self).list_open(after, limit).await
+            }
+
+            async fn age(&self) -> Result<Duration, StoreError> {
+                (**self).age().await
+            }
+        }
+
+        impl<S: DurableStore + ?Sized> DurableStore for $pointer<S> {}
+    };
 }
+
+forward_through!(Arc);
+forward_through!(Box);
 
 /// How much of an entry to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::time::timeout;
-use x402_idempotency::{BoxError, Facilitator, async_trait};
+use x402_idempotency::{BoxError, async_trait, guard::Facilitator};
 
 use super::Process;
 use crate::{
@@ -75,6 +75,8 @@ impl Facilitator for RemoteFacilitator {
         };
         self.0.touch(Touch::Settle, settling).await
     }
+
+    fn finish_response(&self, _: &mut http::HeaderMap) {}
 }
 
 async fn process(world: Arc<World>, presentation: usize) -> Value {

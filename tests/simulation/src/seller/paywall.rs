@@ -10,7 +10,8 @@ use http::StatusCode;
 use serde_json::{Value, json};
 use tower::{Service, ServiceExt, service_fn};
 use x402_idempotency::{
-    BoxError, Facilitator, Guard,
+    BoxError,
+    guard::{Facilitator, Guard},
     headers::{PAYMENT_REQUIRED, PAYMENT_RESPONSE, PAYMENT_SIGNATURE},
 };
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tower::{Layer, service_fn};
-use x402_idempotency::{ByHand, Event, Guard, Guarded, Idempotency, Route};
+use x402_idempotency::{ByHand, Event, Guarded, Idempotency, Route, guard::Guard};
 
 use super::{
     App, Process, facilitator::RemoteFacilitator, handler, paywall::Paywall, resolver::NodeResolver,
@@ -86,7 +86,8 @@ fn idempotency(process: &Arc<Process>, skew_seconds: i64) -> Idempotency {
         .record_ttl(Duration::from_millis(RECORD_TTL))
         .store_timeout(Duration::from_millis(settings.store_timeout))
         .facilitator_timeout(Duration::from_millis(settings.facilitator_timeout))
-        .max_waiters(settings.max_waiters, settings.max_waiters * 10)
+        .max_waiters_per_purchase(settings.max_waiters)
+        .max_waiters(settings.max_waiters * 10)
         .max_buffered_bytes(settings.buffered_bytes)
         .clock(move || started + born.elapsed())
         .on_event(move |event| keep_books(&listener, event))

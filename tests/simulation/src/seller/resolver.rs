@@ -3,7 +3,8 @@
 use std::{future::pending, sync::Arc};
 
 use x402_idempotency::{
-    Authorization, BoxError, Inspection, Operator, OperatorError, Resolution, Resolver, async_trait,
+    Authorization, BoxError, Resolution, Resolver, async_trait,
+    operator::{Inspection, Operator, OperatorError},
 };
 
 use super::Process;
@@ -34,7 +35,7 @@ impl Resolver for NodeResolver {
             state.tally.count("resolver", finding.name());
             state.note(|| format!("{} resolves a{authorization}: {finding:?}", self.0));
             Ok(match finding {
-                Finding::Transferred(hash) => Resolution::Settled { transaction: wire::word(hash) },
+                Finding::Transferred(hash) => Resolution::settled(wire::word(hash)),
                 Finding::Cancelled | Finding::Superseded | Finding::Expired => Resolution::Never,
                 Finding::Open => Resolution::Open,
             })
@@ -46,7 +47,7 @@ impl Resolver for NodeResolver {
 impl NodeResolver {
     /// Looks through the unresolved purchases once.
     pub(super) async fn resolve_by_hand(&self, operator: &Operator) {
-        let page = operator.unresolved(None).await.unwrap_or_default();
+        let Ok(page) = operator.unresolved(None).await else { return };
         for purchase in page.purchases() {
             let outcome = match self.decide(operator, purchase).await {
                 Some(Ok(done)) => done,
@@ -66,7 +67,7 @@ impl NodeResolver {
         // People take their time, and the purchase can move on meanwhile.
         self.0.world.pause(0..2).await;
         match resolution {
-            Resolution::Settled { transaction } => {
+            Resolution::Settled { transaction, .. } => {
                 Some(operator.mark_settled(purchase, &transaction).await.map(|()| "marks as settled"))
             }
             Resolution::Never => Some(operator.release(purchase).await.map(|()| "releases")),

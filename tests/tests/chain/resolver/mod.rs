@@ -48,7 +48,7 @@ impl Bench {
 }
 
 fn settled(transaction: B256) -> Resolution {
-    Resolution::Settled { transaction: transaction.to_string() }
+    Resolution::settled(transaction.to_string())
 }
 
 /// One transaction that makes `calls` through Multicall3.

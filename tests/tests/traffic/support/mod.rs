@@ -17,7 +17,7 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 use tower::{ServiceExt, util::MapRequestLayer};
 use x402_axum::{X402Middleware, paygate::PaygateProtocol};
-use x402_idempotency::{Builder, Idempotency, headers, store::MemoryStore};
+use x402_idempotency::{Idempotency, IdempotencyBuilder, headers, store::MemoryStore};
 use x402_idempotency_testkit::{MockFacilitator, TestBuyer, price_tag};
 use x402_idempotency_x402rs::Guard;
 
@@ -38,7 +38,7 @@ pub const ID: &str = "order_0123456789abcdef";
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
 
-pub fn settings() -> Builder {
+pub fn settings() -> IdempotencyBuilder {
     Idempotency::builder(MemoryStore::default())
 }
 
@@ -66,7 +66,7 @@ impl Shop {
         Self::with(settings(), handler, layering)
     }
 
-    pub fn with(settings: Builder, handler: MethodRouter, layering: Layering) -> Self {
+    pub fn with(settings: IdempotencyBuilder, handler: MethodRouter, layering: Layering) -> Self {
         Self::priced(price_tag(1000), settings.build(), handler, layering)
     }
 

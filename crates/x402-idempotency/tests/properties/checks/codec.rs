@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use tower::ServiceExt;
-use x402_idempotency::{OperatorError, headers, store::Entry};
+use x402_idempotency::{headers, operator::OperatorError, store::Entry};
 
 use super::{
     dice::Dice,
@@ -53,7 +53,7 @@ pub fn damage(bytes: &[u8]) {
         assert_eq!(shop.shelf.entry().unwrap().version(), entry.version());
 
         let operator = shop.idempotency.operator();
-        match operator.inspect(&operator.key(IDENTIFIER, None).unwrap()).await {
+        match operator.inspect(operator.key(IDENTIFIER, None).unwrap()).await {
             Ok(Some(purchase)) => {
                 assert!(!(is_evident && in_record));
                 let expiry = purchase.authorization().and_then(|pinned| pinned.expires_at());
