@@ -21,7 +21,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let resolver = Arc::new(EvmResolver::from_url(&env::var("RPC_URL")?)?);
     tokio::spawn(idempotency.operator().sweep_every(Duration::from_secs(60), resolver.clone()));
 
-    let facilitator = Arc::new(FacilitatorClient::try_from(env::var("FACILITATOR_URL")?.as_str())?);
+    let facilitator = FacilitatorClient::try_from(env::var("FACILITATOR_URL")?.as_str())?;
     let guard = Guard::new(idempotency.clone(), facilitator, resolver);
     let pay_to: ChecksummedAddress = env::var("PAY_TO")?.parse()?;
     let price = V2Eip155Exact::price_tag(pay_to, USDC::base_sepolia().amount(1000u64));

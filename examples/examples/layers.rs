@@ -83,7 +83,7 @@ async fn report(Extension(user): Extension<User>) -> String {
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let setting = |name| env::var(name).map_err(|_| format!("set {name}"));
-    let facilitator = Arc::new(FacilitatorClient::try_from(setting("FACILITATOR_URL")?.as_str())?);
+    let facilitator = FacilitatorClient::try_from(setting("FACILITATOR_URL")?.as_str())?;
     let idempotency = Idempotency::new(MemoryStore::default());
     let guard = Guard::new(idempotency.clone(), facilitator, ByHand);
     let usdc = USDC::base_sepolia();

@@ -53,7 +53,7 @@ pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<E
 }
 
 async fn ask_chain(url: &str, order: &Order, purchase: &Inspection) -> Result<Resolution, BoxError> {
-    let mut node = Node::http(url)?;
+    let mut node = Node::from_url(url)?;
     if let Some(blocks) = order.confirmations {
         node = node.confirmations(blocks.get());
     }

@@ -23,7 +23,7 @@ impl Node {
     /// # Errors
     ///
     /// If `url` is anything else.
-    pub fn http(url: &str) -> Result<Self, InvalidUrl> {
+    pub fn from_url(url: &str) -> Result<Self, InvalidUrl> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         Ok(Self::from_provider(RootProvider::new_http(url.ok_or(InvalidUrl)?)))
     }
@@ -35,7 +35,7 @@ impl Node {
             chain_id: None,
             confirmations: 1,
             max_log_range: 2000,
-            timeout: Duration::from_secs(20),
+            timeout: Duration::from_secs(10),
         }
     }
 
@@ -70,7 +70,7 @@ impl Node {
     }
 
     /// How long this node gets to report its chain id, and then to decide one authorization.
-    /// The default is 20 seconds, since a guard gives up on its resolver after 30.
+    /// The default is 10 seconds, so that both fit in the 30 that a guard gives its resolver.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;

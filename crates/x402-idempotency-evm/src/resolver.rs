@@ -25,13 +25,13 @@ impl EvmResolver {
         Self { nodes: nodes.into_iter().collect() }
     }
 
-    /// A resolver for the chain of one node, with default settings. See [`Node::http`].
+    /// A resolver for the chain of one node, with default settings. See [`Node::from_url`].
     ///
     /// # Errors
     ///
     /// If `url` is not an `http` or `https` URL.
     pub fn from_url(url: &str) -> Result<Self, InvalidUrl> {
-        Ok(Self::new([Node::http(url)?]))
+        Ok(Self::new([Node::from_url(url)?]))
     }
 }
 

@@ -5,6 +5,7 @@ use redis::{TlsCertificates, aio::ConnectionLike};
 use crate::{
     ConnectError, RedisStore,
     connection::{Connection, Connector},
+    error::invalid_settings,
     link::Link,
     url,
 };
@@ -66,14 +67,9 @@ impl RedisStoreBuilder {
         self
     }
 
-    /// A private certificate authority or a client certificate, for `rediss` URLs; `tls_ca`,
-    /// `tls_cert` and `tls_key` in a URL name PEM files. By default the system's roots are trusted.
-    pub fn certificates(mut self, certificates: TlsCertificates) -> Self {
-        self.certificates = Some(certificates);
-        self
-    }
-
     /// Connects and checks the server's settings. See the [crate] for the forms of URL.
+    ///
+    /// A `rediss` URL installs `aws-lc-rs` as the process-wide rustls provider, if there is none yet.
     ///
     /// # Errors
     ///
@@ -93,13 +89,13 @@ impl RedisStoreBuilder {
     ///
     /// As [`connect`](Self::connect). Also if acknowledgements are on, since waiting for one would
     /// hold up everything else on your connection.
-    pub async fn with_connection<C>(self, connection: C) -> Result<RedisStore, ConnectError>
+    pub async fn connect_with<C>(self, connection: C) -> Result<RedisStore, ConnectError>
     where
         C: ConnectionLike + Clone + Send + Sync + 'static,
     {
         self.validate()?;
         if self.wants_acknowledgement() {
-            return Err(ConnectError::InvalidSettings(
+            return Err(invalid_settings(
                 "acknowledgements need connections of their own, so connect by URL",
             ));
         }
@@ -113,10 +109,10 @@ impl RedisStoreBuilder {
 
     fn validate(&self) -> Result<(), ConnectError> {
         if self.prefix.is_empty() || self.prefix.contains(['{', '}']) {
-            return Err(ConnectError::InvalidSettings("`prefix` must not be empty or hold braces"));
+            return Err(invalid_settings("`prefix` must not be empty or hold braces"));
         }
         if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.timeout) {
-            return Err(ConnectError::InvalidSettings("the timeout must be from a millisecond to an hour"));
+            return Err(invalid_settings("the timeout must be from a millisecond to an hour"));
         }
         Ok(())
     }

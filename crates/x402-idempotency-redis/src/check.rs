@@ -1,13 +1,13 @@
 //! Judges a server's settings at start-up.
 
-use std::fmt;
+use std::{collections::HashSet, fmt, mem};
 
 use redis::{Cmd, Value};
 
 use crate::{ConnectError, RedisStoreBuilder, error::CallError, link::Link};
 
 /// A server setting under which records can be lost. Its text says what to change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Warning {
     /// The server does not show its eviction policy.
@@ -68,8 +68,9 @@ pub(crate) async fn inspect(link: &Link, settings: &RedisStoreBuilder) -> Result
     for report in &reports {
         judge(report, syncs_lazily, settings, &mut warnings)?;
     }
-    warnings.sort_unstable();
-    warnings.dedup();
+    // The nodes of a Cluster mostly say the same.
+    let mut seen = HashSet::new();
+    warnings.retain(|warning| seen.insert(mem::discriminant(warning)));
     let is_cluster =
         reports.iter().find_map(|report| field(report, "cluster_enabled")).map(|flag| flag == "1");
     Ok(Findings { warnings, is_cluster })
@@ -85,14 +86,14 @@ fn judge(
     let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
     let is_before = |release: [u32; 2]| !numbers.is_empty() && numbers[..] < release[..];
     if is_before([7, 0]) {
-        return Err(ConnectError::TooOld(version.to_owned()));
+        return Err(ConnectError::TooOld { version: version.to_owned() });
     }
     if field(info, "role") == Some("slave") {
         return Err(ConnectError::Replica);
     }
     match field(info, "maxmemory_policy") {
         Some("noeviction") => {}
-        Some(policy) => return Err(ConnectError::Evicts(policy.to_owned())),
+        Some(policy) => return Err(ConnectError::Evicts { policy: policy.to_owned() }),
         None => warnings.push(Warning::EvictionUnknown),
     }
 
@@ -146,7 +147,7 @@ mod tests {
     #[test]
     fn server_before_7_0_is_refused() {
         let settings = RedisStoreBuilder::default();
-        assert!(matches!(judged("6.2.14", &settings), Err(ConnectError::TooOld(_))));
+        assert!(matches!(judged("6.2.14", &settings), Err(ConnectError::TooOld { .. })));
         assert!(judged("7.0.0", &settings).is_ok());
         assert!(judged("10.0.0", &settings).is_ok());
     }

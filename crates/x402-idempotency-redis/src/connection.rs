@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 
 use crate::{
     ConnectError, RedisStoreBuilder,
-    error::CallError,
+    error::{CallError, invalid_settings},
     url::{Target, Topology},
 };
 
@@ -97,7 +97,7 @@ impl Connector {
             // the program chose stays.
             let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         }
-        let first = target.hosts.first().ok_or(ConnectError::InvalidSettings("the URL names no host"))?;
+        let first = target.hosts.first().ok_or(invalid_settings("the URL names no host"))?;
         let deployment = match (&target.topology, settings.certificates.clone()) {
             (Topology::Server, None) => Deployment::Server(Client::open(first.clone())?.into()),
             (Topology::Server, Some(certificates)) => {

@@ -7,9 +7,13 @@ use x402_idempotency::{BoxError, store::StoreError};
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum ConnectError {
-    /// The URL or a setting is wrong. The text says what is expected.
-    #[error("invalid Redis settings: {0}")]
-    InvalidSettings(&'static str),
+    /// The URL or a setting is wrong.
+    #[error("invalid Redis settings: {expected}")]
+    #[non_exhaustive]
+    InvalidSettings {
+        /// What is expected.
+        expected: &'static str,
+    },
     /// A file named in the URL could not be read.
     #[error("cannot read the file in the Redis URL's `{parameter}`: {source}")]
     #[non_exhaustive]
@@ -20,17 +24,29 @@ pub enum ConnectError {
         source: io::Error,
     },
     /// The server did not answer, or refused the credentials or a command.
-    #[error("cannot use Redis: {0}")]
-    Unavailable(#[source] BoxError),
-    /// The server's eviction policy, named here, can drop records.
+    #[error("cannot use Redis: {source}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// What went wrong.
+        source: BoxError,
+    },
+    /// The server's eviction policy can drop records.
     #[error(
-        "Redis has `maxmemory-policy {0}`, which can drop the record of a payment and so charge a buyer twice. \
+        "Redis has `maxmemory-policy {policy}`, which can drop the record of a payment and so charge a buyer twice. \
          Set `maxmemory-policy noeviction` on the primary and its replicas, or use a Redis apart from your cache"
     )]
-    Evicts(String),
-    /// The server is older than Redis 7.0. Holds its version.
-    #[error("this server is Redis {0}. Upgrade it to Redis 7.0 or later, or to Valkey")]
-    TooOld(String),
+    #[non_exhaustive]
+    Evicts {
+        /// Its `maxmemory-policy`.
+        policy: String,
+    },
+    /// The server is older than Redis 7.0.
+    #[error("this server is Redis {version}. Upgrade it to Redis 7.0 or later, or to Valkey")]
+    #[non_exhaustive]
+    TooOld {
+        /// Its version.
+        version: String,
+    },
     /// The server is a replica.
     #[error("this Redis is a replica. Connect to its primary, or through `redis+sentinel://`")]
     Replica,
@@ -45,6 +61,10 @@ pub enum ConnectError {
     NoDiskAcknowledgement,
 }
 
+pub(crate) fn invalid_settings(expected: &'static str) -> ConnectError {
+    ConnectError::InvalidSettings { expected }
+}
+
 // `main` and `unwrap` print this form, and the message is what says how to fix it.
 impl fmt::Debug for ConnectError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,7 +74,7 @@ impl fmt::Debug for ConnectError {
 
 impl From<CallError> for ConnectError {
     fn from(error: CallError) -> Self {
-        Self::Unavailable(error.into())
+        Self::Unavailable { source: error.into() }
     }
 }
 

@@ -11,7 +11,7 @@ mod script;
 mod store;
 mod url;
 
-/// The driver, for [`RedisStoreBuilder::with_connection`].
+/// The driver, for [`RedisStoreBuilder::connect_with`].
 pub use redis;
 
 pub use self::{builder::RedisStoreBuilder, check::Warning, error::ConnectError, store::RedisStore};

@@ -3,7 +3,9 @@ use std::{fmt, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use redis::{Cmd, Value};
-use x402_idempotency::store::{Entry, Fetch, Key, ResponseWrite, Store, StoreError, Version, Write};
+use x402_idempotency::store::{
+    DurableStore, Entry, Fetch, Key, ResponseWrite, Store, StoreError, Version, Write,
+};
 
 use crate::{
     ConnectError, RedisStoreBuilder, Warning,
@@ -140,6 +142,8 @@ impl RedisStore {
         Ok(ages.await?.into_iter().min().unwrap_or_default())
     }
 }
+
+impl DurableStore for RedisStore {}
 
 #[async_trait]
 impl Store for RedisStore {

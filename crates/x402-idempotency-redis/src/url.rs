@@ -6,7 +6,7 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use redis::{ClientTlsConfig, ConnectionInfo, IntoConnectionInfo, TlsCertificates};
 
-use crate::{ConnectError, ConnectError::InvalidSettings, RedisStoreBuilder};
+use crate::{ConnectError, RedisStoreBuilder, error::invalid_settings};
 
 const SCHEMES: &str = "the URL must start with redis://, redis+sentinel://, redis+cluster:// (or rediss… for TLS) \
                        or redis+unix://";
@@ -28,18 +28,20 @@ pub(crate) enum Topology {
 
 /// Finds the servers, and moves the parameters into `settings`.
 pub(crate) fn parse(url: &str, settings: &mut RedisStoreBuilder) -> Result<Target, ConnectError> {
-    let (scheme, rest) = url.split_once("://").ok_or(InvalidSettings(SCHEMES))?;
+    let (scheme, rest) = url.split_once("://").ok_or(invalid_settings(SCHEMES))?;
     let (protocol, variant) = scheme.split_once('+').unwrap_or((scheme, ""));
     let tls = match protocol {
         "redis" | "valkey" => false,
         "rediss" | "valkeys" => true,
-        _ => return Err(InvalidSettings(SCHEMES)),
+        _ => return Err(invalid_settings(SCHEMES)),
     };
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (authority, path) = location.split_once('/').unwrap_or((location, ""));
     // Otherwise a piece of the password would be taken for a host, and looked up or shown.
     if rest.contains('#') || query.contains('@') || path.contains('@') {
-        return Err(InvalidSettings("percent-encode each / ? # and @ in the URL's passwords and parameters"));
+        return Err(invalid_settings(
+            "percent-encode each / ? # and @ in the URL's passwords and parameters",
+        ));
     }
 
     let (mut topology, database) = match variant {
@@ -49,20 +51,20 @@ pub(crate) fn parse(url: &str, settings: &mut RedisStoreBuilder) -> Result<Targe
         "sentinel" => {
             let (service, database) = path.split_once('/').unwrap_or((path, ""));
             if service.is_empty() {
-                return Err(InvalidSettings("name the primary: redis+sentinel://HOST:PORT,HOST:PORT/NAME"));
+                return Err(invalid_settings("name the primary: redis+sentinel://HOST:PORT,HOST:PORT/NAME"));
             }
             (Topology::Sentinel { service: decode(service)?, username: None, password: None }, database)
         }
-        _ => return Err(InvalidSettings(SCHEMES)),
+        _ => return Err(invalid_settings(SCHEMES)),
     };
     read_parameters(query, &mut topology, settings)?;
     if settings.certificates.is_some() && !tls {
-        return Err(InvalidSettings("certificates need a URL that starts with rediss"));
+        return Err(invalid_settings("certificates need a URL that starts with rediss"));
     }
 
     let (credentials, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
     if matches!(topology, Topology::Server) && hosts.contains(',') {
-        return Err(InvalidSettings("several hosts need redis+cluster:// or redis+sentinel://"));
+        return Err(invalid_settings("several hosts need redis+cluster:// or redis+sentinel://"));
     }
     let scheme = if variant == "unix" { scheme } else { protocol };
     let hosts = hosts
@@ -70,7 +72,7 @@ pub(crate) fn parse(url: &str, settings: &mut RedisStoreBuilder) -> Result<Targe
         .map(|host| format!("{scheme}://{credentials}{host}/{database}").into_connection_info())
         .collect::<Result<_, _>>()
         .map_err(|_| {
-            InvalidSettings("each host must be HOST or HOST:PORT, and a database must be a number")
+            invalid_settings("each host must be HOST or HOST:PORT, and a database must be a number")
         })?;
     Ok(Target { topology, tls, hosts })
 }
@@ -105,29 +107,27 @@ fn read_parameters(
             ("sentinel_username", Topology::Sentinel { username, .. }) => *username = Some(value),
             ("sentinel_password", Topology::Sentinel { password, .. }) => *password = Some(value),
             // A misspelt `ack_replicas` must not pass for none.
-            _ => return Err(InvalidSettings(PARAMETERS)),
+            _ => return Err(invalid_settings(PARAMETERS)),
         }
     }
     let client_tls = match (client_cert, client_key) {
         (Some(client_cert), Some(client_key)) => Some(ClientTlsConfig { client_cert, client_key }),
         (None, None) => None,
-        _ => return Err(InvalidSettings("`tls_cert` and `tls_key` go together")),
+        _ => return Err(invalid_settings("`tls_cert` and `tls_key` go together")),
     };
     if client_tls.is_some() || root_cert.is_some() {
-        let set = settings.certificates.get_or_insert(TlsCertificates { client_tls: None, root_cert: None });
-        set.client_tls = client_tls.or(set.client_tls.take());
-        set.root_cert = root_cert.or(set.root_cert.take());
+        settings.certificates = Some(TlsCertificates { client_tls, root_cert });
     }
     Ok(())
 }
 
 fn typed<T: std::str::FromStr>(value: &str, expected: &'static str) -> Result<T, ConnectError> {
-    value.parse().map_err(|_| InvalidSettings(expected))
+    value.parse().map_err(|_| invalid_settings(expected))
 }
 
 fn decode(text: &str) -> Result<String, ConnectError> {
     let decoded = percent_decode_str(text).decode_utf8();
-    Ok(decoded.map_err(|_| InvalidSettings("the URL is not UTF-8 once decoded"))?.into_owned())
+    Ok(decoded.map_err(|_| invalid_settings("the URL is not UTF-8 once decoded"))?.into_owned())
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use x402_reqwest::ClientSchemes;
 use x402_types::scheme::client::{FirstMatch, PaymentSelector, X402SchemeClient};
 
 use crate::{
-    Error, Journal, Outcome, Purchase,
+    BuildError, Error, Journal, Outcome, Purchase,
     attempt::Attempt,
     proof::{Lookup, Provers},
     record::State,
@@ -77,7 +77,7 @@ impl Buyer {
     /// a seller's scope, `no_record` proves nothing.
     pub async fn resolve(&self, name: &str) -> Result<Purchase, Error> {
         let Settings { journal, provers, .. } = &*self.settings;
-        let purchase = journal.get(name).await?.ok_or_else(|| Error::NotFound(name.to_owned()))?;
+        let purchase = journal.get(name).await?.ok_or_else(|| Error::NotFound { name: name.to_owned() })?;
         let known = purchase.record();
         if let State::Signed(payment) = &known.state
             && let Some(finding) =
@@ -163,8 +163,9 @@ impl BuyerBuilder {
     }
 
     /// Fails if the HTTP client cannot be built.
-    pub fn build(self) -> Result<Buyer, reqwest::Error> {
-        Ok(Buyer { client: self.client.redirect(Policy::none()).build()?, settings: Arc::new(self.settings) })
+    pub fn build(self) -> Result<Buyer, BuildError> {
+        let client = self.client.redirect(Policy::none()).build().map_err(BuildError)?;
+        Ok(Buyer { client, settings: Arc::new(self.settings) })
     }
 }
 

@@ -30,18 +30,44 @@ pub enum Error {
         part: &'static str,
     },
     /// The journal has no purchase of this name.
-    #[error("the journal has no purchase named {0:?}")]
-    NotFound(String),
+    #[error("the journal has no purchase named {name:?}")]
+    #[non_exhaustive]
+    NotFound {
+        /// The purchase's name.
+        name: String,
+    },
     /// A change by hand came too late: the purchase is no longer as it was read.
-    #[error("purchase {0:?} has moved on since it was read; read it again")]
-    Changed(String),
+    #[error("purchase {name:?} has moved on since it was read; read it again")]
+    #[non_exhaustive]
+    Changed {
+        /// The purchase's name.
+        name: String,
+    },
     /// A release came too early.
-    #[error("the authorization of purchase {0:?} is not known to have expired, so it could still settle")]
-    StillValid(String),
+    #[error("the authorization of purchase {name:?} is not known to have expired, so it could still settle")]
+    #[non_exhaustive]
+    CanStillSettle {
+        /// The purchase's name.
+        name: String,
+    },
     /// A record is damaged, or a later release wrote it. It is left as it is.
-    #[error("journal record {0} is damaged or from a later release; its purchase may have been paid")]
-    Unreadable(Key),
+    #[error("journal record {key} is damaged or from a later release; its purchase may have been paid")]
+    #[non_exhaustive]
+    Unreadable {
+        /// The record's key in the store.
+        key: Key,
+    },
     /// The journal's store failed.
     #[error("the journal failed, so the state of the purchase is unknown; try again under the same name")]
-    Journal(#[from] StoreError),
+    #[non_exhaustive]
+    Journal {
+        /// What the store said.
+        #[from]
+        source: StoreError,
+    },
 }
+
+/// Why [`BuyerBuilder::build`](crate::BuyerBuilder::build) failed. Its source has the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("the buyer's HTTP client cannot be built")]
+pub struct BuildError(#[source] pub(crate) reqwest::Error);

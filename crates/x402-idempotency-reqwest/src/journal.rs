@@ -4,7 +4,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use x402_idempotency::store::{Entry, Fetch, Key, Store, StoreError, Version, Write};
+use x402_idempotency::store::{DurableStore, Entry, Fetch, Key, Store, StoreError, Version, Write};
 
 use crate::{
     Error, Purchase,
@@ -18,28 +18,6 @@ const PAGE: usize = 256;
 /// The age that [`Journal::update`] gives a record that is not in the store. No lease outlasts it.
 pub(crate) const ABSENT: Duration = Duration::MAX;
 
-/// A store whose records outlive the process. The `sql` and `redis` features implement it for
-/// `SqlStore` and `RedisStore`.
-///
-/// The memory store is not one, so this does not compile:
-///
-/// ```compile_fail,E0277
-/// # use x402_idempotency::store::MemoryStore;
-/// # use x402_idempotency_reqwest::Journal;
-/// Journal::new(MemoryStore::default());
-/// ```
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not known to keep a journal across a restart",
-    note = "turn on the `sql` or `redis` feature, or accept the risk with `Journal::volatile`"
-)]
-pub trait DurableStore: Store {}
-
-#[cfg(feature = "sql")]
-impl DurableStore for x402_idempotency_sql::SqlStore {}
-#[cfg(feature = "redis")]
-impl DurableStore for x402_idempotency_redis::RedisStore {}
-impl<S: DurableStore + ?Sized> DurableStore for Arc<S> {}
-
 /// What [`Journal::volatile`] asks you to accept.
 #[derive(Clone, Copy, Debug)]
 pub struct MayPayTwiceAfterRestart;
@@ -50,11 +28,19 @@ pub struct MayPayTwiceAfterRestart;
 #[derive(Clone)]
 pub struct Journal {
     store: Arc<dyn Store>,
-    retention: Option<Duration>,
+    record_ttl: Option<Duration>,
 }
 
 impl Journal {
     /// A journal in SQLite, PostgreSQL, Redis or a durable store of your own.
+    ///
+    /// The memory store is not durable, so this does not compile:
+    ///
+    /// ```compile_fail,E0277
+    /// # use x402_idempotency::store::MemoryStore;
+    /// # use x402_idempotency_reqwest::Journal;
+    /// Journal::new(MemoryStore::default());
+    /// ```
     pub fn new(store: impl DurableStore) -> Self {
         Self::volatile(store, MayPayTwiceAfterRestart)
     }
@@ -67,14 +53,14 @@ impl Journal {
     /// Journal::volatile(MemoryStore::default(), MayPayTwiceAfterRestart);
     /// ```
     pub fn volatile(store: impl Store, _: MayPayTwiceAfterRestart) -> Self {
-        Self { store: Arc::new(store), retention: None }
+        Self { store: Arc::new(store), record_ttl: None }
     }
 
     /// Forgets a settled or not settled purchase this long after it was last used. Its name then
     /// buys again. The default is never; open purchases are kept whatever this says.
     #[must_use]
-    pub fn retention(mut self, retention: Duration) -> Self {
-        self.retention = Some(retention);
+    pub fn record_ttl(mut self, ttl: Duration) -> Self {
+        self.record_ttl = Some(ttl);
         self
     }
 
@@ -110,7 +96,7 @@ impl Journal {
     /// Records that you found the purchase's payment on the chain. A mistake costs the goods.
     pub async fn mark_settled(&self, purchase: &Purchase, transaction: &str) -> Result<Purchase, Error> {
         let payment =
-            purchase.record().payment().ok_or_else(|| Error::Changed(purchase.name().to_owned()))?;
+            purchase.record().payment().ok_or_else(|| Error::Changed { name: purchase.name().to_owned() })?;
         let finding = Finding::Settled(Some(transaction.to_owned()));
         self.by_hand(purchase, |record| record.learn(payment, &finding)).await
     }
@@ -123,7 +109,7 @@ impl Journal {
     pub async fn release(&self, purchase: &Purchase) -> Result<Purchase, Error> {
         match &purchase.record().state {
             State::Signed(payment) if !payment.has_expired(SystemTime::now(), Duration::ZERO) => {
-                Err(Error::StillValid(purchase.name().to_owned()))
+                Err(Error::CanStillSettle { name: purchase.name().to_owned() })
             }
             _ => self.force_release(purchase).await,
         }
@@ -150,7 +136,7 @@ impl Journal {
     ) -> Result<Purchase, Error> {
         match self.amend(seen.record(), change).await? {
             (record, true) => Ok(Purchase::new(record)),
-            (record, false) => Err(Error::Changed(record.name)),
+            (record, false) => Err(Error::Changed { name: record.name }),
         }
     }
 
@@ -208,9 +194,9 @@ impl Journal {
     /// write was left in doubt.
     fn write(&self, record: &Record) -> Write {
         let write = Write::new(Version::random(), record.encode().into()).durable();
-        match self.retention {
+        match self.record_ttl {
             _ if record.is_open() => write.open(),
-            Some(retention) => write.with_ttl(retention),
+            Some(ttl) => write.with_ttl(ttl),
             None => write,
         }
     }
@@ -226,6 +212,6 @@ async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, E
 
 impl fmt::Debug for Journal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Journal").field("retention", &self.retention).finish_non_exhaustive()
+        f.debug_struct("Journal").field("record_ttl", &self.record_ttl).finish_non_exhaustive()
     }
 }

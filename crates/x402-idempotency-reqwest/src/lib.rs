@@ -12,10 +12,15 @@
 //! use x402_chain_eip155::V2Eip155ExactClient;
 //! use x402_idempotency_reqwest::{Buyer, Journal, Outcome};
 //! use x402_idempotency_sql::SqlStore;
+//! use x402_types::scheme::client::MaxAmount;
 //!
 //! # async fn buy(key: PrivateKeySigner) -> Result<(), Box<dyn std::error::Error>> {
 //! let journal = Journal::new(SqlStore::connect("sqlite://purchases.db").await?);
-//! let buyer = Buyer::builder(journal).register(V2Eip155ExactClient::new(key)).build()?;
+//! let buyer = Buyer::builder(journal)
+//!     .register(V2Eip155ExactClient::new(key))
+//!     // At most 0.10 USDC a purchase. With no selector, the buyer pays any price.
+//!     .selector(MaxAmount("100000".parse()?))
+//!     .build()?;
 //!
 //! let request = reqwest::Client::new().get("https://seller.example/report").build()?;
 //! match buyer.purchase("report for order 1042", request).await? {
@@ -44,9 +49,13 @@ mod signers;
 
 pub use self::{
     buyer::{Buyer, BuyerBuilder},
-    error::Error,
-    journal::{DurableStore, Journal, MayPayTwiceAfterRestart},
+    error::{BuildError, Error},
+    journal::{Journal, MayPayTwiceAfterRestart},
     middleware::PurchaseName,
     outcome::{Outcome, Undelivered},
     purchase::{Purchase, Standing},
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

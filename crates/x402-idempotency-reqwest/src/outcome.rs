@@ -72,6 +72,8 @@ fn asks_for_payment(answer: &Response) -> bool {
 
 impl Undelivered {
     /// Finds it in the error of a client that has a [`Buyer`](crate::Buyer) as middleware.
+    ///
+    /// `None` does not mean unpaid: it is also the answer for an [`Error`](crate::Error), such as a conflict.
     pub fn find(error: &reqwest_middleware::Error) -> Option<&Self> {
         match error {
             reqwest_middleware::Error::Middleware(error) => error.downcast_ref(),

@@ -3,7 +3,7 @@ use std::time::Duration;
 use sqlx::{PgPool, SqlitePool};
 use url::form_urlencoded;
 
-use crate::{ConnectError, ConnectError::InvalidSettings, SqlStore, database::Pools, postgres, sqlite};
+use crate::{ConnectError, SqlStore, database::Pools, error::invalid_settings, postgres, sqlite};
 
 /// PostgreSQL cuts names at 63 bytes, and the indexes add to this one.
 const LONGEST_TABLE: usize = 48;
@@ -78,7 +78,7 @@ impl SqlStoreBuilder {
         let pools = match url.split_once(':') {
             Some(("sqlite", _)) => sqlite::connect(&url, &self).await?,
             Some(("postgres" | "postgresql", _)) => Pools::Postgres(postgres::connect(&url, &self).await?),
-            _ => return Err(InvalidSettings("the URL must start with sqlite:// or postgres://")),
+            _ => return Err(invalid_settings("the URL must start with sqlite:// or postgres://")),
         };
         SqlStore::start(pools, self).await
     }
@@ -88,7 +88,7 @@ impl SqlStoreBuilder {
     /// # Errors
     ///
     /// As [`connect`](Self::connect).
-    pub async fn with_postgres(self, pool: PgPool) -> Result<SqlStore, ConnectError> {
+    pub async fn connect_postgres(self, pool: PgPool) -> Result<SqlStore, ConnectError> {
         self.validate()?;
         SqlStore::start(Pools::Postgres(pool), self).await
     }
@@ -98,7 +98,7 @@ impl SqlStoreBuilder {
     /// # Errors
     ///
     /// As [`connect`](Self::connect).
-    pub async fn with_sqlite(self, pool: SqlitePool) -> Result<SqlStore, ConnectError> {
+    pub async fn connect_sqlite(self, pool: SqlitePool) -> Result<SqlStore, ConnectError> {
         self.validate()?;
         SqlStore::start(sqlite::pools(pool.clone(), pool), self).await
     }
@@ -110,7 +110,7 @@ impl SqlStoreBuilder {
         for pair in query.split('&') {
             let Some((name, value)) = form_urlencoded::parse(pair.as_bytes()).next() else { continue };
             let bad =
-                |_| InvalidSettings("`timeout_ms`, `max_connections` and `max_bytes` must be whole numbers");
+                |_| invalid_settings("`timeout_ms`, `max_connections` and `max_bytes` must be whole numbers");
             match &*name {
                 "table" => self.table = value.into_owned(),
                 "timeout_ms" => self.timeout = Duration::from_millis(value.parse().map_err(bad)?),
@@ -126,13 +126,13 @@ impl SqlStoreBuilder {
         // The name goes into statements as it is.
         let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
         if !(1..=LONGEST_TABLE).contains(&self.table.len()) || !self.table.bytes().all(is_plain) {
-            return Err(InvalidSettings("`table` must be 1 to 48 characters of a-z, 0-9 and _"));
+            return Err(invalid_settings("`table` must be 1 to 48 characters of a-z, 0-9 and _"));
         }
         if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.timeout) {
-            return Err(InvalidSettings("the timeout must be from a millisecond to an hour"));
+            return Err(invalid_settings("the timeout must be from a millisecond to an hour"));
         }
         if !(1..=10_000).contains(&self.max_connections) {
-            return Err(InvalidSettings("`max_connections` must be from 1 to 10000"));
+            return Err(invalid_settings("`max_connections` must be from 1 to 10000"));
         }
         Ok(())
     }

@@ -6,21 +6,37 @@ use x402_idempotency::{BoxError, store::StoreError};
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum ConnectError {
-    /// The URL or a setting is wrong. The text says what is expected.
-    #[error("invalid database settings: {0}")]
-    InvalidSettings(&'static str),
+    /// The URL or a setting is wrong.
+    #[error("invalid database settings: {expected}")]
+    #[non_exhaustive]
+    InvalidSettings {
+        /// What is expected.
+        expected: &'static str,
+    },
     /// The database could not be reached, or refused the credentials or a statement.
-    #[error("cannot use the database: {0}")]
-    Unavailable(#[source] BoxError),
+    #[error("cannot use the database: {source}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// What went wrong.
+        source: BoxError,
+    },
     /// The store does not exist, and [creating it](crate::SqlStoreBuilder::create) is off.
     #[error("there is no store here. Check the URL's path or database, and its `table`")]
     Missing,
     /// The server is a standby, whose answers can be stale.
     #[error("this PostgreSQL server is a standby. Connect to its primary")]
     Standby,
-    /// A later release has changed the tables. Holds their layout's number.
-    #[error("the store's tables have layout {0}, from a later release. Upgrade x402-idempotency-sql")]
-    UnknownLayout(i64),
+    /// A later release has changed the tables.
+    #[error("the store's tables have layout {layout}, from a later release. Upgrade x402-idempotency-sql")]
+    #[non_exhaustive]
+    UnknownLayout {
+        /// The number of the tables' layout.
+        layout: i64,
+    },
+}
+
+pub(crate) fn invalid_settings(expected: &'static str) -> ConnectError {
+    ConnectError::InvalidSettings { expected }
 }
 
 // `main` and `unwrap` print this form, and the message is what says how to fix it.
@@ -32,13 +48,13 @@ impl fmt::Debug for ConnectError {
 
 impl From<CallError> for ConnectError {
     fn from(error: CallError) -> Self {
-        Self::Unavailable(error.into())
+        Self::Unavailable { source: error.into() }
     }
 }
 
 impl From<sqlx::Error> for ConnectError {
     fn from(error: sqlx::Error) -> Self {
-        Self::Unavailable(error.into())
+        Self::Unavailable { source: error.into() }
     }
 }
 

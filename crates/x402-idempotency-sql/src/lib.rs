@@ -10,7 +10,7 @@ mod sqlite;
 mod store;
 mod warning;
 
-/// The driver, for [`SqlStoreBuilder::with_postgres`] and [`SqlStoreBuilder::with_sqlite`].
+/// The driver, for [`SqlStoreBuilder::connect_postgres`] and [`SqlStoreBuilder::connect_sqlite`].
 pub use sqlx;
 
 pub use self::{builder::SqlStoreBuilder, error::ConnectError, store::SqlStore, warning::Warning};

@@ -9,8 +9,8 @@ use sqlx::{
 use url::Url;
 
 use crate::{
-    ConnectError, ConnectError::InvalidSettings, SqlStoreBuilder, Warning, database::START_TIMEOUT,
-    error::CallError, queries::Dialect, schema,
+    ConnectError, SqlStoreBuilder, Warning, database::START_TIMEOUT, error::CallError,
+    error::invalid_settings, queries::Dialect, schema,
 };
 
 /// The advisory lock under which tables are created: "x402idem" in ASCII.
@@ -59,25 +59,25 @@ pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<PgP
 fn options(url: &str) -> Result<PgConnectOptions, ConnectError> {
     const FORM: &str = "a PostgreSQL URL is postgres://USER:PASSWORD@HOST:PORT/DATABASE, with each / ? # and @ in \
                         the password percent-encoded";
-    let url = Url::parse(url).map_err(|_| InvalidSettings(FORM))?;
+    let url = Url::parse(url).map_err(|_| invalid_settings(FORM))?;
     // Otherwise a piece of the password would be taken for a database, which errors name.
     if url.path().contains('@') || url.fragment().is_some() {
-        return Err(InvalidSettings(FORM));
+        return Err(invalid_settings(FORM));
     }
     let is_known =
         |name: &str| name.starts_with("options[") || DRIVER_PARAMETERS.split(' ').any(|known| known == name);
     if !url.query_pairs().all(|(name, _)| is_known(&name)) {
-        return Err(InvalidSettings(
+        return Err(invalid_settings(
             "the URL's parameters are table, timeout_ms, max_connections, and those of sqlx, such as sslmode",
         ));
     }
     PgConnectOptions::from_url(&url)
-        .map_err(|_| InvalidSettings("a parameter of the URL has an invalid value"))
+        .map_err(|_| invalid_settings("a parameter of the URL has an invalid value"))
 }
 
 pub(crate) async fn prepare(pool: &PgPool, settings: &SqlStoreBuilder) -> Result<Vec<Warning>, ConnectError> {
     if settings.max_bytes.is_some() {
-        return Err(InvalidSettings("`max_bytes` is for SQLite only"));
+        return Err(invalid_settings("`max_bytes` is for SQLite only"));
     }
     // At a stricter level the tables that another replica made while we waited would be invisible.
     let mut transaction = pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;

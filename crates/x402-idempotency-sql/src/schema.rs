@@ -43,7 +43,7 @@ where
     match sqlx::query_scalar::<D, i64>(layout).fetch_optional(&mut *connection).await? {
         // Somebody emptied every table, which leaves their shape as it was.
         Some(LAYOUT) | None => Ok(()),
-        Some(other) => Err(ConnectError::UnknownLayout(other)),
+        Some(layout) => Err(ConnectError::UnknownLayout { layout }),
     }
 }
 

@@ -12,11 +12,9 @@ use tokio::{
 };
 
 use crate::{
-    ConnectError,
-    ConnectError::InvalidSettings,
-    SqlStoreBuilder, Warning,
+    ConnectError, SqlStoreBuilder, Warning,
     database::{Pools, START_TIMEOUT, Statement},
-    error::has_code,
+    error::{has_code, invalid_settings},
     queries::Dialect,
     schema,
 };
@@ -30,21 +28,21 @@ const BUSY: &[&str] = &["5", "261"];
 
 pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<Pools, ConnectError> {
     if url.contains('?') {
-        return Err(InvalidSettings(
+        return Err(invalid_settings(
             "a SQLite URL's parameters are table, timeout_ms, max_connections and max_bytes",
         ));
     }
     let options: SqliteConnectOptions =
-        url.parse().map_err(|_| InvalidSettings("a SQLite URL is sqlite://PATH"))?;
+        url.parse().map_err(|_| invalid_settings("a SQLite URL is sqlite://PATH"))?;
     let path = options.get_filename();
     if path.as_os_str().is_empty() || path.to_string_lossy().starts_with("file:") {
-        return Err(InvalidSettings(
+        return Err(invalid_settings(
             "a SQLite URL must name a file: sqlite://PATH. For no file, use `MemoryStore`",
         ));
     }
     if settings.create {
-        create_private(path).map_err(|error| {
-            ConnectError::Unavailable(format!("cannot create {}: {error}", path.display()).into())
+        create_private(path).map_err(|error| ConnectError::Unavailable {
+            source: format!("cannot create {}: {error}", path.display()).into(),
         })?;
     } else if !path.exists() {
         return Err(ConnectError::Missing);

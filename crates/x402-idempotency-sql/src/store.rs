@@ -6,7 +6,9 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use x402_idempotency::store::{Entry, Fetch, Key, ResponseWrite, Store, StoreError, Version, Write};
+use x402_idempotency::store::{
+    DurableStore, Entry, Fetch, Key, ResponseWrite, Store, StoreError, Version, Write,
+};
 
 use crate::{
     ConnectError, SqlStoreBuilder, Warning,
@@ -129,6 +131,8 @@ impl Inner {
         Ok(Duration::ZERO)
     }
 }
+
+impl DurableStore for SqlStore {}
 
 #[async_trait]
 impl Store for SqlStore {

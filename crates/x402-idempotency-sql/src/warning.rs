@@ -1,7 +1,7 @@
 use std::fmt;
 
 /// A database setting under which records can be lost. Its text says what to change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Warning {
     /// PostgreSQL runs with `fsync` off.

@@ -12,7 +12,6 @@ use x402_types::{
 };
 
 /// What a paywall calls in place of its facilitator. See [`Guard::facilitator`](crate::Guard::facilitator).
-#[derive(Debug)]
 pub struct GuardedFacilitator<F> {
     pub(crate) guard: x402_idempotency::guard::Guard,
     pub(crate) upstream: Arc<F>,
@@ -21,6 +20,12 @@ pub struct GuardedFacilitator<F> {
 impl<F> Clone for GuardedFacilitator<F> {
     fn clone(&self) -> Self {
         Self { guard: self.guard.clone(), upstream: self.upstream.clone() }
+    }
+}
+
+impl<F> fmt::Debug for GuardedFacilitator<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GuardedFacilitator").finish_non_exhaustive()
     }
 }
 

@@ -12,7 +12,7 @@
 
 mod facilitator;
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use x402_axum::X402LayerBuilder;
 use x402_idempotency::{Guarded, Idempotency, Resolver, Route, guard::GuardLayer};
@@ -22,7 +22,6 @@ pub use self::facilitator::GuardedFacilitator;
 use self::facilitator::Upstream;
 
 /// Guards `x402-axum` paywalls that share a facilitator.
-#[derive(Debug)]
 pub struct Guard<F>(GuardedFacilitator<F>);
 
 /// A paywall that is built on a guard's facilitator.
@@ -33,6 +32,9 @@ where
     F: Facilitator<Error: 'static> + Send + Sync + 'static,
 {
     /// Guards `facilitator`. Pass [`ByHand`](x402_idempotency::ByHand) to go without a resolver.
+    ///
+    /// `facilitator` must not retry `settle`. The guard takes the refusal of a first presentation as proof
+    /// that nothing was charged, so a hidden retry can charge a buyer twice.
     pub fn new(idempotency: Idempotency, facilitator: F, resolver: impl Resolver) -> Self {
         let upstream = Arc::new(facilitator);
         let guard = x402_idempotency::guard::Guard::new(idempotency, Upstream(upstream.clone()), resolver);
@@ -63,5 +65,11 @@ where
 impl<F> Clone for Guard<F> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
+    }
+}
+
+impl<F> fmt::Debug for Guard<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").finish_non_exhaustive()
     }
 }

@@ -17,10 +17,10 @@ use tracing_subscriber::EnvFilter;
 use x402_chain_eip155::{V1Eip155ExactClient, V2Eip155ExactClient};
 use x402_idempotency::{
     BoxError,
-    store::{Entry, Fetch, Key, Store, StoreError, Version, Write},
+    store::{DurableStore, Entry, Fetch, Key, Store, StoreError, Version, Write},
 };
 use x402_idempotency_evm::EvmResolver;
-use x402_idempotency_reqwest::{Buyer, DurableStore, Error, Journal, Outcome, Standing};
+use x402_idempotency_reqwest::{Buyer, Error, Journal, Outcome, Standing};
 use x402_idempotency_sql::SqlStore;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -69,7 +69,7 @@ async fn main() -> Result<ExitCode, BoxError> {
         }
         Err(error) => {
             eprintln!("{error}");
-            if let Some(Error::Journal(_) | Error::Unreadable(_)) = error.downcast_ref() {
+            if let Some(Error::Journal { .. } | Error::Unreadable { .. }) = error.downcast_ref() {
                 println!("unresolved");
             }
             Ok(ExitCode::FAILURE)

@@ -20,7 +20,7 @@ async fn resolve_records_the_chains_word_and_sends_nothing() {
     for (mined, expected) in [(true, Standing::Settled), (false, Standing::NotSettled)] {
         let shop = Shop::open().await;
         let buyer = shop.patient().resolver(shop.mock.clone()).build().unwrap();
-        assert!(matches!(buyer.resolve(NAME).await, Err(Error::NotFound(_))));
+        assert!(matches!(buyer.resolve(NAME).await, Err(Error::NotFound { .. })));
         shop.mock.fail_settle(Fault::Pending);
         unresolved(&shop, "/bare", Mishap::LoseAnswer).await;
         assert_eq!(buyer.resolve(NAME).await.unwrap().standing(), Standing::Unresolved);
@@ -43,7 +43,7 @@ async fn purchase_marked_settled_is_never_released_or_paid_again() {
     assert_eq!((settled.standing(), settled.transaction()), (Standing::Settled, Some(&*shop.transaction())));
 
     for seen in [&purchase, &settled] {
-        assert!(matches!(shop.journal().force_release(seen).await, Err(Error::Changed(_))));
+        assert!(matches!(shop.journal().force_release(seen).await, Err(Error::Changed { .. })));
     }
     assert_ends(&shop.buy(shop.patient(), "/bare").await, "settled");
     shop.assert_sent_and_settled(1, 1);
@@ -53,7 +53,7 @@ async fn purchase_marked_settled_is_never_released_or_paid_again() {
 async fn release_waits_for_the_authorization_to_expire() {
     let shop = Shop::open().await;
     let lasting = unresolved(&shop, "/bare", answer(502, &[])).await;
-    assert!(matches!(shop.journal().release(&lasting).await, Err(Error::StillValid(_))));
+    assert!(matches!(shop.journal().release(&lasting).await, Err(Error::CanStillSettle { .. })));
 
     let shop = Shop::open().await;
     let brief = unresolved(&shop, "/brief", answer(502, &[])).await;
@@ -70,7 +70,7 @@ async fn release_applies_only_to_the_authorization_that_was_checked() {
     shop.journal().force_release(&first).await.unwrap();
     unresolved(&shop, "/bare", answer(502, &[])).await;
 
-    assert!(matches!(shop.journal().force_release(&first).await, Err(Error::Changed(_))));
+    assert!(matches!(shop.journal().force_release(&first).await, Err(Error::Changed { .. })));
     assert_eq!(shop.purchase().await.standing(), Standing::Unresolved);
     shop.assert_sent_and_settled(2, 0);
 }

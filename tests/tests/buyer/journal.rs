@@ -164,7 +164,7 @@ async fn full_store_refuses_before_any_payment() {
     let shop = Shop::open().await;
     let journal = Journal::volatile(MemoryStore::with_budget(1), MayPayTwiceAfterRestart);
     let refused = buyer(journal).build().unwrap().purchase(NAME, shop.get("/bare")).await;
-    assert!(matches!(refused, Err(Error::Journal(StoreError::Full))), "{refused:?}");
+    assert!(matches!(refused, Err(Error::Journal { source: StoreError::Full, .. })), "{refused:?}");
     shop.assert_sent_and_settled(0, 0);
 }
 
@@ -193,9 +193,12 @@ async fn damaged_record_is_an_error_and_never_a_new_purchase() {
         let key = shop.store.damage(byte).await;
 
         let again = shop.patient().build().unwrap().purchase(NAME, shop.get("/bare")).await;
-        assert!(matches!(again, Err(Error::Unreadable(at)) if at == key), "{again:?}");
-        assert!(matches!(shop.journal().get(NAME).await, Err(Error::Unreadable(_))));
-        assert!(matches!(shop.journal().open_purchases().await.unwrap()[..], [Err(Error::Unreadable(_))]));
+        assert!(matches!(again, Err(Error::Unreadable { key: at, .. }) if at == key), "{again:?}");
+        assert!(matches!(shop.journal().get(NAME).await, Err(Error::Unreadable { .. })));
+        assert!(matches!(
+            shop.journal().open_purchases().await.unwrap()[..],
+            [Err(Error::Unreadable { .. })]
+        ));
         shop.assert_sent_and_settled(1, 1);
     }
 }
@@ -219,9 +222,9 @@ async fn listing_covers_every_page_and_skips_a_sellers_records() {
 }
 
 #[tokio::test]
-async fn retention_forgets_a_settled_purchase_and_never_an_unresolved_one() {
+async fn record_ttl_forgets_a_settled_purchase_and_never_an_unresolved_one() {
     let shop = Shop::open().await;
-    let journal = shop.journal().retention(Duration::from_millis(50));
+    let journal = shop.journal().record_ttl(Duration::from_millis(50));
     let buyer = buyer(journal.clone()).patience(Duration::ZERO).build().unwrap();
     shop.tap.then(answer(502, &[]));
     assert_ends(&buyer.purchase("open", shop.get("/bare")).await.unwrap(), "unresolved");

@@ -28,7 +28,7 @@ async fn sqlite_conforms() {
 async fn sqlite_conforms_on_the_callers_pool() {
     let (_folder, url) = sqlite();
     let pool = sqlx::SqlitePool::connect(&with(&url, "mode=rwc")).await.unwrap();
-    check(SqlStore::builder().timeout(AMPLE).with_sqlite(pool).await.unwrap()).await.unwrap();
+    check(SqlStore::builder().timeout(AMPLE).connect_sqlite(pool).await.unwrap()).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -37,7 +37,7 @@ async fn postgres_conforms_by_url_and_on_the_callers_pool() {
     let server = Postgres::start();
     check(sql_store(&server.url()).await).await.unwrap();
     let pool = sqlx::PgPool::connect(&server.url()).await.unwrap();
-    check(SqlStore::builder().table("order").timeout(AMPLE).with_postgres(pool).await.unwrap())
+    check(SqlStore::builder().table("order").timeout(AMPLE).connect_postgres(pool).await.unwrap())
         .await
         .unwrap();
 }
@@ -67,7 +67,7 @@ async fn redis_conforms_on_the_callers_resp3_connection() {
     let client = redis::Client::open(with(&server.url(), "protocol=resp3")).unwrap();
     let patient = redis::aio::ConnectionManagerConfig::new().set_response_timeout(None);
     let connection = client.get_connection_manager_with_config(patient).await.unwrap();
-    check(RedisStore::builder().timeout(AMPLE).with_connection(connection).await.unwrap()).await.unwrap();
+    check(RedisStore::builder().timeout(AMPLE).connect_with(connection).await.unwrap()).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -93,5 +93,5 @@ async fn cluster_conforms_on_the_callers_connection() {
     let cluster = Cluster::start(None);
     let client = redis::cluster::ClusterClient::new([cluster.primaries[0].url()]).unwrap();
     let connection = client.get_async_connection().await.unwrap();
-    check(RedisStore::builder().timeout(AMPLE).with_connection(connection).await.unwrap()).await.unwrap();
+    check(RedisStore::builder().timeout(AMPLE).connect_with(connection).await.unwrap()).await.unwrap();
 }

@@ -42,7 +42,7 @@ async fn each_primary_of_a_cluster_is_checked() {
     );
     assert!(matches!(refusal(&cluster.primaries[0].url()).await, ConnectError::ClusterNode));
     cluster.primaries[2].run::<()>("CONFIG SET maxmemory-policy volatile-lru");
-    assert!(matches!(refusal(&cluster.url()).await, ConnectError::Evicts(_)));
+    assert!(matches!(refusal(&cluster.url()).await, ConnectError::Evicts { .. }));
 }
 
 #[tokio::test]
@@ -75,7 +75,7 @@ async fn server_that_forbids_config_works_and_is_still_checked() {
         fill(&store, 1, || record("works")).await;
 
         let evicting = Redis::start_with(&[forbid, "maxmemory-policy volatile-lru"]);
-        assert!(matches!(refusal(&evicting.url()).await, ConnectError::Evicts(_)));
+        assert!(matches!(refusal(&evicting.url()).await, ConnectError::Evicts { .. }));
     }
 }
 
@@ -131,7 +131,7 @@ async fn unreachable_server_is_an_error_that_shows_no_password() {
     ] {
         let error = refusal(&url).await;
         assert!(
-            matches!(error, ConnectError::Unavailable(_)) && !shown(&error).contains(PASSWORD),
+            matches!(error, ConnectError::Unavailable { .. }) && !shown(&error).contains(PASSWORD),
             "{error}"
         );
     }
@@ -143,9 +143,9 @@ async fn unusable_settings_are_refused() {
     let server = Redis::start();
     for parameters in ["prefix=", "prefix={a}", "timeout_ms=0"] {
         let error = RedisStore::connect(&with(&server.url(), parameters)).await.unwrap_err();
-        assert!(matches!(error, ConnectError::InvalidSettings(_)), "{parameters}");
+        assert!(matches!(error, ConnectError::InvalidSettings { .. }), "{parameters}");
     }
     let connection = redis::Client::open(server.url()).unwrap().get_connection_manager().await.unwrap();
-    let error = RedisStore::builder().ack_replicas(1).with_connection(connection).await.unwrap_err();
+    let error = RedisStore::builder().ack_replicas(1).connect_with(connection).await.unwrap_err();
     assert!(error.to_string().contains("connect by URL"), "{error}");
 }

@@ -51,12 +51,16 @@ async fn postgres_removes_only_expired_rows() {
     assert_only_the_expired_go(&store, async || sqlx::query_as(COUNT).fetch_one(&pool).await.unwrap()).await;
 }
 
-#[tokio::test]
-async fn sqlite_write_that_finds_the_disk_full_spoils_no_other() {
-    let (_folder, url) = sqlite();
+async fn sqlite_on_a_small_disk() -> (tempfile::TempDir, SqlStore) {
+    let (folder, url) = sqlite();
     let options: SqliteConnectOptions = with(&url, "mode=rwc").parse().unwrap();
     let pool = SqlitePool::connect_lazy_with(options.pragma("max_page_count", "100"));
-    let store = SqlStore::builder().timeout(HOUR).with_sqlite(pool).await.unwrap();
+    (folder, SqlStore::builder().timeout(HOUR).connect_sqlite(pool).await.unwrap())
+}
+
+#[tokio::test]
+async fn sqlite_write_that_finds_the_disk_full_spoils_no_other() {
+    let (_folder, store) = sqlite_on_a_small_disk().await;
 
     let is_huge = |place: usize| place % 5 == 2;
     let keys: Vec<_> = (0..40).map(|_| new_key()).collect();
@@ -72,6 +76,16 @@ async fn sqlite_write_that_finds_the_disk_full_spoils_no_other() {
         }
         assert_eq!(store.get(&keys[place], Fetch::Record).await.unwrap().is_none(), is_huge(place));
     }
+}
+
+#[tokio::test]
+async fn sqlite_swap_that_finds_the_disk_full_says_so_and_keeps_the_record() {
+    let (_folder, store) = sqlite_on_a_small_disk().await;
+    let (key, first) = (new_key(), record("small"));
+    store.insert(&key, first.clone()).await.unwrap();
+    let outcome = store.swap(&key, first.version(), record(vec![0; 1 << 20])).await;
+    assert!(matches!(outcome, Err(StoreError::Full)), "{outcome:?}");
+    assert!(store.swap(&key, first.version(), record("still small")).await.unwrap());
 }
 
 #[tokio::test]

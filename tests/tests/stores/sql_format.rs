@@ -56,7 +56,7 @@ async fn assert_layout_1_opens(url: &str, bytes: &str, execute: impl AsyncFn(Str
     assert!(store.get(&corrupt, Fetch::Record).await.is_err());
 
     execute("UPDATE x402_records_layout SET layout = 99".to_owned()).await;
-    assert!(matches!(SqlStore::connect(url).await, Err(ConnectError::UnknownLayout(99))));
+    assert!(matches!(SqlStore::connect(url).await, Err(ConnectError::UnknownLayout { layout: 99, .. })));
 }
 
 #[tokio::test]

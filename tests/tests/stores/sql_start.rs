@@ -58,7 +58,7 @@ async fn sqlite_pool_that_does_not_sync_is_a_warning() {
     let (_folder, url) = sqlite();
     let options: sqlx::sqlite::SqliteConnectOptions = with(&url, "mode=rwc").parse().unwrap();
     let pool = sqlx::SqlitePool::connect_lazy_with(options.pragma("synchronous", "NORMAL"));
-    assert_eq!(SqlStore::builder().with_sqlite(pool).await.unwrap().warnings(), [Warning::LazySync]);
+    assert_eq!(SqlStore::builder().connect_sqlite(pool).await.unwrap().warnings(), [Warning::LazySync]);
 }
 
 #[tokio::test]
@@ -114,14 +114,14 @@ async fn postgres_settings_are_checked() {
     assert!(!format!("{store:?}").contains(PASSWORD));
 
     let pool = sqlx::PgPool::connect(&server.url()).await.unwrap();
-    let on_pool = SqlStore::builder().with_postgres(pool).await.unwrap();
+    let on_pool = SqlStore::builder().connect_postgres(pool).await.unwrap();
     assert_eq!(on_pool.warnings(), [Warning::NoFsync, Warning::AsynchronousCommit]);
 
     let wrong_password = server.url().replace(PASSWORD, &format!("{PASSWORD}-2"));
     let message = shown(&SqlStore::connect(&wrong_password).await.unwrap_err());
     assert!(message.contains("authentication failed") && !message.contains(PASSWORD), "{message}");
     let limited = SqlStore::connect(&with(&server.url(), "max_bytes=1")).await;
-    assert!(matches!(limited, Err(ConnectError::InvalidSettings(_))));
+    assert!(matches!(limited, Err(ConnectError::InvalidSettings { .. })));
 
     server.restart_as_standby();
     assert!(matches!(SqlStore::connect(&server.url()).await, Err(ConnectError::Standby)));

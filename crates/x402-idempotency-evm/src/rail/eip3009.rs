@@ -143,4 +143,18 @@ mod tests {
     fn token_that_logs_a_fee_first_is_not_read_as_unpaid() {
         assert_eq!(evidence(&[used(PINNED), moved(TOKEN, 5), moved(TOKEN, 1000)]), None);
     }
+
+    #[test]
+    fn batch_of_a_token_that_logs_each_transfer_first_is_not_read_as_unpaid() {
+        let strangers =
+            || log(TOKEN, &Transfer { from: Address::repeat_byte(4), to: SELLER, value: U256::from(5) });
+        let batch = |value| [strangers(), used(6), moved(TOKEN, value), used(PINNED), strangers(), used(8)];
+        assert_eq!(evidence(&batch(1000)), None);
+        assert_eq!(evidence(&batch(1)), Some(Evidence::SpentOtherwise));
+    }
+
+    #[test]
+    fn token_that_splits_the_value_is_not_read_as_unpaid() {
+        assert_eq!(evidence(&[used(PINNED), moved(TOKEN, 600), moved(TOKEN, 400)]), None);
+    }
 }

@@ -80,7 +80,7 @@ impl<'a> Attempt<'a> {
                     Some(left)
                 }
                 Err(error) => {
-                    let may_pass = matches!(error, Error::Journal(StoreError::Unavailable(_)));
+                    let may_pass = matches!(error, Error::Journal { source: StoreError::Unavailable(_) });
                     let wait = may_pass.then(|| self.back_off()).filter(|wait| self.has_time_for(*wait));
                     if wait.is_none() && !self.has_seen_record {
                         return Err(error);

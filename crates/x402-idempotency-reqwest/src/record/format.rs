@@ -39,7 +39,7 @@ impl Record {
         let content = checked(bytes).and_then(|bytes| bytes.strip_prefix(&[KIND, VERSION]));
         match content.map(postcard::take_from_bytes::<Self>) {
             Some(Ok((record, []))) if key(&record.name).is_ok_and(|key| key == *stored_under) => Ok(record),
-            _ => Err(Error::Unreadable(*stored_under)),
+            _ => Err(Error::Unreadable { key: *stored_under }),
         }
     }
 }

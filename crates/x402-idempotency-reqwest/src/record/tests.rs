@@ -82,7 +82,7 @@ fn any_flipped_bit_or_cut_is_unreadable_and_never_foreign() {
             bytes
         });
         for damaged in cuts.chain(flips) {
-            assert!(matches!(Record::decode(&key(NAME).unwrap(), &damaged), Err(Error::Unreadable(_))));
+            assert!(matches!(Record::decode(&key(NAME).unwrap(), &damaged), Err(Error::Unreadable { .. })));
             assert!(!is_foreign(&damaged));
         }
     }

@@ -13,7 +13,7 @@ use super::{Bench, VALIDITY, settled};
 /// A node that takes connections and never answers.
 async fn silent_node() -> (TcpListener, Node) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let node = Node::http(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
+    let node = Node::from_url(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
     (listener, node)
 }
 
@@ -38,7 +38,7 @@ async fn error_of(resolver: &EvmResolver, authorization: &Authorization) -> Stri
 async fn each_payment_is_looked_up_on_its_own_chain_whatever_other_nodes_do() {
     let chains = [Chain::start().await, Chain::start_with_id(137).await];
     let (_listener, silent) = silent_node().await;
-    let nodes = chains.iter().map(|chain| Node::http(chain.url()).unwrap());
+    let nodes = chains.iter().map(|chain| Node::from_url(chain.url()).unwrap());
     let resolver = EvmResolver::new([silent.timeout(Duration::MAX)].into_iter().chain(nodes));
     for chain in &chains {
         let signed = chain.wallet().await.sign(Terms::new(Rail::Eip3009, VALIDITY));
@@ -57,7 +57,7 @@ async fn node_of_another_chain_proves_nothing() {
     other.mine_at(signed.terms.deadline).await;
     other.finalize().await;
 
-    let node = Node::http(other.url()).unwrap();
+    let node = Node::from_url(other.url()).unwrap();
     let (learning, told) = (EvmResolver::new([node.clone()]), EvmResolver::new([node.chain_id(CHAIN_ID)]));
     assert_eq!(error_of(&learning, &signed.authorization()).await, "no node is configured for chain 84532");
     assert_eq!(
@@ -87,7 +87,8 @@ async fn second_node_for_a_chain_takes_over_from_one_that_fails() {
     bench.proxy.refuse(|call| call.method != "eth_chainId");
     // Behind a second proxy and last in the list, the healthy node is seldom the first to be asked.
     let healthy = e2e::chain::RpcProxy::start(&bench.chain).await;
-    bench.resolver = EvmResolver::new([bench.proxy.url(), healthy.url()].map(|url| Node::http(url).unwrap()));
+    bench.resolver =
+        EvmResolver::new([bench.proxy.url(), healthy.url()].map(|url| Node::from_url(url).unwrap()));
     e2e::process::eventually("the failing node to be asked first", async || {
         assert_eq!(bench.resolve(&signed).await, settled(transaction));
         bench.proxy.take_calls().iter().any(|call| call.method != "eth_chainId").then_some(())

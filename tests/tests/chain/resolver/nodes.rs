@@ -82,7 +82,7 @@ async fn pruned_node_with_a_capped_range_finds_a_settlement_whatever_the_clock_s
 #[ignore = "needs anvil"]
 async fn log_search_is_bounded_and_state_takes_over_where_it_ends() {
     let mut bench = Bench::start().await;
-    bench.resolver = EvmResolver::new([Node::http(bench.proxy.url()).unwrap().max_log_range(1)]);
+    bench.resolver = EvmResolver::new([Node::from_url(bench.proxy.url()).unwrap().max_log_range(1)]);
     let signed = bench.sign(Rail::Eip3009);
     let transaction = bench.chain.settle(&signed).await;
     bench.pass_blocks(120).await;

@@ -55,7 +55,7 @@ async fn true_hint_spares_the_search_and_a_false_one_proves_nothing() {
 #[ignore = "needs anvil"]
 async fn settlement_waits_for_its_confirmations() {
     let mut bench = Bench::start().await;
-    bench.resolver = EvmResolver::new([Node::http(bench.chain.url()).unwrap().confirmations(3)]);
+    bench.resolver = EvmResolver::new([Node::from_url(bench.chain.url()).unwrap().confirmations(3)]);
     for rail in Rail::ALL {
         let signed = bench.sign(rail);
         let transaction = bench.chain.settle(&signed).await;
