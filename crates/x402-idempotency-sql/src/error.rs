@@ -71,10 +71,14 @@ pub(crate) enum CallError {
 }
 
 impl CallError {
-    pub(crate) fn is_disk_full(&self) -> bool {
+    /// For the failure of a write itself, which a full disk rolls back.
+    pub(crate) fn into_write_error(self) -> StoreError {
         const SQLITE_FULL: &str = "13";
         const POSTGRES_DISK_FULL: &str = "53100";
-        matches!(self, Self::Driver(error) if has_code(error, &[SQLITE_FULL, POSTGRES_DISK_FULL]))
+        match &self {
+            Self::Driver(error) if has_code(error, &[SQLITE_FULL, POSTGRES_DISK_FULL]) => StoreError::Full,
+            _ => self.into(),
+        }
     }
 }
 

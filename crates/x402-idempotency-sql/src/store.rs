@@ -145,11 +145,8 @@ impl Store for SqlStore {
             if self.0.is_full().await? {
                 return Err(StoreError::Full);
             }
-            match self.0.insert_if_absent(key.as_bytes(), &write).await {
-                Ok(true) => return Ok(None),
-                Ok(false) => {}
-                Err(error) if error.is_disk_full() => return Err(StoreError::Full),
-                Err(error) => return Err(error.into()),
+            if self.0.insert_if_absent(key.as_bytes(), &write).await.map_err(CallError::into_write_error)? {
+                return Ok(None);
             }
         }
         Err(CallError::Contended.into())
@@ -164,7 +161,8 @@ impl Store for SqlStore {
         let parameters = columns(key.as_bytes(), &write)
             .into_iter()
             .chain([Parameter::copy_of(expected.as_bytes()), Parameter::Flag(keeps_response)]);
-        if self.0.database.write(Statement::new(&self.0.queries.swap, parameters)).await? > 0 {
+        let changed = self.0.database.write(Statement::new(&self.0.queries.swap, parameters)).await;
+        if changed.map_err(CallError::into_write_error)? > 0 {
             return Ok(true);
         }
         let found = self.0.get(key.as_bytes(), Fetch::Record).await?;
