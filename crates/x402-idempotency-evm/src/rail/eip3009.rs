@@ -66,26 +66,32 @@ impl Eip3009 {
 
         // A batch holds many uses and many transfers. Each use owns the first transfer after it.
         let pinned = Transfer { from, to, value };
-        let (mut pending_use, mut nonce_used, mut other_transfer, mut unowned_match) =
-            (None, false, false, false);
+        let (mut pending_use, mut any_use, mut nonce_used) = (None, false, false);
+        let (mut other_transfer, mut pinned_elsewhere) = (false, false);
+        // Signs of a token that logs in another order, or in several parts.
+        let (mut transfer_leads, mut ownerless_from_payer) = (false, false);
         for log in logs {
             if let Some(event) = log.event::<AuthorizationUsed>() {
                 let is_pinned = (event.authorizer, event.nonce) == (from, nonce);
+                any_use = true;
                 nonce_used |= is_pinned;
                 pending_use = Some(is_pinned);
             } else if let Some(transfer) = log.event::<Transfer>() {
                 match pending_use.take() {
                     Some(true) if transfer == pinned => return Ok(Evidence::Transferred),
                     Some(true) => other_transfer = true,
-                    Some(false) => {}
-                    None => unowned_match |= transfer == pinned,
+                    Some(false) => pinned_elsewhere |= transfer == pinned,
+                    None => {
+                        transfer_leads |= !any_use;
+                        ownerless_from_payer |= transfer.from == from;
+                    }
                 }
             }
         }
-        match (nonce_used, other_transfer && !unowned_match) {
+        let may_have_paid = ownerless_from_payer || (transfer_leads && pinned_elsewhere);
+        match (nonce_used, other_transfer && !may_have_paid) {
             (false, _) => Ok(Evidence::Unrelated),
             (true, true) => Ok(Evidence::SpentOtherwise),
-            // The token may log in another order, so the money may have moved.
             (true, false) => Err(Error::Ambiguous(receipt.transaction_hash)),
         }
     }
