@@ -11,7 +11,7 @@ use axum::{
     routing::{MethodRouter, post},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
-use bytes::Bytes;
+
 use http::{HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
@@ -69,11 +69,10 @@ fn receipt() -> Value {
     })
 }
 
-/// A handler that answers `bytes` and a receipt, as it would look from outside a paywall.
+/// A handler that makes `bytes` and answers them with a receipt, as it would look from outside a paywall.
 pub fn handler(bytes: usize) -> MethodRouter {
-    let body = Bytes::from(vec![b'x'; bytes]);
     let receipt = HeaderValue::try_from(STANDARD.encode(receipt().to_string())).unwrap();
-    post(move || async move { ([(headers::PAYMENT_RESPONSE, receipt)], body) })
+    post(move || async move { ([(headers::PAYMENT_RESPONSE, receipt)], vec![b'x'; bytes]) })
 }
 
 /// Mounts a route at `/paid`, ready to serve.

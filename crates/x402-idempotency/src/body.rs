@@ -91,3 +91,21 @@ pub(crate) async fn read(mut body: Body) -> Result<Whole, axum::Error> {
     }
     Ok(gathering.finish())
 }
+
+/// Counts long `data` against the budget until the server has let go of it, since a buyer can read
+/// as slowly as it likes. Short data costs no more than its connection. `false` if there is no room.
+pub(crate) fn count_while_sent(data: &mut Bytes, budget: &Arc<Budget>) -> bool {
+    struct Counted(Bytes, #[expect(dead_code, reason = "held to be dropped")] Share);
+
+    impl AsRef<[u8]> for Counted {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    if data.len() > 64 * 1024 {
+        let Some(share) = Share::of(budget, data.len()) else { return false };
+        *data = Bytes::from_owner(Counted(std::mem::take(data), share));
+    }
+    true
+}

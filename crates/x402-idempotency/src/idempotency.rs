@@ -195,6 +195,7 @@ impl IdempotencyBuilder {
             watches: Watches::new(self.waiters_per_purchase, self.waiters_in_all),
             request_bytes: Arc::new(Budget::new(self.buffer_bytes)),
             response_bytes: Arc::new(Budget::new(self.buffer_bytes)),
+            replay_bytes: Arc::new(Budget::new(self.buffer_bytes)),
             withdrawals: Arc::new(Budget::new(10_000)),
             has_scoped_route: AtomicBool::new(false),
             tasks: TaskTracker::new(),

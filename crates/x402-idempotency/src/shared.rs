@@ -22,9 +22,10 @@ pub(crate) struct Shared {
     pub(crate) store: StoreClient,
     pub(crate) settings: Settings,
     pub(crate) watches: Watches,
-    /// Apart from `response_bytes`, so that unpaid uploads cannot crowd out paid responses.
+    /// Three budgets, so that neither uploads nor slow readers can keep a response from being stored.
     pub(crate) request_bytes: Arc<Budget>,
     pub(crate) response_bytes: Arc<Budget>,
+    pub(crate) replay_bytes: Arc<Budget>,
     /// How many claims in doubt may be in the course of being taken back.
     pub(crate) withdrawals: Arc<Budget>,
     /// Whether a lookup with no scope could miss a purchase.

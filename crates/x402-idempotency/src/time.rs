@@ -1,17 +1,26 @@
 use std::{
+    future::poll_fn,
     pin::pin,
+    task::Poll,
     time::{Duration, SystemTime},
 };
 
-use futures_util::future::poll_immediate;
+use tokio::{task::coop::unconstrained, time::sleep};
 
 /// A timeout that sets no timer for work that is ready at once, as a memory store's always is.
 pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
     let mut work = pin!(work);
-    match poll_immediate(&mut work).await {
-        Some(output) => Some(output),
-        None => tokio::time::timeout(limit, work).await.ok(),
-    }
+    let mut timer = None;
+    poll_fn(|cx| match work.as_mut().poll(cx) {
+        Poll::Ready(output) => Poll::Ready(Some(output)),
+        // Unconstrained, since work that uses up the task's budget must not starve its own timeout.
+        Poll::Pending => timer
+            .get_or_insert_with(|| Box::pin(unconstrained(sleep(limit))))
+            .as_mut()
+            .poll(cx)
+            .map(|()| None),
+    })
+    .await
 }
 
 pub(crate) fn from_unix(since_epoch: Duration) -> SystemTime {

@@ -15,7 +15,10 @@ use std::{
 use cap::Cap;
 use tokio::sync::Mutex;
 use tower::{Layer, ServiceExt, service_fn};
-use x402_idempotency::{Idempotency, store::MemoryStore};
+use x402_idempotency::{
+    Idempotency,
+    store::{Bytes, Fetch, Key, MemoryStore, ResponseWrite, Store, Version, Write},
+};
 
 #[global_allocator]
 static ALLOCATOR: Cap<System> = Cap::new(System, usize::MAX);
@@ -30,7 +33,10 @@ fn seller(budget: usize, response_bytes: usize, charges: Arc<AtomicUsize>) -> im
         charges.fetch_add(1, Relaxed);
         async move { Ok::<_, Infallible>(common::paid_response(vec![b'x'; response_bytes])) }
     });
-    let seller = Idempotency::new(MemoryStore::with_budget(budget)).layer().layer(paywall);
+    // A fixed time makes every record the same length.
+    let clock = || std::time::UNIX_EPOCH + Duration::new(1_798_176_000, 500_000_000);
+    let seller =
+        Idempotency::builder(MemoryStore::with_budget(budget)).clock(clock).build().layer().layer(paywall);
     async move |number| {
         let status =
             seller.clone().oneshot(common::paid_request(&common::payment(number))).await.unwrap().status();
@@ -77,6 +83,27 @@ async fn records_fill_their_half_at_under_a_kibibyte_each() {
 async fn responses_are_evicted_to_make_room_and_records_are_not() {
     assert_eq!(fill(500, 16 << 20, 1 << 20).await, 500);
     assert_eq!(fill(2000, 8 << 20, 30_000).await, 2000);
+}
+
+#[tokio::test]
+async fn responses_that_were_replaced_take_no_room_from_others() {
+    let _alone = ONE_AT_A_TIME.lock().await;
+    let store = MemoryStore::with_budget(8 << 20);
+    let write = |version| {
+        Write::new(version, Bytes::new())
+            .with_response(ResponseWrite::Put(vec![0; 1000].into(), Duration::MAX))
+    };
+    let keys: Vec<_> = (0..1500).map(|_| Key::from_bytes(rand::random())).collect();
+    for key in &keys {
+        let versions = [(); 5].map(|()| Version::random());
+        store.insert(key, write(versions[0])).await.unwrap();
+        for pair in versions.windows(2) {
+            assert!(store.swap(key, pair[0], write(pair[1])).await.unwrap());
+        }
+    }
+    for key in &keys {
+        assert!(store.get(key, Fetch::WithResponse).await.unwrap().unwrap().response().is_some());
+    }
 }
 
 #[tokio::test(start_paused = true)]

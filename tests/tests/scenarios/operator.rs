@@ -208,3 +208,14 @@ async fn the_lookup_refuses_what_it_cannot_answer() {
         "unknown",
     );
 }
+
+#[tokio::test]
+async fn a_sweep_leaves_other_namespaces_to_their_sellers() {
+    let shop = Shop::unresolved(USUAL, Fault::LoseAnswer).await;
+    let other =
+        shop.replica_with(Options { settings: |builder| builder.namespace("other"), ..Options::default() });
+    let operator = other.wiring.idempotency.operator();
+    assert_eq!(operator.sweep(&shop.mock).await.unwrap().settled(), 0);
+    assert_eq!(operator.unresolved(None).await.unwrap().purchases()[0].namespace(), "");
+    assert_eq!(shop.wiring.idempotency.operator().sweep(&shop.mock).await.unwrap().settled(), 1);
+}

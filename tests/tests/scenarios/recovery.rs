@@ -264,3 +264,56 @@ async fn a_staged_response_is_counted_once_against_the_buffers() {
     assert_eq!(shop.store.take_calls().iter().filter(|call| call.stores_paid_response()).count(), 1);
     assert_replays(&shop.buy(&[]).await, &first);
 }
+
+#[tokio::test]
+async fn a_free_run_is_not_narrowed_by_the_retry() {
+    let echo = || {
+        get_route(async |headers: http::HeaderMap| {
+            ["range", "if-none-match"].map(|name| headers.contains_key(name).to_string()).join(" ")
+        })
+    };
+    let narrowing = [("range", "bytes=0-1"), ("if-none-match", "*")];
+    for (first, expected) in [(&[][..], "false false"), (&narrowing[..1], "true false")] {
+        let shop = Shop::open(SETTLES_FIRST).await.selling(echo());
+        shop.mock.fail_settle(Fault::LoseAnswer);
+        assert_eq!(shop.buy(first).await.status(), 503);
+        assert_eq!(shop.buy(&narrowing).await.body(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_receipt_is_stored_even_while_its_response_cannot_be() {
+    let shop = Shop::open(Mode { guarded: false, ..USUAL }).await;
+    shop.store.fail(|call| call.stores_paid_response().then_some(Failure::Refuse));
+    let first = shop.buy(&[]).await;
+    eventually("the receipt", async || shop.inspect().await?.receipt()).await;
+    shop.store.heal();
+    assert_replays(&shop.buy(&[]).await, &first);
+}
+
+#[tokio::test]
+async fn an_owner_that_regains_its_record_renews_its_lease_again() {
+    let options = Options {
+        settings: |builder| builder.lease(Duration::from_secs(1)),
+        by_hand: true,
+        ..Options::default()
+    };
+    let shop = Shop::open_with(SETTLES_FIRST, options).await;
+    shop.mock.fail_settle(Fault::StallAnswer);
+    let overtaken = shop.start_buying(&[("x-test-delay-ms", "2500")]);
+    shop.mock.stalled().await;
+    shop.store.fail(|_| Some(Failure::Refuse));
+    let replica = shop.replica();
+    assert_problem(&replica.buy(&[]).await, 503, "payment_unresolved", "unknown");
+    shop.store.heal();
+    shop.store.take_calls();
+    eventually("a lost renewal", async || {
+        shop.store.take_calls().into_iter().find(|call| call.name == "get")
+    })
+    .await;
+
+    shop.mock.resume();
+    shop.handler_started().await;
+    assert_replays(&replica.buy(&[]).await, &overtaken.await.unwrap());
+    assert_eq!(shop.counts(), (1, 1));
+}

@@ -284,3 +284,19 @@ async fn the_handler_gets_a_stable_key_and_the_payer() {
         assert_eq!(*seen.lock().unwrap(), [expected.clone(), expected]);
     }
 }
+
+#[tokio::test]
+async fn long_replays_that_are_not_read_have_a_limit() {
+    let options = Options { settings: |builder| builder.max_buffered_bytes(250_000), ..Options::default() };
+    let shop = Shop::open_with(USUAL, options).await;
+    let first = shop.buy(&[("x-test-bytes", "100000")]).await;
+    let payment = shop.sign().await;
+    let unread = async || shop.buyer.stream(get("/paid", &[]), Some(&payment)).await.unwrap();
+    let held = [unread().await, unread().await];
+    assert_problem(&shop.buy(&[]).await, 503, "overloaded", "settled");
+    let other = shop.buyer.buy(get("/paid", &[("x-test-bytes", "100000")]), &identifier()).await.unwrap();
+    assert_served(&other, "MISS");
+
+    drop(held);
+    assert_replays(&shop.buy(&[]).await, &first);
+}

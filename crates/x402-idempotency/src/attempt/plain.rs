@@ -29,7 +29,10 @@ where
 {
     let answering = async move {
         let Ok(response) = paywall.call(request).await;
-        with_error_body(response).await
+        if response.status().as_u16() < 400 {
+            return Ok((response, Bytes::new()));
+        }
+        Box::pin(with_error_body(response)).await
     };
     let Ok(Ok((response, error_body))) = attempt.lease.working(answering).await else {
         return Err(Box::pin(attempt.leave_unresolved()).await);
@@ -75,11 +78,11 @@ where
 }
 
 async fn with_error_body(response: Response) -> Result<(Response, Bytes), axum::Error> {
-    if response.status().as_u16() < 400 || !body::fits(response.body(), MAX_JUDGED_BYTES) {
+    if !body::fits(response.body(), MAX_JUDGED_BYTES) {
         return Ok((response, Bytes::new()));
     }
     let (head, content) = response.into_parts();
-    let whole = Box::pin(body::read(content)).await?;
+    let whole = body::read(content).await?;
     let data = whole.data.clone();
     Ok((Response::from_parts(head, whole.into_body()), data))
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::content::{Content, TooDeep};
 use crate::{
     digest::{Digest, Domain, Hasher},
-    protocol::{Identifier, Payment, Term, lower_hex},
+    protocol::{Identifier, Payment, Term, is_hex, lower_hex},
 };
 
 /// A part of the fingerprint that a route can [leave out](crate::Route::leave_out).
@@ -90,6 +90,10 @@ const TAGS: [(Tag, &str, Option<Part>); 15] = [
     (Tag::Header, "header", None),
 ];
 
+/// The first tags, in their order.
+const TERMS: [Term; 6] =
+    [Term::Scheme, Term::Network, Term::Asset, Term::Amount, Term::Recipient, Term::Payer];
+
 /// Terms and the method are public, so short ones are kept as they are, which is cheaper than a hash.
 const MAX_VERBATIM: usize = 64;
 const VERBATIM: u8 = b'=';
@@ -98,6 +102,13 @@ const HASHED: u8 = b'#';
 /// A sequence of: tag, length (two bytes, big-endian), value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Fingerprint(Bytes);
+
+impl Fingerprint {
+    pub(crate) fn lists_range(&self) -> bool {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(|| next_part(&mut rest)).any(|((tag, ..), _)| tag == Tag::Range)
+    }
+}
 
 /// A request, as far as its fingerprint goes.
 pub(crate) struct Subject<'a> {
@@ -113,7 +124,7 @@ pub(crate) struct Subject<'a> {
 impl Subject<'_> {
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         let mut out = Vec::with_capacity(320);
-        for (tag, _, part) in TAGS {
+        for &(tag, _, part) in &TAGS {
             if tag != Tag::Header && self.counts(tag, part) {
                 self.write(tag, "", &mut out);
             }
@@ -159,47 +170,48 @@ impl Subject<'_> {
 
     /// Appends one part, unless this request does not show it.
     fn write(&self, tag: Tag, header: &str, out: &mut Vec<u8>) {
-        let mut put = |form: u8, value: &[u8]| {
-            let length = u16::try_from(1 + value.len() + header.len()).unwrap_or(u16::MAX).to_be_bytes();
-            out.extend_from_slice(&[tag as u8, length[0], length[1], form]);
-            out.extend_from_slice(value);
-            out.extend_from_slice(header.as_bytes());
+        let Self { head, content, payment, settings, .. } = self;
+        let has = |name| head.headers.keys().any(|present| *present == name);
+        let digest = match tag {
+            Tag::Scheme | Tag::Network | Tag::Asset | Tag::Amount | Tag::Recipient | Tag::Payer => {
+                let term = TERMS.get(tag as usize).and_then(|term| payment.term(*term));
+                return term.map_or((), |value| self.write_public(tag, value.as_bytes(), out));
+            }
+            Tag::Method => return self.write_public(tag, head.method.as_str().as_bytes(), out),
+            Tag::MediaType => return self.write_public(tag, content.media_type.as_bytes(), out),
+            Tag::Path => {
+                // A nested router strips the path, and keeps the query.
+                let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
+                Some(self.hash(|hasher| target::path(uri.path(), hasher)))
+            }
+            Tag::Query => {
+                let query = head.uri.query().filter(|query| !query.is_empty());
+                query.map(|query| self.hash(|hasher| target::query(query.as_bytes(), hasher)))
+            }
+            Tag::Body => content.digest.map(|digest| self.hash(|hasher| _ = hasher.field(digest))),
+            Tag::Range if has(header::RANGE) => Some(self.header("range")),
+            Tag::Credentials if has(header::AUTHORIZATION) => Some(self.header("authorization")),
+            Tag::Range | Tag::Credentials => return,
+            Tag::Operation => {
+                let operation = settings.operation.as_ref().and_then(|name| name(head));
+                operation.map(|operation| self.hash(|hasher| _ = hasher.field(operation)))
+            }
+            Tag::Header => Some(self.header(header)),
         };
-        let mut public = |value: &[u8]| match value.len() {
-            0..=MAX_VERBATIM => put(VERBATIM, value),
-            _ => put(HASHED, &self.hash(|hasher| _ = hasher.field(value))),
-        };
-        let mut term =
-            |term| self.payment.term(term).map_or((), |value| public(&lower_hex(value.as_bytes())));
-        let uri = || self.head.extensions.get::<OriginalUri>().map_or(&self.head.uri, |original| &original.0);
-        let has = |name| self.head.headers.contains_key(name);
-        match tag {
-            Tag::Scheme => term(Term::Scheme),
-            Tag::Network => term(Term::Network),
-            Tag::Asset => term(Term::Asset),
-            Tag::Amount => term(Term::Amount),
-            Tag::Recipient => term(Term::Recipient),
-            Tag::Payer => term(Term::Payer),
-            Tag::Method => public(self.head.method.as_str().as_bytes()),
-            Tag::MediaType => public(self.content.media_type.as_bytes()),
-            Tag::Path => put(HASHED, &self.hash(|hasher| target::path(uri().path(), hasher))),
-            // A nested router strips the path and keeps the query.
-            Tag::Query => match self.head.uri.query().filter(|query| !query.is_empty()) {
-                Some(query) => put(HASHED, &self.hash(|hasher| target::query(query.as_bytes(), hasher))),
-                None => put(VERBATIM, b""),
-            },
-            Tag::Body => match &self.content.digest {
-                Some(digest) => put(HASHED, &self.hash(|hasher| _ = hasher.field(digest))),
-                None => put(VERBATIM, b""),
-            },
-            Tag::Range if has(header::RANGE) => put(HASHED, &self.header("range")),
-            Tag::Credentials if has(header::AUTHORIZATION) => put(HASHED, &self.header("authorization")),
-            Tag::Range | Tag::Credentials => {}
-            Tag::Operation => match self.settings.operation.as_ref().and_then(|name| name(self.head)) {
-                Some(operation) => put(HASHED, &self.hash(|hasher| _ = hasher.field(operation))),
-                None => put(VERBATIM, b""),
-            },
-            Tag::Header => put(HASHED, &self.header(header)),
+        match digest {
+            Some(digest) => put(out, tag, HASHED, &digest, header),
+            None => put(out, tag, VERBATIM, b"", header),
+        }
+    }
+
+    fn write_public(&self, tag: Tag, value: &[u8], out: &mut Vec<u8>) {
+        if value.len() > MAX_VERBATIM {
+            return put(out, tag, HASHED, &self.hash(|hasher| _ = hasher.field(lower_hex(value))), "");
+        }
+        put(out, tag, VERBATIM, value, "");
+        if is_hex(value) {
+            let start = out.len() - value.len();
+            out[start..].make_ascii_lowercase();
         }
     }
 
@@ -212,6 +224,14 @@ impl Subject<'_> {
         feed(hasher.field(self.identifier.expose()));
         hasher.finish()
     }
+}
+
+#[inline]
+fn put(out: &mut Vec<u8>, tag: Tag, form: u8, value: &[u8], header: &str) {
+    let [high, low] = u16::try_from(1 + value.len() + header.len()).unwrap_or(u16::MAX).to_be_bytes();
+    out.extend_from_slice(&[tag as u8, high, low, form]);
+    out.extend_from_slice(value);
+    out.extend_from_slice(header.as_bytes());
 }
 
 /// After the tag, the length, the form and the digest.

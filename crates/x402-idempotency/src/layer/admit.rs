@@ -7,7 +7,7 @@ use crate::{
     problem::Problem,
     protocol::{Term, lower_hex},
     record::Record,
-    route::Policy,
+    route::{Policy, Rules},
     store::Fetch,
 };
 
@@ -18,6 +18,11 @@ pub(super) struct Admission {
 }
 
 impl Admission {
+    /// Whether the route asks for more than the identifier and the fingerprint.
+    pub(super) fn is_needed(rules: &Rules) -> bool {
+        rules.policy != Policy::SamePayer || rules.replay_if.is_some()
+    }
+
     pub(super) async fn check(&mut self, incoming: &Incoming<'_>, record: &Record) -> Result<(), Problem> {
         let Incoming { endpoint, subject, key, .. } = incoming;
         if let Some(allowed) = &endpoint.rules.replay_if

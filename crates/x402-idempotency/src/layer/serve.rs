@@ -1,4 +1,4 @@
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, pin::pin, sync::Arc};
 
 use axum::{
     body::Body,
@@ -43,7 +43,7 @@ where
         Ok(header) => header,
         Err(cause) => return Box::pin(refuse(&endpoint, cause.into(), None, &head)).await,
     };
-    let payment = match Payment::parse(header.json()) {
+    let payment = match header.payment() {
         Ok(payment) => payment,
         Err(cause) => return Box::pin(refuse(&endpoint, cause.into(), None, &head)).await,
     };
@@ -60,12 +60,13 @@ where
             let named = Named {
                 endpoint: &endpoint,
                 commitment: &commitment,
+                header: &header,
                 payment: &payment,
                 identifier,
                 key,
                 scoped,
             };
-            named.purchase(paywall, head, body).instrument(tracing::info_span!("purchase", %key)).await
+            pin!(named.purchase(paywall, head, body)).instrument(tracing::info_span!("purchase", %key)).await
         }
     };
     match answer {
@@ -85,6 +86,7 @@ where
 struct Named<'a> {
     endpoint: &'a Arc<Endpoint>,
     commitment: &'a Commitment,
+    header: &'a PaymentHeader,
     payment: &'a Payment<'a>,
     identifier: Identifier,
     key: Key,
@@ -96,7 +98,7 @@ impl Named<'_> {
     where
         S: Service<Request, Response = Response, Error = Infallible>,
     {
-        let &Self { endpoint, commitment, payment, ref identifier, key, scoped } = self;
+        let &Self { endpoint, commitment, header, payment, ref identifier, key, scoped } = self;
         let intake = match intake::read(endpoint, payment, &head.headers, body).await {
             Ok(intake) => intake,
             Err(problem) => return Err(problem.charged(Box::pin(endpoint.shared.charged(&key)).await)),
@@ -104,7 +106,8 @@ impl Named<'_> {
         let settings = &endpoint.rules.fingerprint;
         let subject =
             Subject { settings, identifier, scoped, payment, head: &head, content: &intake.content };
-        let (lease, is_first) = match (Incoming { endpoint, key, subject, commitment }).turn().await? {
+        let (lease, is_first) = match (Incoming { endpoint, key, subject, header, commitment }).turn().await?
+        {
             Turn::Answered(response) => return Ok(response),
             Turn::First(lease) => (lease, true),
             Turn::Owed(lease) => (lease, false),

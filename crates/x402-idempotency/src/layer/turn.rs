@@ -7,10 +7,12 @@ use tokio::time::Instant;
 use super::{Endpoint, admit::Admission, future::Commitment};
 use crate::{
     attempt::{self, Recovered},
+    body,
     fingerprint::Subject,
     lease::{Claim, Lease, WriteError},
     machine::Step,
     problem::{Charged, Problem},
+    protocol::PaymentHeader,
     record::{Record, Retention, SavedResponse, Source, State},
     store::{Entry, Key},
 };
@@ -22,6 +24,7 @@ pub(super) struct Incoming<'a> {
     pub(super) endpoint: &'a Endpoint,
     pub(super) key: Key,
     pub(super) subject: Subject<'a>,
+    pub(super) header: &'a PaymentHeader,
     pub(super) commitment: &'a Commitment,
 }
 
@@ -31,6 +34,13 @@ pub(super) enum Turn {
     First(Lease),
     /// The purchase is paid, and this request runs the handler for free.
     Owed(Lease),
+}
+
+enum Next {
+    /// Run the handler for free.
+    Run(Lease),
+    /// Decide again: on the entry that a watch saw, or else on a new claim.
+    Decide(Option<Entry>),
 }
 
 /// What one request has done so far about a record that it found.
@@ -45,22 +55,19 @@ struct History {
 
 impl Incoming<'_> {
     pub(super) async fn turn(&self) -> Result<Turn, Problem> {
+        let Endpoint { shared, rules, .. } = self.endpoint;
         let claim = self.claim();
         let mut history = History::default();
-        let mut watched = None;
+        let mut watched: Option<Entry> = None;
         loop {
             // From here on a write may land, and a hang-up must not leave it behind.
             self.commitment.set(true);
-            let entry = match watched.take() {
-                Some(entry) => entry,
-                None => {
-                    match Lease::claim(&self.endpoint.shared, self.key, &claim, self.endpoint.rules.deadline)
-                        .await?
-                    {
-                        Claim::Won(won) => return Ok(Turn::First(won.hold(claim))),
-                        Claim::Found(entry) => entry,
-                    }
-                }
+            let (entry, is_own_copy) = match watched.take() {
+                Some(entry) => (entry, false),
+                None => match Lease::claim(shared, self.key, &claim, rules.deadline).await? {
+                    Claim::Won(won) => return Ok(Turn::First(won.hold(claim))),
+                    Claim::Found(entry) => (entry, true),
+                },
             };
             let record = Record::decode(entry.record())?;
             if record.fingerprint != claim.fingerprint {
@@ -69,39 +76,54 @@ impl Incoming<'_> {
                     return Err(Problem::conflict(differences, &record));
                 }
             }
-            let charged = Charged::from(&record);
             let saved = saved_response(&record, &entry)?;
-            let step = record.step(
-                entry.age(),
-                saved.as_ref().map(|saved| saved.status),
-                self.endpoint.rules.powers,
-            );
-            if matches!(step, Step::Replay | Step::Gone | Step::RunFree) {
-                history.admission.check(self, &record).await?;
+            let step = record.step(entry.age(), saved.as_ref().map(|saved| saved.status), rules.powers);
+            // The usual retry, answered without the boxes of the other steps.
+            if let (Step::Replay, Some(mut saved)) = (step, saved) {
+                if Admission::is_needed(rules) {
+                    Box::pin(history.admission.check(self, &record)).await?;
+                }
+                if is_own_copy && !body::count_while_sent(&mut saved.body.data, &shared.replay_bytes) {
+                    return Err(Problem::overloaded().charged((&record).into()));
+                }
+                return Ok(Turn::Answered(attempt::replay(saved, record.paid())));
             }
-            match (step, saved, record.paid()) {
-                (Step::Replay, Some(saved), paid) => return Ok(Turn::Answered(attempt::replay(saved, paid))),
-                (Step::Gone, _, Some(paid)) => return Err(Problem::gone(paid.receipt.clone())),
-                (Step::Wait, ..) => {
-                    watched = Box::pin(self.wait(&mut history, charged)).await?;
-                    continue;
-                }
-                (Step::RunFree, ..) => {
-                    if let Some(lease) = Box::pin(self.take(&entry, record, Record::start_free_run)).await? {
-                        return Ok(Turn::Owed(lease));
-                    }
-                }
-                // Duplicates share one recovery, so that they do not each present the payment.
-                (Step::Recover, ..) if !history.outraced => {
-                    Box::pin(self.recover(&mut history, entry, record)).await?
-                }
-                _ => return Err(Problem::unresolved()),
-            }
-            history.rounds += 1;
-            if history.rounds == MAX_ROUNDS {
-                return Err(Problem::in_progress(charged));
+            match Box::pin(self.act(step, &mut history, entry, record)).await? {
+                Next::Run(lease) => return Ok(Turn::Owed(lease)),
+                Next::Decide(entry) => watched = entry,
             }
         }
+    }
+
+    async fn act(
+        &self,
+        step: Step,
+        history: &mut History,
+        entry: Entry,
+        record: Record,
+    ) -> Result<Next, Problem> {
+        let charged = Charged::from(&record);
+        if matches!(step, Step::Gone | Step::RunFree) {
+            history.admission.check(self, &record).await?;
+        }
+        match (step, record.paid()) {
+            (Step::Wait, _) => {
+                // A staged response came with the entry, and each waiter would hold a copy.
+                drop((entry, record));
+                return self.wait(history, charged).await.map(Next::Decide);
+            }
+            (Step::RunFree, _) => {
+                if let Some(lease) = self.take(&entry, record, Record::start_free_run).await? {
+                    return Ok(Next::Run(lease));
+                }
+            }
+            // Duplicates share one recovery, so that they do not each present the payment.
+            (Step::Recover, _) if !history.outraced => self.recover(history, entry, record).await?,
+            (Step::Gone | Step::Replay, Some(paid)) => return Err(Problem::gone(paid.receipt.clone())),
+            (Step::Hold | Step::Recover | Step::Gone | Step::Replay, _) => return Err(Problem::unresolved()),
+        }
+        history.rounds += 1;
+        if history.rounds == MAX_ROUNDS { Err(Problem::in_progress(charged)) } else { Ok(Next::Decide(None)) }
     }
 
     fn claim(&self) -> Record {
@@ -109,6 +131,7 @@ impl Incoming<'_> {
         let record_ttl = shared.settings.record_ttl;
         let mut record = Record {
             fingerprint: self.subject.fingerprint(),
+            namespace: shared.settings.namespace.clone(),
             claimed_at: shared.now(),
             lease: Some(shared.settings.lease),
             retention: Retention { record: record_ttl, response: rules.response_ttl.min(record_ttl) },
@@ -119,7 +142,7 @@ impl Incoming<'_> {
         };
         // The plain layer cannot see settle begin, so it assumes that it has.
         if protection.is_none() {
-            record.pin(Source::Payment(self.subject.payment.json().to_owned()));
+            record.pin(Source::Payment(self.header.json().clone()));
         }
         record
     }

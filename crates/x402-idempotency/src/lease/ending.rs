@@ -64,7 +64,11 @@ impl Lease {
             let lease = self.clone();
             self.keep_trying(move || {
                 let (lease, response) = (lease.clone(), response.clone());
-                async move { lease.try_finish(response).await.is_ok() }
+                async move {
+                    // A response can be what the store chokes on, and the receipt matters more.
+                    lease.hold_as_owed().await;
+                    lease.try_finish(response).await.is_ok()
+                }
             });
         }
         recorded
@@ -100,6 +104,18 @@ impl Lease {
         tracing::warn!("the payment is unresolved");
         self.0.shared.raise("unresolved", || Event::Unresolved { key: self.0.key });
         self.step_aside().await;
+    }
+
+    /// Writes the payment without the response, under a lease, so that retries wait for that.
+    async fn hold_as_owed(&self) {
+        let is_paid = self.with_record(|record| {
+            record.finish(Delivery::Owed);
+            record.lease = Some(self.0.shared.settings.lease);
+            record.paid().is_some()
+        });
+        if is_paid.await {
+            _ = self.write_paid().await;
+        }
     }
 
     async fn try_release(&self) -> Result<(), WriteError> {

@@ -59,12 +59,15 @@ impl Held {
         loop {
             let version = self.versions.next();
             let record = change.record.unwrap_or(&self.record);
-            let (write, is_paid) =
-                (record.to_write(version, change.response.clone()), record.paid().is_some());
-            let write = if change.durable { write.durable() } else { write };
+            let is_paid = record.paid().is_some();
+            let swapping = owner.shared.store.swap(
+                &owner.key,
+                self.at,
+                record.to_write(version, change.response.clone(), change.durable),
+            );
             // Set first, because this future can be dropped in mid-write.
             let was_in_doubt = std::mem::replace(&mut self.in_doubt, true);
-            if owner.shared.store.swap(&owner.key, self.at, write).await? {
+            if swapping.await? {
                 (self.at, self.in_doubt, self.wrote_paid) = (version, false, is_paid);
                 return Ok(());
             }

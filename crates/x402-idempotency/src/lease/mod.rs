@@ -1,4 +1,4 @@
-//! Owning a record. Every write to a purchase goes through here, as a compare-and-swap.
+//! Owning a record. Every write of an owner goes through here, as a compare-and-swap.
 //!
 //! A lease only says when others may take over. Safety comes from the swap: an owner that was
 //! overtaken finds that it cannot write.
@@ -6,12 +6,20 @@
 mod ending;
 mod held;
 
-use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
+use std::{
+    future::poll_fn,
+    panic::{AssertUnwindSafe, catch_unwind},
+    pin::pin,
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
 
 use bytes::Bytes;
-use futures_util::{FutureExt, future::poll_immediate};
+
 use tokio::{
     sync::{Mutex, MutexGuard},
+    task::coop::unconstrained,
     time::{Instant, sleep, sleep_until},
 };
 
@@ -89,10 +97,10 @@ impl Lease {
     ) -> Result<Claim<'a>, StoreError> {
         let mut versions = Versions::new();
         let written = versions.next();
-        let write = record.to_write(written, ResponseWrite::Clear);
         // On a plain route the claim is the last write before money moves.
         let is_last = matches!(record.state, State::Settling(_));
-        match shared.store.insert(&key, if is_last { write.durable() } else { write }).await {
+        let inserting = shared.store.insert(&key, record.to_write(written, ResponseWrite::Clear, is_last));
+        match inserting.await {
             Ok(None) => Ok(Claim::Won(Won { shared, key, versions, written, deadline })),
             Ok(Some(entry)) => Ok(Claim::Found(entry)),
             Err(error) => {
@@ -154,25 +162,28 @@ impl Lease {
 
     /// Runs `work` up to the deadline, renewing the lease meanwhile.
     pub(crate) async fn working<T>(&self, work: impl Future<Output = T>) -> Result<T, Interrupted> {
-        let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
-        let ended = match poll_immediate(&mut work).await {
-            Some(ended) => ended,
-            None => tokio::select! {
-                biased;
-                ended = work => ended,
-                () = Box::pin(self.keep_until_deadline()) => return Err(Interrupted::Deadline),
-            },
-        };
-        ended.map_err(|_| Interrupted::Panic)
+        let mut work = pin!(work);
+        let mut keeping = None;
+        poll_fn(|cx| match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(cx))) {
+            Ok(Poll::Ready(output)) => Poll::Ready(Ok(output)),
+            Ok(Poll::Pending) => {
+                // Unconstrained, since work that uses up the task's budget must not starve its lease.
+                let keeping =
+                    keeping.get_or_insert_with(|| Box::pin(unconstrained(self.keep_until_deadline())));
+                keeping.as_mut().poll(cx).map(|()| Err(Interrupted::Deadline))
+            }
+            Err(_) => Poll::Ready(Err(Interrupted::Panic)),
+        })
+        .await
     }
 
     async fn keep_until_deadline(&self) {
         let renewing = async {
+            // It goes on after a loss, because an owner that learns of a payment can regain the record.
             loop {
                 sleep(self.0.shared.settings.lease / 3).await;
                 if matches!(self.renew().await, Err(WriteError::Lost)) {
-                    tracing::warn!("the lease was lost");
-                    return std::future::pending::<()>().await;
+                    tracing::debug!("the lease is lost");
                 }
             }
         };
@@ -188,7 +199,11 @@ impl Lease {
     }
 
     async fn held(&self) -> MutexGuard<'_, Held> {
-        self.0.held.lock().await
+        match self.0.held.try_lock() {
+            Ok(held) => held,
+            // Rare, and waiting would add its size to every caller's future.
+            Err(_) => Box::pin(self.0.held.lock()).await,
+        }
     }
 }
 

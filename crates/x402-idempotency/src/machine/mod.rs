@@ -176,8 +176,9 @@ impl Record {
     }
 
     /// The write that stores this record, with the expiry that its state calls for.
-    pub(crate) fn to_write(&self, version: Version, response: ResponseWrite) -> Write {
+    pub(crate) fn to_write(&self, version: Version, response: ResponseWrite, durable: bool) -> Write {
         let write = Write::new(version, self.encode()).with_response(response);
+        let write = if durable { write.durable() } else { write };
         let lease = self.lease.unwrap_or_default();
         match self.state {
             State::Running => write.with_ttl(lease),

@@ -11,6 +11,7 @@ const PAYMENT: &str =
 fn running() -> Record {
     Record {
         fingerprint: postcard::from_bytes(&[0]).unwrap(),
+        namespace: String::new(),
         claimed_at: Duration::ZERO,
         lease: Some(LEASE),
         retention: Retention { record: LEASE * 100, response: LEASE * 10 },
@@ -110,7 +111,7 @@ fn only_a_listed_refusal_of_a_first_presentation_with_no_hash_is_definite() {
 fn a_late_owner_overwrites_only_what_it_knows_better() {
     let overwrite = Late::Overwrite { free_runs: 0 };
     let mut other = running();
-    other.pin(Source::Payment(PAYMENT.replace("AQID", "BAUG")));
+    other.pin(Source::Payment(PAYMENT.replace("AQID", "BAUG").into()));
     for (theirs, with_response, without) in [
         (running(), Late::Orphan, Late::Orphan),
         (other, Late::Orphan, Late::Orphan),
@@ -128,7 +129,7 @@ fn a_late_owner_overwrites_only_what_it_knows_better() {
 #[test]
 fn an_unresolved_record_never_expires() {
     let expiry = |record: Record| {
-        let write = record.to_write(Version::random(), ResponseWrite::Keep);
+        let write = record.to_write(Version::random(), ResponseWrite::Keep, false);
         (write.ttl(), write.is_open())
     };
     assert_eq!(expiry(running()), (Some(LEASE), false));

@@ -48,6 +48,11 @@ impl Inspection {
         self.key
     }
 
+    /// The namespace of the seller that it was made at.
+    pub fn namespace(&self) -> &str {
+        &self.record.namespace
+    }
+
     /// Where it stands.
     pub fn standing(&self) -> Standing {
         self.standing

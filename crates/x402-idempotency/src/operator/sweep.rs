@@ -47,14 +47,15 @@ impl Sweep {
 }
 
 impl Operator {
-    /// [Resolves](Self::resolve) every unresolved purchase that `resolver` has proof about. It is
-    /// safe to run on every replica at once.
+    /// [Resolves](Self::resolve) every unresolved purchase of this namespace that `resolver` has
+    /// proof about. It is safe to run on every replica at once.
     pub async fn sweep(&self, resolver: &dyn Resolver) -> Result<Sweep, OperatorError> {
         let mut sweep = Sweep::default();
         let mut after = None;
         loop {
-            let page = self.unresolved(after).await?;
+            let mut page = self.unresolved(after).await?;
             sweep.unreadable += page.unreadable.len();
+            page.purchases.retain(|purchase| purchase.namespace() == self.0.settings.namespace);
             let resolving = |purchase| self.sweep_one(purchase, resolver);
             let mut results = stream::iter(page.purchases).map(resolving).buffered(CONCURRENCY);
             while let Some((age, result)) = results.next().await {

@@ -124,7 +124,7 @@ impl Authorization {
         self.pinned_at
     }
 
-    pub(crate) fn from_payment(json: &str) -> Result<Self, InvalidPayment> {
+    pub(crate) fn from_payment(json: &[u8]) -> Result<Self, InvalidPayment> {
         Self::new(value(json)?, Value::Null)
     }
 
@@ -136,8 +136,8 @@ impl Authorization {
     }
 }
 
-fn value(json: &str) -> Result<Value, InvalidPayment> {
-    serde_json::from_str(json).map_err(|_| crate::json::JsonFault::Syntax.into())
+fn value(json: impl AsRef<[u8]>) -> Result<Value, InvalidPayment> {
+    serde_json::from_slice(json.as_ref()).map_err(|_| crate::json::JsonFault::Syntax.into())
 }
 
 // The payload is as good as money until it expires.

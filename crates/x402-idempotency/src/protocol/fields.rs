@@ -1,10 +1,11 @@
 //! One pass over a payment's JSON that picks out the fields we use, and refuses duplicate keys
 //! anywhere: decoders disagree on which duplicate wins.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, ops::Range};
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
+use super::shape;
 use crate::json::{JsonFault, MAX_DEPTH, ObjectKey};
 
 /// A place in a payment.
@@ -79,33 +80,66 @@ impl Field {
 }
 
 /// What stands at a [`Field`]. `null` is absent.
-#[derive(Clone, Default, PartialEq)]
-pub(super) enum Found<'a> {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Found {
     #[default]
     Absent,
-    Text(Cow<'a, str>),
+    /// A string, at these bytes of the payment.
+    Text(Span),
+    /// A string that had escapes or is from another text, at these bytes of the copies.
+    Copied(Span),
     Number(u64),
     Object,
     Other,
 }
 
-#[derive(Default)]
-pub(super) struct Fields<'a>([Found<'a>; Field::Elsewhere as usize]);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Span(u32, u32);
 
-impl<'a> Fields<'a> {
-    /// Reads `text` as the value of `root`.
-    pub(super) fn read(&mut self, root: Field, text: &'a str) -> Result<(), JsonFault> {
-        let mut walk =
-            Walk { fields: self, keys: Vec::with_capacity(24), depth: 0, fault: JsonFault::Syntax };
-        let mut parser = serde_json::Deserializer::from_str(text);
-        Step { walk: &mut walk, at: root }
-            .deserialize(&mut parser)
-            .and_then(|()| parser.end())
-            .map_err(|_| walk.fault)
+impl Span {
+    fn new(start: usize, length: usize) -> Option<Self> {
+        Some(Self(start.try_into().ok()?, (start + length).try_into().ok()?))
     }
 
-    pub(super) fn get(&self, field: Field) -> &Found<'a> {
-        self.0.get(field as usize).unwrap_or(&Found::Absent)
+    pub(super) fn range(self) -> Range<usize> {
+        self.0 as usize..self.1 as usize
+    }
+}
+
+pub(super) type Places = [Found; Field::Elsewhere as usize];
+
+pub(super) struct Fields<'a> {
+    pub(super) payment: &'a str,
+    copies: String,
+    places: Places,
+}
+
+impl<'a> Fields<'a> {
+    #[inline]
+    pub(super) fn of(payment: &'a str) -> Result<Self, JsonFault> {
+        let mut fields = Self { payment, copies: String::new(), places: Places::default() };
+        if !shape::recall(payment, &mut fields.places) {
+            let strings = fields.read(Field::Payment, payment)?;
+            if fields.copies.is_empty() {
+                shape::remember(payment, &strings, &fields.places);
+            }
+        }
+        Ok(fields)
+    }
+
+    /// Reads `text` as the value of `root`, and returns where the payment's string values are.
+    pub(super) fn read(&mut self, root: Field, text: &'a str) -> Result<Vec<Span>, JsonFault> {
+        let (keys, strings) = (Vec::with_capacity(24), Vec::with_capacity(32));
+        let mut walk = Walk { fields: self, keys, strings, depth: 0, fault: JsonFault::Syntax };
+        let mut parser = serde_json::Deserializer::from_str(text);
+        match (Step { walk: &mut walk, at: root }).deserialize(&mut parser).and_then(|()| parser.end()) {
+            Ok(()) => Ok(walk.strings),
+            Err(_) => Err(walk.fault),
+        }
+    }
+
+    pub(super) fn get(&self, field: Field) -> Found {
+        self.places.get(field as usize).copied().unwrap_or_default()
     }
 
     pub(super) fn has(&self, field: Field) -> bool {
@@ -114,15 +148,22 @@ impl<'a> Fields<'a> {
 
     pub(super) fn text(&self, field: Field) -> Option<&str> {
         match self.get(field) {
-            Found::Text(text) => Some(text),
+            Found::Text(span) => self.payment.get(span.range()),
+            Found::Copied(span) => self.copies.get(span.range()),
             _ => None,
         }
     }
 
-    pub(super) fn set(&mut self, field: Field, found: Found<'a>) {
-        if let Some(slot) = self.0.get_mut(field as usize) {
-            *slot = found;
+    pub(super) fn set(&mut self, field: Field, found: Found) {
+        if let Some(place) = self.places.get_mut(field as usize) {
+            *place = found;
         }
+    }
+
+    /// Where `text` is, if it is a part of the payment.
+    fn span_of(&self, text: &str) -> Option<Span> {
+        let start = text.as_ptr().addr().checked_sub(self.payment.as_ptr().addr())?;
+        Span::new(start, text.len()).filter(|span| span.range().end <= self.payment.len())
     }
 }
 
@@ -130,6 +171,7 @@ struct Walk<'f, 'a> {
     fields: &'f mut Fields<'a>,
     /// The keys of every object that is open.
     keys: Vec<Cow<'a, str>>,
+    strings: Vec<Span>,
     depth: usize,
     fault: JsonFault,
 }
@@ -146,8 +188,8 @@ struct Step<'w, 'f, 'a> {
     at: Field,
 }
 
-impl<'a> Step<'_, '_, 'a> {
-    fn found<E>(self, found: Found<'a>) -> Result<(), E> {
+impl Step<'_, '_, '_> {
+    fn found<E>(self, found: Found) -> Result<(), E> {
         self.walk.fields.set(self.at, found);
         Ok(())
     }
@@ -188,12 +230,20 @@ impl<'a> Visitor<'a> for Step<'_, '_, 'a> {
         self.found(Found::Other)
     }
 
-    fn visit_borrowed_str<E>(self, value: &'a str) -> Result<(), E> {
-        self.found(Found::Text(Cow::Borrowed(value)))
+    fn visit_borrowed_str<E: de::Error>(self, value: &'a str) -> Result<(), E> {
+        let Some(span) = self.walk.fields.span_of(value) else { return self.visit_str(value) };
+        self.walk.strings.push(span);
+        self.found(Found::Text(span))
     }
 
     fn visit_str<E>(self, value: &str) -> Result<(), E> {
-        self.found(Found::Text(Cow::Owned(value.to_owned())))
+        if self.at == Field::Elsewhere {
+            return Ok(());
+        }
+        let copies = &mut self.walk.fields.copies;
+        let span = Span::new(copies.len(), value.len());
+        copies.push_str(value);
+        self.found(span.map_or(Found::Other, Found::Copied))
     }
 
     fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<(), A::Error> {

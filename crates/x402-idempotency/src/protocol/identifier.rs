@@ -1,9 +1,6 @@
 use http::HeaderMap;
 
-use super::{
-    Payment,
-    fields::{Field, Found},
-};
+use super::{Payment, fields::Field};
 use crate::{
     digest::{Domain, Hasher},
     headers::PAYMENT_IDENTIFIER,
@@ -22,8 +19,16 @@ pub(crate) enum InvalidIdentifier {
 
 impl Identifier {
     pub(crate) fn parse(text: &str) -> Result<Self, InvalidIdentifier> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
-        if (16..=128).contains(&text.len()) && text.bytes().all(allowed) {
+        // With no branch for each character, since random ones defeat branch prediction.
+        let allowed = |byte: u8| {
+            (byte.wrapping_sub(b'0') < 10)
+                | ((byte | 0x20).wrapping_sub(b'a') < 26)
+                | (byte == b'_')
+                | (byte == b'-')
+        };
+        if (16..=128).contains(&text.len())
+            && text.bytes().fold(0, |others, byte| others | u8::from(!allowed(byte))) == 0
+        {
             Ok(Self(text.into()))
         } else {
             Err(InvalidIdentifier::Grammar)
@@ -50,11 +55,8 @@ impl Identifier {
         payment: Option<&Payment<'_>>,
         headers: &'a HeaderMap,
     ) -> impl Iterator<Item = Result<Self, InvalidIdentifier>> + use<'a> {
-        let in_payment = match payment.map(|payment| payment.fields.get(Field::Id)) {
-            None | Some(Found::Absent) => None,
-            Some(Found::Text(text)) => Some(Self::parse(text)),
-            Some(_) => Some(Err(InvalidIdentifier::Grammar)),
-        };
+        let given = payment.map(|payment| &payment.fields).filter(|fields| fields.has(Field::Id));
+        let in_payment = given.map(|fields| Self::parse(fields.text(Field::Id).unwrap_or_default()));
         let in_headers = headers.get_all(PAYMENT_IDENTIFIER).into_iter();
         in_payment
             .into_iter()

@@ -10,12 +10,13 @@ mod payment;
 mod payment_header;
 mod reasons;
 mod receipt;
+mod shape;
 mod spend;
 
 pub use self::{authorization::Authorization, payment::InvalidPayment, receipt::Receipt};
 pub(crate) use self::{
     identifier::{Identifier, InvalidIdentifier},
-    payment::{Payment, Term, lower_hex},
+    payment::{Payment, Term, is_hex, lower_hex},
     payment_header::{PaymentHeader, has_payment},
     receipt::{Answer, ReceiptHeader, names_bad_signature},
     spend::Spend,

@@ -44,7 +44,6 @@ pub(crate) enum Term {
 
 /// A v1 or v2 payment, as the buyer wrote it. Nothing in it is verified.
 pub(crate) struct Payment<'a> {
-    json: &'a str,
     pub(super) fields: Fields<'a>,
     v1: bool,
 }
@@ -70,12 +69,12 @@ const TERMS: [Field; 7] =
     [Field::Scheme, Field::Network, Field::Asset, Field::Amount, Field::PayTo, Field::Timeout, Field::Flow];
 
 impl<'a> Payment<'a> {
+    #[inline]
     pub(crate) fn parse(json: &'a str) -> Result<Self, InvalidPayment> {
-        let mut fields = Fields::default();
-        fields.read(Field::Payment, json)?;
+        let mut fields = Fields::of(json)?;
         let v1 = match fields.get(Field::Version) {
             Found::Absent => !fields.has(Field::Terms),
-            version => *version == Found::Number(1),
+            version => version == Found::Number(1),
         };
         if v1 {
             // A v1 paywall never reads `accepted`, so neither may we.
@@ -88,10 +87,10 @@ impl<'a> Payment<'a> {
                 (Field::Amount, Field::Value),
                 (Field::PayTo, Field::To),
             ] {
-                fields.set(term, fields.get(shown_as).clone());
+                fields.set(term, fields.get(shown_as));
             }
         }
-        if *fields.get(Field::Payload) != Found::Object {
+        if fields.get(Field::Payload) != Found::Object {
             return Err(InvalidPayment("the payment has no `payload` object"));
         }
         if fields.text(Field::Scheme).is_none() || fields.text(Field::Network).is_none() {
@@ -100,7 +99,12 @@ impl<'a> Payment<'a> {
         if fields.has(Field::Eip3009) && fields.has(Field::Permit2) {
             return Err(InvalidPayment("the payment holds two authorizations"));
         }
-        Ok(Self { json, fields, v1 })
+        Ok(Self { fields, v1 })
+    }
+
+    #[inline]
+    pub(crate) fn from_bytes(json: &'a [u8]) -> Result<Self, InvalidPayment> {
+        Self::parse(str::from_utf8(json).map_err(|_| InvalidPayment("the payment is not UTF-8"))?)
     }
 
     /// The payment in a verify or settle request, under the seller's terms in place of the buyer's.
@@ -113,13 +117,9 @@ impl<'a> Payment<'a> {
         self.fields.set(Field::AmountV1, Found::Absent);
         self.fields.read(Field::Terms, requirements)?;
         if self.v1 && self.fields.has(Field::AmountV1) {
-            self.fields.set(Field::Amount, self.fields.get(Field::AmountV1).clone());
+            self.fields.set(Field::Amount, self.fields.get(Field::AmountV1));
         }
         Ok(self)
-    }
-
-    pub(crate) fn json(&self) -> &'a str {
-        self.json
     }
 
     pub(crate) fn is_v1(&self) -> bool {
@@ -168,7 +168,7 @@ impl<'a> Payment<'a> {
     /// A verify request for this payment under `requirements`, or else under its own terms.
     pub(crate) fn verify_request(&self, requirements: Option<&str>) -> Option<String> {
         let requirements = requirements.or(self.parts()?.accepted.map(RawValue::get))?;
-        let (version, payment) = (if self.v1 { 1 } else { 2 }, self.json);
+        let (version, payment) = (if self.v1 { 1 } else { 2 }, self.fields.payment);
         Some(format!(
             r#"{{"x402Version":{version},"paymentPayload":{payment},"paymentRequirements":{requirements}}}"#
         ))
@@ -182,7 +182,7 @@ impl<'a> Payment<'a> {
     pub(super) fn payload_digest(&self) -> Digest {
         self.parts()
             .and_then(|parts| json::digest(parts.payload.get()).ok())
-            .unwrap_or_else(|| Hasher::new(Domain::Payment).field(self.json).finish())
+            .unwrap_or_else(|| Hasher::new(Domain::Payment).field(self.fields.payment).finish())
     }
 
     pub(super) fn may_be_evm(&self) -> bool {
@@ -191,14 +191,13 @@ impl<'a> Payment<'a> {
 
     pub(super) fn scalar(&self, field: Field) -> Option<Cow<'_, str>> {
         match self.fields.get(field) {
-            Found::Text(text) => Some(Cow::Borrowed(text)),
             Found::Number(number) => Some(number.to_string().into()),
-            _ => None,
+            _ => self.fields.text(field).map(Cow::Borrowed),
         }
     }
 
     fn parts(&self) -> Option<Parts<'a>> {
-        serde_json::from_str(self.json).ok()
+        serde_json::from_str(self.fields.payment).ok()
     }
 }
 
@@ -210,13 +209,15 @@ struct Parts<'a> {
     accepted: Option<&'a RawValue>,
 }
 
-/// Lowers the case of `0x` hex. Base58 has no `0`, so it is never mistaken for that.
+/// Whether `text` is `0x` hex, whose case means nothing. Base58 has no `0`, so it never is.
+pub(crate) fn is_hex(text: &[u8]) -> bool {
+    // With no branch for each digit, since random digits defeat branch prediction.
+    let is_digit = |byte: u8| (byte.wrapping_sub(b'0') < 10) | ((byte | 0x20).wrapping_sub(b'a') < 6);
+    matches!(text, [b'0', b'x' | b'X', digits @ ..] if digits.iter().fold(0, |others, &byte| others | u8::from(!is_digit(byte))) == 0)
+}
+
+/// Lowers the case of `0x` hex.
 pub(crate) fn lower_hex(text: &[u8]) -> Cow<'_, [u8]> {
-    // Folds, unlike `all` and `any`, compile to vector instructions.
-    let is_hex = |digits: &[u8]| digits.iter().fold(true, |all, digit| all & digit.is_ascii_hexdigit());
-    let has_upper = text.iter().fold(false, |any, byte| any | byte.is_ascii_uppercase());
-    match text {
-        [b'0', b'x' | b'X', digits @ ..] if has_upper && is_hex(digits) => text.to_ascii_lowercase().into(),
-        _ => text.into(),
-    }
+    let has_upper = text.iter().fold(0, |any, byte| any | u8::from(byte.is_ascii_uppercase())) != 0;
+    if has_upper && is_hex(text) { text.to_ascii_lowercase().into() } else { text.into() }
 }

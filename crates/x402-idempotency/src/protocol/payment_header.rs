@@ -1,6 +1,7 @@
+use bytes::Bytes;
 use http::{HeaderMap, HeaderName};
 
-use super::{InvalidPayment, encoding};
+use super::{InvalidPayment, Payment, encoding};
 use crate::headers::{PAYMENT_SIGNATURE, X_PAYMENT};
 
 const MAX_BYTES: usize = 16 * 1024;
@@ -12,7 +13,7 @@ pub(crate) fn has_payment(headers: &HeaderMap) -> bool {
 
 /// A request's one payment header, decoded.
 pub(crate) struct PaymentHeader {
-    json: String,
+    json: Bytes,
     /// The header's name, if its base64 is not of the prescribed form.
     respelled: Option<HeaderName>,
 }
@@ -30,19 +31,23 @@ impl PaymentHeader {
             Some(bytes) => (Some(bytes), None),
             None => (encoding::decode(value.as_bytes().trim_ascii()), Some(name.clone())),
         };
-        let bytes = bytes.ok_or(InvalidPayment("the payment header is not base64"))?;
-        let json = String::from_utf8(bytes).map_err(|_| InvalidPayment("the payment is not UTF-8"))?;
+        let json = bytes.ok_or(InvalidPayment("the payment header is not base64"))?.into();
         Ok(Self { json, respelled })
     }
 
-    pub(crate) fn json(&self) -> &str {
+    #[inline]
+    pub(crate) fn payment(&self) -> Result<Payment<'_>, InvalidPayment> {
+        Payment::from_bytes(&self.json)
+    }
+
+    pub(crate) fn json(&self) -> &Bytes {
         &self.json
     }
 
     /// Rewrites the header in the prescribed form, so that the paywall reads what we read.
     pub(crate) fn normalize(&self, headers: &mut HeaderMap) {
         if let Some(name) = &self.respelled {
-            headers.insert(name.clone(), encoding::encode(self.json.as_bytes()));
+            headers.insert(name.clone(), encoding::encode(&self.json));
         }
     }
 }

@@ -14,7 +14,7 @@ pub(crate) struct Binding {
 
 impl Binding {
     pub(crate) fn encode(&self) -> Bytes {
-        frame::seal(frame::Kind::Binding, self, &[], 43)
+        frame::seal(frame::Kind::Binding, self, &[])
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {

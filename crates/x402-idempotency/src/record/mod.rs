@@ -25,6 +25,8 @@ use crate::{
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub(crate) fingerprint: Fingerprint,
+    /// So that a sweep leaves it to the seller whose books it belongs in.
+    pub(crate) namespace: String,
     /// When it was claimed, since the Unix epoch. Nothing is decided by it.
     pub(crate) claimed_at: Duration,
     /// How long after each write its owner counts as alive. `None` when it has no owner.
@@ -69,7 +71,7 @@ pub(crate) enum Source {
     /// The exact settle request, as a guard saw it.
     SettleRequest(String),
     /// The buyer's payment, which is all that the plain layer sees.
-    Payment(String),
+    Payment(Bytes),
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -92,8 +94,7 @@ pub(crate) enum Delivery {
 
 impl Record {
     pub(crate) fn encode(&self) -> Bytes {
-        let pinned = self.pinned().map_or(0, |pinned| pinned.source.json().len());
-        frame::seal(frame::Kind::Purchase, self, &[], 640 + pinned)
+        frame::seal(frame::Kind::Purchase, self, &[])
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
@@ -141,12 +142,7 @@ impl Source {
     pub(crate) fn payment(&self) -> Result<Payment<'_>, InvalidPayment> {
         match self {
             Self::SettleRequest(json) => Payment::in_request(json),
-            Self::Payment(json) => Payment::parse(json),
+            Self::Payment(json) => Payment::from_bytes(json),
         }
-    }
-
-    fn json(&self) -> &str {
-        let (Self::SettleRequest(json) | Self::Payment(json)) = self;
-        json
     }
 }

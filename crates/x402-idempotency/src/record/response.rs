@@ -83,9 +83,7 @@ impl SavedResponse {
             headers: filter.apply(headers),
             trailers: body.trailers.as_deref().map(|trailers| filter.apply(trailers)),
         };
-        let fields = head.headers.iter().chain(head.trailers.iter().flatten());
-        let size = fields.map(|(name, value)| name.0.len() + value.0.len() + 6).sum::<usize>();
-        frame::seal(frame::Kind::Response, &head, &body.data, 10 + size)
+        frame::seal(frame::Kind::Response, &head, &body.data)
     }
 
     pub(crate) fn decode(bytes: &Bytes) -> Result<Self, Unreadable> {

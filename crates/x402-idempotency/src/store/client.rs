@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
 use super::{Entry, Fetch, Key, Store, StoreError, Version, Write};
 use crate::{telemetry, time::within};
 
@@ -9,36 +11,41 @@ pub(crate) struct StoreClient {
     pub(crate) timeout: Duration,
 }
 
+/// The methods return this rather than being `async`, which would keep a second copy of their arguments.
+pub(crate) trait Call<T>: Future<Output = Result<T, StoreError>> + Send {}
+
+impl<T, F: Future<Output = Result<T, StoreError>> + Send> Call<T> for F {}
+
 impl StoreClient {
-    pub(crate) async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
-        self.call("insert", self.store.insert(key, write)).await
+    pub(crate) fn insert<'a>(&'a self, key: &'a Key, write: Write) -> impl Call<Option<Entry>> {
+        self.call("insert", self.store.insert(key, write))
     }
 
-    pub(crate) async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
-        self.call("get", self.store.get(key, fetch)).await
+    pub(crate) fn get<'a>(&'a self, key: &'a Key, fetch: Fetch) -> impl Call<Option<Entry>> {
+        self.call("get", self.store.get(key, fetch))
     }
 
-    pub(crate) async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        self.call("swap", self.store.swap(key, expected, write)).await
+    pub(crate) fn swap<'a>(&'a self, key: &'a Key, expected: Version, write: Write) -> impl Call<bool> {
+        self.call("swap", self.store.swap(key, expected, write))
     }
 
-    pub(crate) async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
-        self.call("remove", self.store.remove(key, expected)).await
+    pub(crate) fn remove<'a>(&'a self, key: &'a Key, expected: Version) -> impl Call<bool> {
+        self.call("remove", self.store.remove(key, expected))
     }
 
-    pub(crate) async fn age(&self) -> Result<Duration, StoreError> {
-        self.call("age", self.store.age()).await
+    pub(crate) fn age(&self) -> impl Call<Duration> {
+        self.call("age", self.store.age())
     }
 
     /// No buyer waits for a listing, so the store's own timeout bounds it.
-    pub(crate) async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
-        self.store.list_open(after, limit).await
+    pub(crate) fn list_open<'a>(&'a self, after: Option<&'a Key>, limit: usize) -> impl Call<Vec<Key>> {
+        self.store.list_open(after, limit)
     }
 
-    async fn call<T>(
+    async fn call<T: Send>(
         &self,
         operation: &'static str,
-        call: impl Future<Output = Result<T, StoreError>>,
+        call: BoxFuture<'_, Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
         let _timer = telemetry::StoreTimer::start(operation);
         let result = within(self.timeout, call).await;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use bytes::Bytes;
+
 use tokio::time::Instant;
 
 use self::{
@@ -24,7 +24,7 @@ const SHARDS: usize = 64;
 /// tests, and sellers who accept that a retry across a restart pays again.
 ///
 /// Half of its byte budget is for records, which are never evicted: when that half is full, new
-/// purchases are refused. The other half is for responses, of which the least recently used make
+/// purchases are refused. The other half is for responses, of which the oldest make
 /// room for new ones. Clones share their contents.
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Memory>);
@@ -70,38 +70,46 @@ impl Store for MemoryStore {
         let memory = &*self.0;
         memory.with_room(|now| {
             let mut shard = memory.shard(key);
-            match shard.live(key, now) {
-                Some(slot) if slot.version == write.version() => Ok(None),
-                Some(slot) => Ok(Some(memory.entry(slot, Fetch::WithResponse, now))),
-                None => {
-                    memory.sweep(&mut shard, now);
-                    if let Some(expired) = shard.take(key) {
-                        memory.free(&expired);
-                    }
-                    // The last sixteenth is for purchases under way, whose records grow.
-                    let spare = memory.record_bytes.limit() / 16;
-                    memory.put(&mut shard, key, &write, spare, now).map(|()| None)
+            memory.sweep(&mut shard, now);
+            // The last sixteenth is for purchases under way, whose records grow.
+            let spare = memory.record_bytes.limit() / 16;
+            let expiry = match shard.slot(key) {
+                Some(slot) if slot.is_live(now) => {
+                    return Ok(
+                        (slot.version != write.version()).then(|| entry(slot, Fetch::WithResponse, now))
+                    );
                 }
-            }
+                Some(expired) => {
+                    expired.response.take().inspect(|(handle, _)| memory.responses.remove(handle));
+                    memory.overwrite(expired, &write, spare, now)?
+                }
+                None => {
+                    let slot = memory.slot_for(&write, None, spare, now)?;
+                    let expiry = slot.next_expiry();
+                    shard.add(*key, slot);
+                    expiry
+                }
+            };
+            shard.expect_expiry(expiry);
+            Ok(None)
         })
     }
 
     async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
         let now = self.0.now();
-        Ok(self.0.shard(key).live(key, now).map(|slot| self.0.entry(slot, fetch, now)))
+        Ok(self.0.shard(key).live(key, now).map(|slot| entry(slot, fetch, now)))
     }
 
     async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
         let memory = &*self.0;
         memory.with_room(|now| {
             let mut shard = memory.shard(key);
-            match shard.live(key, now).map(|slot| slot.version) {
-                Some(version) if version == write.version() => Ok(true),
-                Some(version) if version == expected => {
-                    memory.put(&mut shard, key, &write, 0, now).map(|()| true)
-                }
-                _ => Ok(false),
-            }
+            let expiry = match shard.slot(key).filter(|slot| slot.is_live(now)) {
+                Some(slot) if slot.version == expected => memory.overwrite(slot, &write, 0, now)?,
+                found => return Ok(found.is_some_and(|slot| slot.version == write.version())),
+            };
+            shard.expect_expiry(expiry);
+            Ok(true)
         })
     }
 
@@ -150,64 +158,65 @@ impl Memory {
         })
     }
 
-    fn entry(&self, slot: &Slot, fetch: Fetch, now: Micros) -> Entry {
-        let response = slot.live_response(now).filter(|_| fetch == Fetch::WithResponse);
-        Entry::new(
-            slot.version,
-            Bytes::copy_from_slice(&slot.record),
-            response.and_then(|id| self.responses.get(id)),
-            Duration::from_micros(now.saturating_sub(slot.written_at)),
-        )
-    }
-
-    fn put(
+    /// Returns the slot's next expiry.
+    fn overwrite(
         &self,
-        shard: &mut Shard,
-        key: &Key,
+        slot: &mut Slot,
         write: &Write,
         spare: usize,
         now: Micros,
-    ) -> Result<(), StoreError> {
-        if matches!(write.response(), ResponseWrite::Put(bytes, _) if !self.responses.admits(bytes)) {
+    ) -> Result<Micros, StoreError> {
+        *slot = self.slot_for(write, Some(slot), spare, now)?;
+        Ok(slot.next_expiry())
+    }
+
+    /// Makes room for a write, and takes over the response of the slot that it replaces.
+    fn slot_for(
+        &self,
+        write: &Write,
+        old: Option<&mut Slot>,
+        spare: usize,
+        now: Micros,
+    ) -> Result<Slot, StoreError> {
+        let (cost, old_cost) = (Slot::cost_of(write.record()), old.as_ref().map_or(0, |old| old.cost()));
+        if matches!(write.response(), ResponseWrite::Put(bytes, _) if !self.responses.admits(bytes))
+            || (cost > old_cost && !self.record_bytes.take(cost - old_cost, spare))
+        {
             return Err(StoreError::Full);
         }
-        let (old_cost, old_response) =
-            shard.live(key, now).map_or((0, None), |old| (old.cost(), old.response));
-        match Slot::cost_of(write.record()).checked_sub(old_cost) {
-            Some(0) => {}
-            Some(growth) if self.record_bytes.take(growth, spare) => {}
-            Some(_) => return Err(StoreError::Full),
-            None => self.record_bytes.give_back(old_cost - Slot::cost_of(write.record())),
+        if cost < old_cost {
+            self.record_bytes.give_back(old_cost - cost);
         }
-        let response = match write.response() {
-            ResponseWrite::Keep => old_response,
-            ResponseWrite::Clear => None,
-            ResponseWrite::Put(bytes, ttl) => Some((self.responses.add(bytes.clone()), now + micros(*ttl))),
-        };
-        if let Some((id, _)) = old_response.filter(|_| response != old_response) {
-            self.responses.remove(id);
+        let mut response = old.and_then(|old| old.response.take());
+        if !matches!(write.response(), ResponseWrite::Keep) {
+            response.take().inspect(|(handle, _)| self.responses.remove(handle));
         }
-        let slot = Slot {
+        if let ResponseWrite::Put(bytes, ttl) = write.response() {
+            response = Some((self.responses.add(bytes.clone()), now + micros(*ttl)));
+        }
+        telemetry::memory_store(|| (self.record_bytes.used(), self.responses.bytes()));
+        Ok(Slot {
             version: write.version(),
-            record: write.record()[..].into(),
+            record: write.record().clone(),
             written_at: now,
             expires_at: write.ttl().map_or(Micros::MAX, |ttl| now + micros(ttl)),
             open: write.is_open(),
             response,
-        };
-        shard.put(*key, slot);
-        telemetry::memory_store(|| (self.record_bytes.used(), self.responses.bytes()));
-        Ok(())
+        })
     }
 
     fn sweep(&self, shard: &mut Shard, now: Micros) {
-        shard.sweep(now, |slot| self.record_bytes.give_back(slot.cost()), |id| self.responses.remove(id));
+        shard.sweep(
+            now,
+            |slot| self.record_bytes.give_back(slot.cost()),
+            |handle| self.responses.remove(handle),
+        );
     }
 
     fn free(&self, slot: &Slot) {
         self.record_bytes.give_back(slot.cost());
-        if let Some((id, _)) = slot.response {
-            self.responses.remove(id);
+        if let Some((handle, _)) = &slot.response {
+            self.responses.remove(handle);
         }
     }
 }
@@ -216,8 +225,18 @@ fn shard_of(key: &Key) -> usize {
     usize::from(key.as_bytes()[0]) * SHARDS / 256
 }
 
-fn lock(shard: &Mutex<Shard>) -> MutexGuard<'_, Shard> {
-    shard.lock().unwrap_or_else(PoisonError::into_inner)
+fn entry(slot: &Slot, fetch: Fetch, now: Micros) -> Entry {
+    let response = if fetch == Fetch::WithResponse { slot.live_response(now) } else { None };
+    Entry::new(
+        slot.version,
+        slot.record.clone(),
+        response,
+        Duration::from_micros(now.saturating_sub(slot.written_at)),
+    )
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Lifetimes are a century at most, so neither this nor a sum of two overflows.

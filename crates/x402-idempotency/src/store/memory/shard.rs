@@ -1,6 +1,8 @@
 use std::collections::HashMap;
 
-use super::responses::ResponseId;
+use bytes::Bytes;
+
+use super::responses::Handle;
 use crate::store::{Key, Version};
 
 /// Time since the store was made.
@@ -11,36 +13,41 @@ const SWEEP_INTERVAL: Micros = 250_000;
 
 pub(super) struct Slot {
     pub(super) version: Version,
-    pub(super) record: Box<[u8]>,
+    pub(super) record: Bytes,
     pub(super) written_at: Micros,
     pub(super) expires_at: Micros,
     pub(super) open: bool,
     /// With its expiry.
-    pub(super) response: Option<(ResponseId, Micros)>,
+    pub(super) response: Option<(Handle, Micros)>,
 }
 
 impl Slot {
-    /// The record, its allocation, and its part of a table that is as empty as it can get.
+    /// The record, the slot, their allocations and that of an evicted batch, and the slot's part of
+    /// a table that is as empty as it can get.
     pub(super) fn cost_of(record: &[u8]) -> usize {
-        record.len() + 24 + 3 * (size_of::<(Key, Self)>() + 1)
+        record.len() + size_of::<Self>() + 160 + 3 * (size_of::<(Key, Box<Self>)>() + 1)
     }
 
     pub(super) fn cost(&self) -> usize {
         Self::cost_of(&self.record)
     }
 
-    pub(super) fn live_response(&self, now: Micros) -> Option<ResponseId> {
-        self.response.filter(|(_, expires_at)| now < *expires_at).map(|(id, _)| id)
+    pub(super) fn is_live(&self, now: Micros) -> bool {
+        now < self.expires_at
     }
 
-    fn next_expiry(&self) -> Micros {
-        self.response.map_or(self.expires_at, |(_, expires_at)| expires_at.min(self.expires_at))
+    pub(super) fn live_response(&self, now: Micros) -> Option<Bytes> {
+        self.response.as_ref().filter(|(_, expires_at)| now < *expires_at)?.0.get()
+    }
+
+    pub(super) fn next_expiry(&self) -> Micros {
+        self.response.as_ref().map_or(self.expires_at, |(_, expires_at)| self.expires_at.min(*expires_at))
     }
 }
 
 #[derive(Default)]
 pub(super) struct Shard {
-    slots: HashMap<Key, Slot>,
+    slots: HashMap<Key, Box<Slot>>,
     /// Nothing in the shard expires before this.
     next_expiry: Micros,
     next_sweep: Micros,
@@ -48,15 +55,24 @@ pub(super) struct Shard {
 
 impl Shard {
     pub(super) fn live(&self, key: &Key, now: Micros) -> Option<&Slot> {
-        self.slots.get(key).filter(|slot| now < slot.expires_at)
+        self.slots.get(key).map(|slot| &**slot).filter(|slot| slot.is_live(now))
     }
 
-    pub(super) fn put(&mut self, key: Key, slot: Slot) {
-        self.next_expiry = self.next_expiry.min(slot.next_expiry());
-        self.slots.insert(key, slot);
+    /// The key's slot, even if it has expired.
+    pub(super) fn slot(&mut self, key: &Key) -> Option<&mut Slot> {
+        self.slots.get_mut(key).map(|slot| &mut **slot)
     }
 
-    pub(super) fn take(&mut self, key: &Key) -> Option<Slot> {
+    pub(super) fn add(&mut self, key: Key, slot: Slot) {
+        self.slots.insert(key, Box::new(slot));
+    }
+
+    /// Notes that something in the shard expires then.
+    pub(super) fn expect_expiry(&mut self, at: Micros) {
+        self.next_expiry = self.next_expiry.min(at);
+    }
+
+    pub(super) fn take(&mut self, key: &Key) -> Option<Box<Slot>> {
         self.slots.remove(key).inspect(|_| self.shrink())
     }
 
@@ -65,18 +81,18 @@ impl Shard {
     }
 
     /// Drops what has expired, if anything has.
-    pub(super) fn sweep(&mut self, now: Micros, on_record: impl Fn(&Slot), on_response: impl Fn(ResponseId)) {
+    pub(super) fn sweep(&mut self, now: Micros, on_record: impl Fn(&Slot), on_response: impl Fn(&Handle)) {
         if now < self.next_expiry.max(self.next_sweep) {
             return;
         }
         (self.next_expiry, self.next_sweep) = (Micros::MAX, now + SWEEP_INTERVAL);
         self.slots.retain(|_, slot| {
             if now >= slot.next_expiry()
-                && let Some((id, _)) = slot.response.take()
+                && let Some((handle, _)) = slot.response.take()
             {
-                on_response(id);
+                on_response(&handle);
             }
-            if now >= slot.expires_at {
+            if !slot.is_live(now) {
                 on_record(slot);
                 return false;
             }
