@@ -38,7 +38,7 @@ impl Idempotency {
     /// With settings of your own.
     pub fn builder(store: impl Store) -> IdempotencyBuilder {
         IdempotencyBuilder {
-            store: StoreClient { store: Box::new(store), timeout: Duration::from_millis(1500) },
+            store: StoreClient::new(store, Duration::from_millis(1500)),
             settings: Settings {
                 namespace: String::new(),
                 lease: Duration::from_secs(15),

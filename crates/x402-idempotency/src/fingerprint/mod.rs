@@ -230,8 +230,9 @@ impl Subject<'_> {
 fn put(out: &mut Vec<u8>, tag: Tag, form: u8, value: &[u8], header: &str) {
     let [high, low] = u16::try_from(1 + value.len() + header.len()).unwrap_or(u16::MAX).to_be_bytes();
     out.extend_from_slice(&[tag as u8, high, low, form]);
-    out.extend_from_slice(value);
-    out.extend_from_slice(header.as_bytes());
+    for bytes in [value, header.as_bytes()].into_iter().filter(|bytes| !bytes.is_empty()) {
+        out.extend_from_slice(bytes);
+    }
 }
 
 /// After the tag, the length, the form and the digest.

@@ -60,7 +60,6 @@ where
             let named = Named {
                 endpoint: &endpoint,
                 commitment: &commitment,
-                header: &header,
                 payment: &payment,
                 identifier,
                 key,
@@ -86,7 +85,6 @@ where
 struct Named<'a> {
     endpoint: &'a Arc<Endpoint>,
     commitment: &'a Commitment,
-    header: &'a PaymentHeader,
     payment: &'a Payment<'a>,
     identifier: Identifier,
     key: Key,
@@ -98,7 +96,7 @@ impl Named<'_> {
     where
         S: Service<Request, Response = Response, Error = Infallible>,
     {
-        let &Self { endpoint, commitment, header, payment, ref identifier, key, scoped } = self;
+        let &Self { endpoint, commitment, payment, ref identifier, key, scoped } = self;
         let intake = match intake::read(endpoint, payment, &head.headers, body).await {
             Ok(intake) => intake,
             Err(problem) => return Err(problem.charged(Box::pin(endpoint.shared.charged(&key)).await)),
@@ -106,8 +104,7 @@ impl Named<'_> {
         let settings = &endpoint.rules.fingerprint;
         let subject =
             Subject { settings, identifier, scoped, payment, head: &head, content: &intake.content };
-        let (lease, is_first) = match (Incoming { endpoint, key, subject, header, commitment }).turn().await?
-        {
+        let (lease, is_first) = match (Incoming { endpoint, key, subject, commitment }).turn().await? {
             Turn::Answered(response) => return Ok(response),
             Turn::First(lease) => (lease, true),
             Turn::Owed(lease) => (lease, false),
@@ -117,7 +114,7 @@ impl Named<'_> {
         head.extensions.insert(Purchase { key, payer: payment.term(Term::Payer).map(String::from) });
         let request = Request::from_parts(head, intake.body);
         match &endpoint.protection {
-            None => Box::pin(attempt::plain(attempt, paywall, request)).await,
+            None => attempt::plain(attempt, paywall, request).await,
             Some(protection) if is_first => {
                 Box::pin(attempt::guarded(attempt, protection, identifier, paywall, request)).await
             }

@@ -8,11 +8,10 @@ use super::{Endpoint, admit::Admission, future::Commitment};
 use crate::{
     attempt::{self, Recovered},
     body,
-    fingerprint::Subject,
+    fingerprint::{Fingerprint, Subject},
     lease::{Claim, Lease, WriteError},
     machine::Step,
     problem::{Charged, Problem},
-    protocol::PaymentHeader,
     record::{Record, Retention, SavedResponse, Source, State},
     store::{Entry, Key},
 };
@@ -24,7 +23,6 @@ pub(super) struct Incoming<'a> {
     pub(super) endpoint: &'a Endpoint,
     pub(super) key: Key,
     pub(super) subject: Subject<'a>,
-    pub(super) header: &'a PaymentHeader,
     pub(super) commitment: &'a Commitment,
 }
 
@@ -56,21 +54,28 @@ struct History {
 impl Incoming<'_> {
     pub(super) async fn turn(&self) -> Result<Turn, Problem> {
         let Endpoint { shared, rules, .. } = self.endpoint;
-        let claim = self.claim();
+        let mut fingerprint = self.subject.fingerprint();
         let mut history = History::default();
         let mut watched: Option<Entry> = None;
         loop {
             // From here on a write may land, and a hang-up must not leave it behind.
             self.commitment.set(true);
-            let (entry, is_own_copy) = match watched.take() {
-                Some(entry) => (entry, false),
-                None => match Lease::claim(shared, self.key, &claim, rules.deadline).await? {
-                    Claim::Won(won) => return Ok(Turn::First(won.hold(claim))),
-                    Claim::Found(entry) => (entry, true),
-                },
+            let is_own_copy = watched.is_none();
+            let entry = match watched.take().or_else(|| shared.store.peek(&self.key)) {
+                Some(entry) => entry,
+                None => {
+                    let claim = self.claim(fingerprint);
+                    match Lease::claim(shared, self.key, &claim, rules.deadline).await? {
+                        Claim::Won(won) => return Ok(Turn::First(won.hold(claim))),
+                        Claim::Found(entry) => {
+                            fingerprint = claim.fingerprint;
+                            entry
+                        }
+                    }
+                }
             };
             let record = Record::decode(entry.record())?;
-            if record.fingerprint != claim.fingerprint {
+            if record.fingerprint != fingerprint {
                 let differences = self.subject.differences(&record.fingerprint);
                 if !differences.is_empty() {
                     return Err(Problem::conflict(differences, &record));
@@ -126,11 +131,11 @@ impl Incoming<'_> {
         if history.rounds == MAX_ROUNDS { Err(Problem::in_progress(charged)) } else { Ok(Next::Decide(None)) }
     }
 
-    fn claim(&self) -> Record {
+    fn claim(&self, fingerprint: Fingerprint) -> Record {
         let Endpoint { shared, rules, protection, .. } = self.endpoint;
         let record_ttl = shared.settings.record_ttl;
         let mut record = Record {
-            fingerprint: self.subject.fingerprint(),
+            fingerprint,
             namespace: shared.settings.namespace.clone(),
             claimed_at: shared.now(),
             lease: Some(shared.settings.lease),
@@ -142,7 +147,7 @@ impl Incoming<'_> {
         };
         // The plain layer cannot see settle begin, so it assumes that it has.
         if protection.is_none() {
-            record.pin(Source::Payment(self.header.json().clone()));
+            record.pin(Source::Payment(self.subject.payment.to_pin()));
         }
         record
     }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
-use super::{Lease, WriteError, held::Change};
+use super::{
+    Lease, WriteError,
+    held::{Change, Held},
+};
 use crate::{
     Event, Receipt,
     digest::Digest,
@@ -49,17 +52,18 @@ impl Lease {
 
     /// Writes that the purchase is paid, keeping the lease, unless the store knows already.
     pub(crate) async fn write_paid(&self) -> Result<Recorded, StoreError> {
-        if self.held().await.wrote_paid {
+        let mut held = self.held().await;
+        if held.wrote_paid {
             return Ok(Recorded::Ours);
         }
-        self.record_outcome(ResponseWrite::Keep).await
+        self.record_outcome(&mut held, &ResponseWrite::Keep).await
     }
 
     /// The last write of a purchase that was served. If it fails it is retried in the background.
     ///
     /// With no response to store, a staged one stays, and is what a retry gets.
     pub(crate) async fn finish(&self, response: Result<Bytes, Delivery>) -> Result<Recorded, StoreError> {
-        let recorded = self.try_finish(response.clone()).await;
+        let recorded = self.try_finish(&response).await;
         if recorded.is_err() {
             let lease = self.clone();
             self.keep_trying(move || {
@@ -67,7 +71,7 @@ impl Lease {
                 async move {
                     // A response can be what the store chokes on, and the receipt matters more.
                     lease.hold_as_owed().await;
-                    lease.try_finish(response).await.is_ok()
+                    lease.try_finish(&response).await.is_ok()
                 }
             });
         }
@@ -124,32 +128,34 @@ impl Lease {
         released
     }
 
-    async fn try_finish(&self, mut response: Result<Bytes, Delivery>) -> Result<Recorded, StoreError> {
+    async fn try_finish(&self, response: &Result<Bytes, Delivery>) -> Result<Recorded, StoreError> {
+        let mut held = self.held().await;
+        let mut response = response.as_ref().map_err(|delivery| *delivery);
         let recorded = loop {
-            let write = self.with_record(|record| {
-                record.finish(response.as_ref().map_or_else(|delivery| *delivery, |_| Delivery::Stored));
-                response
-                    .clone()
-                    .map_or(ResponseWrite::Keep, |bytes| ResponseWrite::Put(bytes, record.retention.response))
-            });
-            match self.record_outcome(write.await).await {
+            held.record.finish(response.err().unwrap_or(Delivery::Stored));
+            let ttl = held.record.retention.response;
+            let write = response.map_or(ResponseWrite::Keep, |bytes| ResponseWrite::Put(bytes.clone(), ttl));
+            match self.record_outcome(&mut held, &write).await {
                 // The receipt matters more. Nothing says that the response arrives, so it stays owed.
                 Err(StoreError::Full) if response.is_ok() => response = Err(Delivery::Owed),
                 recorded => break recorded?,
             }
         };
         if matches!(recorded, Recorded::Nobodys) {
-            self.report_orphan().await;
+            self.report_orphan(&held.record);
         }
         self.0.shared.watches.wake(&self.0.key);
         Ok(recorded)
     }
 
     /// Writes the owner's view. If that is of a payment, a lost lease does not stop it.
-    async fn record_outcome(&self, response: ResponseWrite) -> Result<Recorded, StoreError> {
-        let mut held = self.held().await;
+    async fn record_outcome(
+        &self,
+        held: &mut Held,
+        response: &ResponseWrite,
+    ) -> Result<Recorded, StoreError> {
         loop {
-            match held.swap(&self.0, Change::own(response.clone())).await {
+            match held.swap(&self.0, Change::own(response)).await {
                 Ok(()) => return Ok(Recorded::Ours),
                 Err(WriteError::Store(error)) => return Err(error),
                 Err(WriteError::Lost) => {}
@@ -167,8 +173,8 @@ impl Lease {
         }
     }
 
-    async fn report_orphan(&self) {
-        if let Some(paid) = self.held().await.record.paid() {
+    fn report_orphan(&self, record: &Record) {
+        if let Some(paid) = record.paid() {
             let receipt = decoded(&paid.receipt);
             tracing::error!(transaction = ?receipt.transaction(), "a payment settled, and no record matches it");
             self.0.shared.raise("orphaned", || Event::Orphaned { key: self.0.key, receipt });

@@ -40,12 +40,12 @@ pub(super) struct Held {
 pub(super) struct Change<'a> {
     /// `None` writes the owner's own view.
     pub(super) record: Option<&'a Record>,
-    pub(super) response: ResponseWrite,
+    pub(super) response: &'a ResponseWrite,
     pub(super) durable: bool,
 }
 
-impl Change<'_> {
-    pub(super) fn own(response: ResponseWrite) -> Self {
+impl<'a> Change<'a> {
+    pub(super) fn own(response: &'a ResponseWrite) -> Self {
         Self { record: None, response, durable: false }
     }
 }

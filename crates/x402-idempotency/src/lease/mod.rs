@@ -16,7 +16,6 @@ use std::{
 };
 
 use bytes::Bytes;
-
 use tokio::{
     sync::{Mutex, MutexGuard},
     task::coop::unconstrained,
@@ -145,17 +144,14 @@ impl Lease {
         let mut record = held.record.clone();
         change(&mut record);
         let write = |response| held::Change { record: Some(&record), response, durable: true };
-        let result = match staged {
-            Some(staged) => {
-                match held.swap(&self.0, write(ResponseWrite::Put(staged, record.retention.response))).await {
-                    // A response that is not staged is owed after a crash, which costs only a free run.
-                    Err(WriteError::Store(StoreError::Full)) => {
-                        held.swap(&self.0, write(ResponseWrite::Keep)).await
-                    }
-                    result => result,
-                }
+        let response = staged
+            .map_or(ResponseWrite::Keep, |staged| ResponseWrite::Put(staged, record.retention.response));
+        let result = match held.swap(&self.0, write(&response)).await {
+            // A response that is not staged is owed after a crash, which costs only a free run.
+            Err(WriteError::Store(StoreError::Full)) if matches!(response, ResponseWrite::Put(..)) => {
+                held.swap(&self.0, write(&ResponseWrite::Keep)).await
             }
-            None => held.swap(&self.0, write(ResponseWrite::Keep)).await,
+            result => result,
         };
         result.map(|()| held.record = record)
     }
@@ -195,7 +191,7 @@ impl Lease {
     }
 
     async fn renew(&self) -> Result<(), WriteError> {
-        self.held().await.swap(&self.0, held::Change::own(ResponseWrite::Keep)).await
+        self.held().await.swap(&self.0, held::Change::own(&ResponseWrite::Keep)).await
     }
 
     async fn held(&self) -> MutexGuard<'_, Held> {

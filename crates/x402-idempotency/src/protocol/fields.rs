@@ -29,6 +29,9 @@ pub(super) enum Field {
     Extension,
     Info,
     Id,
+    /// Not values, but the key `extensions` and the key after it.
+    ExtensionsKey,
+    NextKey,
     Payload,
     Signature,
     Eip3009,
@@ -40,6 +43,8 @@ pub(super) enum Field {
     Value,
     Nonce,
     Expiry,
+    /// Of a receipt, which is read as a payment is, so that its shape is remembered too.
+    Success,
     Elsewhere,
 }
 
@@ -52,6 +57,7 @@ impl Field {
             (Self::Payment, "accepted") => Self::Terms,
             (Self::Payment, "extensions") => Self::Extensions,
             (Self::Payment, "payload") => Self::Payload,
+            (Self::Payment, "success") => Self::Success,
             (Self::Terms, "scheme") => Self::Scheme,
             (Self::Terms, "network") => Self::Network,
             (Self::Terms, "asset") => Self::Asset,
@@ -90,6 +96,7 @@ pub(super) enum Found {
     Copied(Span),
     Number(u64),
     Object,
+    True,
     Other,
 }
 
@@ -160,6 +167,29 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// The payment with `null` for its extensions, which hold the identifier and nothing that is
+    /// signed. It stays whole if one of the two keys that mark them is written with escapes.
+    pub(super) fn without_extensions(&self) -> Vec<u8> {
+        let text = self.payment.as_bytes();
+        let pieces = match (self.get(Field::ExtensionsKey), self.get(Field::NextKey)) {
+            (Found::Text(key), Found::Absent) => [&text[..key.range().end], b"\":null}", b""],
+            (Found::Text(key), Found::Text(next)) => {
+                [&text[..key.range().end], b"\":null,\"", &text[next.range().start..]]
+            }
+            _ => [text, b"", b""],
+        };
+        pieces.concat()
+    }
+
+    fn note_key(&mut self, of: Field, key: &str) {
+        let found = self.span_of(key).map_or(Found::Other, Found::Text);
+        if of == Field::Extensions {
+            self.set(Field::ExtensionsKey, found);
+        } else if self.has(Field::ExtensionsKey) && !self.has(Field::NextKey) {
+            self.set(Field::NextKey, found);
+        }
+    }
+
     /// Where `text` is, if it is a part of the payment.
     fn span_of(&self, text: &str) -> Option<Span> {
         let start = text.as_ptr().addr().checked_sub(self.payment.as_ptr().addr())?;
@@ -214,8 +244,8 @@ impl<'a> Visitor<'a> for Step<'_, '_, 'a> {
         Ok(())
     }
 
-    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
-        self.found(Found::Other)
+    fn visit_bool<E>(self, value: bool) -> Result<(), E> {
+        self.found(if value { Found::True } else { Found::Other })
     }
 
     fn visit_u64<E>(self, value: u64) -> Result<(), E> {
@@ -257,7 +287,11 @@ impl<'a> Visitor<'a> for Step<'_, '_, 'a> {
         self.walk.enter()?;
         let first_key = self.walk.keys.len();
         while let Some(ObjectKey(key)) = entries.next_key()? {
-            entries.next_value_seed(Step { walk: self.walk, at: self.at.child(&key) })?;
+            let at = self.at.child(&key);
+            if self.at == Field::Payment {
+                self.walk.fields.note_key(at, &key);
+            }
+            entries.next_value_seed(Step { walk: self.walk, at })?;
             self.walk.keys.push(key);
         }
         if has_duplicate(&mut self.walk.keys[first_key..]) {
@@ -273,4 +307,26 @@ fn has_duplicate(keys: &mut [Cow<'_, str>]) -> bool {
     // Lengths settle most comparisons without reading the text.
     keys.sort_unstable_by(|a, b| a.len().cmp(&b.len()).then_with(|| a.cmp(b)));
     keys.windows(2).any(|pair| pair[0] == pair[1])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn extensions_are_cut_out_wherever_they_stand() {
+        for (payment, expected) in [
+            (r#"{"extensions":{"a":"}"},"b":1,"c":2}"#, r#"{"extensions":null,"b":1,"c":2}"#),
+            (
+                r#"{"a":{"extensions":1}, "extensions" : [] , "":2 } "#,
+                r#"{"a":{"extensions":1}, "extensions":null,"":2 } "#,
+            ),
+            (r#"{"a":1,"extensions":{"b":2}} "#, r#"{"a":1,"extensions":null}"#),
+            (r#"{"extensions":{},"\u0062":1}"#, r#"{"extensions":{},"\u0062":1}"#),
+            (r#"{"\u0065xtensions":{},"b":1}"#, r#"{"\u0065xtensions":{},"b":1}"#),
+            (r#"{"a":1}"#, r#"{"a":1}"#),
+        ] {
+            assert_eq!(Fields::of(payment).unwrap().without_extensions(), expected.as_bytes());
+        }
+    }
 }

@@ -1,5 +1,6 @@
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -120,6 +121,11 @@ impl<'a> Payment<'a> {
             self.fields.set(Field::Amount, self.fields.get(Field::AmountV1));
         }
         Ok(self)
+    }
+
+    /// What a record needs of it to ask a resolver.
+    pub(crate) fn to_pin(&self) -> Bytes {
+        self.fields.without_extensions().into()
     }
 
     pub(crate) fn is_v1(&self) -> bool {

@@ -1,4 +1,3 @@
-use bytes::Bytes;
 use http::{HeaderMap, HeaderName};
 
 use super::{InvalidPayment, Payment, encoding};
@@ -13,7 +12,7 @@ pub(crate) fn has_payment(headers: &HeaderMap) -> bool {
 
 /// A request's one payment header, decoded.
 pub(crate) struct PaymentHeader {
-    json: Bytes,
+    json: Vec<u8>,
     /// The header's name, if its base64 is not of the prescribed form.
     respelled: Option<HeaderName>,
 }
@@ -31,17 +30,13 @@ impl PaymentHeader {
             Some(bytes) => (Some(bytes), None),
             None => (encoding::decode(value.as_bytes().trim_ascii()), Some(name.clone())),
         };
-        let json = bytes.ok_or(InvalidPayment("the payment header is not base64"))?.into();
+        let json = bytes.ok_or(InvalidPayment("the payment header is not base64"))?;
         Ok(Self { json, respelled })
     }
 
     #[inline]
     pub(crate) fn payment(&self) -> Result<Payment<'_>, InvalidPayment> {
         Payment::from_bytes(&self.json)
-    }
-
-    pub(crate) fn json(&self) -> &Bytes {
-        &self.json
     }
 
     /// Rewrites the header in the prescribed form, so that the paywall reads what we read.

@@ -3,7 +3,11 @@ use http::{HeaderMap, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{encoding, reasons};
+use super::{
+    encoding,
+    fields::{Field, Fields, Found},
+    reasons,
+};
 use crate::headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE};
 
 const MAX_KEPT_BYTES: usize = 8 * 1024;
@@ -119,12 +123,9 @@ impl ReceiptHeader {
     }
 
     pub(crate) fn answer(&self) -> Answer {
-        #[derive(Deserialize)]
-        struct Success {
-            success: bool,
-        }
         let json = encoding::decode(&self.value).unwrap_or_default();
-        if serde_json::from_slice(&json).is_ok_and(|Success { success }| success) {
+        let fields = Fields::of(str::from_utf8(&json).unwrap_or_default());
+        if fields.is_ok_and(|fields| fields.get(Field::Success) == Found::True) {
             return Answer::Success;
         }
         match self.decode() {

@@ -1,7 +1,6 @@
 //! The envelope of everything stored: kind, format version, postcard value, tail, CRC-32.
 
 use bytes::Bytes;
-use postcard::ser_flavors::{Flavor, Size};
 use serde::{Deserialize, Serialize};
 
 const FORMAT_VERSION: u8 = 1;
@@ -25,41 +24,19 @@ pub(crate) enum Unreadable {
 
 /// Allocates just what it needs, since the memory store counts a value by its length.
 pub(super) fn seal(kind: Kind, value: &impl Serialize, tail: &[u8]) -> Bytes {
-    const SIZED: &str = "stored types have sequences of known length only";
-    let size = postcard::serialize_with_flavor(value, Size::default()).expect(SIZED);
-    let mut bytes = Vec::with_capacity(2 + size + tail.len() + 4);
+    // Most values fit here, which saves a pass to learn their size.
+    let mut short = [0; 1024];
+    let content = match postcard::to_slice(value, &mut short) {
+        Ok(content) => &*content,
+        Err(_) => &postcard::to_allocvec(value).expect("stored sequences have known lengths")[..],
+    };
+    let mut bytes = Vec::with_capacity(2 + content.len() + tail.len() + 4);
     bytes.extend_from_slice(&[kind as u8, FORMAT_VERSION]);
-    postcard::serialize_with_flavor(value, Append(&mut bytes)).expect(SIZED);
+    bytes.extend_from_slice(content);
     bytes.extend_from_slice(tail);
     let checksum = crc32fast::hash(&bytes);
     bytes.extend_from_slice(&checksum.to_be_bytes());
     bytes.into()
-}
-
-/// Writes to the end of a vector, in whole slices.
-struct Append<'a>(&'a mut Vec<u8>);
-
-impl Flavor for Append<'_> {
-    type Output = ();
-
-    #[inline]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    #[inline]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        match bytes {
-            [byte] => self.0.push(*byte),
-            _ => self.0.extend_from_slice(bytes),
-        }
-        Ok(())
-    }
-
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
-    }
 }
 
 /// Whether a record is of a buyer's journal that shares the store.

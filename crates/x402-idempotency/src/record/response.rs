@@ -14,7 +14,9 @@ pub(crate) struct HeaderFilter {
 
 impl HeaderFilter {
     fn apply<'a>(&self, headers: &'a HeaderMap) -> Vec<(Raw<'a>, Raw<'a>)> {
-        let connection = headers.get_all(header::CONNECTION);
+        // Most responses have none, and few headers to look through.
+        let connection: Vec<_> =
+            headers.iter().filter(|(name, _)| **name == header::CONNECTION).map(|(_, value)| value).collect();
         let is_hop_by_hop = |name: &HeaderName| {
             let mut listed = connection.iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
             listed.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(name.as_ref()))

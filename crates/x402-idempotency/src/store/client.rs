@@ -1,13 +1,15 @@
-use std::time::Duration;
+use std::{any::Any, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use super::{Entry, Fetch, Key, Store, StoreError, Version, Write};
+use super::{Entry, Fetch, Key, MemoryStore, Store, StoreError, Version, Write};
 use crate::{telemetry, time::within};
 
 /// A store, with a timeout and telemetry on every call.
 pub(crate) struct StoreClient {
-    pub(crate) store: Box<dyn Store>,
+    store: Box<dyn Store>,
+    /// The same store, if it is the one that can be read with no round trip.
+    memory: Option<MemoryStore>,
     pub(crate) timeout: Duration,
 }
 
@@ -17,6 +19,16 @@ pub(crate) trait Call<T>: Future<Output = Result<T, StoreError>> + Send {}
 impl<T, F: Future<Output = Result<T, StoreError>> + Send> Call<T> for F {}
 
 impl StoreClient {
+    pub(crate) fn new(store: impl Store, timeout: Duration) -> Self {
+        let memory = (&store as &dyn Any).downcast_ref().cloned();
+        Self { store: Box::new(store), memory, timeout }
+    }
+
+    /// A record, where looking for it costs less than making the claim that would find it.
+    pub(crate) fn peek(&self, key: &Key) -> Option<Entry> {
+        self.memory.as_ref()?.read(key, Fetch::WithResponse)
+    }
+
     pub(crate) fn insert<'a>(&'a self, key: &'a Key, write: Write) -> impl Call<Option<Entry>> {
         self.call("insert", self.store.insert(key, write))
     }

@@ -8,7 +8,6 @@ use std::{
 };
 
 use async_trait::async_trait;
-
 use tokio::time::Instant;
 
 use self::{
@@ -47,6 +46,12 @@ impl MemoryStore {
             record_bytes: Budget::new(bytes / 2),
             responses: Responses::new(bytes / 2),
         }))
+    }
+
+    pub(super) fn read(&self, key: &Key, fetch: Fetch) -> Option<Entry> {
+        let mut shard = self.0.shard(key);
+        let (slot, now) = (shard.slot(key)?, self.0.now());
+        slot.is_live(now).then(|| entry(slot, fetch, now))
     }
 }
 
@@ -96,8 +101,7 @@ impl Store for MemoryStore {
     }
 
     async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
-        let now = self.0.now();
-        Ok(self.0.shard(key).live(key, now).map(|slot| entry(slot, fetch, now)))
+        Ok(self.read(key, fetch))
     }
 
     async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
