@@ -1,5 +1,7 @@
 //! The Redis store through outages and a full server, and what its calls cost.
 
+use std::time::{Duration, Instant};
+
 use e2e::{
     process::{PATIENCE, eventually},
     seller::Seller,
@@ -98,7 +100,7 @@ async fn demoted_primary_is_never_believed_about_an_absent_record() {
 #[ignore = "needs Redis"]
 async fn each_call_is_one_round_trip_and_a_replay_writes_nothing() {
     let server = Redis::start();
-    let store = redis_store(&server.url()).await;
+    let (store, other) = (redis_store(&server.url()).await, redis_store(&server.url()).await);
     let purchase = async || {
         let (key, claim) = (new_key(), record("claim").open().durable());
         store.insert(&key, claim.clone()).await.unwrap();
@@ -114,9 +116,43 @@ async fn each_call_is_one_round_trip_and_a_replay_writes_nothing() {
     assert_eq!((calls(&server, "evalsha"), calls(&server, "eval")), (3, 0));
 
     let changes = server.info("rdb_changes_since_last_save");
-    assert!(store.insert(&key, record("retry").open()).await.unwrap().unwrap().response().is_some());
+    for (replica, scripts) in [(&store, 0), (&other, 1)] {
+        server.run::<()>("CONFIG RESETSTAT");
+        assert!(replica.insert(&key, record("retry").open()).await.unwrap().unwrap().response().is_some());
+        // The script has an MGET of its own.
+        assert_eq!((calls(&server, "evalsha"), calls(&server, "mget")), (scripts, 1));
+    }
     assert_eq!(server.info("rdb_changes_since_last_save"), changes);
-    assert_eq!(calls(&server, "evalsha"), 4);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn what_a_process_stored_itself_is_still_read_from_the_server() {
+    let server = Redis::start();
+    let (store, other) = (redis_store(&server.url()).await, redis_store(&server.url()).await);
+    let stored = async || {
+        let (key, claim) = (new_key(), record("claim").open());
+        store.insert(&key, claim.clone()).await.unwrap();
+        let paid = record("paid").with_ttl(HOUR).with_response(response("answer", HOUR));
+        assert!(store.swap(&key, claim.version(), paid.clone()).await.unwrap());
+        (key, paid.version())
+    };
+    let retry = async |key| store.insert(&key, record("retry").open()).await.unwrap();
+
+    let (key, version) = stored().await;
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    assert!(retry(key).await.unwrap().age() >= Duration::from_millis(50));
+    let rewritten = Instant::now();
+    assert!(other.swap(&key, version, record("rewritten").with_ttl(HOUR)).await.unwrap());
+    let found = retry(key).await.unwrap();
+    assert_eq!((&found.record()[..], found.response()), (&b"rewritten"[..], None));
+    // With the age of the first write, the new owner's lease would seem to have lapsed.
+    assert!(found.age() <= rewritten.elapsed() + Duration::from_millis(2));
+
+    let (key, version) = stored().await;
+    assert!(other.remove(&key, version).await.unwrap());
+    assert!(retry(key).await.is_none());
+    assert_eq!(other.list_open(None, 10).await.unwrap(), [key]);
 }
 
 #[tokio::test]
