@@ -22,6 +22,9 @@ const RESPONSE_BYTES: usize = 1024;
 pub struct Contender {
     pub name: &'static str,
     pub app: Router,
+    /// Where its retries go.
+    pub retry_app: Router,
+    request: fn(Id) -> Request,
     /// How its replays are known.
     pub replay: Expected,
     /// Whether it keeps responses in a session, which a retry must name.
@@ -30,7 +33,8 @@ pub struct Contender {
 
 impl Contender {
     fn new(name: &'static str, app: Router, replay_header: Option<(&'static str, &'static str)>) -> Self {
-        Self { name, app, replay: Expected { header: replay_header, ..Expected::OK }, has_sessions: false }
+        let replay = Expected { header: replay_header, ..Expected::OK };
+        Self { name, retry_app: app.clone(), app, request: Id::request, replay, has_sessions: false }
     }
 
     /// Makes requests as one client would: in a session of its own, where there are sessions.
@@ -41,8 +45,9 @@ impl Contender {
             let pair = response.headers()[header::SET_COOKIE].to_str().unwrap().split(';').next().unwrap();
             cookie = Some(HeaderValue::from_str(pair).unwrap());
         }
+        let request = self.request;
         move |id| {
-            let mut request = id.request();
+            let mut request = request(*id);
             request.headers_mut().extend(cookie.clone().map(|cookie| (header::COOKIE, cookie)));
             request
         }
@@ -55,6 +60,11 @@ pub async fn in_memory() -> Vec<Contender> {
         idempotent(idempotent::memory::MemoryStore::builder().try_build().unwrap()),
         axum_idempotent(ruts::store::moka::MokaStore::builder().build()),
         Contender::new("bare axum", app(handler(RESPONSE_BYTES)), None),
+        Contender {
+            name: "ours, each payment parsed",
+            request: Id::request_of_new_shape,
+            ..ours(Idempotency::new(roomy_memory()))
+        },
     ]
 }
 
@@ -62,10 +72,12 @@ pub async fn on_redis() -> Vec<Contender> {
     let url = server_url("REDIS_URL");
     let client = fred::prelude::Builder::from_config(Config::from_url(&url).unwrap()).build().unwrap();
     client.init().await.unwrap();
+    let replica = async || ours(Idempotency::new(RedisStore::connect(&url).await.unwrap()));
     vec![
-        ours(Idempotency::new(RedisStore::connect(&url).await.unwrap())),
+        replica().await,
         idempotent(idempotent::valkey::ValkeyStore::with_url(&url).try_build().await.unwrap()),
         axum_idempotent(ruts::store::redis::RedisStore::new(Arc::new(client)).await.unwrap()),
+        Contender { name: "ours, retried elsewhere", retry_app: replica().await.app, ..replica().await },
     ]
 }
 

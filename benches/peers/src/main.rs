@@ -20,7 +20,7 @@ const REQUESTS_IN_A_ROUND: usize = 100;
 fn main() {
     passing_through(&runtime(1));
     let mut ratios = BTreeMap::new();
-    println!("\n{:<8}{:<9}{:<18}{:>10}{:>11}", "store", "threads", "", "first µs", "replay µs");
+    println!("\n{:<8}{:<9}{:<26}{:>10}{:>11}", "store", "threads", "", "first µs", "replay µs");
     for (store, threads) in [("memory", 1), ("memory", 2), ("redis", 1), ("redis", 2)] {
         let times = runtime(threads).block_on(async {
             race(
@@ -30,7 +30,7 @@ fn main() {
             .await
         });
         for (name, [first, replay]) in &times {
-            println!("{store:<8}{threads:<9}{name:<18}{first:>10.2}{replay:>11.2}");
+            println!("{store:<8}{threads:<9}{name:<26}{first:>10.2}{replay:>11.2}");
         }
         for (index, kind) in ["first", "replay"].into_iter().enumerate() {
             let ratio = times["x402-idempotency"][index] / times["idempotent"][index];
@@ -63,12 +63,11 @@ async fn race(contenders: Vec<Contender>, threads: usize) -> BTreeMap<&'static s
             for _ in 0..threads {
                 clients.push((contender.client().await, [(); REQUESTS_IN_A_ROUND].map(|()| Id::random())));
             }
-            for (times, expected) in
-                times.entry(contender.name).or_default().iter_mut().zip([Expected::OK, contender.replay])
-            {
+            let passes = [(&contender.app, Expected::OK), (&contender.retry_app, contender.replay)];
+            for (times, (app, expected)) in times.entry(contender.name).or_default().iter_mut().zip(passes) {
                 let batches =
                     clients.iter().map(|(request, ids)| ids.iter().map(request).collect()).collect();
-                times.push(side_by_side(&contender.app, batches, expected).await);
+                times.push(side_by_side(app, batches, expected).await);
             }
         }
     }
