@@ -144,7 +144,8 @@ pub(crate) fn entry(reply: Value) -> Result<Entry, CallError> {
 
 /// Reads the `{value, response}` of a record that expires, whose age is known. `None` for any other reply.
 pub(crate) fn entry_aged(reply: Value, age: Duration) -> Option<Entry> {
-    let [Value::BulkString(value), response] = <[Value; 2]>::try_from(reply.into_sequence().ok()?).ok()? else {
+    let [Value::BulkString(value), response] = <[Value; 2]>::try_from(reply.into_sequence().ok()?).ok()?
+    else {
         return None;
     };
     let (version, EXPIRING, _) = frame(&value)? else { return None };

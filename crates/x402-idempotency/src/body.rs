@@ -92,9 +92,9 @@ pub(crate) async fn read(mut body: Body) -> Result<Whole, axum::Error> {
     Ok(gathering.finish())
 }
 
-/// Counts long `data` against the budget until the server has let go of it, since a buyer can read
+/// Counts long `data` against the budget until its last holder lets go, since a buyer can read
 /// as slowly as it likes. Short data costs no more than its connection. `false` if there is no room.
-pub(crate) fn count_while_sent(data: &mut Bytes, budget: &Arc<Budget>) -> bool {
+pub(crate) fn count_while_held(data: &mut Bytes, budget: &Arc<Budget>) -> bool {
     struct Counted(Bytes, #[expect(dead_code, reason = "held to be dropped")] Share);
 
     impl AsRef<[u8]> for Counted {

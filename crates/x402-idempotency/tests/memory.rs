@@ -26,9 +26,11 @@ static ALLOCATOR: Cap<System> = Cap::new(System, usize::MAX);
 /// The allocator counts for the whole process.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 
-/// Makes a purchase and returns its status, asserting that the heap stays within `budget`.
+/// Makes a purchase and returns its status, asserting that the heap stays within `budget`, and that
+/// responses never use the half that records have left free.
 fn seller(budget: usize, response_bytes: usize, charges: Arc<AtomicUsize>) -> impl AsyncFn(usize) -> u16 {
     let before = ALLOCATOR.allocated();
+    let records = charges.clone();
     let paywall = service_fn(move |_| {
         charges.fetch_add(1, Relaxed);
         async move { Ok::<_, Infallible>(common::paid_response(vec![b'x'; response_bytes])) }
@@ -41,7 +43,8 @@ fn seller(budget: usize, response_bytes: usize, charges: Arc<AtomicUsize>) -> im
         let status =
             seller.clone().oneshot(common::paid_request(&common::payment(number))).await.unwrap().status();
         let used = ALLOCATOR.allocated().saturating_sub(before);
-        assert!(used <= budget, "{used} bytes of {budget} at purchase {number}");
+        let allowed = budget.min(budget / 2 + (records.load(Relaxed) + 128) * 1024);
+        assert!(used <= allowed, "{used} bytes of {allowed} at purchase {number}");
         status.as_u16()
     }
 }
@@ -82,6 +85,7 @@ async fn records_fill_their_half_at_under_a_kibibyte_each() {
 #[tokio::test]
 async fn responses_are_evicted_to_make_room_and_records_are_not() {
     assert_eq!(fill(500, 16 << 20, 1 << 20).await, 500);
+    assert_eq!(fill(100, 5 << 20, 1_000_000).await, 100);
     assert_eq!(fill(2000, 8 << 20, 30_000).await, 2000);
 }
 
@@ -120,4 +124,27 @@ async fn expired_purchases_give_their_room_back() {
         tokio::time::advance(Duration::from_secs(7 * 24 * 60 * 60)).await;
     }
     assert!(taken[0] > 400 && taken.iter().all(|count| *count == taken[0]), "{taken:?}");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn writers_that_evict_each_others_responses_all_finish() {
+    let _alone = ONE_AT_A_TIME.lock().await;
+    let store = MemoryStore::with_budget(1 << 20);
+    let churn = async |store: MemoryStore| {
+        let mut written = std::collections::VecDeque::new();
+        for _ in 0..20_000 {
+            let (key, version) = (Key::from_bytes(rand::random()), Version::random());
+            let response = ResponseWrite::Put(vec![0; 3000].into(), Duration::MAX);
+            store.insert(&key, Write::new(version, Bytes::new()).with_response(response)).await.unwrap();
+            written.push_back((key, version));
+            if written.len() > 100
+                && let Some((key, version)) = written.swap_remove_front(rand::random_range(0..100))
+            {
+                assert!(store.remove(&key, version).await.unwrap());
+            }
+        }
+    };
+    for writer in [(); 4].map(|()| tokio::spawn(churn(store.clone()))) {
+        writer.await.unwrap();
+    }
 }

@@ -12,7 +12,7 @@ use x402_idempotency::{
 use x402_idempotency_testkit::Fault;
 
 use crate::{
-    shop::{Options, Shop, USUAL, all, guarded, modes},
+    shop::{Mode, Options, Shop, USUAL, all, guarded, modes},
     spy::Failure,
 };
 
@@ -218,4 +218,26 @@ async fn a_sweep_leaves_other_namespaces_to_their_sellers() {
     assert_eq!(operator.sweep(&shop.mock).await.unwrap().settled(), 0);
     assert_eq!(operator.unresolved(None).await.unwrap().purchases()[0].namespace(), "");
     assert_eq!(shop.wiring.idempotency.operator().sweep(&shop.mock).await.unwrap().settled(), 1);
+}
+
+#[tokio::test]
+async fn a_sweep_whose_writes_fail_never_makes_a_plain_purchase_owed() {
+    let shop = Shop::unresolved(Mode { guarded: false, ..USUAL }, Fault::LoseAnswer).await;
+    // Of the writes that record the payment, only the second lands.
+    let mut closings = 0;
+    shop.store.fail(move |call| {
+        let closes = call.write.as_ref().is_some_and(|write| !write.is_open());
+        closings += usize::from(closes);
+        (closes && closings != 2).then_some(Failure::Refuse)
+    });
+    _ = shop.wiring.idempotency.operator().sweep(&shop.mock).await;
+    eventually("the payment", async || shop.inspect().await?.receipt().cloned()).await;
+
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(60)).await;
+    tokio::time::resume();
+    let mut upgraded = shop.clone();
+    upgraded.mode = USUAL;
+    assert_problem(&upgraded.replica().buy(&[]).await, 410, "response_unavailable", "settled");
+    assert_eq!(shop.counts(), (1, 1));
 }

@@ -8,7 +8,7 @@ use x402_idempotency::Purchase;
 use x402_idempotency_testkit::Fault;
 
 use crate::{
-    support::{ID, Shop, assert_differs, get},
+    support::{ID, Shop, assert_differs, get, settings, steered},
     versions::v1_shop,
 };
 
@@ -165,5 +165,27 @@ async fn second_hook_adds_to_the_first() {
             assert_denied(&shop.buy(get(&[one])).await, "settled");
         }
         assert_replays(&shop.buy(get(&both)).await, &first);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_that_wait_to_be_admitted_count_against_the_replay_budget() {
+    for (lost_answer, payment) in [(false, "settled"), (true, "unknown")] {
+        let settings = settings().max_buffered_bytes(150_000);
+        let shop = Shop::with(settings, steered(), guarded!(.replay_fresh_proof()));
+        let buy = || shop.buy(get(&[("x-test-bytes", "100000")]));
+        if lost_answer {
+            shop.mock.fail_settle(Fault::LoseAnswer);
+        }
+        buy().await;
+
+        shop.mock.fail_verify(Fault::StallRequest);
+        let (admitted, ()) = tokio::join!(buy(), async {
+            shop.mock.stalled().await;
+            assert_problem(&buy().await, 503, "overloaded", payment);
+            shop.mock.resume();
+        });
+        assert_served(&admitted, "HIT");
+        shop.assert_charges_and_runs(1, 1);
     }
 }

@@ -2,6 +2,7 @@
 //! an answer.
 
 use axum::response::Response;
+use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{Endpoint, admit::Admission, future::Commitment};
@@ -85,14 +86,16 @@ impl Incoming<'_> {
             let step = record.step(entry.age(), saved.as_ref().map(|saved| saved.status), rules.powers);
             // The usual retry, answered without the boxes of the other steps.
             if let (Step::Replay, Some(mut saved)) = (step, saved) {
+                if is_own_copy {
+                    self.count(&mut saved.body.data, &record)?;
+                }
                 if Admission::is_needed(rules) {
                     Box::pin(history.admission.check(self, &record)).await?;
                 }
-                if is_own_copy && !body::count_while_sent(&mut saved.body.data, &shared.replay_bytes) {
-                    return Err(Problem::overloaded().charged((&record).into()));
-                }
                 return Ok(Turn::Answered(attempt::replay(saved, record.paid())));
             }
+            let mut held = entry.response().filter(|_| is_own_copy && step != Step::Wait).cloned();
+            held.iter_mut().try_for_each(|response| self.count(response, &record))?;
             match Box::pin(self.act(step, &mut history, entry, record)).await? {
                 Next::Run(lease) => return Ok(Turn::Owed(lease)),
                 Next::Decide(entry) => watched = entry,
@@ -129,6 +132,12 @@ impl Incoming<'_> {
         }
         history.rounds += 1;
         if history.rounds == MAX_ROUNDS { Err(Problem::in_progress(charged)) } else { Ok(Next::Decide(None)) }
+    }
+
+    /// Each retry holds a copy of the response, while it is admitted and then while it is read.
+    fn count(&self, response: &mut Bytes, record: &Record) -> Result<(), Problem> {
+        let has_room = body::count_while_held(response, &self.endpoint.shared.replay_bytes);
+        if has_room { Ok(()) } else { Err(Problem::overloaded().charged(record.into())) }
     }
 
     fn claim(&self, fingerprint: Fingerprint) -> Record {

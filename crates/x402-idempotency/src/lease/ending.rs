@@ -70,7 +70,9 @@ impl Lease {
                 let (lease, response) = (lease.clone(), response.clone());
                 async move {
                     // A response can be what the store chokes on, and the receipt matters more.
-                    lease.hold_as_owed().await;
+                    if response.is_ok() {
+                        lease.hold_as_owed().await;
+                    }
                     lease.try_finish(&response).await.is_ok()
                 }
             });

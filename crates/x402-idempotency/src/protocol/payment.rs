@@ -188,7 +188,7 @@ impl<'a> Payment<'a> {
     pub(super) fn payload_digest(&self) -> Digest {
         self.parts()
             .and_then(|parts| json::digest(parts.payload.get()).ok())
-            .unwrap_or_else(|| Hasher::new(Domain::Payment).field(self.fields.payment).finish())
+            .unwrap_or_else(|| Hasher::new(Domain::Payment).field(self.to_pin()).finish())
     }
 
     pub(super) fn may_be_evm(&self) -> bool {
@@ -226,4 +226,24 @@ pub(crate) fn is_hex(text: &[u8]) -> bool {
 pub(crate) fn lower_hex(text: &[u8]) -> Cow<'_, [u8]> {
     let has_upper = text.iter().fold(0, |any, byte| any | u8::from(byte.is_ascii_uppercase())) != 0;
     if has_upper && is_hex(text) { text.to_ascii_lowercase().into() } else { text.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payment_and_its_pin_have_one_digest() {
+        for payload in [r#"{"transaction":"AQ=="}"#, r#"{"a":1e308}"#, r#"{"signature":"0x1"}"#] {
+            let json = format!(
+                r#"{{"accepted":{{"scheme":"exact","network":"solana:1"}},"extensions":{{"a":1}},"payload":{payload}}}"#
+            );
+            let payment = Payment::parse(&json).unwrap();
+            assert_eq!(
+                Payment::from_bytes(&payment.to_pin()).unwrap().digest(),
+                payment.digest(),
+                "{payload}"
+            );
+        }
+    }
 }

@@ -1,10 +1,10 @@
 use std::sync::{
-    Arc, Mutex, Weak,
+    Arc, Mutex, MutexGuard, Weak,
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use bytes::Bytes;
-use moka::{policy::EvictionPolicy, sync::Cache};
+use moka::{notification::RemovalCause, policy::EvictionPolicy, sync::Cache};
 
 use super::lock;
 
@@ -47,6 +47,12 @@ impl Responses {
             .weigher(|_, (_, weight): &(Arc<Batch>, usize)| u32::try_from(*weight).unwrap_or(u32::MAX))
             // The default policy turns new entries away, and they are the ones that retries want.
             .eviction_policy(EvictionPolicy::lru())
+            // The cache frees what it evicts at a time of its own choosing, which would break the limit.
+            .eviction_listener(|_, (batch, _), cause| {
+                if cause == RemovalCause::Size {
+                    *lock(&batch) = Contents::default();
+                }
+            })
             .build();
         Self { cache, filling: Mutex::default(), limit, added_since_catch_up: AtomicUsize::new(0) }
     }
@@ -65,8 +71,7 @@ impl Responses {
         if contents.full_weight() >= MAX_BATCH_BYTES.min(self.limit / 32) {
             *filling = Arc::new(Mutex::new(Contents { id: contents.id + 1, ..Contents::default() }));
             drop(filling);
-            self.weigh(&batch, &mut contents);
-            self.catch_up_after(contents.cached_weight);
+            self.catch_up_after(self.weigh(&batch, contents));
         }
         handle
     }
@@ -77,9 +82,11 @@ impl Responses {
         let Some(bytes) = contents.responses.get_mut(*index).and_then(Option::take) else { return };
         contents.weight -= weight(&bytes);
         if contents.cached_weight > 0 && contents.weight == 0 {
-            self.cache.invalidate(&contents.id);
+            let id = contents.id;
+            drop(contents);
+            self.cache.invalidate(&id);
         } else if contents.full_weight() < contents.cached_weight / 4 * 3 {
-            self.weigh(&batch, &mut contents);
+            self.weigh(&batch, contents);
         }
     }
 
@@ -88,13 +95,16 @@ impl Responses {
         cached.saturating_add(lock(&lock(&self.filling)).weight)
     }
 
-    fn weigh(&self, batch: &Arc<Batch>, contents: &mut Contents) {
-        contents.cached_weight = contents.full_weight();
-        self.cache.insert(contents.id, (batch.clone(), contents.cached_weight));
+    /// Any call to the cache can evict, which locks a batch. So no call is made with one locked.
+    fn weigh(&self, batch: &Arc<Batch>, mut contents: MutexGuard<'_, Contents>) -> usize {
+        let (id, weight) = (contents.id, contents.full_weight());
+        contents.cached_weight = weight;
+        drop(contents);
+        self.cache.insert(id, (batch.clone(), weight));
+        weight
     }
 
-    /// Uses half of what the cache was not given. The rest is for the batch that is filling, and
-    /// for those that are evicted but not yet freed.
+    /// Uses half of what the cache was not given. The rest is for the batch that is filling.
     fn catch_up_after(&self, added: usize) {
         if self.added_since_catch_up.fetch_add(added, Relaxed) + added > self.limit / 8 {
             self.added_since_catch_up.store(0, Relaxed);
