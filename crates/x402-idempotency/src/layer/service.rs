@@ -49,8 +49,10 @@ where
         let unpolled = self.paywall.clone();
         let paywall = std::mem::replace(&mut self.paywall, unpolled);
         let commitment = Commitment::new(&self.endpoint.shared.tasks);
-        let work = Box::pin(serve(self.endpoint.clone(), paywall, request, commitment.clone()));
-        ResponseFuture::serving(Detachable::new(work, commitment))
+        // Allocated first, so that the future is built in place and its kilobytes are not copied.
+        let place = Box::new_uninit();
+        let work = Box::write(place, serve(self.endpoint.clone(), paywall, request, commitment.clone()));
+        ResponseFuture::serving(Detachable::new(Box::into_pin(work), commitment))
     }
 }
 

@@ -1,9 +1,16 @@
+use std::cell::Cell;
+
 use http::{HeaderMap, HeaderName};
 
 use super::{InvalidPayment, Payment, encoding};
 use crate::headers::{PAYMENT_SIGNATURE, X_PAYMENT};
 
 const MAX_BYTES: usize = 16 * 1024;
+
+thread_local! {
+    /// The last payment's buffer. A payment is just too long for the allocator's fast path.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 pub(crate) fn has_payment(headers: &HeaderMap) -> bool {
     // Most requests have few headers, and comparing their names is cheaper than hashing ours.
@@ -26,7 +33,8 @@ impl PaymentHeader {
         if value.len() > MAX_BYTES {
             return Err(InvalidPayment("the payment header is over 16 KiB"));
         }
-        let (bytes, respelled) = match encoding::decode_standard(value.as_bytes()) {
+        let spare = SPARE.try_with(Cell::take).unwrap_or_default();
+        let (bytes, respelled) = match encoding::decode_standard(value.as_bytes(), spare) {
             Some(bytes) => (Some(bytes), None),
             None => (encoding::decode(value.as_bytes().trim_ascii()), Some(name.clone())),
         };
@@ -44,5 +52,11 @@ impl PaymentHeader {
         if let Some(name) = &self.respelled {
             headers.insert(name.clone(), encoding::encode(&self.json));
         }
+    }
+}
+
+impl Drop for PaymentHeader {
+    fn drop(&mut self) {
+        _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.json)));
     }
 }
