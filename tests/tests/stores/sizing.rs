@@ -117,6 +117,37 @@ async fn postgres_keeps_a_purchase_in_about_a_kibibyte() {
     .await;
 }
 
+/// The unused end of a page is not counted here, since it depends on the length of the response.
+async fn assert_rows_fit(name: &str, store: &impl Store, stored_bytes: impl AsyncFn() -> i64) {
+    let before = stored_bytes().await;
+    buy(store, PURCHASES, HOUR).await;
+    let beyond = (stored_bytes().await - before) as usize / PURCHASES - RESPONSE_BYTES;
+    println!("{name}: a row and its index entries are {beyond} bytes beyond the response");
+    assert!((RECORD_BYTES..=BUDGET).contains(&beyond));
+}
+
+#[tokio::test]
+async fn sqlite_row_and_index_entries_fit_in_a_kibibyte() {
+    let (_folder, url) = sqlite();
+    let (store, pool) = (sql_store(&url).await, SqlitePool::connect(&url).await.unwrap());
+    let size = "SELECT sum(pgsize - unused) FROM dbstat";
+    assert_rows_fit("SQLite", &store, async || sqlx::query_scalar(size).fetch_one(&pool).await.unwrap())
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_row_and_index_entries_fit_in_a_kibibyte() {
+    let server = Postgres::start_with(&["fsync=off"]);
+    let (store, pool) = (sql_store(&server.url()).await, PgPool::connect(&server.url()).await.unwrap());
+    assert_rows_fit("PostgreSQL", &store, async || {
+        sqlx::raw_sql("REINDEX TABLE x402_records").execute(&pool).await.unwrap();
+        let size = "SELECT sum(pg_column_size(stored.*)) + pg_indexes_size('x402_records') FROM x402_records AS stored";
+        sqlx::query_scalar(size).fetch_one(&pool).await.unwrap()
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn memory_has_room_for_a_record_per_two_kibibytes() {
     const ROOM: usize = 16 << 20;
