@@ -231,7 +231,7 @@ async fn a_sweep_whose_writes_fail_never_makes_a_plain_purchase_owed() {
         (closes && closings != 2).then_some(Failure::Refuse)
     });
     _ = shop.wiring.idempotency.operator().sweep(&shop.mock).await;
-    eventually("the payment", async || shop.inspect().await?.receipt().cloned()).await;
+    eventually("the payment", async || shop.inspect().await?.receipt()).await;
 
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(60)).await;
