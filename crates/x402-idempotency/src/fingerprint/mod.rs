@@ -208,10 +208,13 @@ impl Subject<'_> {
         if value.len() > MAX_VERBATIM {
             return put(out, tag, HASHED, &self.hash(|hasher| _ = hasher.field(lower_hex(value))), "");
         }
-        put(out, tag, VERBATIM, value, "");
-        if is_hex(value) {
-            let start = out.len() - value.len();
-            out[start..].make_ascii_lowercase();
+        // Of a fixed length, an EVM address is checked and lowered in a few vector instructions.
+        match <&[u8; 42]>::try_from(value) {
+            Ok(address) if is_hex(address) => {
+                put(out, tag, VERBATIM, &address.map(|byte| byte.to_ascii_lowercase()), "");
+            }
+            _ if is_hex(value) => put(out, tag, VERBATIM, &lower_hex(value), ""),
+            _ => put(out, tag, VERBATIM, value, ""),
         }
     }
 

@@ -153,6 +153,7 @@ impl<'a> Fields<'a> {
         !matches!(self.get(field), Found::Absent)
     }
 
+    #[inline]
     pub(super) fn text(&self, field: Field) -> Option<&str> {
         match self.get(field) {
             Found::Text(span) => self.payment.get(span.range()),

@@ -57,10 +57,10 @@ impl Identifier {
     ) -> impl Iterator<Item = Result<Self, InvalidIdentifier>> + use<'a> {
         let given = payment.map(|payment| &payment.fields).filter(|fields| fields.has(Field::Id));
         let in_payment = given.map(|fields| Self::parse(fields.text(Field::Id).unwrap_or_default()));
-        let in_headers = headers.get_all(PAYMENT_IDENTIFIER).into_iter();
+        let in_headers = headers.iter().filter(|(name, _)| **name == PAYMENT_IDENTIFIER);
         in_payment
             .into_iter()
-            .chain(in_headers.map(|value| Self::parse(value.to_str().unwrap_or_default().trim())))
+            .chain(in_headers.map(|(_, value)| Self::parse(value.to_str().unwrap_or_default().trim())))
     }
 
     /// The key of the purchase that this identifier names.

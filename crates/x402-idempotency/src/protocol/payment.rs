@@ -105,7 +105,7 @@ impl<'a> Payment<'a> {
 
     #[inline]
     pub(crate) fn from_bytes(json: &'a [u8]) -> Result<Self, InvalidPayment> {
-        Self::parse(str::from_utf8(json).map_err(|_| InvalidPayment("the payment is not UTF-8"))?)
+        Self::parse(simdutf8::basic::from_utf8(json).map_err(|_| InvalidPayment("the payment is not UTF-8"))?)
     }
 
     /// The payment in a verify or settle request, under the seller's terms in place of the buyer's.
@@ -133,6 +133,7 @@ impl<'a> Payment<'a> {
     }
 
     /// A term, if this version and this rail show it.
+    #[inline]
     pub(crate) fn term(&self, term: Term) -> Option<Cow<'_, str>> {
         let field = match term {
             Term::Network => return Some(self.network().into()),
@@ -216,6 +217,7 @@ struct Parts<'a> {
 }
 
 /// Whether `text` is `0x` hex, whose case means nothing. Base58 has no `0`, so it never is.
+#[inline(always)]
 pub(crate) fn is_hex(text: &[u8]) -> bool {
     // With no branch for each digit, since random digits defeat branch prediction.
     let is_digit = |byte: u8| (byte.wrapping_sub(b'0') < 10) | ((byte | 0x20).wrapping_sub(b'a') < 6);

@@ -1,5 +1,5 @@
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -99,8 +99,10 @@ impl ReceiptHeader {
     }
 
     pub(crate) fn find(headers: &HeaderMap) -> Option<Self> {
-        let v2 = headers.get(PAYMENT_RESPONSE).map(|value| Self::from_value(value, false));
-        v2.or_else(|| headers.get(X_PAYMENT_RESPONSE).map(|value| Self::from_value(value, true)))
+        let under = |wanted: &HeaderName, v1| {
+            headers.iter().find(|(name, _)| *name == wanted).map(|(_, value)| Self::from_value(value, v1))
+        };
+        under(&PAYMENT_RESPONSE, false).or_else(|| under(&X_PAYMENT_RESPONSE, true))
     }
 
     fn from_value(value: &HeaderValue, v1: bool) -> Self {
@@ -124,7 +126,7 @@ impl ReceiptHeader {
 
     pub(crate) fn answer(&self) -> Answer {
         let json = encoding::decode(&self.value).unwrap_or_default();
-        let fields = Fields::of(str::from_utf8(&json).unwrap_or_default());
+        let fields = Fields::of(simdutf8::basic::from_utf8(&json).unwrap_or_default());
         if fields.is_ok_and(|fields| fields.get(Field::Success) == Found::True) {
             return Answer::Success;
         }

@@ -8,8 +8,8 @@ use std::cell::RefCell;
 
 use super::fields::{Places, Span};
 
-/// Stands for each byte of a string value, so a shape holds nothing of its buyer. JSON has no such byte.
-const BLANK: u8 = 0;
+/// Stands for each byte of a string value, so a shape holds nothing of its buyer. UTF-8 has no such byte.
+const BLANK: u8 = 0xff;
 
 /// Each thread keeps this many shapes, by their lengths.
 const SHAPES: usize = 32;
@@ -50,8 +50,9 @@ fn with_shape(payment: &str, access: impl FnOnce(&mut Shape) -> Option<()>) -> O
 /// With no early exit, so that it compiles to vector instructions.
 fn fits(shape: &[u8], text: &[u8]) -> bool {
     let fits_byte = |expected: u8, byte: u8| {
-        let is_plain = (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\');
-        ((expected == BLANK) & is_plain) | ((expected != BLANK) & (expected == byte))
+        // As a signed byte, all that is not ASCII is negative.
+        let is_plain = (byte.cast_signed() >= 0x20) & (byte != b'"') & (byte != b'\\');
+        (expected == byte) | ((expected == BLANK) & is_plain)
     };
     shape.len() == text.len()
         && shape
@@ -88,7 +89,7 @@ mod tests {
             recalled += usize::from(changed != PAYMENT && recall(&changed, &mut Places::default()));
             assert_eq!(read(&changed), parsed, "{changed}");
         }
-        // 13 bytes of string values, and 92 other plain characters for each.
-        assert_eq!(recalled, 13 * 92);
+        // 13 bytes of string values, and 93 other plain characters for each.
+        assert_eq!(recalled, 13 * 93);
     }
 }

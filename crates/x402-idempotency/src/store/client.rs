@@ -1,6 +1,10 @@
-use std::{any::Any, time::Duration};
+use std::{
+    any::Any,
+    future::{Ready, ready},
+    time::Duration,
+};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either};
 
 use super::{Entry, Fetch, Key, MemoryStore, Store, StoreError, Version, Write};
 use crate::{telemetry, time::within};
@@ -8,7 +12,7 @@ use crate::{telemetry, time::within};
 /// A store, with a timeout and telemetry on every call.
 pub(crate) struct StoreClient {
     store: Box<dyn Store>,
-    /// The same store, if it is the one that can be read with no round trip.
+    /// The same store, if it is the one that answers at once, and so needs no box and no timer.
     memory: Option<MemoryStore>,
     pub(crate) timeout: Duration,
 }
@@ -30,7 +34,10 @@ impl StoreClient {
     }
 
     pub(crate) fn insert<'a>(&'a self, key: &'a Key, write: Write) -> impl Call<Option<Entry>> {
-        self.call("insert", self.store.insert(key, write))
+        match &self.memory {
+            Some(memory) => Either::Left(at_once("insert", || memory.insert_now(key, write))),
+            None => Either::Right(self.call("insert", self.store.insert(key, write))),
+        }
     }
 
     pub(crate) fn get<'a>(&'a self, key: &'a Key, fetch: Fetch) -> impl Call<Option<Entry>> {
@@ -38,7 +45,10 @@ impl StoreClient {
     }
 
     pub(crate) fn swap<'a>(&'a self, key: &'a Key, expected: Version, write: Write) -> impl Call<bool> {
-        self.call("swap", self.store.swap(key, expected, write))
+        match &self.memory {
+            Some(memory) => Either::Left(at_once("swap", || memory.swap_now(key, expected, write))),
+            None => Either::Right(self.call("swap", self.store.swap(key, expected, write))),
+        }
     }
 
     pub(crate) fn remove<'a>(&'a self, key: &'a Key, expected: Version) -> impl Call<bool> {
@@ -61,10 +71,18 @@ impl StoreClient {
     ) -> Result<T, StoreError> {
         let _timer = telemetry::StoreTimer::start(operation);
         let result = within(self.timeout, call).await;
-        result.unwrap_or_else(|| Err(StoreError::unavailable("it did not answer in time"))).inspect_err(
-            |error| {
-                tracing::warn!(operation, %error, "a store call failed");
-            },
-        )
+        logged(operation, result.unwrap_or_else(|| Err(StoreError::unavailable("it did not answer in time"))))
     }
+}
+
+fn at_once<T>(
+    operation: &'static str,
+    call: impl FnOnce() -> Result<T, StoreError>,
+) -> Ready<Result<T, StoreError>> {
+    let _timer = telemetry::StoreTimer::start(operation);
+    ready(logged(operation, call()))
+}
+
+fn logged<T>(operation: &'static str, result: Result<T, StoreError>) -> Result<T, StoreError> {
+    result.inspect_err(|error| tracing::warn!(operation, %error, "a store call failed"))
 }

@@ -53,6 +53,53 @@ impl MemoryStore {
         let (slot, now) = (shard.slot(key)?, self.0.now());
         slot.is_live(now).then(|| entry(slot, fetch, now))
     }
+
+    pub(super) fn insert_now(&self, key: &Key, mut write: Write) -> Result<Option<Entry>, StoreError> {
+        let memory = &*self.0;
+        memory.with_room(|now| {
+            let mut shard = memory.shard(key);
+            memory.sweep(&mut shard, now);
+            // The last sixteenth is for purchases under way, whose records grow.
+            let spare = memory.record_bytes.limit() / 16;
+            let expiry = match shard.slot(key) {
+                Some(slot) if slot.is_live(now) => {
+                    return Ok(
+                        (slot.version != write.version()).then(|| entry(slot, Fetch::WithResponse, now))
+                    );
+                }
+                Some(expired) => {
+                    expired.response.take().inspect(|(handle, _)| memory.responses.remove(handle));
+                    memory.overwrite(expired, &mut write, spare, now)?
+                }
+                None => {
+                    let slot = memory.slot_for(&mut write, None, spare, now)?;
+                    let expiry = slot.next_expiry();
+                    shard.add(*key, slot);
+                    expiry
+                }
+            };
+            shard.expect_expiry(expiry);
+            Ok(None)
+        })
+    }
+
+    pub(super) fn swap_now(
+        &self,
+        key: &Key,
+        expected: Version,
+        mut write: Write,
+    ) -> Result<bool, StoreError> {
+        let memory = &*self.0;
+        memory.with_room(|now| {
+            let mut shard = memory.shard(key);
+            let expiry = match shard.slot(key).filter(|slot| slot.is_live(now)) {
+                Some(slot) if slot.version == expected => memory.overwrite(slot, &mut write, 0, now)?,
+                found => return Ok(found.is_some_and(|slot| slot.version == write.version())),
+            };
+            shard.expect_expiry(expiry);
+            Ok(true)
+        })
+    }
 }
 
 impl Default for MemoryStore {
@@ -72,32 +119,7 @@ impl fmt::Debug for MemoryStore {
 #[async_trait]
 impl Store for MemoryStore {
     async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
-        let memory = &*self.0;
-        memory.with_room(|now| {
-            let mut shard = memory.shard(key);
-            memory.sweep(&mut shard, now);
-            // The last sixteenth is for purchases under way, whose records grow.
-            let spare = memory.record_bytes.limit() / 16;
-            let expiry = match shard.slot(key) {
-                Some(slot) if slot.is_live(now) => {
-                    return Ok(
-                        (slot.version != write.version()).then(|| entry(slot, Fetch::WithResponse, now))
-                    );
-                }
-                Some(expired) => {
-                    expired.response.take().inspect(|(handle, _)| memory.responses.remove(handle));
-                    memory.overwrite(expired, &write, spare, now)?
-                }
-                None => {
-                    let slot = memory.slot_for(&write, None, spare, now)?;
-                    let expiry = slot.next_expiry();
-                    shard.add(*key, slot);
-                    expiry
-                }
-            };
-            shard.expect_expiry(expiry);
-            Ok(None)
-        })
+        self.insert_now(key, write)
     }
 
     async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
@@ -105,16 +127,7 @@ impl Store for MemoryStore {
     }
 
     async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        let memory = &*self.0;
-        memory.with_room(|now| {
-            let mut shard = memory.shard(key);
-            let expiry = match shard.slot(key).filter(|slot| slot.is_live(now)) {
-                Some(slot) if slot.version == expected => memory.overwrite(slot, &write, 0, now)?,
-                found => return Ok(found.is_some_and(|slot| slot.version == write.version())),
-            };
-            shard.expect_expiry(expiry);
-            Ok(true)
-        })
+        self.swap_now(key, expected, write)
     }
 
     async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
@@ -154,7 +167,7 @@ impl Memory {
     }
 
     /// Tries a write once more if dropping what has expired makes room for it.
-    fn with_room<T>(&self, write: impl Fn(Micros) -> Result<T, StoreError>) -> Result<T, StoreError> {
+    fn with_room<T>(&self, mut write: impl FnMut(Micros) -> Result<T, StoreError>) -> Result<T, StoreError> {
         let now = self.now();
         write(now).or_else(|_| {
             self.shards.iter().for_each(|shard| self.sweep(&mut lock(shard), now));
@@ -166,7 +179,7 @@ impl Memory {
     fn overwrite(
         &self,
         slot: &mut Slot,
-        write: &Write,
+        write: &mut Write,
         spare: usize,
         now: Micros,
     ) -> Result<Micros, StoreError> {
@@ -174,10 +187,10 @@ impl Memory {
         Ok(slot.next_expiry())
     }
 
-    /// Makes room for a write, and takes over the response of the slot that it replaces.
+    /// Makes room for a write, and only then takes its record, and the response of the slot that it replaces.
     fn slot_for(
         &self,
-        write: &Write,
+        write: &mut Write,
         old: Option<&mut Slot>,
         spare: usize,
         now: Micros,
@@ -201,7 +214,7 @@ impl Memory {
         telemetry::memory_store(|| (self.record_bytes.used(), self.responses.bytes()));
         Ok(Slot {
             version: write.version(),
-            record: write.record().clone(),
+            record: write.take_record(),
             written_at: now,
             expires_at: write.ttl().map_or(Micros::MAX, |ttl| now + micros(ttl)),
             open: write.is_open(),

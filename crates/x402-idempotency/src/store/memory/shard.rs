@@ -1,6 +1,5 @@
-use std::collections::HashMap;
-
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use super::responses::Handle;
 use crate::store::{Key, Version};
@@ -47,6 +46,7 @@ impl Slot {
 
 #[derive(Default)]
 pub(super) struct Shard {
+    /// A quick hash will do, since it is seeded and its input is SHA-256, which no buyer can shape.
     slots: HashMap<Key, Box<Slot>>,
     /// Nothing in the shard expires before this.
     next_expiry: Micros,
