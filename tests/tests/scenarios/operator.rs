@@ -6,7 +6,7 @@ use bytes::Bytes;
 use e2e::{process::eventually, wire::*};
 use http::Request;
 use x402_idempotency::{
-    ByHand, Event,
+    ByHand, Event, Route, Verdict,
     operator::{OperatorError, Standing},
 };
 use x402_idempotency_testkit::Fault;
@@ -233,11 +233,28 @@ async fn a_sweep_whose_writes_fail_never_makes_a_plain_purchase_owed() {
     _ = shop.wiring.idempotency.operator().sweep(&shop.mock).await;
     eventually("the payment", async || shop.inspect().await?.receipt()).await;
 
+    assert_no_free_run_once_guarded(shop).await;
+}
+
+#[tokio::test]
+async fn marking_an_unproven_purchase_keeps_its_response_and_never_makes_it_owed() {
+    let unproven =
+        Options { plain: Route::new().judge(|_, _| Some(Verdict::Unproven)), ..Options::default() };
+    let shop = Shop::open_with(Mode { guarded: false, ..USUAL }, unproven).await;
+    let first = shop.buy(&[]).await;
+    shop.store.fail(|call| call.stores_paid_response().then_some(Failure::Full));
+    let (operator, purchase) = (shop.wiring.idempotency.operator(), shop.inspect().await.unwrap());
+    operator.mark_settled(&purchase, &shop.settled_transaction()).await.unwrap();
+    assert_eq!(shop.buy(&[]).await.body(), first.body());
+    assert_no_free_run_once_guarded(shop).await;
+}
+
+/// Lets any lease and response expire, and retries at a replica that has since been given a guard.
+async fn assert_no_free_run_once_guarded(mut shop: Shop) {
     tokio::time::pause();
-    tokio::time::advance(Duration::from_secs(60)).await;
+    tokio::time::advance(Duration::from_secs(25 * 60 * 60)).await;
     tokio::time::resume();
-    let mut upgraded = shop.clone();
-    upgraded.mode = USUAL;
-    assert_problem(&upgraded.replica().buy(&[]).await, 410, "response_unavailable", "settled");
+    shop.mode = USUAL;
+    assert_problem(&shop.replica().buy(&[]).await, 410, "response_unavailable", "settled");
     assert_eq!(shop.counts(), (1, 1));
 }

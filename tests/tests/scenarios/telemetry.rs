@@ -117,6 +117,7 @@ async fn metrics_report_outcomes_waiters_and_unresolved_purchases() {
         "store_seconds:swap",
         "unresolved_oldest_seconds",
         "memory_store_bytes:records",
+        "memory_store_bytes:responses",
     ] {
         assert!(readings.get(name) > 0.0, "{name}");
     }

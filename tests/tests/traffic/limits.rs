@@ -9,6 +9,7 @@ use futures_util::{future::join_all, stream};
 use http::Response;
 use serde_json::json;
 use tokio::time::Instant;
+use x402_idempotency::{Idempotency, store::MemoryStore};
 
 use crate::support::{
     ID, KIB, MIB, Shop, assert_gone, encode,
@@ -136,6 +137,23 @@ async fn waiters_past_either_limit_get_503_at_once() {
             }
             shop.assert_charges_and_runs(2 * round, 2 * round);
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiter_wakes_at_once_beside_the_owner_and_within_50_ms_elsewhere() {
+    for delay in [101, 110, 124] {
+        let store = MemoryStore::default();
+        let replica = || Shop::with(Idempotency::builder(store.clone()), steered(), guarded!());
+        let (here, elsewhere) = (replica(), replica());
+        let answered_at = async |shop: &Shop, cache| {
+            assert_served(&shop.buy(get(&[("x-test-delay-ms", &delay.to_string())])).await, cache);
+            Instant::now()
+        };
+        let (owner, near, far) = tokio::join!(biased;
+            answered_at(&here, "MISS"), answered_at(&here, "HIT"), answered_at(&elsewhere, "HIT"));
+        assert_eq!(near, owner);
+        assert!(far - owner <= Duration::from_millis(50));
     }
 }
 

@@ -126,6 +126,7 @@ pub(crate) async fn record_proof(
     };
     lease.note_paid(ReceiptHeader::new(&receipt, payment.is_v1()), payment.digest(), payer, true).await;
     // The plain layer binds nothing, so that transfer may have bought another purchase.
-    let missing = if was_guarded { Delivery::Owed } else { Delivery::NotKept };
-    lease.finish(staged.ok_or(missing)).await.map(drop)
+    // Nothing is owed for it, and any response that is stored stays as it is.
+    let response = if was_guarded { staged.ok_or(Delivery::Owed) } else { Err(Delivery::NotKept) };
+    lease.finish(response).await.map(drop)
 }

@@ -122,7 +122,8 @@ impl Operator {
         Ok(resolution)
     }
 
-    /// Records that `transaction` paid for an unresolved purchase. The buyer's next retry is served.
+    /// Records that `transaction` paid for an unresolved purchase. The buyer's next retry gets the
+    /// response, or at least the receipt.
     pub async fn mark_settled(&self, purchase: &Inspection, transaction: &str) -> Result<(), OperatorError> {
         let record = purchase.unresolved_record()?.clone();
         let lease =

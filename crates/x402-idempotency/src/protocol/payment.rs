@@ -248,4 +248,14 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn the_digest_of_a_payload_with_no_canonical_form_is_part_of_the_stored_format() {
+        let json =
+            r#"{"accepted":{"scheme":"exact","network":"solana:1"},"extensions":{},"payload":{"a":1e308}}"#;
+        assert_eq!(
+            hex::encode(Payment::parse(json).unwrap().digest()),
+            "b47e55d63961325d6d63295c8af89a7ff182328dedadcb91322d022f10d533e4"
+        );
+    }
 }

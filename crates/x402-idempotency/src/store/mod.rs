@@ -121,7 +121,7 @@ macro_rules! forward_through {
 forward_through!(Arc);
 forward_through!(Box);
 
-/// How much of an entry to read.
+/// How much of an entry to read. A store must handle every variant, so none will be added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fetch {
     /// The record alone.

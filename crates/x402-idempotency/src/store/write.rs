@@ -16,7 +16,8 @@ pub struct Write {
     response: ResponseWrite,
 }
 
-/// What a [`Write`] does to the response beside the record.
+/// What a [`Write`] does to the response beside the record. A store must handle every variant, so
+/// none will be added.
 #[derive(Clone)]
 pub enum ResponseWrite {
     /// Leaves it and its expiry as they are.
