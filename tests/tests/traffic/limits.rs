@@ -145,7 +145,8 @@ async fn waiter_wakes_at_once_beside_the_owner_and_within_50_ms_elsewhere() {
     for delay in [101, 110, 124] {
         let store = MemoryStore::default();
         let replica = || Shop::with(Idempotency::builder(store.clone()), steered(), guarded!());
-        let (here, elsewhere) = (replica(), replica());
+        let (here, mut elsewhere) = (replica(), replica());
+        elsewhere.buyer = here.buyer.clone();
         let answered_at = async |shop: &Shop, cache| {
             assert_served(&shop.buy(get(&[("x-test-delay-ms", &delay.to_string())])).await, cache);
             Instant::now()
