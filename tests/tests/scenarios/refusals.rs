@@ -145,8 +145,13 @@ async fn a_claim_in_doubt_is_taken_back() {
 #[tokio::test]
 async fn an_unreadable_record_gets_503_and_is_left_alone() {
     type Damage = fn(&mut Vec<u8>);
-    let damages: [Damage; 4] =
-        [|bytes| bytes[40] ^= 1, |bytes| bytes[1] = 2, |bytes| bytes.truncate(100), Vec::clear];
+    let damages: [Damage; 5] = [
+        |bytes| bytes[40] ^= 1,
+        |bytes| bytes[0] = b'J',
+        |bytes| bytes[1] = 2,
+        |bytes| bytes.truncate(100),
+        Vec::clear,
+    ];
     for mode in modes(|mode| !mode.settle_first) {
         for damage in damages {
             let shop = Shop::open(mode).await;

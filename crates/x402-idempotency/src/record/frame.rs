@@ -39,9 +39,15 @@ pub(super) fn seal(kind: Kind, value: &impl Serialize, tail: &[u8]) -> Bytes {
     bytes.into()
 }
 
-/// Whether a record is of a buyer's journal that shares the store.
+/// Whether a record is of a buyer's journal that shares the store. The checksum tells it from a
+/// purchase whose first byte is damaged.
 pub(crate) fn is_journal(bytes: &[u8]) -> bool {
     bytes.starts_with(b"J")
+        && bytes.split_last_chunk().is_some_and(|(sealed, checksum)| is_intact(sealed, checksum))
+}
+
+fn is_intact(sealed: &[u8], checksum: &[u8; 4]) -> bool {
+    crc32fast::hash(sealed) == u32::from_be_bytes(*checksum)
 }
 
 /// The value and the tail.
@@ -50,7 +56,7 @@ pub(super) fn open<'a, T: Deserialize<'a>>(kind: Kind, bytes: &'a [u8]) -> Resul
     match sealed {
         [found, ..] if *found != kind as u8 => Err(Unreadable::Corrupt),
         [_, version, ..] if *version != FORMAT_VERSION => Err(Unreadable::UnknownVersion(*version)),
-        [_, _, content @ ..] if crc32fast::hash(sealed) == u32::from_be_bytes(*checksum) => {
+        [_, _, content @ ..] if is_intact(sealed, checksum) => {
             postcard::take_from_bytes(content).map_err(|_| Unreadable::Corrupt)
         }
         _ => Err(Unreadable::Corrupt),

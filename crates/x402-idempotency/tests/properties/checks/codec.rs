@@ -44,6 +44,7 @@ pub fn damage(bytes: &[u8]) {
         let damaged = saved.as_mut().filter(|_| !in_record).unwrap_or(&mut record);
         *damaged = mutate(damaged, is_resealed, dice);
         let is_evident = *damaged != seal(unsealed(damaged));
+        let passes_for_a_journal = in_record && !is_evident && damaged.starts_with(b"J");
         let damaged = Entry::new(entry.version(), record, saved, Duration::from_secs(age));
         *shop.shelf.0.lock().unwrap() = Some(damaged);
 
@@ -59,6 +60,7 @@ pub fn damage(bytes: &[u8]) {
                 let expiry = purchase.authorization().and_then(|pinned| pinned.expires_at());
                 _ = (expiry, purchase.receipt(), purchase.claimed_at());
             }
+            Ok(None) => assert!(passes_for_a_journal),
             other => assert!(in_record && matches!(other, Err(OperatorError::Unreadable(_))), "{other:?}"),
         }
         let lookup = Request::get("/").header(headers::PAYMENT_IDENTIFIER, IDENTIFIER).body(Body::empty());
