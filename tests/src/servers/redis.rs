@@ -111,7 +111,9 @@ impl Redis {
 
     /// A field of `INFO`, or `""`.
     pub fn info(&self, name: &str) -> String {
-        let info: String = self.run("INFO everything");
+        let mut info = String::new();
+        // A Sentinel closes every client's connection when it changes a server's role.
+        block_until("an answer to INFO", || self.try_run("INFO everything").map(|text| info = text).is_ok());
         info.lines()
             .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
             .unwrap_or_default()
