@@ -1,5 +1,5 @@
 //! The responses that this process stored last. A retry for one of them is all but sure to find its
-//! record, so it can be read with a plain command, at half the server's cost of a script.
+//! record, so it can be read with a plain command, which costs less than a script.
 //!
 //! A note only picks the command. The answer always comes from the server.
 

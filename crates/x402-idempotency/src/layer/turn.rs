@@ -94,6 +94,7 @@ impl Incoming<'_> {
                 }
                 return Ok(Turn::Answered(attempt::replay(saved, record.paid())));
             }
+            // Kept until this step ends, so that its share of the budget is. A waiter drops its copy.
             let mut held = entry.response().filter(|_| is_own_copy && step != Step::Wait).cloned();
             held.iter_mut().try_for_each(|response| self.count(response, &record))?;
             match Box::pin(self.act(step, &mut history, entry, record)).await? {

@@ -70,7 +70,7 @@ pub(crate) struct Pinned {
 pub(crate) enum Source {
     /// The exact settle request, as a guard saw it.
     SettleRequest(String),
-    /// The buyer's payment less its extensions, which is all that the plain layer sees.
+    /// The buyer's payment, less its extensions. The plain layer sees no settle request.
     Payment(Bytes),
 }
 
