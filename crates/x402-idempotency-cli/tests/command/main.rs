@@ -3,5 +3,6 @@
 mod checking;
 mod looking;
 mod on_chain;
+mod released;
 mod releasing;
 mod shop;
