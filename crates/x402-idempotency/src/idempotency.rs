@@ -7,12 +7,13 @@ use std::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Event, IdempotencyLayer, Operator, OutcomeLookup, Plain, Route,
-    budget::Budget,
-    layer::Watches,
-    shared::{Settings, Shared},
+    base::{Budget, bounded},
+    engine::{Event, Settings, Shared, Watches},
+    layer::IdempotencyLayer,
+    operator::Operator,
+    route::{Plain, Route},
     store::{Store, StoreClient},
-    time::bounded,
+    wire::OutcomeLookup,
 };
 
 /// One store, and all that the routes on it share. Clones are cheap, and share everything.
@@ -64,7 +65,7 @@ impl Idempotency {
 
     /// The plain layer, with a route's own settings.
     pub fn layer_with(&self, route: Route<Plain>) -> IdempotencyLayer {
-        IdempotencyLayer::new(self, route)
+        IdempotencyLayer::new(self.0.clone(), route)
     }
 
     /// A service that tells a buyer whether a purchase was paid.

@@ -24,52 +24,32 @@
 //! of `tower`: a breaking release of one of them takes a breaking release of this crate.
 
 mod attempt;
-mod body;
-mod budget;
-mod digest;
-mod event;
+mod base;
+mod engine;
 mod fingerprint;
 pub mod guard;
-pub mod headers;
 mod idempotency;
-mod json;
 mod layer;
-mod lease;
-mod lookup;
-mod machine;
 pub mod operator;
-mod problem;
 mod protocol;
-mod purchase;
 mod record;
-mod refusal;
-mod resolver;
 mod route;
-mod shared;
 pub mod store;
-mod telemetry;
-mod time;
+mod wire;
 
 /// For implementing [`Store`](store::Store), [`Resolver`] and [`Facilitator`](guard::Facilitator).
 pub use async_trait::async_trait;
 
-pub(crate) use self::operator::{Operator, Sweep};
 pub use self::{
-    event::Event,
+    base::BoxError,
+    engine::{ByHand, Event, Refusal, Resolution, Resolver},
     fingerprint::Part,
     idempotency::{Idempotency, IdempotencyBuilder},
     layer::{IdempotencyLayer, IdempotencyService, ResponseFuture},
-    lookup::OutcomeLookup,
-    machine::Verdict,
-    protocol::{Authorization, InvalidPayment, Receipt},
-    purchase::{MissingPurchase, Purchase},
-    refusal::Refusal,
-    resolver::{ByHand, Resolution, Resolver},
+    protocol::{Authorization, InvalidPayment, Receipt, headers},
     route::{Guarded, Plain, Route},
+    wire::{MissingPurchase, OutcomeLookup, Purchase, Verdict},
 };
-
-/// Any error, as a store, a facilitator or a resolver reports it.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

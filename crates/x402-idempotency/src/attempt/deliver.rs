@@ -4,16 +4,13 @@ use axum::{body::Body, response::Response};
 use http::{HeaderValue, StatusCode, header::CONTENT_LENGTH, response::Parts};
 use http_body::Body as _;
 
-use super::{Attempt, stream};
+use super::{owner::Attempt, stream::relay};
 use crate::{
-    body,
-    budget::Share,
-    headers::CACHE,
-    lease::Recorded,
-    problem::{Charged, Problem},
+    base::{Share, body, telemetry},
+    engine::{Charged, Problem, Recorded},
+    protocol::CACHE,
     record::{Delivery, Paid, Record, SavedResponse},
     store::Entry,
-    telemetry,
 };
 
 impl Attempt<'_> {
@@ -37,7 +34,7 @@ impl Attempt<'_> {
                 Ok(body) => body,
                 Err(first_stored) => return Ok(first_stored),
             },
-            None => stream::relay(self, &head, body),
+            None => relay(self, &head, body),
         };
         head.headers.insert(CACHE, HeaderValue::from_static("MISS"));
         telemetry::outcome(outcome);

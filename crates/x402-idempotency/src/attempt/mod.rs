@@ -1,54 +1,18 @@
 //! What the owner of a purchase does.
 
 mod deliver;
-mod free;
+mod endpoint;
+mod free_run;
 mod guarded;
+mod owner;
 mod plain;
-mod recover;
 mod stream;
-
-use std::sync::Arc;
 
 pub(crate) use self::{
     deliver::replay,
-    free::free_run,
-    guarded::guarded,
+    endpoint::{Endpoint, Protection},
+    free_run::free_run,
+    guarded::{Current, Watched, guarded, pass_unidentified},
+    owner::Attempt,
     plain::plain,
-    recover::{Recovered, ask, record_proof, recover},
 };
-use crate::{
-    layer::Endpoint,
-    lease::{Lease, WriteError},
-    problem::Problem,
-    protocol::Payment,
-};
-
-/// A request that holds a purchase's lease.
-pub(crate) struct Attempt<'a> {
-    pub(crate) endpoint: &'a Arc<Endpoint>,
-    pub(crate) lease: Lease,
-    /// This request's payment. In a free run it is not the one that was settled.
-    pub(crate) payment: &'a Payment<'a>,
-    pub(crate) is_head: bool,
-}
-
-impl Attempt<'_> {
-    /// Only once this succeeds may the buyer be told that nothing was charged: an owner that lost
-    /// its lease may have a successor that was paid.
-    async fn release(&self) -> Result<(), Problem> {
-        match self.lease.release().await {
-            Ok(()) => Ok(()),
-            Err(WriteError::Lost) => {
-                Err(Problem::in_progress(self.endpoint.shared.charged(&self.lease.key()).await))
-            }
-            Err(WriteError::Store(error)) => {
-                Err(Problem::from(error).charged(crate::problem::Charged::Unknown))
-            }
-        }
-    }
-
-    async fn leave_unresolved(&self) -> Problem {
-        self.lease.leave_unresolved().await;
-        Problem::unresolved()
-    }
-}

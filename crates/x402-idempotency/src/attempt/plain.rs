@@ -6,14 +6,13 @@ use axum::{extract::Request, response::Response};
 use bytes::Bytes;
 use tower::Service;
 
-use super::Attempt;
+use super::owner::Attempt;
 use crate::{
-    Receipt, Verdict, body,
-    machine::judge,
-    problem::Problem,
-    protocol::{ReceiptHeader, Term},
+    base::{body, telemetry},
+    engine::Problem,
+    protocol::{Receipt, ReceiptHeader, Term},
     record::Record,
-    telemetry,
+    wire::{Verdict, judge},
 };
 
 /// The longest error body that is read to judge it.

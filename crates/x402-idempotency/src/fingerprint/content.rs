@@ -6,10 +6,7 @@ use http::{HeaderMap, HeaderValue, header};
 use mime::Mime;
 
 use super::target;
-use crate::{
-    digest::{Digest, Domain, Hasher},
-    json::{self, JsonFault},
-};
+use crate::base::{Digest, Domain, Hasher, JsonFault, json};
 
 /// The default stands for no body, whatever media type the request names.
 #[derive(Default)]

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::content::{Content, TooDeep};
 use crate::{
-    digest::{Digest, Domain, Hasher},
+    base::{Digest, Domain, Hasher},
     protocol::{Identifier, Payment, Term, is_hex, lower_hex},
 };
 
@@ -43,7 +43,7 @@ pub enum Part {
 pub(crate) type Naming = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 
 #[derive(Clone, Default)]
-pub(crate) struct Settings {
+pub(crate) struct FingerprintSettings {
     pub(crate) left_out: Vec<Part>,
     pub(crate) headers: Vec<HeaderName>,
     pub(crate) operation: Option<Naming>,
@@ -112,7 +112,7 @@ impl Fingerprint {
 
 /// A request, as far as its fingerprint goes.
 pub(crate) struct Subject<'a> {
-    pub(crate) settings: &'a Settings,
+    pub(crate) settings: &'a FingerprintSettings,
     /// Salts the digests, so that a stolen store cannot be searched for a password or a query.
     pub(crate) identifier: &'a Identifier,
     pub(crate) scoped: bool,

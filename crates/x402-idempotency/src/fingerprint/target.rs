@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
 
-use crate::digest::Hasher;
+use crate::base::Hasher;
 
 /// Segments are decoded one by one, so `%2F` is not a `/`.
 pub(super) fn path(path: &str, hasher: &mut Hasher) {

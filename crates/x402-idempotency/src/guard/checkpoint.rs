@@ -11,7 +11,7 @@ use futures_util::future::{BoxFuture, Either};
 use http::StatusCode;
 use tower::Service;
 
-use super::Watched;
+use crate::attempt::Watched;
 
 /// Stands between a guarded paywall and the handler, and holds on to the handler's answer, which a
 /// paywall discards when a settlement fails.

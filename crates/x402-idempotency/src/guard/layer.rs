@@ -1,28 +1,26 @@
-use std::{convert::Infallible, fmt};
+use std::{convert::Infallible, fmt, sync::Arc};
 
 use axum::{extract::Request, response::Response};
 use tower::{Layer, Service, util::BoxCloneSyncService};
 
-use super::{Checkpoint, Guard};
-use crate::{IdempotencyService, layer::Endpoint, route::Rules};
+use super::checkpoint::Checkpoint;
+use crate::{
+    attempt::{Endpoint, Protection},
+    engine::GuardCore,
+    layer::IdempotencyService,
+    route::Rules,
+};
 
 /// A paywall with the layer outside it and the checkpoint inside. See [`Guard::protect`].
 #[derive(Clone)]
 pub struct GuardLayer<P> {
-    guard: Guard,
+    guard: Arc<GuardCore>,
     paywall: P,
     rules: Rules,
 }
 
-/// What a guarded route has that a plain one lacks.
-pub(crate) struct Protection {
-    pub(crate) guard: Guard,
-    /// The way round the paywall, for free runs.
-    pub(crate) handler: BoxCloneSyncService<Request, Response, Infallible>,
-}
-
 impl<P> GuardLayer<P> {
-    pub(super) fn new(guard: Guard, paywall: P, rules: Rules) -> Self {
+    pub(super) fn new(guard: Arc<GuardCore>, paywall: P, rules: Rules) -> Self {
         Self { guard, paywall, rules }
     }
 }
@@ -38,7 +36,7 @@ where
     fn layer(&self, handler: S) -> Self::Service {
         let protection =
             Protection { guard: self.guard.clone(), handler: BoxCloneSyncService::new(handler.clone()) };
-        let endpoint = Endpoint::new(self.guard.0.shared.clone(), self.rules.clone(), Some(protection));
+        let endpoint = Endpoint::new(self.guard.shared.clone(), self.rules.clone(), Some(protection));
         IdempotencyService::new(self.paywall.layer(Checkpoint::new(handler)), endpoint)
     }
 }

@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use pin_project_lite::pin_project;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
-use crate::protocol::challenge;
+use crate::wire::challenge;
 
 pin_project! {
     /// The future of an [`IdempotencyService`](crate::IdempotencyService).

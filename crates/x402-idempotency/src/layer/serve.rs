@@ -11,20 +11,17 @@ use tower::Service;
 use tracing::Instrument;
 
 use super::{
-    Endpoint,
+    claim::{Incoming, Turn},
     future::Commitment,
-    intake,
-    turn::{Incoming, Turn},
+    request_body,
 };
 use crate::{
-    Purchase,
-    attempt::{self, Attempt},
+    attempt::{Attempt, Endpoint, free_run, guarded, pass_unidentified, plain},
+    base::Key,
+    engine::{Charged, Problem},
     fingerprint::Subject,
-    guard,
-    headers::CACHE,
-    problem::{Charged, Problem},
-    protocol::{Identifier, Payment, PaymentHeader, Term, challenge},
-    store::Key,
+    protocol::{CACHE, Identifier, Payment, Term},
+    wire::{PaymentHeader, Purchase, challenge},
 };
 
 /// Answers a request that has a payment header.
@@ -52,7 +49,7 @@ where
         Ok(None) if endpoint.rules.required => Err(Problem::identifier_required()),
         Ok(None) => {
             let pass = move || paywall.call(Request::from_parts(head, body));
-            Box::pin(guard::pass_unidentified(&endpoint, pass)).await
+            Box::pin(pass_unidentified(&endpoint, pass)).await
         }
         Ok(Some(identifier)) => {
             header.normalize(&mut head.headers);
@@ -97,7 +94,7 @@ impl Named<'_> {
         S: Service<Request, Response = Response, Error = Infallible>,
     {
         let &Self { endpoint, commitment, payment, ref identifier, key, scoped } = self;
-        let intake = match intake::read(endpoint, payment, &head.headers, body).await {
+        let intake = match request_body::read(endpoint, payment, &head.headers, body).await {
             Ok(intake) => intake,
             Err(problem) => return Err(problem.charged(Box::pin(endpoint.shared.charged(&key)).await)),
         };
@@ -114,11 +111,11 @@ impl Named<'_> {
         head.extensions.insert(Purchase { key, payer: payment.term(Term::Payer).map(String::from) });
         let request = Request::from_parts(head, intake.body);
         match &endpoint.protection {
-            None => attempt::plain(attempt, paywall, request).await,
+            None => plain(attempt, paywall, request).await,
             Some(protection) if is_first => {
-                Box::pin(attempt::guarded(attempt, protection, identifier, paywall, request)).await
+                Box::pin(guarded(attempt, protection, identifier, paywall, request)).await
             }
-            Some(protection) => Box::pin(attempt::free_run(attempt, protection, request)).await,
+            Some(protection) => Box::pin(free_run(attempt, protection, request)).await,
         }
     }
 }

@@ -9,11 +9,10 @@ use axum::{extract::Request, response::Response};
 use tower::Service;
 
 use super::{
-    Endpoint, ResponseFuture,
-    future::{Commitment, Detachable},
+    future::{Commitment, Detachable, ResponseFuture},
     serve::serve,
 };
-use crate::protocol::has_payment;
+use crate::{attempt::Endpoint, wire::has_payment};
 
 /// A paywall inside the layer, plain or guarded.
 #[derive(Clone)]

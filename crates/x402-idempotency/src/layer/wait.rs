@@ -1,10 +1,6 @@
 //! Waiting for a purchase's owner. All waiters for one purchase in a process share one watch.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::{Notify, watch},
@@ -12,49 +8,14 @@ use tokio::{
 };
 
 use crate::{
-    budget::{Budget, Share},
-    problem::{Charged, Problem},
+    base::{Key, Share, telemetry},
+    engine::{Charged, Problem, Seen, Shared, Watch, Watches},
     record::Record,
-    shared::Shared,
-    store::{Entry, Fetch, Key, StoreError},
-    telemetry,
+    store::{Entry, Fetch, StoreError},
 };
 
 /// How often a watch reads the record, for an owner in another process.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
-
-/// What the owner left, or `None` until it has gone.
-type Seen = Option<Result<Option<Entry>, Problem>>;
-
-pub(crate) struct Watches {
-    by_purchase: Mutex<HashMap<Key, Arc<Watch>>>,
-    per_purchase: usize,
-    waiters: Arc<Budget>,
-}
-
-struct Watch {
-    wake: Notify,
-    seen: watch::Sender<Seen>,
-}
-
-impl Watches {
-    pub(crate) fn new(per_purchase: usize, in_all: usize) -> Self {
-        Self { by_purchase: Mutex::default(), per_purchase, waiters: Arc::new(Budget::new(in_all)) }
-    }
-
-    /// Tells this process's waiters that the owner has gone.
-    pub(crate) fn wake(&self, key: &Key) {
-        if self.waiters.used() > 0
-            && let Some(watch) = self.lock().get(key)
-        {
-            watch.wake.notify_one();
-        }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Arc<Watch>>> {
-        self.by_purchase.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// Waits until the purchase has no live owner, and returns its entry then.
 pub(super) async fn for_owner(

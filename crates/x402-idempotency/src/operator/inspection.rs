@@ -1,11 +1,11 @@
 use std::{fmt, time::SystemTime};
 
-use super::OperatorError;
+use super::error::OperatorError;
 use crate::{
-    Authorization, Receipt,
+    base::{Key, Version, from_unix},
+    protocol::{Authorization, Receipt},
     record::{Record, State},
-    store::{Entry, Key, Version},
-    time::from_unix,
+    store::Entry,
 };
 
 /// A purchase as it was when it was read. Its text comes from buyers and facilitators: escape it

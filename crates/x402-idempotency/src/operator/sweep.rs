@@ -3,8 +3,11 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use tracing::Instrument;
 
-use super::{Inspection, Operator, OperatorError};
-use crate::{Resolution, Resolver, telemetry, time};
+use super::{actions::Operator, error::OperatorError, inspection::Inspection};
+use crate::{
+    base::{bounded, from_unix, telemetry},
+    engine::{Resolution, Resolver},
+};
 
 /// How many purchases a sweep asks the resolver about at once.
 const CONCURRENCY: usize = 4;
@@ -72,7 +75,7 @@ impl Operator {
             }
             after = page.next;
             if after.is_none() {
-                telemetry::sweep(&sweep);
+                telemetry::sweep(sweep.unresolved, sweep.oldest.unwrap_or_default(), sweep.unreadable);
                 return Ok(sweep);
             }
         }
@@ -95,7 +98,7 @@ impl Operator {
                 if let Err(error) = self.sweep(&resolver).await {
                     tracing::warn!(%error, "a sweep failed");
                 }
-                tokio::time::sleep(time::bounded(interval)).await;
+                tokio::time::sleep(bounded(interval)).await;
             }
         };
         self.0.stopping.run_until_cancelled(sweeping).await;
@@ -106,7 +109,7 @@ impl Operator {
         purchase: Inspection,
         resolver: &dyn Resolver,
     ) -> (Duration, Result<Resolution, OperatorError>) {
-        let age = time::from_unix(self.0.now()).duration_since(purchase.claimed_at()).unwrap_or_default();
+        let age = from_unix(self.0.now()).duration_since(purchase.claimed_at()).unwrap_or_default();
         let span = tracing::info_span!("sweep", key = %purchase.key());
         (age, self.resolve(&purchase, resolver).instrument(span).await)
     }

@@ -5,7 +5,8 @@ use std::{
 
 use serde_json::Value;
 
-use super::{InvalidPayment, Payment, Term, payment::FacilitatorRequest};
+use super::payment::{FacilitatorRequest, InvalidPayment, Payment, Term};
+use crate::base::JsonFault;
 
 /// One signed payment and the terms that it was presented under: what a
 /// [`Resolver`](crate::Resolver) is asked about. It does not hold the identifier.
@@ -137,7 +138,7 @@ impl Authorization {
 }
 
 fn value(json: impl AsRef<[u8]>) -> Result<Value, InvalidPayment> {
-    serde_json::from_slice(json.as_ref()).map_err(|_| crate::json::JsonFault::Syntax.into())
+    serde_json::from_slice(json.as_ref()).map_err(|_| JsonFault::Syntax.into())
 }
 
 // The payload is as good as money until it expires.

@@ -15,18 +15,18 @@ static STANDARD: LazyLock<base64::engine::GeneralPurpose> =
     LazyLock::new(|| base64::engine::GeneralPurpose::new(&base64::alphabet::STANDARD, PAD));
 
 /// Decodes the form that x402 prescribes: the standard alphabet, padded.
-pub(super) fn decode_standard(text: &[u8], mut buffer: Vec<u8>) -> Option<Vec<u8>> {
+pub(crate) fn decode_standard(text: &[u8], mut buffer: Vec<u8>) -> Option<Vec<u8>> {
     buffer.clear();
     STANDARD.decode_vec(text, &mut buffer).ok().map(|()| buffer)
 }
 
 /// Decodes either alphabet, padded or not.
-pub(super) fn decode(text: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn decode(text: &[u8]) -> Option<Vec<u8>> {
     decode_standard(text, Vec::new())
         .or_else(|| STANDARD_PAD_INDIFFERENT.decode(text).ok())
         .or_else(|| URL_SAFE_PAD_INDIFFERENT.decode(text).ok())
 }
 
-pub(super) fn encode(json: &[u8]) -> HeaderValue {
+pub(crate) fn encode(json: &[u8]) -> HeaderValue {
     HeaderValue::try_from(STANDARD.encode(json)).expect("base64 is a valid header value")
 }

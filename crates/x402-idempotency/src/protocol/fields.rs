@@ -6,7 +6,7 @@ use std::{borrow::Cow, fmt, ops::Range};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::shape;
-use crate::json::{JsonFault, MAX_DEPTH, ObjectKey};
+use crate::base::{JsonFault, MAX_DEPTH, ObjectKey};
 
 /// A place in a payment.
 #[derive(Clone, Copy, PartialEq, Eq)]

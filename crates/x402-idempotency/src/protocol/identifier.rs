@@ -1,11 +1,7 @@
 use http::HeaderMap;
 
-use super::{Payment, fields::Field};
-use crate::{
-    digest::{Domain, Hasher},
-    headers::PAYMENT_IDENTIFIER,
-    store::Key,
-};
+use super::{fields::Field, headers::PAYMENT_IDENTIFIER, payment::Payment};
+use crate::base::{Domain, Hasher, Key};
 
 /// A payment identifier of valid grammar. It is a secret, so it has no `Debug` or `Display`.
 #[derive(Clone)]

@@ -1,23 +1,26 @@
-//! x402 on the wire: payments, receipts and challenges.
+//! What x402 says: payments, identifiers and receipts.
 
 mod authorization;
-pub(crate) mod challenge;
-mod encoding;
+pub(crate) mod encoding;
 mod fields;
+pub mod headers;
 mod identifier;
 mod network;
 mod payment;
-mod payment_header;
+mod rail;
 mod reasons;
 mod receipt;
 mod shape;
-mod spend;
 
-pub use self::{authorization::Authorization, payment::InvalidPayment, receipt::Receipt};
+pub use self::{
+    authorization::Authorization,
+    headers::{CACHE, PAYMENT_REQUIRED, PAYMENT_SIGNATURE, X_PAYMENT},
+    payment::InvalidPayment,
+    receipt::Receipt,
+};
 pub(crate) use self::{
     identifier::{Identifier, InvalidIdentifier},
     payment::{Payment, Term, is_hex, lower_hex},
-    payment_header::{PaymentHeader, has_payment},
+    rail::Spend,
     receipt::{Answer, ReceiptHeader, names_bad_signature},
-    spend::Spend,
 };

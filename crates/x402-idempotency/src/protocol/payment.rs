@@ -8,10 +8,7 @@ use super::{
     fields::{Field, Fields, Found},
     network,
 };
-use crate::{
-    digest::{Digest, Domain, Hasher},
-    json::{self, JsonFault},
-};
+use crate::base::{Digest, Domain, Hasher, JsonFault, json};
 
 /// JSON that is not an x402 payment. The message never quotes the JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::{
     encoding,
     fields::{Field, Fields, Found},
+    headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
     reasons,
 };
-use crate::headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE};
 
 const MAX_KEPT_BYTES: usize = 8 * 1024;
 

@@ -68,7 +68,7 @@ mod tests {
 
     const PAYMENT: &str = r#"{"x402Version":2,"accepted":{"scheme":"exact","network":"a:1","extra":{"aa":"\n","ab":["c",""]}},"payload":{"signature":"0x12"}}"#;
 
-    fn read(text: &str) -> Result<Vec<(Found, Option<String>)>, crate::json::JsonFault> {
+    fn read(text: &str) -> Result<Vec<(Found, Option<String>)>, crate::base::JsonFault> {
         let fields = Fields::of(text)?;
         let wanted =
             [Field::Version, Field::Scheme, Field::Network, Field::Extra, Field::Payload, Field::Signature];

@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Unreadable, frame};
+use super::format::{Unreadable, frame};
 
 /// Ties what an authorization spends to the one purchase that it may buy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

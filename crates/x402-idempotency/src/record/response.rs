@@ -2,8 +2,8 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Unreadable, frame};
-use crate::body::Whole;
+use super::format::{Unreadable, frame};
+use crate::base::Whole;
 
 /// Decides which of a response's headers and trailers are stored.
 #[derive(Clone, Default)]

@@ -6,8 +6,12 @@ use std::{
 
 use futures_util::future::{BoxFuture, Either};
 
-use super::{Entry, Fetch, Key, MemoryStore, Store, StoreError, Version, Write};
-use crate::{telemetry, time::within};
+use super::{
+    contract::{Entry, Fetch, Store, StoreError},
+    memory::MemoryStore,
+    write::Write,
+};
+use crate::base::{Key, Version, telemetry, within};
 
 /// A store, with a timeout and telemetry on every call.
 pub(crate) struct StoreClient {

@@ -2,8 +2,7 @@ use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 
-use super::Version;
-use crate::time::bounded;
+use crate::base::{Version, bounded};
 
 /// All that one write sets. Only the response can carry over from the write before.
 #[derive(Clone)]

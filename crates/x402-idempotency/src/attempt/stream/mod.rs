@@ -14,12 +14,10 @@ use http_body_util::BodyExt;
 use tokio::time::Instant;
 
 use self::queue::Queue;
-use super::Attempt;
+use super::{endpoint::Endpoint, owner::Attempt};
 use crate::{
-    body::{Gathering, Whole, data_len},
-    budget::Share,
-    layer::Endpoint,
-    lease::Lease,
+    base::{Gathering, Share, Whole, data_len},
+    engine::Lease,
     record::{Delivery, SavedResponse},
 };
 

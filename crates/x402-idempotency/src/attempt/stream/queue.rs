@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::{body::data_len, budget::Share};
+use crate::base::{Share, data_len};
 
 /// What a queued frame costs beside its data.
 const FRAME_OVERHEAD: usize = 128;

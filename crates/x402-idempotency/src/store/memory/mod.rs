@@ -14,8 +14,11 @@ use self::{
     responses::Responses,
     shard::{Micros, Shard, Slot},
 };
-use super::{Entry, Fetch, Key, ResponseWrite, Store, StoreError, Version, Write};
-use crate::{budget::Budget, telemetry};
+use super::{
+    contract::{Entry, Fetch, Store, StoreError},
+    write::{ResponseWrite, Write},
+};
+use crate::base::{Budget, Key, Version, telemetry};
 
 const SHARDS: usize = 64;
 

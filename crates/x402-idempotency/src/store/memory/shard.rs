@@ -2,7 +2,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::responses::Handle;
-use crate::store::{Key, Version};
+use crate::base::{Key, Version};
 
 /// Time since the store was made.
 pub(super) type Micros = u64;

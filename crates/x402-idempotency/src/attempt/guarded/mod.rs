@@ -1,0 +1,11 @@
+//! A first attempt on a guarded route.
+
+mod run;
+mod session;
+mod unidentified;
+
+pub(crate) use self::{
+    run::guarded,
+    session::{Current, Watched},
+    unidentified::pass_unidentified,
+};

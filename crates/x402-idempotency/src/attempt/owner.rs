@@ -1,0 +1,35 @@
+use std::sync::Arc;
+
+use super::endpoint::Endpoint;
+use crate::{
+    engine::{Charged, Lease, Problem, WriteError},
+    protocol::Payment,
+};
+
+/// A request that holds a purchase's lease.
+pub(crate) struct Attempt<'a> {
+    pub(crate) endpoint: &'a Arc<Endpoint>,
+    pub(crate) lease: Lease,
+    /// This request's payment. In a free run it is not the one that was settled.
+    pub(crate) payment: &'a Payment<'a>,
+    pub(crate) is_head: bool,
+}
+
+impl Attempt<'_> {
+    /// Only once this succeeds may the buyer be told that nothing was charged: an owner that lost
+    /// its lease may have a successor that was paid.
+    pub(super) async fn release(&self) -> Result<(), Problem> {
+        match self.lease.release().await {
+            Ok(()) => Ok(()),
+            Err(WriteError::Lost) => {
+                Err(Problem::in_progress(self.endpoint.shared.charged(&self.lease.key()).await))
+            }
+            Err(WriteError::Store(error)) => Err(Problem::from(error).charged(Charged::Unknown)),
+        }
+    }
+
+    pub(super) async fn leave_unresolved(&self) -> Problem {
+        self.lease.leave_unresolved().await;
+        Problem::unresolved()
+    }
+}

@@ -1,0 +1,111 @@
+//! Bodies held whole in memory.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::body::Body;
+use bytes::{Bytes, BytesMut};
+use futures_util::stream;
+use http::HeaderMap;
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, StreamBody};
+
+use super::budget::{Budget, Share};
+
+#[derive(Clone, Default)]
+pub(crate) struct Whole {
+    pub(crate) data: Bytes,
+    pub(crate) trailers: Option<Box<HeaderMap>>,
+}
+
+impl Whole {
+    pub(crate) fn into_body(self) -> Body {
+        match self.trailers {
+            None if self.data.is_empty() => Body::empty(),
+            None => self.data.into(),
+            // Of unknown length on purpose: HTTP/1.1 sends trailers only after chunks.
+            Some(trailers) => {
+                let frames = [Frame::data(self.data), Frame::trailers(*trailers)];
+                Body::new(StreamBody::new(stream::iter(frames.map(Ok::<_, Infallible>))))
+            }
+        }
+    }
+}
+
+/// Gathers frames into one allocation, since a tiny frame can pin a large read buffer.
+#[derive(Default)]
+pub(crate) struct Gathering {
+    /// A body of one frame, the usual kind, is never copied.
+    first: Bytes,
+    joined: BytesMut,
+    trailers: Option<Box<HeaderMap>>,
+}
+
+impl Gathering {
+    pub(crate) fn push(&mut self, frame: &Frame<Bytes>) {
+        match frame.data_ref() {
+            Some(data) if self.len() == 0 => self.first = data.clone(),
+            Some(data) => {
+                self.joined.extend_from_slice(&std::mem::take(&mut self.first));
+                self.joined.extend_from_slice(data);
+            }
+            None => self.trailers = frame.trailers_ref().cloned().map(Box::new),
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.first.len() + self.joined.len()
+    }
+
+    pub(crate) fn finish(self) -> Whole {
+        let data = if self.joined.is_empty() { self.first } else { self.joined.freeze() };
+        Whole { data, trailers: self.trailers }
+    }
+}
+
+pub(crate) fn data_len(frame: &Frame<Bytes>) -> usize {
+    frame.data_ref().map_or(0, Bytes::len)
+}
+
+/// Whether the body's length is known, and within `limit`.
+pub(crate) fn fits(body: &Body, limit: usize) -> bool {
+    body.size_hint().exact().is_some_and(|length| length <= limit as u64)
+}
+
+/// Room in the budget for a body that [`fits`].
+pub(crate) fn reserve(body: &Body, limit: usize, budget: &Arc<Budget>) -> Option<Share> {
+    let length = usize::try_from(body.size_hint().exact()?).ok()?;
+    if length <= limit { Share::of(budget, length) } else { None }
+}
+
+/// Reads a body that [`fits`]. One that turns out longer or shorter than it said is an error.
+pub(crate) async fn read(mut body: Body) -> Result<Whole, axum::Error> {
+    let promised = body.size_hint().lower();
+    let mut gathering = Gathering::default();
+    while gathering.len() as u64 <= promised
+        && let Some(frame) = body.frame().await
+    {
+        gathering.push(&frame?);
+    }
+    if gathering.len() as u64 != promised {
+        return Err(axum::Error::new("the body is not of the length that it announced"));
+    }
+    Ok(gathering.finish())
+}
+
+/// Counts long `data` against the budget until its last holder lets go, since a buyer can read
+/// as slowly as it likes. Short data costs no more than its connection. `false` if there is no room.
+pub(crate) fn count_while_held(data: &mut Bytes, budget: &Arc<Budget>) -> bool {
+    struct Counted(Bytes, #[expect(dead_code, reason = "held to be dropped")] Share);
+
+    impl AsRef<[u8]> for Counted {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    if data.len() > 64 * 1024 {
+        let Some(share) = Share::of(budget, data.len()) else { return false };
+        *data = Bytes::from_owner(Counted(std::mem::take(data), share));
+    }
+    true
+}

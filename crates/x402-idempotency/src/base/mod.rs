@@ -1,0 +1,21 @@
+//! Plumbing that knows nothing of payments.
+
+pub(crate) mod body;
+mod budget;
+mod digest;
+pub(crate) mod json;
+mod key;
+pub(crate) mod telemetry;
+mod time;
+
+pub use self::key::{InvalidKey, Key, Version};
+pub(crate) use self::{
+    body::{Gathering, Whole, data_len},
+    budget::{Budget, Share},
+    digest::{Digest, Domain, Hasher},
+    json::{JsonFault, MAX_DEPTH, ObjectKey},
+    time::{bounded, from_unix, within},
+};
+
+/// Any error, as a store, a facilitator or a resolver reports it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,0 +1,62 @@
+//! Metrics, which cost nothing without the `metrics` feature. `docs/operations.md` lists them.
+
+#![cfg_attr(not(feature = "metrics"), allow(unused_variables))]
+
+use std::time::Duration;
+
+pub(crate) fn outcome(outcome: &'static str) {
+    tracing::debug!(outcome, "answered");
+    #[cfg(feature = "metrics")]
+    metrics::counter!("x402_idempotency_requests_total", "outcome" => outcome).increment(1);
+}
+
+pub(crate) fn event(event: &'static str) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("x402_idempotency_events_total", "event" => event).increment(1);
+}
+
+pub(crate) fn waiters(change: f64) {
+    #[cfg(feature = "metrics")]
+    metrics::gauge!("x402_idempotency_waiters").increment(change);
+}
+
+pub(crate) fn sweep(unresolved: usize, oldest: Duration, unreadable: usize) {
+    #[cfg(feature = "metrics")]
+    {
+        metrics::gauge!("x402_idempotency_unresolved").set(unresolved as f64);
+        metrics::gauge!("x402_idempotency_unresolved_oldest_seconds").set(oldest);
+        metrics::gauge!("x402_idempotency_unreadable").set(unreadable as f64);
+    }
+}
+
+pub(crate) fn memory_store(records_and_responses: impl FnOnce() -> (usize, usize)) {
+    #[cfg(feature = "metrics")]
+    {
+        let (records, responses) = records_and_responses();
+        metrics::gauge!("x402_idempotency_memory_store_bytes", "kind" => "records").set(records as f64);
+        metrics::gauge!("x402_idempotency_memory_store_bytes", "kind" => "responses").set(responses as f64);
+    }
+}
+
+/// Records the time until it is dropped.
+pub(crate) struct StoreTimer {
+    #[cfg(feature = "metrics")]
+    started: (&'static str, tokio::time::Instant),
+}
+
+impl StoreTimer {
+    pub(crate) fn start(operation: &'static str) -> Self {
+        Self {
+            #[cfg(feature = "metrics")]
+            started: (operation, tokio::time::Instant::now()),
+        }
+    }
+}
+
+#[cfg(feature = "metrics")]
+impl Drop for StoreTimer {
+    fn drop(&mut self) {
+        let (operation, at) = self.started;
+        metrics::histogram!("x402_idempotency_store_seconds", "operation" => operation).record(at.elapsed());
+    }
+}

@@ -1,0 +1,74 @@
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, atomic::AtomicBool},
+    time::{Duration, SystemTime},
+};
+
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::Instrument;
+
+use super::{event::Event, problem::Charged, waiters::Watches};
+use crate::{
+    base::{Budget, Key, telemetry},
+    record::Record,
+    store::{Fetch, StoreClient},
+};
+
+/// What an [`Idempotency`](crate::Idempotency) holds.
+pub(crate) struct Shared {
+    pub(crate) store: StoreClient,
+    pub(crate) settings: Settings,
+    pub(crate) watches: Watches,
+    /// Three budgets, so that neither uploads nor slow readers can keep a response from being stored.
+    pub(crate) request_bytes: Arc<Budget>,
+    pub(crate) response_bytes: Arc<Budget>,
+    pub(crate) replay_bytes: Arc<Budget>,
+    /// How many claims in doubt may be in the course of being taken back.
+    pub(crate) withdrawals: Arc<Budget>,
+    /// Whether a lookup with no scope could miss a purchase.
+    pub(crate) has_scoped_route: AtomicBool,
+    pub(crate) tasks: TaskTracker,
+    pub(crate) stopping: CancellationToken,
+}
+
+pub(crate) struct Settings {
+    pub(crate) namespace: String,
+    pub(crate) lease: Duration,
+    pub(crate) record_ttl: Duration,
+    pub(crate) facilitator_timeout: Duration,
+    pub(crate) on_event: Option<Box<dyn Fn(Event) + Send + Sync>>,
+    pub(crate) clock: Box<dyn Fn() -> SystemTime + Send + Sync>,
+}
+
+impl Shared {
+    /// The wall clock, since the Unix epoch.
+    pub(crate) fn now(&self) -> Duration {
+        (self.settings.clock)().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
+    }
+
+    /// Runs work that shutdown waits for.
+    pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(work.in_current_span());
+    }
+
+    /// Counts an event, and builds it only if somebody listens.
+    pub(crate) fn raise(&self, name: &'static str, event: impl FnOnce() -> Event) {
+        telemetry::event(name);
+        if let Some(listener) = &self.settings.on_event
+            && catch_unwind(AssertUnwindSafe(|| listener(event()))).is_err()
+        {
+            tracing::error!(event = name, "the event listener panicked");
+        }
+    }
+
+    /// Where a purchase stands, for a refusal that has not read its record.
+    pub(crate) async fn charged(&self, key: &Key) -> Charged {
+        match self.store.get(key, Fetch::Record).await {
+            Ok(None) => Charged::None,
+            Ok(Some(entry)) => {
+                Record::decode(entry.record()).map_or(Charged::Unknown, |record| (&record).into())
+            }
+            Err(_) => Charged::Unknown,
+        }
+    }
+}

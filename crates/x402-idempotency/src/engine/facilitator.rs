@@ -1,0 +1,58 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::{Extensions, HeaderMap};
+use serde_json::Value;
+
+use crate::{base::BoxError, protocol::Receipt};
+
+/// A paywall's facilitator, as a [`Guard`](super::Guard) calls it. Requests and answers are the JSON bodies of
+/// `POST /verify` and `POST /settle`.
+///
+/// An error is always a tolerable answer: from `settle` it leaves the purchase unresolved. `settle`
+/// must not retry, because only a refusal of the first presentation proves that nothing was charged.
+#[async_trait]
+pub trait Facilitator: Send + Sync + 'static {
+    /// Checks a payment. The answer has `isValid`.
+    async fn verify(&self, request: &str) -> Result<Value, BoxError>;
+
+    /// Presents a payment, once. The answer has `success`.
+    async fn settle(&self, request: &str) -> Result<Value, BoxError>;
+
+    /// For a free run, which skips the paywall: adds the extensions that it would have given the
+    /// handler. There is a receipt where the paywall settles first.
+    fn prepare_request(&self, _extensions: &mut Extensions, _receipt: Option<&Receipt>) {}
+
+    /// For a response that may reach a buyer without passing the paywall: makes the changes that it
+    /// would have made, apart from adding the receipt.
+    ///
+    /// It has no default, because a paywall that marks paid responses as private, or takes out headers
+    /// meant for itself, must have that done to replays too. Leave it empty if yours changes nothing.
+    fn finish_response(&self, headers: &mut HeaderMap);
+}
+
+macro_rules! forward_through {
+    ($pointer:ident) => {
+        #[async_trait]
+        impl<F: Facilitator + ?Sized> Facilitator for $pointer<F> {
+            async fn verify(&self, request: &str) -> Result<Value, BoxError> {
+                (**self).verify(request).await
+            }
+
+            async fn settle(&self, request: &str) -> Result<Value, BoxError> {
+                (**self).settle(request).await
+            }
+
+            fn prepare_request(&self, extensions: &mut Extensions, receipt: Option<&Receipt>) {
+                (**self).prepare_request(extensions, receipt);
+            }
+
+            fn finish_response(&self, headers: &mut HeaderMap) {
+                (**self).finish_response(headers);
+            }
+        }
+    };
+}
+
+forward_through!(Arc);
+forward_through!(Box);

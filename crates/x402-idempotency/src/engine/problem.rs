@@ -1,0 +1,198 @@
+//! The layer's own answers.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+
+use super::refusal::Refusal;
+use crate::{
+    base::json,
+    protocol::{InvalidIdentifier, InvalidPayment, ReceiptHeader},
+    record::{Record, Unreadable},
+    store::StoreError,
+};
+
+/// Whether the purchase has been charged, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Charged {
+    None,
+    Unknown,
+    Settled,
+}
+
+impl From<&Record> for Charged {
+    fn from(record: &Record) -> Self {
+        if record.paid().is_some() { Self::Settled } else { Self::Unknown }
+    }
+}
+
+/// Boxed, because it travels in the `Result`s of the fast path.
+#[derive(Clone, Debug)]
+pub(crate) struct Problem(pub(crate) Box<Details>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Details {
+    pub(crate) refusal: Refusal,
+    pub(crate) payment: Charged,
+    /// What is wrong and what to do next. It never quotes the buyer.
+    pub(crate) detail: Cow<'static, str>,
+    pub(crate) differs: Vec<Cow<'static, str>>,
+    pub(crate) receipt: Option<ReceiptHeader>,
+}
+
+const RETRY: &str = "Send the same request again later, with the same identifier.";
+const GRAMMAR: &str = "16 to 128 characters of A-Z, a-z, 0-9, `_` and `-`";
+
+impl Problem {
+    fn new(refusal: Refusal, payment: Charged, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self(Box::new(Details {
+            refusal,
+            payment,
+            detail: detail.into(),
+            differs: Vec::new(),
+            receipt: None,
+        }))
+    }
+
+    pub(crate) fn refusal(&self) -> Refusal {
+        self.0.refusal
+    }
+
+    pub(crate) fn charged(mut self, payment: Charged) -> Self {
+        self.0.payment = payment;
+        self
+    }
+
+    pub(crate) fn identifier_required() -> Self {
+        let detail = format!(
+            "Send a payment identifier of {GRAMMAR}, in the payment's \
+             `extensions[\"payment-identifier\"].info.id` or in a `Payment-Identifier` header. \
+             Make it random, and keep it for every retry of this purchase."
+        );
+        Self::new(Refusal::IdentifierRequired, Charged::None, detail)
+    }
+
+    pub(crate) fn unsupported(cause: InvalidPayment) -> Self {
+        let detail = format!("This payment cannot be taken: {cause}. Sign a new one from the challenge.");
+        Self::new(Refusal::PaymentUnsupported, Charged::Unknown, detail)
+    }
+
+    pub(crate) fn replay_denied(needs: &str, record: &Record) -> Self {
+        Self::new(Refusal::ReplayDenied, record.into(), format!("A retry of this purchase needs {needs}."))
+    }
+
+    pub(crate) fn body_incomplete() -> Self {
+        let detail =
+            "The request body broke off or came too slowly. Send it again, with the same identifier.";
+        Self::new(Refusal::BodyIncomplete, Charged::Unknown, detail)
+    }
+
+    pub(crate) fn body_too_large(limit: usize) -> Self {
+        Self::new(
+            Refusal::BodyTooLarge,
+            Charged::Unknown,
+            format!("Send a request body of at most {limit} bytes."),
+        )
+    }
+
+    pub(crate) fn body_too_deep() -> Self {
+        let detail = format!("Send JSON that nests at most {} levels deep.", json::MAX_DEPTH);
+        Self::new(Refusal::BodyTooLarge, Charged::Unknown, detail)
+    }
+
+    pub(crate) fn overloaded() -> Self {
+        Self::new(
+            Refusal::Overloaded,
+            Charged::Unknown,
+            format!("Too many large transfers are under way. {RETRY}"),
+        )
+    }
+
+    pub(crate) fn conflict(differs: Vec<Cow<'static, str>>, record: &Record) -> Self {
+        let stands = if record.paid().is_some() { "is paid" } else { "may be paid" };
+        let mut detail = format!(
+            "This identifier names a purchase that {stands}, and that differs from this request in: {}. \
+             To get its response, send the first request again, with its first payment if the price has \
+             changed. To buy something else, use a new identifier.",
+            differs.join(", ")
+        );
+        if differs.iter().any(|part| part == "body") {
+            detail += " An upload must be resent with the same parts, unless the seller leaves the body out \
+                       with `Route::leave_out(Part::Body)`.";
+        }
+        let mut problem = Self::new(Refusal::IdentifierConflict, record.into(), detail);
+        problem.0.differs = differs;
+        problem
+    }
+
+    pub(crate) fn authorization_reused() -> Self {
+        let detail = "This authorization belongs to another purchase. Retry that one with its own identifier, \
+                      or sign a new authorization for this one.";
+        Self::new(Refusal::AuthorizationReused, Charged::None, detail)
+    }
+
+    pub(crate) fn gone(receipt: ReceiptHeader) -> Self {
+        let detail = "This purchase is paid, and its response is no longer available. The receipt is in this \
+                      response's header. A new identifier makes a new purchase, and pays again.";
+        let mut problem = Self::new(Refusal::ResponseUnavailable, Charged::Settled, detail);
+        problem.0.receipt = Some(receipt);
+        problem
+    }
+
+    pub(crate) fn in_progress(payment: Charged) -> Self {
+        Self::new(Refusal::InProgress, payment, format!("This purchase has no answer yet. {RETRY}"))
+    }
+
+    pub(crate) fn unresolved() -> Self {
+        let detail = format!("The payment may have settled. Do not pay under a new identifier. {RETRY}");
+        Self::new(Refusal::PaymentUnresolved, Charged::Unknown, detail)
+    }
+}
+
+impl From<InvalidIdentifier> for Problem {
+    fn from(cause: InvalidIdentifier) -> Self {
+        let detail = match cause {
+            InvalidIdentifier::Grammar => format!("Send a payment identifier that is a string of {GRAMMAR}."),
+            InvalidIdentifier::Disagreement => {
+                "The request names two payment identifiers. Send only one.".into()
+            }
+        };
+        Self::new(Refusal::IdentifierInvalid, Charged::None, detail)
+    }
+}
+
+impl From<InvalidPayment> for Problem {
+    fn from(cause: InvalidPayment) -> Self {
+        let detail = format!(
+            "The payment cannot be read: {cause}. Send one `PAYMENT-SIGNATURE` header (`X-PAYMENT` in v1) \
+             that holds the payment's JSON in base64."
+        );
+        Self::new(Refusal::PaymentMalformed, Charged::None, detail)
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Full => Self::new(
+                Refusal::StoreFull,
+                Charged::None,
+                format!("The seller has no room for new purchases. {RETRY}"),
+            ),
+            StoreError::Unavailable(_) => Self::new(
+                Refusal::StoreUnavailable,
+                Charged::Unknown,
+                format!("The seller cannot reach its record of purchases. {RETRY}"),
+            ),
+        }
+    }
+}
+
+impl From<Unreadable> for Problem {
+    fn from(cause: Unreadable) -> Self {
+        tracing::error!(%cause, "a stored record cannot be read");
+        let detail = format!("The seller cannot read its record of this purchase. {RETRY}");
+        Self::new(Refusal::StoreUnavailable, Charged::Unknown, detail)
+    }
+}

@@ -1,0 +1,65 @@
+use std::{fmt, sync::Arc};
+
+use serde_json::Value;
+
+use super::layer::GuardLayer;
+use crate::{
+    attempt::Current,
+    engine::{Facilitator, GuardCore, GuardError, Resolver},
+    idempotency::Idempotency,
+    route::{Guarded, Route},
+};
+
+/// Writes a purchase's record before its money can move, and recovers it when an answer is lost.
+///
+/// For `x402-axum` and `r402-http`, use the guard of `x402-idempotency-x402rs` or
+/// `x402-idempotency-r402`. This one is for a paywall of your own, which must:
+///
+/// - call [`verify`](Self::verify) and [`settle`](Self::settle) in place of the facilitator's, on
+///   the request's task, and before it answers;
+/// - be added to routes through [`protect`](Self::protect). Outside it, both calls are refused.
+#[derive(Clone)]
+pub struct Guard(Arc<GuardCore>);
+
+impl Guard {
+    /// Guards `facilitator`. Pass [`ByHand`](crate::ByHand) to go without a resolver.
+    pub fn new(idempotency: Idempotency, facilitator: impl Facilitator, resolver: impl Resolver) -> Self {
+        Self(Arc::new(GuardCore {
+            shared: idempotency.0,
+            facilitator: Box::new(facilitator),
+            resolver: Box::new(resolver),
+        }))
+    }
+
+    /// The one layer to add to a route, in place of `paywall`, with the default [`Route`].
+    pub fn protect<P>(&self, paywall: P) -> GuardLayer<P> {
+        self.protect_with(paywall, Route::new())
+    }
+
+    /// The same, with a route's own settings.
+    pub fn protect_with<P>(&self, paywall: P, route: Route<Guarded>) -> GuardLayer<P> {
+        GuardLayer::new(self.0.clone(), paywall, route.0)
+    }
+
+    /// Verifies a payment, and binds its authorization to the purchase.
+    pub async fn verify(&self, request: &str) -> Result<Value, GuardError> {
+        match Current::of(&self.0)? {
+            Current::Purchase(watched) => watched.verify(request).await,
+            Current::Unidentified(unidentified) => unidentified.verify(request).await,
+        }
+    }
+
+    /// Settles a payment, once its record says that it may have been.
+    pub async fn settle(&self, request: &str) -> Result<Value, GuardError> {
+        match Current::of(&self.0)? {
+            Current::Purchase(watched) => watched.settle(request).await,
+            Current::Unidentified(unidentified) => unidentified.settle(request).await,
+        }
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,43 @@
+use crate::{base::BoxError, engine::WriteError, record::Unreadable, store::StoreError};
+
+/// Why an [`Operator`](super::Operator) call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OperatorError {
+    /// The store failed. A change may have been made.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The resolver failed.
+    #[error("the resolver failed: {0}")]
+    Resolver(#[source] BoxError),
+    /// The record is corrupt, or a later release wrote it.
+    #[error("the record cannot be read: {0}")]
+    Unreadable(#[source] BoxError),
+    /// The text is not a payment identifier.
+    #[error("an identifier is 16 to 128 characters of A-Z, a-z, 0-9, `_` and `-`")]
+    InvalidIdentifier,
+    /// The purchase is paid, or a request is working on it.
+    #[error("the purchase is not unresolved")]
+    NotUnresolved,
+    /// The purchase was written after it was inspected.
+    #[error("the purchase has changed since it was inspected")]
+    Changed,
+    /// The pinned authorization has not expired, or its expiry cannot be read.
+    #[error("the pinned authorization can still settle")]
+    CanStillSettle,
+}
+
+impl From<Unreadable> for OperatorError {
+    fn from(cause: Unreadable) -> Self {
+        Self::Unreadable(cause.into())
+    }
+}
+
+impl From<WriteError> for OperatorError {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::Lost => Self::Changed,
+            WriteError::Store(error) => error.into(),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::write::Write;
+use crate::base::{BoxError, Key, Version};
+
+/// Versioned records with compare-and-swap.
+///
+/// # What an implementation owes
+///
+/// - Each call on one key is atomic, and sees every write acknowledged before it began. A stale
+///   read or a lost write can charge a buyer twice.
+/// - A record stays until its own expiry, on the store's clock, or until it is removed. An expired
+///   record is absent for every method. A response may go early; that costs a replay, never money.
+/// - A write that arrives twice has one effect: finding the write's own version in place is success.
+/// - An error is always a tolerable answer. The caller assumes that the write may have landed, or
+///   may still land. It may also drop a call at any await.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Writes the record if the key is absent and returns `None`. Otherwise changes nothing and
+    /// returns what is there, with its response, even when the store is full.
+    async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError>;
+
+    /// Reads a record.
+    async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError>;
+
+    /// Replaces the record if it is at `expected`. Returns `false` if it is absent or has moved on.
+    ///
+    /// A store that is filling up should refuse inserts well before it refuses swaps, so that
+    /// purchases under way can finish.
+    async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError>;
+
+    /// Removes the record and its response if the record is at `expected`. Returns `false` if it is
+    /// absent or has moved on.
+    async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError>;
+
+    /// Lists, in ascending order, the first `limit` keys after `after` whose records are
+    /// [open](Write::is_open). A shorter page is the last.
+    ///
+    /// A record that stays open throughout a listing must appear in it. Listing one that has just
+    /// closed is tolerable, and costs a read.
+    async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError>;
+
+    /// How long ago this store was created or last wiped.
+    ///
+    /// Too short an answer is tolerable. Too long a one tells a buyer that a payment which the
+    /// store has forgotten never happened.
+    async fn age(&self) -> Result<Duration, StoreError>;
+}
+
+/// A store whose records outlive the process, as those of `x402-idempotency-sql` and
+/// `x402-idempotency-redis` do. A buyer's journal asks for one. [`MemoryStore`] is not one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not known to keep its records across a restart",
+    note = "use `SqlStore` or `RedisStore`, or accept the risk with `Journal::volatile`"
+)]
+pub trait DurableStore: Store {}
+
+macro_rules! forward_through {
+    ($pointer:ident) => {
+        #[async_trait]
+        impl<S: Store + ?Sized> Store for $pointer<S> {
+            async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
+                (**self).insert(key, write).await
+            }
+
+            async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
+                (**self).get(key, fetch).await
+            }
+
+            async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
+                (**self).swap(key, expected, write).await
+            }
+
+            async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
+                (**self).remove(key, expected).await
+            }
+
+            async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
+                (**self).list_open(after, limit).await
+            }
+
+            async fn age(&self) -> Result<Duration, StoreError> {
+                (**self).age().await
+            }
+        }
+
+        impl<S: DurableStore + ?Sized> DurableStore for $pointer<S> {}
+    };
+}
+
+forward_through!(Arc);
+forward_through!(Box);
+
+/// How much of an entry to read. A store must handle every variant, so none will be added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fetch {
+    /// The record alone.
+    Record,
+    /// The record and its response.
+    WithResponse,
+}
+
+/// A record as a store holds it.
+#[derive(Clone)]
+pub struct Entry {
+    version: Version,
+    record: Bytes,
+    response: Option<Bytes>,
+    age: Duration,
+}
+
+impl Entry {
+    /// `age` is the time since the record's last write, on the store's clock. Leases run on it, so
+    /// replicas need not agree on the time.
+    pub fn new(version: Version, record: Bytes, response: Option<Bytes>, age: Duration) -> Self {
+        Self { version, record, response, age }
+    }
+
+    /// The version of the last write.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// The record's bytes.
+    pub fn record(&self) -> &Bytes {
+        &self.record
+    }
+
+    /// The response's bytes, if it was asked for and is still there.
+    pub fn response(&self) -> Option<&Bytes> {
+        self.response.as_ref()
+    }
+
+    /// The time since the last write.
+    pub fn age(&self) -> Duration {
+        self.age
+    }
+}
+
+// The bytes can hold an identifier and paid content.
+impl std::fmt::Debug for Entry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Entry")
+            .field("version", &self.version)
+            .field("age", &self.age)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Why a store call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// There is no room. The write surely did not land.
+    #[error("the store is full")]
+    Full,
+    /// Anything else. A write may have landed, or may still land.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(#[source] BoxError),
+}
+
+impl StoreError {
+    /// Wraps a driver's error.
+    pub fn unavailable(source: impl Into<BoxError>) -> Self {
+        Self::Unavailable(source.into())
+    }
+}

@@ -1,0 +1,124 @@
+use std::{
+    convert::Infallible,
+    fmt,
+    sync::{Arc, Once, atomic::Ordering},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use axum::response::{IntoResponse, Response};
+use futures_util::future::BoxFuture;
+use http::{Method, Request, StatusCode, header, request::Parts};
+use serde_json::json;
+use tower::Service;
+
+use super::problem_json::json_response;
+use crate::{
+    engine::{Problem, Shared},
+    fingerprint::Naming,
+    protocol::{Identifier, Receipt},
+    record::Record,
+    store::Fetch,
+};
+
+/// A service that tells a buyer where a purchase stands. It never shows the response.
+///
+/// `GET` with a `Payment-Identifier` header answers JSON:
+///
+/// | Field | |
+/// |---|---|
+/// | `outcome` | `settled`, `in_progress`, `unresolved` or `no_record` |
+/// | `receipt` | the receipt, when settled |
+/// | `remembers_seconds` | how far back `no_record` means that nothing was settled |
+///
+/// ```
+/// # use x402_idempotency::{Idempotency, store::MemoryStore};
+/// # let idempotency = Idempotency::new(MemoryStore::default());
+/// let app: axum::Router = axum::Router::new().route_service("/outcome", idempotency.outcome_lookup());
+/// ```
+#[derive(Clone)]
+pub struct OutcomeLookup {
+    shared: Arc<Shared>,
+    scope: Option<Naming>,
+    missing_scope_error: Arc<Once>,
+}
+
+impl OutcomeLookup {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, scope: None, missing_scope_error: Arc::new(Once::new()) }
+    }
+
+    /// Give it the [scope](crate::Route::scope) of the routes that it answers for. With any other,
+    /// it says `no_record` of purchases that were paid.
+    ///
+    /// If any route has a scope and the lookup has none, it vouches for nothing: it answers
+    /// `remembers_seconds: 0`, and logs an error once. Where it answers only for routes with no scope,
+    /// say so with `.scope(|_| None)`.
+    #[must_use]
+    pub fn scope(mut self, scope: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.scope = Some(Arc::new(scope));
+        self
+    }
+
+    fn can_vouch(&self) -> bool {
+        let lacks_scope = self.scope.is_none() && self.shared.has_scoped_route.load(Ordering::Relaxed);
+        if lacks_scope {
+            self.missing_scope_error.call_once(|| {
+                tracing::error!(
+                    "a route has a scope and the outcome lookup has none, so its `no_record` proves nothing; \
+                     give it the same with `.scope(..)`, or `.scope(|_| None)` if it is for the other routes"
+                );
+            });
+        }
+        !lacks_scope
+    }
+
+    async fn answer(self, head: Parts) -> Result<Response, Problem> {
+        if !matches!(head.method, Method::GET | Method::HEAD) {
+            return Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "GET, HEAD")]).into_response());
+        }
+        let Shared { store, settings, .. } = &*self.shared;
+        let identifier = Identifier::find(None, &head.headers)?.ok_or_else(Problem::identifier_required)?;
+        let scope = self.scope.as_ref().and_then(|scope| scope(&head));
+        let entry = store.get(&identifier.key(&settings.namespace, scope.as_deref()), Fetch::Record).await?;
+        // Read second, so that a wipe between the two shortens what is vouched for.
+        let remembers =
+            if self.can_vouch() { store.age().await?.min(settings.record_ttl) } else { Duration::ZERO };
+
+        let mut answer = json!({ "outcome": "no_record", "remembers_seconds": remembers.as_secs() });
+        if let Some(entry) = entry {
+            let record = Record::decode(entry.record())?;
+            answer["outcome"] = match record.paid() {
+                Some(paid) => {
+                    answer["receipt"] = json!(paid.receipt.decode().as_ref().map(Receipt::as_json));
+                    "settled"
+                }
+                None if record.is_leased(entry.age()) => "in_progress",
+                None => "unresolved",
+            }
+            .into();
+        }
+        Ok(json_response(StatusCode::OK, "application/json", &answer))
+    }
+}
+
+impl<B> Service<Request<B>> for OutcomeLookup {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let answering = self.clone().answer(request.into_parts().0);
+        Box::pin(async move { Ok(answering.await.into_response()) })
+    }
+}
+
+impl fmt::Debug for OutcomeLookup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OutcomeLookup").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,78 @@
+use std::convert::Infallible;
+
+use axum::{
+    extract::{FromRequestParts, OptionalFromRequestParts},
+    response::{IntoResponse, Response},
+};
+use http::{StatusCode, request::Parts};
+
+use crate::base::Key;
+
+/// The purchase that a handler is serving.
+///
+/// A handler can run more than once for one purchase: after a failed payment, a crash, or for a
+/// response that is owed. Use [`key`](Self::key) to make its side effects happen once.
+///
+/// ```
+/// use x402_idempotency::Purchase;
+///
+/// async fn order(purchase: Purchase) -> String {
+///     format!("order {} for {:?}", purchase.key(), purchase.payer())
+/// }
+/// # let _: axum::routing::MethodRouter = axum::routing::post(order);
+/// ```
+///
+/// Extract `Option<Purchase>` on a route that takes requests with no identifier or no payment.
+/// There the bare extractor answers 500.
+#[derive(Clone, Debug)]
+pub struct Purchase {
+    pub(crate) key: Key,
+    pub(crate) payer: Option<String>,
+}
+
+impl Purchase {
+    /// The same for every run of this purchase, on every replica. It is safe to log and to store.
+    ///
+    /// A key recurs after [`record_ttl`](crate::IdempotencyBuilder::record_ttl), and after a release
+    /// it can name another request. So a side effect that finds its key done should check that the
+    /// input was the same, and books should count each pair of key and transaction once.
+    pub fn key(&self) -> Key {
+        self.key
+    }
+
+    /// Who pays, as the facilitator verified it. A plain route has only the address in the payment,
+    /// which the paywall checks before the handler runs, and has that only on EVM chains.
+    pub fn payer(&self) -> Option<&str> {
+        self.payer.as_deref()
+    }
+}
+
+/// Why [`Purchase`] could not be extracted: the request has no payment or no identifier, or the route
+/// has no layer. It answers 500.
+#[derive(Debug, thiserror::Error)]
+#[error("this request is not a purchase with an identifier")]
+#[non_exhaustive]
+pub struct MissingPurchase;
+
+impl IntoResponse for MissingPurchase {
+    fn into_response(self) -> Response {
+        (StatusCode::INTERNAL_SERVER_ERROR, "This request is not a purchase with an identifier.")
+            .into_response()
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Purchase {
+    type Rejection = MissingPurchase;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        parts.extensions.get().cloned().ok_or(MissingPurchase)
+    }
+}
+
+impl<S: Send + Sync> OptionalFromRequestParts<S> for Purchase {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Option<Self>, Infallible> {
+        Ok(parts.extensions.get().cloned())
+    }
+}
