@@ -8,7 +8,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     base::{Budget, bounded},
-    engine::{Event, Settings, Shared, Watches},
+    engine::{Context, Event, Settings, Waiters},
     layer::IdempotencyLayer,
     operator::Operator,
     route::{Plain, Route},
@@ -28,7 +28,7 @@ use crate::{
 /// let app: Router = Router::new().route("/weather", weather);
 /// ```
 #[derive(Clone)]
-pub struct Idempotency(pub(crate) Arc<Shared>);
+pub struct Idempotency(pub(crate) Arc<Context>);
 
 impl Idempotency {
     /// With the default settings.
@@ -190,10 +190,10 @@ impl IdempotencyBuilder {
 
     /// Finishes the set-up.
     pub fn build(self) -> Idempotency {
-        Idempotency(Arc::new(Shared {
+        Idempotency(Arc::new(Context {
             store: self.store,
             settings: self.settings,
-            watches: Watches::new(self.waiters_per_purchase, self.waiters_in_all),
+            waiters: Waiters::new(self.waiters_per_purchase, self.waiters_in_all),
             request_bytes: Arc::new(Budget::new(self.buffer_bytes)),
             response_bytes: Arc::new(Budget::new(self.buffer_bytes)),
             replay_bytes: Arc::new(Budget::new(self.buffer_bytes)),

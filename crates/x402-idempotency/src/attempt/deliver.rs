@@ -6,7 +6,7 @@ use http_body::Body as _;
 
 use super::{owner::Attempt, stream::relay};
 use crate::{
-    base::{Share, body, telemetry},
+    base::{Permit, body, telemetry},
     engine::{Charged, Problem, Recorded},
     protocol::CACHE,
     record::{Delivery, Paid, Record, SavedResponse},
@@ -20,7 +20,7 @@ impl Attempt<'_> {
         mut body: Body,
         outcome: &'static str,
     ) -> Result<Response, Problem> {
-        let rules = &self.endpoint.rules;
+        let route = &self.endpoint.route;
         if self.is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             // The server would never read this body, and it would count as owed.
             if let Some(length) = body.size_hint().exact().filter(|length| self.is_head && *length > 0) {
@@ -28,9 +28,9 @@ impl Attempt<'_> {
             }
             body = Body::empty();
         }
-        let body = match body::reserve(&body, rules.max_response_bytes, &self.endpoint.shared.response_bytes)
+        let body = match body::reserve(&body, route.max_response_bytes, &self.endpoint.context.response_bytes)
         {
-            Some(share) => match self.store_whole(&head, body, share).await? {
+            Some(permit) => match self.store_whole(&head, body, permit).await? {
                 Ok(body) => body,
                 Err(first_stored) => return Ok(first_stored),
             },
@@ -69,7 +69,7 @@ impl Attempt<'_> {
         &self,
         head: &Parts,
         body: Body,
-        _share: Share,
+        _permit: Permit,
     ) -> Result<Result<Body, Response>, Problem> {
         let Ok(Ok(whole)) = self.lease.working(body::read(body)).await else {
             return Err(Box::pin(self.leave_owed()).await);
@@ -78,7 +78,7 @@ impl Attempt<'_> {
         let saved = match head.status.is_informational() {
             true => Err(Delivery::NotKept),
             false => {
-                Ok(SavedResponse::encode(head.status, &head.headers, &whole, &self.endpoint.rules.filter))
+                Ok(SavedResponse::encode(head.status, &head.headers, &whole, &self.endpoint.route.filter))
             }
         };
         // The buyer has paid, so a failed write holds nothing back.

@@ -7,24 +7,28 @@ use axum::{extract::Request, response::Response};
 use tower::util::BoxCloneSyncService;
 
 use crate::{
-    engine::{GuardCore, Shared},
-    route::Rules,
+    engine::{Context, GuardCore},
+    route::RouteSettings,
 };
 
 /// A route's settings, and what it runs on.
 pub(crate) struct Endpoint {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) rules: Rules,
+    pub(crate) context: Arc<Context>,
+    pub(crate) route: RouteSettings,
     /// `None` on a plain route.
     pub(crate) protection: Option<Protection>,
     pub(crate) unproven_warning: Once,
 }
 
 impl Endpoint {
-    pub(crate) fn new(shared: Arc<Shared>, mut rules: Rules, protection: Option<Protection>) -> Arc<Self> {
-        rules.powers.guarded = protection.is_some();
-        shared.has_scoped_route.fetch_or(rules.scope.is_some(), Ordering::Relaxed);
-        Arc::new(Self { shared, rules, protection, unproven_warning: Once::new() })
+    pub(crate) fn new(
+        context: Arc<Context>,
+        mut route: RouteSettings,
+        protection: Option<Protection>,
+    ) -> Arc<Self> {
+        route.retry.guarded = protection.is_some();
+        context.has_scoped_route.fetch_or(route.scope.is_some(), Ordering::Relaxed);
+        Arc::new(Self { context, route, protection, unproven_warning: Once::new() })
     }
 }
 

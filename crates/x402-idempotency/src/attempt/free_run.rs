@@ -25,14 +25,14 @@ pub(crate) async fn free_run(
     protection.guard.facilitator().prepare_request(request.extensions_mut(), settled.as_ref());
 
     let Ok(Ok(mut response)) = lease.working(protection.handler.clone().oneshot(request)).await else {
-        lease.step_aside().await;
+        lease.drop_lease().await;
         return Err(Problem::in_progress(Charged::Settled));
     };
     protection.guard.facilitator().finish_response(response.headers_mut());
     if record.accepts_free_run(response.status()) {
         return attempt.deliver_with_receipt(response, "free_run").await;
     }
-    lease.step_aside().await;
+    lease.drop_lease().await;
     if response.status() == StatusCode::PAYMENT_REQUIRED {
         return Err(Problem::in_progress(Charged::Settled));
     }

@@ -12,7 +12,7 @@ pub(crate) use self::{
     deliver::replay,
     endpoint::{Endpoint, Protection},
     free_run::free_run,
-    guarded::{Current, Watched, guarded, pass_unidentified},
+    guarded::{Current, GuardSession, guarded, pass_unidentified},
     owner::Attempt,
     plain::plain,
 };

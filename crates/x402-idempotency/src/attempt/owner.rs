@@ -22,7 +22,7 @@ impl Attempt<'_> {
         match self.lease.release().await {
             Ok(()) => Ok(()),
             Err(WriteError::Lost) => {
-                Err(Problem::in_progress(self.endpoint.shared.charged(&self.lease.key()).await))
+                Err(Problem::in_progress(self.endpoint.context.charged(&self.lease.key()).await))
             }
             Err(WriteError::Store(error)) => Err(Problem::from(error).charged(Charged::Unknown)),
         }

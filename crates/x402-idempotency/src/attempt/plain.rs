@@ -38,7 +38,7 @@ where
     };
     let (head, body) = response.into_parts();
     let receipt = ReceiptHeader::find(&head.headers);
-    let own_verdict = attempt.endpoint.rules.judge.as_ref().and_then(|judge| judge(&head, &error_body));
+    let own_verdict = attempt.endpoint.route.judge.as_ref().and_then(|judge| judge(&head, &error_body));
     let outcome = match own_verdict.unwrap_or_else(|| judge(&head, receipt.as_ref(), &error_body)) {
         Verdict::Paid => {
             let payment = attempt.payment;
@@ -68,7 +68,9 @@ where
             // A hash in a failure receipt spares the resolver a search.
             attempt
                 .lease
-                .with_record(|record| record.hear(receipt.and_then(|receipt| receipt.decode())))
+                .with_record(|record| {
+                    record.apply_settle_answer(receipt.and_then(|receipt| receipt.decode()))
+                })
                 .await;
             return Err(Box::pin(attempt.leave_unresolved()).await);
         }

@@ -9,15 +9,15 @@ use http::HeaderMap;
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 
-use super::budget::{Budget, Share};
+use super::budget::{Budget, Permit};
 
 #[derive(Clone, Default)]
-pub(crate) struct Whole {
+pub(crate) struct BufferedBody {
     pub(crate) data: Bytes,
     pub(crate) trailers: Option<Box<HeaderMap>>,
 }
 
-impl Whole {
+impl BufferedBody {
     pub(crate) fn into_body(self) -> Body {
         match self.trailers {
             None if self.data.is_empty() => Body::empty(),
@@ -33,14 +33,14 @@ impl Whole {
 
 /// Gathers frames into one allocation, since a tiny frame can pin a large read buffer.
 #[derive(Default)]
-pub(crate) struct Gathering {
+pub(crate) struct BodyBuffer {
     /// A body of one frame, the usual kind, is never copied.
     first: Bytes,
     joined: BytesMut,
     trailers: Option<Box<HeaderMap>>,
 }
 
-impl Gathering {
+impl BodyBuffer {
     pub(crate) fn push(&mut self, frame: &Frame<Bytes>) {
         match frame.data_ref() {
             Some(data) if self.len() == 0 => self.first = data.clone(),
@@ -56,9 +56,9 @@ impl Gathering {
         self.first.len() + self.joined.len()
     }
 
-    pub(crate) fn finish(self) -> Whole {
+    pub(crate) fn finish(self) -> BufferedBody {
         let data = if self.joined.is_empty() { self.first } else { self.joined.freeze() };
-        Whole { data, trailers: self.trailers }
+        BufferedBody { data, trailers: self.trailers }
     }
 }
 
@@ -72,30 +72,30 @@ pub(crate) fn fits(body: &Body, limit: usize) -> bool {
 }
 
 /// Room in the budget for a body that [`fits`].
-pub(crate) fn reserve(body: &Body, limit: usize, budget: &Arc<Budget>) -> Option<Share> {
+pub(crate) fn reserve(body: &Body, limit: usize, budget: &Arc<Budget>) -> Option<Permit> {
     let length = usize::try_from(body.size_hint().exact()?).ok()?;
-    if length <= limit { Share::of(budget, length) } else { None }
+    if length <= limit { Permit::of(budget, length) } else { None }
 }
 
 /// Reads a body that [`fits`]. One that turns out longer or shorter than it said is an error.
-pub(crate) async fn read(mut body: Body) -> Result<Whole, axum::Error> {
+pub(crate) async fn read(mut body: Body) -> Result<BufferedBody, axum::Error> {
     let promised = body.size_hint().lower();
-    let mut gathering = Gathering::default();
-    while gathering.len() as u64 <= promised
+    let mut buffer = BodyBuffer::default();
+    while buffer.len() as u64 <= promised
         && let Some(frame) = body.frame().await
     {
-        gathering.push(&frame?);
+        buffer.push(&frame?);
     }
-    if gathering.len() as u64 != promised {
+    if buffer.len() as u64 != promised {
         return Err(axum::Error::new("the body is not of the length that it announced"));
     }
-    Ok(gathering.finish())
+    Ok(buffer.finish())
 }
 
 /// Counts long `data` against the budget until its last holder lets go, since a buyer can read
 /// as slowly as it likes. Short data costs no more than its connection. `false` if there is no room.
 pub(crate) fn count_while_held(data: &mut Bytes, budget: &Arc<Budget>) -> bool {
-    struct Counted(Bytes, #[expect(dead_code, reason = "held to be dropped")] Share);
+    struct Counted(Bytes, #[expect(dead_code, reason = "held to be dropped")] Permit);
 
     impl AsRef<[u8]> for Counted {
         fn as_ref(&self) -> &[u8] {
@@ -104,8 +104,8 @@ pub(crate) fn count_while_held(data: &mut Bytes, budget: &Arc<Budget>) -> bool {
     }
 
     if data.len() > 64 * 1024 {
-        let Some(share) = Share::of(budget, data.len()) else { return false };
-        *data = Bytes::from_owner(Counted(std::mem::take(data), share));
+        let Some(permit) = Permit::of(budget, data.len()) else { return false };
+        *data = Bytes::from_owner(Counted(std::mem::take(data), permit));
     }
     true
 }

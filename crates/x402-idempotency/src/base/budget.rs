@@ -37,12 +37,12 @@ impl Budget {
 }
 
 /// A part of a budget, given back on drop.
-pub(crate) struct Share {
+pub(crate) struct Permit {
     budget: Arc<Budget>,
     amount: usize,
 }
 
-impl Share {
+impl Permit {
     pub(crate) fn of(budget: &Arc<Budget>, amount: usize) -> Option<Self> {
         budget.take(amount, 0).then(|| Self { budget: budget.clone(), amount })
     }
@@ -56,7 +56,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.budget.give_back(self.amount);
     }

@@ -10,8 +10,8 @@ mod time;
 
 pub use self::key::{InvalidKey, Key, Version};
 pub(crate) use self::{
-    body::{Gathering, Whole, data_len},
-    budget::{Budget, Share},
+    body::{BodyBuffer, BufferedBody, data_len},
+    budget::{Budget, Permit},
     digest::{Digest, Domain, Hasher},
     json::{JsonFault, MAX_DEPTH, ObjectKey},
     time::{bounded, from_unix, within},

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     calls::{GuardCore, GuardError, verified_payer},
-    context::Shared,
+    context::Context,
     problem::{Charged, Problem},
 };
 use crate::{
@@ -40,21 +40,21 @@ pub(crate) async fn verify_and_bind(
     mut refuse: impl FnMut(Problem) -> GuardError,
 ) -> Result<(Value, Option<Verified>), GuardError> {
     let (key, identifier) = purchase.unzip();
-    let spend = payment.guardable_spend(guard.shared.now().as_secs());
+    let spend = payment.guardable_spend(guard.context.now().as_secs());
     let spend = spend.map_err(|cause| refuse(Problem::unsupported(cause)))?;
     let answer = guard.call_verify(request, identifier).await?;
     let Some(payer) = verified_payer(&answer, payment) else { return Ok((answer, None)) };
-    bind(&guard.shared, deadline, spend, key).await.map_err(refuse)?;
+    bind(&guard.context, deadline, spend, key).await.map_err(refuse)?;
     Ok((answer, Some(Verified { spends: spend.key, payer })))
 }
 
 async fn bind(
-    shared: &Shared,
+    context: &Context,
     deadline: Duration,
     spend: Spend,
     purchase: Option<Key>,
 ) -> Result<(), Problem> {
-    let now = shared.now().as_secs();
+    let now = context.now().as_secs();
     let write = |binding: Binding| {
         let valid_for = Duration::from_secs(binding.expires_at.saturating_sub(now));
         let ttl = valid_for.saturating_add(MARGIN.max(deadline * 2));
@@ -62,17 +62,17 @@ async fn bind(
     };
     let ours = Binding {
         purchase: purchase.map(|key| *key.as_bytes()),
-        expires_at: spend.expires_at.unwrap_or(now + shared.settings.record_ttl.as_secs()),
+        expires_at: spend.expires_at.unwrap_or(now + context.settings.record_ttl.as_secs()),
     };
     for _ in 0..3 {
-        let Some(entry) = shared.store.insert(&spend.key, write(ours)).await? else { return Ok(()) };
+        let Some(entry) = context.store.insert(&spend.key, write(ours)).await? else { return Ok(()) };
         let found = Binding::decode(entry.record())?;
         if found.purchase != ours.purchase {
             return Err(Problem::authorization_reused());
         }
         // Written again even if it is long enough: its first write may never have been acknowledged.
         let extended = Binding { expires_at: ours.expires_at.max(found.expires_at), ..ours };
-        if shared.store.swap(&spend.key, entry.version(), write(extended)).await? {
+        if context.store.swap(&spend.key, entry.version(), write(extended)).await? {
             return Ok(());
         }
     }

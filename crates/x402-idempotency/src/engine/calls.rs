@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{context::Shared, facilitator::Facilitator, resolver::Resolver};
+use super::{context::Context, facilitator::Facilitator, resolver::Resolver};
 use crate::{
     base::{BoxError, within},
     protocol::{Identifier, Payment, Term},
@@ -12,7 +12,7 @@ use crate::{
 
 /// What a [`Guard`](crate::guard::Guard) holds.
 pub(crate) struct GuardCore {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) context: Arc<Context>,
     pub(crate) facilitator: Box<dyn Facilitator>,
     pub(crate) resolver: Box<dyn Resolver>,
 }
@@ -70,7 +70,7 @@ impl GuardCore {
         identifier: Option<&Identifier>,
     ) -> Result<Value, GuardError> {
         let call = tracing::Instrument::instrument(call, tracing::debug_span!("facilitator", operation));
-        let answer = within(self.shared.settings.facilitator_timeout, call).await;
+        let answer = within(self.context.settings.facilitator_timeout, call).await;
         answer
             .ok_or(GuardError::Timeout)
             .and_then(|answer| answer.map_err(GuardError::Facilitator))

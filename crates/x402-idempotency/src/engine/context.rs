@@ -7,7 +7,7 @@ use std::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use super::{event::Event, problem::Charged, waiters::Watches};
+use super::{event::Event, problem::Charged, waiters::Waiters};
 use crate::{
     base::{Budget, Key, telemetry},
     record::Record,
@@ -15,10 +15,10 @@ use crate::{
 };
 
 /// What an [`Idempotency`](crate::Idempotency) holds.
-pub(crate) struct Shared {
+pub(crate) struct Context {
     pub(crate) store: StoreClient,
     pub(crate) settings: Settings,
-    pub(crate) watches: Watches,
+    pub(crate) waiters: Waiters,
     /// Three budgets, so that neither uploads nor slow readers can keep a response from being stored.
     pub(crate) request_bytes: Arc<Budget>,
     pub(crate) response_bytes: Arc<Budget>,
@@ -40,7 +40,7 @@ pub(crate) struct Settings {
     pub(crate) clock: Box<dyn Fn() -> SystemTime + Send + Sync>,
 }
 
-impl Shared {
+impl Context {
     /// The wall clock, since the Unix epoch.
     pub(crate) fn now(&self) -> Duration {
         (self.settings.clock)().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()

@@ -15,11 +15,11 @@ mod waiters;
 pub(crate) use self::{
     bind::{Verified, verify_and_bind},
     calls::{GuardCore, refused_settlement, verified_payer},
-    context::{Settings, Shared},
+    context::{Context, Settings},
     lease::{Claim, Interrupted, Lease, Recorded, WriteError},
     problem::{Charged, Details, Problem},
-    recover::{Recovered, ask, record_proof, recover},
-    waiters::{Seen, Watch, Watches},
+    recover::{Recovered, ask_resolver, record_proof, recover},
+    waiters::{Seen, Waiters, Watch},
 };
 pub use self::{
     calls::GuardError,

@@ -49,7 +49,7 @@ pub(crate) async fn recover(
 ) -> Result<Recovered, Problem> {
     let record = lease.with_record(|record| record.clone()).await;
     let finding_out = async {
-        match ask(guard.resolver(), &record).await {
+        match ask_resolver(guard.resolver(), &record).await {
             Ok(Resolution::Settled { transaction }) => Ok(transaction.into()),
             Ok(Resolution::Never) => Err(Recovered::Released),
             _ => present_again(guard, &lease, &record, presenter)
@@ -69,14 +69,14 @@ pub(crate) async fn recover(
             Err(WriteError::Store(error)) => Err(Problem::from(error).charged(Charged::Unknown)),
         },
         _ => {
-            lease.step_aside().await;
+            lease.drop_lease().await;
             Ok(Recovered::StillOpen)
         }
     }
 }
 
 /// Asks a resolver about a record's pinned authorization.
-pub(crate) async fn ask(resolver: &dyn Resolver, record: &Record) -> Result<Resolution, BoxError> {
+pub(crate) async fn ask_resolver(resolver: &dyn Resolver, record: &Record) -> Result<Resolution, BoxError> {
     let authorization = record.authorization().ok_or("no authorization is pinned")?;
     let answer = within(RESOLVER_TIMEOUT, resolver.resolve(&authorization)).await;
     answer.unwrap_or_else(|| Err("it did not answer in time".into())).inspect_err(|error| {
@@ -96,7 +96,7 @@ async fn present_again(
     // An earlier owner that hears a refusal must find that it was not the only one to present.
     lease.write_ahead(Record::present_again, None).await.ok()?;
     let answer = guard.call_settle(request, Some(identifier)).await.ok().map(Receipt::new);
-    match lease.with_record(|record| record.hear(answer)).await {
+    match lease.with_record(|record| record.apply_settle_answer(answer)).await {
         Settlement::Succeeded(receipt) => Some(receipt),
         Settlement::Refused | Settlement::Unknown => None,
     }

@@ -16,7 +16,7 @@ use crate::{
 /// What the owner left, or `None` until it has gone.
 pub(crate) type Seen = Option<Result<Option<Entry>, Problem>>;
 
-pub(crate) struct Watches {
+pub(crate) struct Waiters {
     by_purchase: Mutex<HashMap<Key, Arc<Watch>>>,
     pub(crate) per_purchase: usize,
     pub(crate) waiters: Arc<Budget>,
@@ -27,7 +27,7 @@ pub(crate) struct Watch {
     pub(crate) seen: watch::Sender<Seen>,
 }
 
-impl Watches {
+impl Waiters {
     pub(crate) fn new(per_purchase: usize, in_all: usize) -> Self {
         Self { by_purchase: Mutex::default(), per_purchase, waiters: Arc::new(Budget::new(in_all)) }
     }

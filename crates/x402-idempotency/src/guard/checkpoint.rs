@@ -11,7 +11,7 @@ use futures_util::future::{BoxFuture, Either};
 use http::StatusCode;
 use tower::Service;
 
-use crate::attempt::Watched;
+use crate::attempt::GuardSession;
 
 /// Stands between a guarded paywall and the handler, and holds on to the handler's answer, which a
 /// paywall discards when a settlement fails.
@@ -40,7 +40,7 @@ where
     }
 
     fn call(&mut self, mut request: Request) -> Self::Future {
-        let Some(watched) = request.extensions_mut().remove::<Watched>() else {
+        let Some(session) = request.extensions_mut().remove::<GuardSession>() else {
             return Either::Left(self.handler.call(request));
         };
         let unpolled = self.handler.clone();
@@ -48,11 +48,11 @@ where
         Either::Right(Box::pin(async move {
             // No paywall settles for an error status.
             let failed = || StatusCode::INTERNAL_SERVER_ERROR.into_response();
-            if !watched.enter_handler(request.extensions_mut()).await {
+            if !session.enter_handler(request.extensions_mut()).await {
                 return Ok(failed());
             }
             let Ok(response) = handler.call(request).await;
-            Ok(watched.stage(response).await.unwrap_or_else(|error| {
+            Ok(session.stage(response).await.unwrap_or_else(|error| {
                 tracing::warn!(error = ?error.to_string(), "the handler's body broke off before anything was charged");
                 failed()
             }))

@@ -25,7 +25,7 @@ impl Guard {
     /// Guards `facilitator`. Pass [`ByHand`](crate::ByHand) to go without a resolver.
     pub fn new(idempotency: Idempotency, facilitator: impl Facilitator, resolver: impl Resolver) -> Self {
         Self(Arc::new(GuardCore {
-            shared: idempotency.0,
+            context: idempotency.0,
             facilitator: Box::new(facilitator),
             resolver: Box::new(resolver),
         }))
@@ -44,7 +44,7 @@ impl Guard {
     /// Verifies a payment, and binds its authorization to the purchase.
     pub async fn verify(&self, request: &str) -> Result<Value, GuardError> {
         match Current::of(&self.0)? {
-            Current::Purchase(watched) => watched.verify(request).await,
+            Current::Purchase(session) => session.verify(request).await,
             Current::Unidentified(unidentified) => unidentified.verify(request).await,
         }
     }
@@ -52,7 +52,7 @@ impl Guard {
     /// Settles a payment, once its record says that it may have been.
     pub async fn settle(&self, request: &str) -> Result<Value, GuardError> {
         match Current::of(&self.0)? {
-            Current::Purchase(watched) => watched.settle(request).await,
+            Current::Purchase(session) => session.settle(request).await,
             Current::Unidentified(unidentified) => unidentified.settle(request).await,
         }
     }

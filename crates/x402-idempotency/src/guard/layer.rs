@@ -8,7 +8,7 @@ use crate::{
     attempt::{Endpoint, Protection},
     engine::GuardCore,
     layer::IdempotencyService,
-    route::Rules,
+    route::RouteSettings,
 };
 
 /// A paywall with the layer outside it and the checkpoint inside. See [`Guard::protect`].
@@ -16,12 +16,12 @@ use crate::{
 pub struct GuardLayer<P> {
     guard: Arc<GuardCore>,
     paywall: P,
-    rules: Rules,
+    route: RouteSettings,
 }
 
 impl<P> GuardLayer<P> {
-    pub(super) fn new(guard: Arc<GuardCore>, paywall: P, rules: Rules) -> Self {
-        Self { guard, paywall, rules }
+    pub(super) fn new(guard: Arc<GuardCore>, paywall: P, route: RouteSettings) -> Self {
+        Self { guard, paywall, route }
     }
 }
 
@@ -36,7 +36,7 @@ where
     fn layer(&self, handler: S) -> Self::Service {
         let protection =
             Protection { guard: self.guard.clone(), handler: BoxCloneSyncService::new(handler.clone()) };
-        let endpoint = Endpoint::new(self.guard.shared.clone(), self.rules.clone(), Some(protection));
+        let endpoint = Endpoint::new(self.guard.context.clone(), self.route.clone(), Some(protection));
         IdempotencyService::new(self.paywall.layer(Checkpoint::new(handler)), endpoint)
     }
 }

@@ -5,7 +5,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{future::Commitment, replay_policy::Admission, wait};
+use super::{future::MustFinish, replay_policy::Admission, wait};
 use crate::{
     attempt::{Endpoint, replay},
     base::{Key, body},
@@ -18,14 +18,14 @@ use crate::{
 /// How often a request decides again, waits aside, before it tells the buyer to come back.
 const MAX_ROUNDS: usize = 8;
 
-pub(super) struct Incoming<'a> {
+pub(super) struct PaidRequest<'a> {
     pub(super) endpoint: &'a Endpoint,
     pub(super) key: Key,
     pub(super) subject: Subject<'a>,
-    pub(super) commitment: &'a Commitment,
+    pub(super) must_finish: &'a MustFinish,
 }
 
-pub(super) enum Turn {
+pub(super) enum Claimed {
     Answered(Response),
     /// Nothing was charged before, and this request's payment may be.
     First(Lease),
@@ -50,22 +50,22 @@ struct History {
     outraced: bool,
 }
 
-impl Incoming<'_> {
-    pub(super) async fn turn(&self) -> Result<Turn, Problem> {
-        let Endpoint { shared, rules, .. } = self.endpoint;
+impl PaidRequest<'_> {
+    pub(super) async fn turn(&self) -> Result<Claimed, Problem> {
+        let Endpoint { context, route, .. } = self.endpoint;
         let mut fingerprint = self.subject.fingerprint();
         let mut history = History::default();
         let mut watched: Option<Entry> = None;
         loop {
             // From here on a write may land, and a hang-up must not leave it behind.
-            self.commitment.set(true);
+            self.must_finish.set(true);
             let is_own_copy = watched.is_none();
-            let entry = match watched.take().or_else(|| shared.store.peek(&self.key)) {
+            let entry = match watched.take().or_else(|| context.store.peek(&self.key)) {
                 Some(entry) => entry,
                 None => {
                     let claim = self.claim(fingerprint);
-                    match Lease::claim(shared, self.key, &claim, rules.deadline).await? {
-                        Claim::Won(won) => return Ok(Turn::First(won.hold(claim))),
+                    match Lease::claim(context, self.key, &claim, route.deadline).await? {
+                        Claim::Won(won) => return Ok(Claimed::First(won.hold(claim))),
                         Claim::Found(entry) => {
                             fingerprint = claim.fingerprint;
                             entry
@@ -81,22 +81,22 @@ impl Incoming<'_> {
                 }
             }
             let saved = saved_response(&record, &entry)?;
-            let step = record.step(entry.age(), saved.as_ref().map(|saved| saved.status), rules.powers);
+            let step = record.step(entry.age(), saved.as_ref().map(|saved| saved.status), route.retry);
             // The usual retry, answered without the boxes of the other steps.
             if let (Step::Replay, Some(mut saved)) = (step, saved) {
                 if is_own_copy {
                     self.count(&mut saved.body.data, &record)?;
                 }
-                if Admission::is_needed(rules) {
+                if Admission::is_needed(route) {
                     Box::pin(history.admission.check(self, &record)).await?;
                 }
-                return Ok(Turn::Answered(replay(saved, record.paid())));
+                return Ok(Claimed::Answered(replay(saved, record.paid())));
             }
             // Kept until this step ends, so that its share of the budget is. A waiter drops its copy.
             let mut held = entry.response().filter(|_| is_own_copy && step != Step::Wait).cloned();
             held.iter_mut().try_for_each(|response| self.count(response, &record))?;
             match Box::pin(self.act(step, &mut history, entry, record)).await? {
-                Next::Run(lease) => return Ok(Turn::Owed(lease)),
+                Next::Run(lease) => return Ok(Claimed::Owed(lease)),
                 Next::Decide(entry) => watched = entry,
             }
         }
@@ -135,19 +135,19 @@ impl Incoming<'_> {
 
     /// Each retry holds a copy of the response, while it is admitted and then while it is read.
     fn count(&self, response: &mut Bytes, record: &Record) -> Result<(), Problem> {
-        let has_room = body::count_while_held(response, &self.endpoint.shared.replay_bytes);
+        let has_room = body::count_while_held(response, &self.endpoint.context.replay_bytes);
         if has_room { Ok(()) } else { Err(Problem::overloaded().charged(record.into())) }
     }
 
     fn claim(&self, fingerprint: Fingerprint) -> Record {
-        let Endpoint { shared, rules, protection, .. } = self.endpoint;
-        let record_ttl = shared.settings.record_ttl;
+        let Endpoint { context, route, protection, .. } = self.endpoint;
+        let record_ttl = context.settings.record_ttl;
         let mut record = Record {
             fingerprint,
-            namespace: shared.settings.namespace.clone(),
-            claimed_at: shared.now(),
-            lease: Some(shared.settings.lease),
-            retention: Retention { record: record_ttl, response: rules.response_ttl.min(record_ttl) },
+            namespace: context.settings.namespace.clone(),
+            claimed_at: context.now(),
+            lease: Some(context.settings.lease),
+            retention: Retention { record: record_ttl, response: route.response_ttl.min(record_ttl) },
             payer: None,
             settled_first: false,
             proof_terms: None,
@@ -162,9 +162,9 @@ impl Incoming<'_> {
 
     /// The entry that the owner left, if it left one.
     async fn wait(&self, history: &mut History, charged: Charged) -> Result<Option<Entry>, Problem> {
-        let until = *history.gives_up_at.get_or_insert_with(|| Instant::now() + self.endpoint.rules.wait);
-        self.commitment.set(false);
-        wait::for_owner(&self.endpoint.shared, self.key, until, charged).await
+        let until = *history.gives_up_at.get_or_insert_with(|| Instant::now() + self.endpoint.route.wait);
+        self.must_finish.set(false);
+        wait::for_owner(&self.endpoint.context, self.key, until, charged).await
     }
 
     /// `None` if somebody else wrote the record first.
@@ -177,11 +177,11 @@ impl Incoming<'_> {
         let charged = Charged::from(&record);
         change(&mut record);
         match Lease::take(
-            &self.endpoint.shared,
+            &self.endpoint.context,
             self.key,
             entry.version(),
             record,
-            self.endpoint.rules.deadline,
+            self.endpoint.route.deadline,
         )
         .await
         {

@@ -77,9 +77,9 @@ impl<F> fmt::Debug for ResponseFuture<F> {
 /// Says whether a request must run to its end even if nobody waits for the answer. Shutdown waits
 /// for as long as one exists.
 #[derive(Clone)]
-pub(super) struct Commitment(Arc<(AtomicBool, TaskTrackerToken)>);
+pub(super) struct MustFinish(Arc<(AtomicBool, TaskTrackerToken)>);
 
-impl Commitment {
+impl MustFinish {
     pub(super) fn new(tasks: &TaskTracker) -> Self {
         Self(Arc::new((AtomicBool::new(false), tasks.token())))
     }
@@ -91,19 +91,19 @@ impl Commitment {
 
 /// Work that runs on its caller's task, and moves to a task of its own if it is dropped while
 /// committed. That costs nothing until a buyer hangs up.
-pub(super) struct Detachable(Option<(BoxFuture<'static, Response>, Commitment)>);
+pub(super) struct Detachable(Option<(BoxFuture<'static, Response>, MustFinish)>);
 
 impl Detachable {
-    pub(super) fn new(work: BoxFuture<'static, Response>, commitment: Commitment) -> Self {
-        Self(Some((work, commitment)))
+    pub(super) fn new(work: BoxFuture<'static, Response>, must_finish: MustFinish) -> Self {
+        Self(Some((work, must_finish)))
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Response> {
         // Taken out, so that work that panics is not spawned again on the way down.
-        let Some((mut work, commitment)) = self.0.take() else { return Poll::Pending };
+        let Some((mut work, must_finish)) = self.0.take() else { return Poll::Pending };
         let polled = work.as_mut().poll(cx);
         if polled.is_pending() {
-            self.0 = Some((work, commitment));
+            self.0 = Some((work, must_finish));
         }
         polled
     }
@@ -111,8 +111,8 @@ impl Detachable {
 
 impl Drop for Detachable {
     fn drop(&mut self) {
-        if let Some((work, commitment)) = self.0.take()
-            && commitment.0.0.load(Relaxed)
+        if let Some((work, must_finish)) = self.0.take()
+            && must_finish.0.0.load(Relaxed)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(async move { drop(work.await) });

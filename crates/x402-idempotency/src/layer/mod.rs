@@ -20,7 +20,7 @@ use tower::Layer;
 pub use self::{future::ResponseFuture, service::IdempotencyService};
 use crate::{
     attempt::Endpoint,
-    engine::Shared,
+    engine::Context,
     route::{Plain, Route},
 };
 
@@ -29,8 +29,8 @@ use crate::{
 pub struct IdempotencyLayer(Arc<Endpoint>);
 
 impl IdempotencyLayer {
-    pub(crate) fn new(shared: Arc<Shared>, route: Route<Plain>) -> Self {
-        Self(Endpoint::new(shared, route.0, None))
+    pub(crate) fn new(context: Arc<Context>, route: Route<Plain>) -> Self {
+        Self(Endpoint::new(context, route.0, None))
     }
 }
 

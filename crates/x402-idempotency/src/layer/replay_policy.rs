@@ -1,11 +1,11 @@
 //! Who may have a replay or a recovery.
 
-use super::claim::Incoming;
+use super::claim::PaidRequest;
 use crate::{
     engine::{GuardCore, Problem, verified_payer},
     protocol::{Payment, Term, lower_hex},
     record::Record,
-    route::{Policy, Rules},
+    route::{Policy, RouteSettings},
     store::Fetch,
     wire::Purchase,
 };
@@ -18,13 +18,13 @@ pub(super) struct Admission {
 
 impl Admission {
     /// Whether the route asks for more than the identifier and the fingerprint.
-    pub(super) fn is_needed(rules: &Rules) -> bool {
-        rules.policy != Policy::SamePayer || rules.replay_if.is_some()
+    pub(super) fn is_needed(route: &RouteSettings) -> bool {
+        route.policy != Policy::SamePayer || route.replay_if.is_some()
     }
 
-    pub(super) async fn check(&mut self, incoming: &Incoming<'_>, record: &Record) -> Result<(), Problem> {
-        let Incoming { endpoint, subject, key, .. } = incoming;
-        if let Some(allowed) = &endpoint.rules.replay_if
+    pub(super) async fn check(&mut self, incoming: &PaidRequest<'_>, record: &Record) -> Result<(), Problem> {
+        let PaidRequest { endpoint, subject, key, .. } = incoming;
+        if let Some(allowed) = &endpoint.route.replay_if
             && !allowed(subject.head, &Purchase { key: *key, payer: payer_of(record) })
         {
             return Err(Problem::replay_denied(
@@ -32,7 +32,7 @@ impl Admission {
                 record,
             ));
         }
-        match (endpoint.rules.policy, &endpoint.protection) {
+        match (endpoint.route.policy, &endpoint.protection) {
             (Policy::SamePayer, _) => Ok(()),
             (Policy::SamePayload, _) if record.payment() == Some(subject.payment.digest()) => Ok(()),
             (Policy::FreshProof, Some(protection)) => {
@@ -47,7 +47,7 @@ impl Admission {
 
     async fn check_proof(
         &mut self,
-        incoming: &Incoming<'_>,
+        incoming: &PaidRequest<'_>,
         guard: &GuardCore,
         record: &Record,
     ) -> Result<(), Problem> {
@@ -69,11 +69,11 @@ impl Admission {
 
 /// The payer of this request's authorization, if that is new and the facilitator verifies it.
 async fn prove(
-    incoming: &Incoming<'_>,
+    incoming: &PaidRequest<'_>,
     guard: &GuardCore,
     record: &Record,
 ) -> Result<Option<String>, Problem> {
-    let Incoming { endpoint, subject, .. } = incoming;
+    let PaidRequest { endpoint, subject, .. } = incoming;
     let request = subject.payment.verify_request(record.proof_terms.as_deref());
     let Some((request, spend)) = request.and_then(|request| {
         let spend = Payment::in_request(&request).ok()?.spend().ok()?;
@@ -83,7 +83,7 @@ async fn prove(
     };
     // An authorization that was ever presented may be public, although it is not yet spent.
     if record.payment() == Some(subject.payment.digest())
-        || endpoint.shared.store.get(&spend.key, Fetch::Record).await?.is_some()
+        || endpoint.context.store.get(&spend.key, Fetch::Record).await?.is_some()
     {
         return Ok(None);
     }

@@ -11,8 +11,8 @@ use tower::Service;
 use tracing::Instrument;
 
 use super::{
-    claim::{Incoming, Turn},
-    future::Commitment,
+    claim::{Claimed, PaidRequest},
+    future::MustFinish,
     request_body,
 };
 use crate::{
@@ -29,7 +29,7 @@ pub(super) async fn serve<S>(
     endpoint: Arc<Endpoint>,
     mut paywall: S,
     request: Request,
-    commitment: Commitment,
+    must_finish: MustFinish,
 ) -> Response
 where
     S: Service<Request, Response = Response, Error = Infallible>,
@@ -46,7 +46,7 @@ where
     };
     let answer = match Identifier::find(Some(&payment), &head.headers) {
         Err(cause) => return Box::pin(refuse(&endpoint, cause.into(), Some(&payment), &head)).await,
-        Ok(None) if endpoint.rules.required => Err(Problem::identifier_required()),
+        Ok(None) if endpoint.route.required => Err(Problem::identifier_required()),
         Ok(None) => {
             let pass = move || paywall.call(Request::from_parts(head, body));
             Box::pin(pass_unidentified(&endpoint, pass)).await
@@ -56,7 +56,7 @@ where
             let (key, scoped) = key_of(&endpoint, &identifier, &head);
             let named = Named {
                 endpoint: &endpoint,
-                commitment: &commitment,
+                must_finish: &must_finish,
                 payment: &payment,
                 identifier,
                 key,
@@ -68,7 +68,7 @@ where
     match answer {
         Err(problem) => problem.into_response(),
         Ok(response) if challenge::has_header(response.status(), response.headers()) => {
-            Box::pin(challenge::declare(response, endpoint.rules.required)).await
+            Box::pin(challenge::declare(response, endpoint.route.required)).await
         }
         // The body was dropped, and from an empty one a router would make up a length of 0.
         Ok(response) if is_head && response.headers().contains_key(CACHE) => {
@@ -81,7 +81,7 @@ where
 /// A request whose payment names a purchase.
 struct Named<'a> {
     endpoint: &'a Arc<Endpoint>,
-    commitment: &'a Commitment,
+    must_finish: &'a MustFinish,
     payment: &'a Payment<'a>,
     identifier: Identifier,
     key: Key,
@@ -93,18 +93,18 @@ impl Named<'_> {
     where
         S: Service<Request, Response = Response, Error = Infallible>,
     {
-        let &Self { endpoint, commitment, payment, ref identifier, key, scoped } = self;
+        let &Self { endpoint, must_finish, payment, ref identifier, key, scoped } = self;
         let intake = match request_body::read(endpoint, payment, &head.headers, body).await {
             Ok(intake) => intake,
-            Err(problem) => return Err(problem.charged(Box::pin(endpoint.shared.charged(&key)).await)),
+            Err(problem) => return Err(problem.charged(Box::pin(endpoint.context.charged(&key)).await)),
         };
-        let settings = &endpoint.rules.fingerprint;
+        let settings = &endpoint.route.fingerprint;
         let subject =
             Subject { settings, identifier, scoped, payment, head: &head, content: &intake.content };
-        let (lease, is_first) = match (Incoming { endpoint, key, subject, commitment }).turn().await? {
-            Turn::Answered(response) => return Ok(response),
-            Turn::First(lease) => (lease, true),
-            Turn::Owed(lease) => (lease, false),
+        let (lease, is_first) = match (PaidRequest { endpoint, key, subject, must_finish }).turn().await? {
+            Claimed::Answered(response) => return Ok(response),
+            Claimed::First(lease) => (lease, true),
+            Claimed::Owed(lease) => (lease, false),
         };
 
         let attempt = Attempt { endpoint, lease, payment, is_head: head.method == Method::HEAD };
@@ -122,8 +122,8 @@ impl Named<'_> {
 
 /// The purchase's key, and whether it is in a scope.
 fn key_of(endpoint: &Endpoint, identifier: &Identifier, head: &Parts) -> (Key, bool) {
-    let scope = endpoint.rules.scope.as_ref().and_then(|scope| scope(head));
-    (identifier.key(&endpoint.shared.settings.namespace, scope.as_deref()), scope.is_some())
+    let scope = endpoint.route.scope.as_ref().and_then(|scope| scope(head));
+    (identifier.key(&endpoint.context.settings.namespace, scope.as_deref()), scope.is_some())
 }
 
 /// Refuses a request that cannot be read. It may still be a retry, so the answer says where any
@@ -137,7 +137,7 @@ async fn refuse(
     let named: Vec<_> = Identifier::all(payment, &head.headers).flatten().take(2).collect();
     let mut charged = Charged::None;
     for identifier in named {
-        charged = charged.max(endpoint.shared.charged(&key_of(endpoint, &identifier, head).0).await);
+        charged = charged.max(endpoint.context.charged(&key_of(endpoint, &identifier, head).0).await);
     }
     problem.charged(charged).into_response()
 }

@@ -9,7 +9,7 @@ use axum::{extract::Request, response::Response};
 use tower::Service;
 
 use super::{
-    future::{Commitment, Detachable, ResponseFuture},
+    future::{Detachable, MustFinish, ResponseFuture},
     serve::serve,
 };
 use crate::{attempt::Endpoint, wire::has_payment};
@@ -42,16 +42,16 @@ where
 
     fn call(&mut self, request: Request) -> Self::Future {
         if !has_payment(request.headers()) {
-            return ResponseFuture::passing(self.paywall.call(request), self.endpoint.rules.required);
+            return ResponseFuture::passing(self.paywall.call(request), self.endpoint.route.required);
         }
         // The one that was polled ready is the one to call.
         let unpolled = self.paywall.clone();
         let paywall = std::mem::replace(&mut self.paywall, unpolled);
-        let commitment = Commitment::new(&self.endpoint.shared.tasks);
+        let must_finish = MustFinish::new(&self.endpoint.context.tasks);
         // Allocated first, so that the future is built in place and its kilobytes are not copied.
         let place = Box::new_uninit();
-        let work = Box::write(place, serve(self.endpoint.clone(), paywall, request, commitment.clone()));
-        ResponseFuture::serving(Detachable::new(Box::into_pin(work), commitment))
+        let work = Box::write(place, serve(self.endpoint.clone(), paywall, request, must_finish.clone()));
+        ResponseFuture::serving(Detachable::new(Box::into_pin(work), must_finish))
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     base::{Key, from_unix},
-    engine::{Lease, Resolution, Resolver, Shared, ask, record_proof},
+    engine::{Context, Lease, Resolution, Resolver, ask_resolver, record_proof},
     protocol::Identifier,
     record::{Record, is_journal},
     store::Fetch,
@@ -18,11 +18,11 @@ const PAGE_SIZE: usize = 100;
 ///
 /// Each change is made to an [`Inspection`], and fails if the purchase has changed since.
 #[derive(Clone)]
-pub struct Operator(pub(super) Arc<Shared>);
+pub struct Operator(pub(super) Arc<Context>);
 
 impl Operator {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        Self(shared)
+    pub(crate) fn new(context: Arc<Context>) -> Self {
+        Self(context)
     }
 
     /// The key of the purchase that an identifier names.
@@ -62,7 +62,7 @@ impl Operator {
         resolver: &dyn Resolver,
     ) -> Result<Resolution, OperatorError> {
         let resolution =
-            ask(resolver, purchase.unresolved_record()?).await.map_err(OperatorError::Resolver)?;
+            ask_resolver(resolver, purchase.unresolved_record()?).await.map_err(OperatorError::Resolver)?;
         match &resolution {
             Resolution::Settled { transaction } => self.mark_settled(purchase, transaction).await?,
             Resolution::Never => self.force_release(purchase).await?,

@@ -13,5 +13,5 @@ pub(crate) use self::{
     format::{Unreadable, is_journal},
     purchase::{Delivery, Paid, Record, Retention, Source, State},
     response::{HeaderFilter, SavedResponse},
-    transitions::{Late, Powers, Settlement, Step},
+    transitions::{Late, RetryOptions, Settlement, Step},
 };

@@ -3,7 +3,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::format::{Unreadable, frame};
-use crate::base::Whole;
+use crate::base::BufferedBody;
 
 /// Decides which of a response's headers and trailers are stored.
 #[derive(Clone, Default)]
@@ -51,7 +51,7 @@ fn is_private_or_transient(name: &HeaderName) -> bool {
 pub(crate) struct SavedResponse {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
-    pub(crate) body: Whole,
+    pub(crate) body: BufferedBody,
 }
 
 /// The body follows it, as the frame's tail.
@@ -77,7 +77,7 @@ impl SavedResponse {
     pub(crate) fn encode(
         status: StatusCode,
         headers: &HeaderMap,
-        body: &Whole,
+        body: &BufferedBody,
         filter: &HeaderFilter,
     ) -> Bytes {
         let head = Head {
@@ -95,7 +95,7 @@ impl SavedResponse {
         Ok(Self {
             status: StatusCode::from_u16(head.status).map_err(|_| Unreadable::Corrupt)?,
             headers: header_map(bytes, &head.headers)?,
-            body: Whole { data: bytes.slice_ref(data), trailers },
+            body: BufferedBody { data: bytes.slice_ref(data), trailers },
         })
     }
 }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 const LEASE: Duration = Duration::from_secs(15);
-const GUARDED: Powers = Powers { guarded: true, rerun_when_gone: false, rerun_server_errors: false };
+const GUARDED: RetryOptions = RetryOptions { guarded: true, rerun_when_gone: false, rerun_server_errors: false };
 const PAYMENT: &str =
     r#"{"x402Version":1,"scheme":"exact","network":"solana","payload":{"transaction":"AQID"}}"#;
 
@@ -46,9 +46,9 @@ fn paid(delivery: Option<Delivery>) -> Record {
 #[test]
 fn a_live_lease_is_waited_for_in_every_state() {
     for record in [running(), settling(), paid(None)] {
-        for powers in [Powers::default(), GUARDED] {
+        for retry in [RetryOptions::default(), GUARDED] {
             assert_eq!(
-                record.step(LEASE - Duration::from_nanos(1), Some(StatusCode::OK), powers),
+                record.step(LEASE - Duration::from_nanos(1), Some(StatusCode::OK), retry),
                 Step::Wait
             );
         }
@@ -67,7 +67,7 @@ fn a_lapsed_lease_leads_to_the_step_of_its_state() {
         (paid(Some(Delivery::NotKept)), None, Step::Gone, Step::Gone),
     ] {
         assert_eq!(
-            [Powers::default(), GUARDED].map(|powers| record.step(LEASE, saved, powers)),
+            [RetryOptions::default(), GUARDED].map(|retry| record.step(LEASE, saved, retry)),
             [plain, guarded]
         );
     }
@@ -75,7 +75,7 @@ fn a_lapsed_lease_leads_to_the_step_of_its_state() {
 
 #[test]
 fn only_a_listed_refusal_of_a_first_presentation_with_no_hash_is_definite() {
-    let hear = |mut record: Record, answer| record.hear(Some(Receipt::new(answer)));
+    let apply_settle_answer = |mut record: Record, answer| record.apply_settle_answer(Some(Receipt::new(answer)));
     let refusal = |reason: &str| json!({ "success": false, "errorReason": reason, "transaction": "" });
     for reason in [
         "insufficient_funds",
@@ -83,10 +83,10 @@ fn only_a_listed_refusal_of_a_first_presentation_with_no_hash_is_definite() {
         "permit2_deadline_expired",
         "invalid_payment_expired",
     ] {
-        assert_eq!(hear(settling(), refusal(reason)), Settlement::Refused, "{reason}");
+        assert_eq!(apply_settle_answer(settling(), refusal(reason)), Settlement::Refused, "{reason}");
         let mut twice = settling();
         twice.present_again();
-        assert_eq!(hear(twice, refusal(reason)), Settlement::Unknown);
+        assert_eq!(apply_settle_answer(twice, refusal(reason)), Settlement::Unknown);
     }
     for reason in [
         "settlement_pending",
@@ -102,7 +102,7 @@ fn only_a_listed_refusal_of_a_first_presentation_with_no_hash_is_definite() {
         "insufficient_funds, perhaps",
         "",
     ] {
-        assert_eq!(hear(settling(), refusal(reason)), Settlement::Unknown, "{reason}");
+        assert_eq!(apply_settle_answer(settling(), refusal(reason)), Settlement::Unknown, "{reason}");
     }
     for answer in [
         json!({ "success": false, "errorReason": "insufficient_funds", "transaction": "0x1" }),
@@ -110,7 +110,7 @@ fn only_a_listed_refusal_of_a_first_presentation_with_no_hash_is_definite() {
         json!({ "success": "true" }),
         json!([true]),
     ] {
-        assert_eq!(hear(settling(), answer), Settlement::Unknown);
+        assert_eq!(apply_settle_answer(settling(), answer), Settlement::Unknown);
     }
 }
 

@@ -22,7 +22,7 @@ const MAX_FREE_RUNS: u8 = 3;
 
 /// What a route can do beyond replaying. The default is the plain layer's.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Powers {
+pub(crate) struct RetryOptions {
     pub(crate) guarded: bool,
     pub(crate) rerun_when_gone: bool,
     pub(crate) rerun_server_errors: bool,
@@ -69,20 +69,20 @@ impl Record {
     }
 
     /// `saved` is the status of the response beside the record, if there is one.
-    pub(crate) fn step(&self, age: Duration, saved: Option<StatusCode>, powers: Powers) -> Step {
+    pub(crate) fn step(&self, age: Duration, saved: Option<StatusCode>, retry: RetryOptions) -> Step {
         match &self.state {
             State::Running => Step::Wait,
             _ if self.is_leased(age) => Step::Wait,
-            State::Settling(_) if powers.guarded => Step::Recover,
+            State::Settling(_) if retry.guarded => Step::Recover,
             State::Unproven(_) if saved.is_some() => Step::Replay,
             State::Settling(_) | State::Unproven(_) => Step::Hold,
             State::Paid(paid) => {
                 let wanted = match saved {
-                    Some(status) => status.is_server_error() && powers.rerun_server_errors,
-                    None => paid.delivery == Delivery::Owed || powers.rerun_when_gone,
+                    Some(status) => status.is_server_error() && retry.rerun_server_errors,
+                    None => paid.delivery == Delivery::Owed || retry.rerun_when_gone,
                 };
                 match saved {
-                    _ if wanted && powers.guarded && paid.free_runs < MAX_FREE_RUNS => Step::RunFree,
+                    _ if wanted && retry.guarded && paid.free_runs < MAX_FREE_RUNS => Step::RunFree,
                     Some(_) => Step::Replay,
                     None => Step::Gone,
                 }
@@ -102,7 +102,7 @@ impl Record {
     }
 
     /// Takes in the answer to the latest presentation, `None` if it was lost.
-    pub(crate) fn hear(&mut self, answer: Option<Receipt>) -> Settlement {
+    pub(crate) fn apply_settle_answer(&mut self, answer: Option<Receipt>) -> Settlement {
         let Some(answer) = answer else { return Settlement::Unknown };
         if answer.is_success() {
             return Settlement::Succeeded(answer);

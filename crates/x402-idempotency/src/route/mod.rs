@@ -5,7 +5,7 @@ use http::{HeaderName, request, response};
 use crate::{
     base::bounded,
     fingerprint::{FingerprintSettings, Naming, Part},
-    record::{HeaderFilter, Powers},
+    record::{HeaderFilter, RetryOptions},
     wire::{Purchase, Verdict},
 };
 
@@ -28,7 +28,7 @@ use crate::{
 /// let layer = Idempotency::new(MemoryStore::default()).layer_with(route);
 /// ```
 #[must_use]
-pub struct Route<Mode>(pub(crate) Rules, PhantomData<Mode>);
+pub struct Route<Mode>(pub(crate) RouteSettings, PhantomData<Mode>);
 
 /// Marks a [`Route`] for [`Idempotency::layer_with`](crate::Idempotency::layer_with).
 #[derive(Debug)]
@@ -42,7 +42,7 @@ type Judge = dyn Fn(&response::Parts, &[u8]) -> Option<Verdict> + Send + Sync;
 type ReplayHook = dyn Fn(&request::Parts, &Purchase) -> bool + Send + Sync;
 
 #[derive(Clone)]
-pub(crate) struct Rules {
+pub(crate) struct RouteSettings {
     pub(crate) required: bool,
     pub(crate) scope: Option<Naming>,
     pub(crate) fingerprint: FingerprintSettings,
@@ -56,7 +56,7 @@ pub(crate) struct Rules {
     pub(crate) max_request_bytes: usize,
     pub(crate) max_response_bytes: usize,
     pub(crate) judge: Option<Arc<Judge>>,
-    pub(crate) powers: Powers,
+    pub(crate) retry: RetryOptions,
     pub(crate) bind_unidentified: bool,
 }
 
@@ -71,7 +71,7 @@ pub(crate) enum Policy {
 impl<Mode> Route<Mode> {
     /// The defaults.
     pub fn new() -> Self {
-        let rules = Rules {
+        let route = RouteSettings {
             required: true,
             scope: None,
             fingerprint: FingerprintSettings::default(),
@@ -85,10 +85,10 @@ impl<Mode> Route<Mode> {
             max_request_bytes: 2 * 1024 * 1024,
             max_response_bytes: 1024 * 1024,
             judge: None,
-            powers: Powers::default(),
+            retry: RetryOptions::default(),
             bind_unidentified: false,
         };
-        Self(rules, PhantomData)
+        Self(route, PhantomData)
     }
 
     /// Lets a payment with no identifier through, unprotected. By default it gets 400.
@@ -238,14 +238,14 @@ impl Route<Guarded> {
     /// Runs the handler for free, in place of 410, once a paid response has expired or was too long
     /// to store. A purchase gets three free runs in all.
     pub fn rerun_when_gone(mut self) -> Self {
-        self.0.powers.rerun_when_gone = true;
+        self.0.retry.rerun_when_gone = true;
         self
     }
 
     /// Runs the handler for free, in place of replaying a 5xx that was paid for. A purchase gets
     /// three free runs in all.
     pub fn rerun_server_errors(mut self) -> Self {
-        self.0.powers.rerun_server_errors = true;
+        self.0.retry.rerun_server_errors = true;
         self
     }
 

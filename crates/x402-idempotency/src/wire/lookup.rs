@@ -2,7 +2,7 @@ use std::{
     convert::Infallible,
     fmt,
     sync::{Arc, Once, atomic::Ordering},
-    task::{Context, Poll},
+    task::{self, Poll},
     time::Duration,
 };
 
@@ -14,7 +14,7 @@ use tower::Service;
 
 use super::problem_json::json_response;
 use crate::{
-    engine::{Problem, Shared},
+    engine::{Context, Problem},
     fingerprint::Naming,
     protocol::{Identifier, Receipt},
     record::Record,
@@ -38,14 +38,14 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct OutcomeLookup {
-    shared: Arc<Shared>,
+    context: Arc<Context>,
     scope: Option<Naming>,
     missing_scope_error: Arc<Once>,
 }
 
 impl OutcomeLookup {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, scope: None, missing_scope_error: Arc::new(Once::new()) }
+    pub(crate) fn new(context: Arc<Context>) -> Self {
+        Self { context, scope: None, missing_scope_error: Arc::new(Once::new()) }
     }
 
     /// Give it the [scope](crate::Route::scope) of the routes that it answers for. With any other,
@@ -61,7 +61,7 @@ impl OutcomeLookup {
     }
 
     fn can_vouch(&self) -> bool {
-        let lacks_scope = self.scope.is_none() && self.shared.has_scoped_route.load(Ordering::Relaxed);
+        let lacks_scope = self.scope.is_none() && self.context.has_scoped_route.load(Ordering::Relaxed);
         if lacks_scope {
             self.missing_scope_error.call_once(|| {
                 tracing::error!(
@@ -77,7 +77,7 @@ impl OutcomeLookup {
         if !matches!(head.method, Method::GET | Method::HEAD) {
             return Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "GET, HEAD")]).into_response());
         }
-        let Shared { store, settings, .. } = &*self.shared;
+        let Context { store, settings, .. } = &*self.context;
         let identifier = Identifier::find(None, &head.headers)?.ok_or_else(Problem::identifier_required)?;
         let scope = self.scope.as_ref().and_then(|scope| scope(&head));
         let entry = store.get(&identifier.key(&settings.namespace, scope.as_deref()), Fetch::Record).await?;
@@ -107,7 +107,7 @@ impl<B> Service<Request<B>> for OutcomeLookup {
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response, Infallible>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 

@@ -6,6 +6,6 @@ mod unidentified;
 
 pub(crate) use self::{
     run::guarded,
-    session::{Current, Watched},
+    session::{Current, GuardSession},
     unidentified::pass_unidentified,
 };

@@ -11,7 +11,7 @@ use tower::Service;
 
 use super::{
     super::{endpoint::Protection, owner::Attempt},
-    session::{Progress, Watched},
+    session::{GuardSession, Progress},
 };
 use crate::{
     base::telemetry,
@@ -30,13 +30,13 @@ pub(crate) async fn guarded<S>(
 where
     S: Service<Request, Response = Response, Error = Infallible>,
 {
-    let watched = Watched::new(&attempt, &protection.guard, identifier);
-    request.extensions_mut().insert(watched.clone());
-    let ended = attempt.lease.working(watched.around(async move { paywall.call(request).await })).await;
+    let session = GuardSession::new(&attempt, &protection.guard, identifier);
+    request.extensions_mut().insert(session.clone());
+    let ended = attempt.lease.working(session.around(async move { paywall.call(request).await })).await;
     let ended = ended.map(|Ok(response)| response);
-    let Progress { settlement, problem, staged, .. } = watched.close().await;
+    let Progress { settlement, problem, staged, .. } = session.close().await;
     // Delivery takes its own share of the budget.
-    let staged = staged.map(|(bytes, _share)| bytes);
+    let staged = staged.map(|(bytes, _permit)| bytes);
 
     let receipt = ended.as_ref().ok().and_then(|response| ReceiptHeader::find(response.headers()));
     let receipt = receipt.filter(|receipt| receipt.answer() == Answer::Success);

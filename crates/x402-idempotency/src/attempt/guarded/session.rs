@@ -13,7 +13,7 @@ use super::{
     unidentified::Unidentified,
 };
 use crate::{
-    base::{Share, body},
+    base::{Permit, body},
     engine::{
         Charged, GuardCore, GuardError, Lease, Problem, Recorded, Verified, WriteError, refused_settlement,
         verify_and_bind,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(crate) struct Watched(Arc<Inner>);
+pub(crate) struct GuardSession(Arc<Inner>);
 
 struct Inner {
     guard: Arc<GuardCore>,
@@ -42,7 +42,7 @@ struct Inner {
 pub(crate) struct Progress {
     verified: Option<Verified>,
     handler_ran: bool,
-    pub(crate) staged: Option<(Bytes, Share)>,
+    pub(crate) staged: Option<(Bytes, Permit)>,
     /// `None` until the payment is presented.
     pub(crate) settlement: Option<Settlement>,
     /// Why the guard stopped the attempt. The buyer gets this, not the paywall's answer.
@@ -65,7 +65,7 @@ impl Progress {
     }
 }
 
-impl Watched {
+impl GuardSession {
     pub(crate) fn new(attempt: &Attempt<'_>, guard: &Arc<GuardCore>, identifier: &Identifier) -> Self {
         Self(Arc::new(Inner {
             guard: guard.clone(),
@@ -141,12 +141,12 @@ impl Watched {
 
     /// Keeps a copy of a response that is yet to be paid for, for the write before settle.
     pub(crate) async fn stage(&self, response: Response) -> Result<Response, axum::Error> {
-        let Endpoint { rules, shared, .. } = &*self.0.endpoint;
+        let Endpoint { route, context, .. } = &*self.0.endpoint;
         let is_paid = self.0.progress.lock().await.settlement.is_some();
-        let share = body::reserve(response.body(), rules.max_response_bytes, &shared.response_bytes);
+        let permit = body::reserve(response.body(), route.max_response_bytes, &context.response_bytes);
         // An inner router may have emptied a HEAD response, or may not; producing it again is simpler.
-        let Some(share) =
-            share.filter(|_| !is_paid && !self.0.is_head && !response.status().is_informational())
+        let Some(permit) =
+            permit.filter(|_| !is_paid && !self.0.is_head && !response.status().is_informational())
         else {
             return Ok(response);
         };
@@ -154,8 +154,8 @@ impl Watched {
         let whole = body::read(content).await?;
         let mut headers = head.headers.clone();
         self.0.guard.facilitator().finish_response(&mut headers);
-        let staged = SavedResponse::encode(head.status, &headers, &whole, &rules.filter);
-        self.0.progress.lock().await.staged = Some((staged, share));
+        let staged = SavedResponse::encode(head.status, &headers, &whole, &route.filter);
+        self.0.progress.lock().await.staged = Some((staged, permit));
         Ok(Response::from_parts(head, whole.into_body()))
     }
 
@@ -169,7 +169,7 @@ impl Watched {
         let purchase = Some((lease.key(), identifier));
         let refuse = |problem| progress.stop(problem);
         let (answer, verified) =
-            verify_and_bind(guard, endpoint.rules.deadline, request, payment, purchase, refuse).await?;
+            verify_and_bind(guard, endpoint.route.deadline, request, payment, purchase, refuse).await?;
         if verified.is_some() {
             progress.verified = verified;
         }
@@ -183,7 +183,7 @@ impl Watched {
         request: &str,
         payment: &Payment<'_>,
     ) -> Result<(), GuardError> {
-        let needs_terms = payment.is_v1() && self.0.endpoint.rules.policy == Policy::FreshProof;
+        let needs_terms = payment.is_v1() && self.0.endpoint.route.policy == Policy::FreshProof;
         let change = |record: &mut Record| {
             record.payer = progress.payer();
             record.settled_first = !progress.handler_ran;
@@ -219,7 +219,8 @@ impl Watched {
         // Set first, because the paywall can drop this call.
         progress.settlement = Some(Settlement::Unknown);
         let answer = guard.call_settle(request, Some(identifier)).await?;
-        let settlement = lease.with_record(|record| record.hear(Some(Receipt::new(answer.clone())))).await;
+        let settlement =
+            lease.with_record(|record| record.apply_settle_answer(Some(Receipt::new(answer.clone())))).await;
         if let Settlement::Succeeded(receipt) = &settlement {
             let receipt = ReceiptHeader::new(receipt, payment.is_v1());
             lease.note_paid(receipt, payment.digest(), progress.payer(), false).await;
@@ -241,14 +242,14 @@ tokio::task_local! {
 
 #[derive(Clone)]
 pub(crate) enum Current {
-    Purchase(Watched),
+    Purchase(GuardSession),
     Unidentified(Arc<Unidentified>),
 }
 
 impl Current {
     pub(crate) fn of(guard: &Arc<GuardCore>) -> Result<Current, GuardError> {
         let is_ours = |current: &Current| match current {
-            Current::Purchase(watched) => Arc::ptr_eq(watched.guard(), guard),
+            Current::Purchase(session) => Arc::ptr_eq(session.guard(), guard),
             Current::Unidentified(unidentified) => Arc::ptr_eq(unidentified.guard(), guard),
         };
         CURRENT.try_with(Current::clone).ok().filter(is_ours).ok_or_else(|| {

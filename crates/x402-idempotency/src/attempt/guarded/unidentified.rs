@@ -51,7 +51,7 @@ impl Unidentified {
     }
 
     pub(crate) async fn verify(&self, request: &str) -> Result<Value, GuardError> {
-        if !self.endpoint.rules.bind_unidentified {
+        if !self.endpoint.route.bind_unidentified {
             return self.guard.call_verify(request, None).await;
         }
         let mut bound = self.bound.lock().await;
@@ -61,7 +61,7 @@ impl Unidentified {
         };
         let payment = Payment::in_request(request).map_err(|cause| refuse(cause.into()))?;
         let (answer, verified) =
-            verify_and_bind(&self.guard, self.endpoint.rules.deadline, request, &payment, None, refuse)
+            verify_and_bind(&self.guard, self.endpoint.route.deadline, request, &payment, None, refuse)
                 .await?;
         if verified.is_some() {
             *bound = Ok(true);
@@ -70,7 +70,7 @@ impl Unidentified {
     }
 
     pub(crate) async fn settle(&self, request: &str) -> Result<Value, GuardError> {
-        if self.endpoint.rules.bind_unidentified && !self.is_bound().await {
+        if self.endpoint.route.bind_unidentified && !self.is_bound().await {
             let answer = self.verify(request).await?;
             if !self.is_bound().await {
                 let payment = Payment::in_request(request).map_err(|_| GuardError::Refused)?;

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use self::queue::Queue;
 use super::{endpoint::Endpoint, owner::Attempt};
 use crate::{
-    base::{Gathering, Share, Whole, data_len},
+    base::{BodyBuffer, BufferedBody, Permit, data_len},
     engine::Lease,
     record::{Delivery, SavedResponse},
 };
@@ -32,17 +32,17 @@ pub(super) fn relay(attempt: &Attempt<'_>, head: &Parts, source: Body) -> Body {
     let length = source.size_hint().exact();
     let (queue, relayed) = Queue::new(length);
     let announced = head.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
-    let may_fit = source.size_hint().lower() <= endpoint.rules.max_response_bytes as u64;
-    let share = Share::of(&endpoint.shared.response_bytes, 0).filter(|_| may_fit);
+    let may_fit = source.size_hint().lower() <= endpoint.route.max_response_bytes as u64;
+    let permit = Permit::of(&endpoint.context.response_bytes, 0).filter(|_| may_fit);
     let pump = Pump {
         endpoint: Arc::clone(endpoint),
         source,
         expected: announced.or(length),
         length: 0,
-        copy: share.map(|share| (Gathering::default(), share)),
+        copy: permit.map(|permit| (BodyBuffer::default(), permit)),
         queue,
     };
-    endpoint.shared.spawn(pump.run(lease.clone(), head.status, head.headers.clone()));
+    endpoint.context.spawn(pump.run(lease.clone(), head.status, head.headers.clone()));
     relayed
 }
 
@@ -53,17 +53,17 @@ struct Pump {
     /// How many bytes the source has given.
     length: u64,
     /// `None` once the body has outgrown its limit or the budget.
-    copy: Option<(Gathering, Share)>,
+    copy: Option<(BodyBuffer, Permit)>,
     queue: Queue,
 }
 
 impl Pump {
     async fn run(mut self, lease: Lease, status: StatusCode, headers: HeaderMap) {
-        let deadline = Instant::now() + self.endpoint.rules.deadline;
+        let deadline = Instant::now() + self.endpoint.route.deadline;
         // Side by side, so that the first chunk does not wait for the store.
         let pumping = async { tokio::join!(biased; self.pump(), lease.write_paid()).0 };
         let response = match lease.working(pumping).await {
-            Ok(Ok(whole)) => Ok(SavedResponse::encode(status, &headers, &whole, &self.endpoint.rules.filter)),
+            Ok(Ok(whole)) => Ok(SavedResponse::encode(status, &headers, &whole, &self.endpoint.route.filter)),
             Ok(Err(delivery)) => Err(delivery),
             Err(_) => Err(Delivery::Owed),
         };
@@ -77,7 +77,7 @@ impl Pump {
     }
 
     /// The copy, or else what became of a body that has none.
-    async fn pump(&mut self) -> Result<Whole, Delivery> {
+    async fn pump(&mut self) -> Result<BufferedBody, Delivery> {
         while let Some(mut frame) = self.next_frame().await? {
             self.length += data_len(&frame) as u64;
             self.copy_frame(&frame);
@@ -112,9 +112,9 @@ impl Pump {
     }
 
     fn copy_frame(&mut self, frame: &Frame<Bytes>) {
-        let Some((copy, share)) = &mut self.copy else { return };
+        let Some((copy, permit)) = &mut self.copy else { return };
         let length = data_len(frame);
-        if length <= self.endpoint.rules.max_response_bytes - copy.len() && share.grow(length) {
+        if length <= self.endpoint.route.max_response_bytes - copy.len() && permit.grow(length) {
             copy.push(frame);
         } else {
             self.copy = None;
@@ -127,12 +127,12 @@ impl Pump {
         }
         // While there is a copy to finish, the buyer's pace does not set the handler's. Slow readers
         // get only half of the budget for that, so that they cannot keep others' responses from being stored.
-        let Endpoint { rules, shared, .. } = &*self.endpoint;
-        let budget = &shared.response_bytes;
+        let Endpoint { route, context, .. } = &*self.endpoint;
+        let budget = &context.response_bytes;
         let may_lead = self.copy.is_some() && budget.used() < budget.limit() / 2;
-        let share = may_lead.then(|| Share::of(budget, queue::cost(&frame))).flatten();
-        let lead = if share.is_some() { rules.max_response_bytes.saturating_add(QUEUE_SLACK) } else { 0 };
+        let permit = may_lead.then(|| Permit::of(budget, queue::cost(&frame))).flatten();
+        let lead = if permit.is_some() { route.max_response_bytes.saturating_add(QUEUE_SLACK) } else { 0 };
         self.queue.drained_to(lead).await;
-        if self.queue.push(frame, share) || self.copy.is_some() { Ok(()) } else { Err(Delivery::Owed) }
+        if self.queue.push(frame, permit) || self.copy.is_some() { Ok(()) } else { Err(Delivery::Owed) }
     }
 }

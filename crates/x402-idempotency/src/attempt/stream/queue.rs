@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::base::{Share, data_len};
+use crate::base::{Permit, data_len};
 
 /// What a queued frame costs beside its data.
 const FRAME_OVERHEAD: usize = 128;
@@ -24,8 +24,8 @@ pub(super) fn cost(frame: &Frame<Bytes>) -> usize {
 }
 
 enum Piece {
-    /// The share is given back when the frame leaves the queue.
-    Frame(Frame<Bytes>, Option<Share>),
+    /// The permit is given back when the frame leaves the queue.
+    Frame(Frame<Bytes>, Option<Permit>),
     /// Without it, the end of the queue means that the body was cut off.
     End,
 }
@@ -53,9 +53,9 @@ impl Queue {
     }
 
     /// `false` if the buyer has gone.
-    pub(super) fn push(&mut self, frame: Frame<Bytes>, share: Option<Share>) -> bool {
+    pub(super) fn push(&mut self, frame: Frame<Bytes>, permit: Option<Permit>) -> bool {
         self.queued += cost(&frame) as u64;
-        self.pieces.send(Piece::Frame(frame, share)).is_ok()
+        self.pieces.send(Piece::Frame(frame, permit)).is_ok()
     }
 
     /// Says that the body is whole.
@@ -118,7 +118,7 @@ impl http_body::Body for Relayed {
         let piece = ready!(lock(&self.backlog).poll_recv(cx));
         self.ended = !matches!(piece, Some(Piece::Frame(..)));
         Poll::Ready(match piece {
-            Some(Piece::Frame(frame, _share)) => {
+            Some(Piece::Frame(frame, _permit)) => {
                 self.taken.send_modify(|taken| *taken += cost(&frame) as u64);
                 self.remaining =
                     self.remaining.map(|remaining| remaining.saturating_sub(data_len(&frame) as u64));

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    super::{context::Shared, event::Event},
+    super::{context::Context, event::Event},
     held::{Change, Held},
     owner::{Lease, WriteError},
 };
@@ -36,7 +36,7 @@ impl Lease {
     ) {
         let record = &mut self.held().await.record;
         if record.paid().is_none() {
-            self.0.shared.raise(if recovered { "recovered" } else { "settled" }, || Event::Settled {
+            self.0.context.raise(if recovered { "recovered" } else { "settled" }, || Event::Settled {
                 key: self.0.key,
                 receipt: decoded(&receipt),
                 authorization: record.authorization().map(Box::new),
@@ -96,24 +96,24 @@ impl Lease {
     }
 
     /// Gives up the lease and leaves the rest as it is. If that fails, the lease lapses by itself.
-    pub(crate) async fn step_aside(&self) {
+    pub(crate) async fn drop_lease(&self) {
         self.held().await.record.lease = None;
         _ = self.renew().await;
-        self.0.shared.watches.wake(&self.0.key);
+        self.0.context.waiters.wake(&self.0.key);
     }
 
     /// Steps aside from a purchase whose money may have moved, and tells the seller.
     pub(crate) async fn leave_unresolved(&self) {
         tracing::warn!("the payment is unresolved");
-        self.0.shared.raise("unresolved", || Event::Unresolved { key: self.0.key });
-        self.step_aside().await;
+        self.0.context.raise("unresolved", || Event::Unresolved { key: self.0.key });
+        self.drop_lease().await;
     }
 
     /// Writes the payment without the response, under a lease, so that retries wait for that.
     async fn hold_as_owed(&self) {
         let is_paid = self.with_record(|record| {
             record.finish(Delivery::Owed);
-            record.lease = Some(self.0.shared.settings.lease);
+            record.lease = Some(self.0.context.settings.lease);
             record.paid().is_some()
         });
         if is_paid.await {
@@ -123,7 +123,7 @@ impl Lease {
 
     async fn try_release(&self) -> Result<(), WriteError> {
         let released = self.held().await.remove(&self.0).await;
-        self.0.shared.watches.wake(&self.0.key);
+        self.0.context.waiters.wake(&self.0.key);
         released
     }
 
@@ -143,7 +143,7 @@ impl Lease {
         if matches!(recorded, Recorded::Nobodys) {
             self.report_orphan(&held.record);
         }
-        self.0.shared.watches.wake(&self.0.key);
+        self.0.context.waiters.wake(&self.0.key);
         Ok(recorded)
     }
 
@@ -159,7 +159,7 @@ impl Lease {
                 Err(WriteError::Store(error)) => return Err(error),
                 Err(WriteError::Lost) => {}
             }
-            let found = Box::pin(self.0.shared.store.get(&self.0.key, Fetch::WithResponse)).await?;
+            let found = Box::pin(self.0.context.store.get(&self.0.key, Fetch::WithResponse)).await?;
             let theirs = found.and_then(|entry| Some((Record::decode(entry.record()).ok()?, entry)));
             let (State::Paid(ours), Some((theirs, entry))) = (&mut held.record.state, theirs) else {
                 return Ok(Recorded::Nobodys);
@@ -176,20 +176,20 @@ impl Lease {
         if let Some(paid) = record.paid() {
             let receipt = decoded(&paid.receipt);
             tracing::error!(transaction = ?receipt.transaction(), "a payment settled, and no record matches it");
-            self.0.shared.raise("orphaned", || Event::Orphaned { key: self.0.key, receipt });
+            self.0.context.raise("orphaned", || Event::Orphaned { key: self.0.key, receipt });
         }
     }
 
     fn keep_trying<F: Future<Output = bool> + Send>(&self, done: impl Fn() -> F + Send + Sync + 'static) {
-        let shared = self.0.shared.clone();
+        let context = self.0.context.clone();
         // An attempt that ended at its deadline still gets a while to say so.
-        let until = self.0.deadline.max(Instant::now() + shared.settings.lease);
-        self.0.shared.spawn(async move { retry(&shared, until, done).await });
+        let until = self.0.deadline.max(Instant::now() + context.settings.lease);
+        self.0.context.spawn(async move { retry(&context, until, done).await });
     }
 }
 
 /// Calls `done` until it is, with growing pauses. Shutdown cuts that short after one more lease.
-pub(super) async fn retry<F: Future<Output = bool>>(shared: &Shared, until: Instant, done: impl Fn() -> F) {
+pub(super) async fn retry<F: Future<Output = bool>>(context: &Context, until: Instant, done: impl Fn() -> F) {
     let trying = async {
         let mut pause = Duration::from_millis(50);
         while !done().await && Instant::now() < until {
@@ -198,8 +198,8 @@ pub(super) async fn retry<F: Future<Output = bool>>(shared: &Shared, until: Inst
         }
     };
     let mut trying = std::pin::pin!(trying);
-    if shared.stopping.run_until_cancelled(&mut trying).await.is_none() {
-        within(shared.settings.lease, trying).await;
+    if context.stopping.run_until_cancelled(&mut trying).await.is_none() {
+        within(context.settings.lease, trying).await;
     }
 }
 

@@ -61,7 +61,7 @@ impl Held {
             let version = self.versions.next();
             let record = change.record.unwrap_or(&self.record);
             let is_paid = record.paid().is_some();
-            let swapping = owner.shared.store.swap(
+            let swapping = owner.context.store.swap(
                 &owner.key,
                 self.at,
                 record.to_write(version, change.response.clone(), change.durable),
@@ -78,7 +78,7 @@ impl Held {
     }
 
     pub(super) async fn remove(&mut self, owner: &Owner) -> Result<(), WriteError> {
-        while !owner.shared.store.remove(&owner.key, self.at).await? {
+        while !owner.context.store.remove(&owner.key, self.at).await? {
             self.catch_up(owner).await?;
         }
         Ok(())
@@ -87,7 +87,7 @@ impl Held {
     /// After a refused write: goes on only if what came between was an earlier write of this owner's.
     async fn catch_up(&mut self, owner: &Owner) -> Result<(), WriteError> {
         if self.in_doubt
-            && let Some(entry) = owner.shared.store.get(&owner.key, Fetch::Record).await?
+            && let Some(entry) = owner.context.store.get(&owner.key, Fetch::Record).await?
             && self.versions.made(entry.version())
             && entry.version() != self.at
         {

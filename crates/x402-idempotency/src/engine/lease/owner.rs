@@ -15,12 +15,12 @@ use tokio::{
 };
 
 use super::{
-    super::context::Shared,
+    super::context::Context,
     ending::retry,
     held::{Change, Held, Versions},
 };
 use crate::{
-    base::{Key, Share, Version},
+    base::{Key, Permit, Version},
     record::{Record, State},
     store::{Entry, ResponseWrite, StoreError},
 };
@@ -29,7 +29,7 @@ use crate::{
 pub(crate) struct Lease(pub(super) Arc<Owner>);
 
 pub(super) struct Owner {
-    pub(super) shared: Arc<Shared>,
+    pub(super) context: Arc<Context>,
     pub(super) key: Key,
     pub(super) deadline: Instant,
     /// Locked across each write, so that a renewal never races its own owner.
@@ -43,7 +43,7 @@ pub(crate) enum Claim<'a> {
 
 /// A claim that landed. It becomes a [`Lease`] when it is given the record that was claimed.
 pub(crate) struct Won<'a> {
-    shared: &'a Arc<Shared>,
+    context: &'a Arc<Context>,
     key: Key,
     versions: Versions,
     written: Version,
@@ -72,7 +72,7 @@ pub(crate) enum Interrupted {
 impl Won<'_> {
     pub(crate) fn hold(self, record: Record) -> Lease {
         Lease(Arc::new(Owner {
-            shared: self.shared.clone(),
+            context: self.context.clone(),
             key: self.key,
             deadline: Instant::now() + self.deadline,
             held: Mutex::new(Held::new(self.versions, self.written, record)),
@@ -83,7 +83,7 @@ impl Won<'_> {
 impl Lease {
     /// Claims an absent purchase.
     pub(crate) async fn claim<'a>(
-        shared: &'a Arc<Shared>,
+        context: &'a Arc<Context>,
         key: Key,
         record: &Record,
         deadline: Duration,
@@ -92,13 +92,13 @@ impl Lease {
         let written = versions.next();
         // On a plain route the claim is the last write before money moves.
         let is_last = matches!(record.state, State::Settling(_));
-        let inserting = shared.store.insert(&key, record.to_write(written, ResponseWrite::Clear, is_last));
+        let inserting = context.store.insert(&key, record.to_write(written, ResponseWrite::Clear, is_last));
         match inserting.await {
-            Ok(None) => Ok(Claim::Won(Won { shared, key, versions, written, deadline })),
+            Ok(None) => Ok(Claim::Won(Won { context, key, versions, written, deadline })),
             Ok(Some(entry)) => Ok(Claim::Found(entry)),
             Err(error) => {
                 if matches!(error, StoreError::Unavailable(_)) && is_last {
-                    withdraw(shared, key, written, deadline);
+                    withdraw(context, key, written, deadline);
                 }
                 Err(error)
             }
@@ -107,14 +107,14 @@ impl Lease {
 
     /// Takes over a record that has no live owner, writing it as `record`.
     pub(crate) async fn take(
-        shared: &Arc<Shared>,
+        context: &Arc<Context>,
         key: Key,
         at: Version,
         mut record: Record,
         deadline: Duration,
     ) -> Result<Self, WriteError> {
-        record.lease = Some(shared.settings.lease);
-        let lease = Won { shared, key, versions: Versions::new(), written: at, deadline }.hold(record);
+        record.lease = Some(context.settings.lease);
+        let lease = Won { context, key, versions: Versions::new(), written: at, deadline }.hold(record);
         lease.renew().await?;
         Ok(lease)
     }
@@ -171,7 +171,7 @@ impl Lease {
         let renewing = async {
             // It goes on after a loss, because an owner that learns of a payment can regain the record.
             loop {
-                sleep(self.0.shared.settings.lease / 3).await;
+                sleep(self.0.context.settings.lease / 3).await;
                 if matches!(self.renew().await, Err(WriteError::Lost)) {
                     tracing::debug!("the lease is lost");
                 }
@@ -198,11 +198,11 @@ impl Lease {
 }
 
 /// Takes back a plain claim that may have landed. Left there, it would read as a payment in doubt.
-fn withdraw(shared: &Arc<Shared>, key: Key, version: Version, deadline: Duration) {
-    let Some(share) = Share::of(&shared.withdrawals, 1) else { return };
-    let store = shared.clone();
-    shared.spawn(async move {
-        let _share = share;
+fn withdraw(context: &Arc<Context>, key: Key, version: Version, deadline: Duration) {
+    let Some(permit) = Permit::of(&context.withdrawals, 1) else { return };
+    let store = context.clone();
+    context.spawn(async move {
+        let _permit = permit;
         // The claim can still be on its way, so finding nothing settles it only after a while.
         let settled_at = Instant::now() + store.settings.lease;
         retry(&store, Instant::now() + deadline, || async {
