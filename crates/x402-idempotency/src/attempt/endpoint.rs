@@ -4,7 +4,7 @@ use std::{
 };
 
 use axum::{extract::Request, response::Response};
-use tower::util::BoxCloneSyncService;
+use tower::{Service, util::BoxCloneSyncService};
 
 use crate::{
     engine::{Context, GuardCore},
@@ -15,21 +15,13 @@ use crate::{
 pub(crate) struct Endpoint {
     pub(crate) context: Arc<Context>,
     pub(crate) route: RouteSettings,
-    /// `None` on a plain route.
-    pub(crate) protection: Option<Protection>,
-    pub(crate) unproven_warning: Once,
+    pub(crate) mode: Mode,
+    pub(super) unproven_warning: Once,
 }
 
-impl Endpoint {
-    pub(crate) fn new(
-        context: Arc<Context>,
-        mut route: RouteSettings,
-        protection: Option<Protection>,
-    ) -> Arc<Self> {
-        route.retry.guarded = protection.is_some();
-        context.has_scoped_route.fetch_or(route.scope.is_some(), Ordering::Relaxed);
-        Arc::new(Self { context, route, protection, unproven_warning: Once::new() })
-    }
+pub(crate) enum Mode {
+    Plain,
+    Guarded(Protection),
 }
 
 /// What a guarded route has that a plain one lacks.
@@ -37,4 +29,25 @@ pub(crate) struct Protection {
     pub(crate) guard: Arc<GuardCore>,
     /// The way round the paywall, for free runs.
     pub(crate) handler: BoxCloneSyncService<Request, Response, Infallible>,
+}
+
+impl Endpoint {
+    pub(crate) fn new(context: Arc<Context>, mut route: RouteSettings, mode: Mode) -> Arc<Self> {
+        route.retry.guarded = matches!(mode, Mode::Guarded(_));
+        context.has_scoped_route.fetch_or(route.scope.is_some(), Ordering::Relaxed);
+        Arc::new(Self { context, route, mode, unproven_warning: Once::new() })
+    }
+}
+
+/// The service inside the layer, once it has been polled ready.
+pub(crate) trait Paywall: Send {
+    /// Calls it on the first poll, so that a panic or a task-local round the future covers the call.
+    fn answer(self, request: Request) -> impl Future<Output = Response> + Send;
+}
+
+impl<S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Send> Paywall for S {
+    async fn answer(mut self, request: Request) -> Response {
+        let Ok(response) = self.call(request).await;
+        response
+    }
 }

@@ -5,11 +5,7 @@ use http::{StatusCode, header};
 use tower::ServiceExt;
 
 use super::{endpoint::Protection, owner::Attempt};
-use crate::{
-    base::telemetry,
-    engine::{Charged, Problem},
-    wire::Purchase,
-};
+use crate::{base::telemetry, engine::Problem, record::Charged, wire::Purchase};
 
 pub(crate) async fn free_run(
     attempt: Attempt<'_>,
@@ -18,17 +14,17 @@ pub(crate) async fn free_run(
 ) -> Result<Response, Problem> {
     let Attempt { lease, .. } = &attempt;
     let record = lease.with_record(|record| record.clone()).await;
-    let receipt = record.paid().map(|paid| &paid.receipt);
-    request.extensions_mut().insert(Purchase { key: lease.key(), payer: record.payer.clone() });
-    ask_for_the_whole(&mut request, record.fingerprint.lists_range());
-    let settled = receipt.filter(|_| record.settled_first).and_then(|receipt| receipt.decode());
-    protection.guard.facilitator().prepare_request(request.extensions_mut(), settled.as_ref());
+    let receipt = record.receipt();
+    request.extensions_mut().insert(Purchase { key: lease.key(), payer: record.payer() });
+    ask_for_the_whole(&mut request, record.fingerprint().lists_range());
+    let settled = receipt.filter(|_| record.settled_first()).and_then(|receipt| receipt.decode());
+    protection.guard.facilitator.prepare_request(request.extensions_mut(), settled.as_ref());
 
     let Ok(Ok(mut response)) = lease.working(protection.handler.clone().oneshot(request)).await else {
         lease.drop_lease().await;
         return Err(Problem::in_progress(Charged::Settled));
     };
-    protection.guard.facilitator().finish_response(response.headers_mut());
+    protection.guard.facilitator.finish_response(response.headers_mut());
     if record.accepts_free_run(response.status()) {
         return attempt.deliver_with_receipt(response, "free_run").await;
     }

@@ -10,9 +10,9 @@ mod stream;
 
 pub(crate) use self::{
     deliver::replay,
-    endpoint::{Endpoint, Protection},
+    endpoint::{Endpoint, Mode, Paywall, Protection},
     free_run::free_run,
-    guarded::{Current, GuardSession, guarded, pass_unidentified},
+    guarded::{GuardSession, guarded, pass_unidentified},
     owner::Attempt,
     plain::plain,
 };

@@ -2,8 +2,9 @@ use std::sync::Arc;
 
 use super::endpoint::Endpoint;
 use crate::{
-    engine::{Charged, Lease, Problem, WriteError},
+    engine::{Lease, Problem, WriteError},
     protocol::Payment,
+    record::Charged,
 };
 
 /// A request that holds a purchase's lease.

@@ -18,20 +18,17 @@ pub(crate) enum Domain {
 pub(crate) struct Hasher(Sha256);
 
 impl Hasher {
-    #[inline]
     pub(crate) fn new(domain: Domain) -> Self {
         Self(Sha256::new_with_prefix([domain as u8]))
     }
 
     /// Adds one byte that says what follows.
-    #[inline]
     pub(crate) fn tag(&mut self, tag: u8) -> &mut Self {
         self.0.update([tag]);
         self
     }
 
     /// Adds bytes behind their length, so that no two sequences of fields run together.
-    #[inline]
     pub(crate) fn field(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         let bytes = bytes.as_ref();
         match u8::try_from(bytes.len()) {

@@ -3,7 +3,7 @@
 //! Key order, white space and escapes do not count. Numbers count as written, because `1.0` and
 //! `1`, or two integers that round to one float, are different requests to some servers.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, cell::Cell, fmt};
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
@@ -21,20 +21,20 @@ pub(crate) enum JsonFault {
 
 impl JsonFault {
     /// Stops the parser, and leaves the reason where the caller finds it.
-    pub(crate) fn raise<E: de::Error>(self, slot: &mut Self) -> E {
-        *slot = self;
+    pub(crate) fn raise<E: de::Error>(self, slot: &Cell<Self>) -> E {
+        slot.set(self);
         E::custom("refused")
     }
 }
 
 pub(crate) fn digest(text: &str) -> Result<Digest, JsonFault> {
-    let mut reader = Reader { numbers: Numbers(text.as_bytes()), fault: JsonFault::Syntax };
+    let mut reader = Reader { numbers: Numbers(text.as_bytes()), fault: Cell::new(JsonFault::Syntax) };
     let mut hasher = Hasher::new(Domain::Json);
     let mut parser = serde_json::Deserializer::from_str(text);
     Value { reader: &mut reader, hasher: &mut hasher, depth: 0 }
         .deserialize(&mut parser)
         .and_then(|()| parser.end())
-        .map_err(|_| reader.fault)?;
+        .map_err(|_| reader.fault.get())?;
     Ok(hasher.finish())
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct ObjectKey<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
 
 struct Reader<'a> {
     numbers: Numbers<'a>,
-    fault: JsonFault,
+    fault: Cell<JsonFault>,
 }
 
 /// Finds each number's spelling, which serde does not show. It only ever passes over text that the
@@ -78,7 +78,7 @@ impl Value<'_, '_> {
     fn number<E: de::Error>(self) -> Result<(), E> {
         let number = self.reader.numbers.next();
         if is_huge(number) {
-            return Err(JsonFault::Syntax.raise(&mut self.reader.fault));
+            return Err(JsonFault::Syntax.raise(&self.reader.fault));
         }
         self.hasher.tag(b'#').field(number);
         Ok(())
@@ -86,7 +86,7 @@ impl Value<'_, '_> {
 
     fn deeper<E: de::Error>(&mut self) -> Result<usize, E> {
         if self.depth == MAX_DEPTH {
-            return Err(JsonFault::TooDeep.raise(&mut self.reader.fault));
+            return Err(JsonFault::TooDeep.raise(&self.reader.fault));
         }
         Ok(self.depth + 1)
     }
@@ -158,7 +158,7 @@ impl<'a> Visitor<'a> for Value<'_, 'a> {
         }
         members.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         if members.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-            return Err(JsonFault::DuplicateKey.raise(&mut self.reader.fault));
+            return Err(JsonFault::DuplicateKey.raise(&self.reader.fault));
         }
         self.hasher.tag(b'{');
         for (name, value) in &members {

@@ -1,19 +1,8 @@
-use std::{
-    fmt,
-    hash::{Hash, Hasher},
-    str::FromStr,
-};
+use std::{fmt, str::FromStr};
 
 /// Names a record. It is a hash, so it is safe to log, and shows as 64 hex digits.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key([u8; 32]);
-
-// A part of a hash spreads as well as the whole.
-impl Hash for Key {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(&self.0[17..]);
-    }
-}
 
 impl Key {
     /// Takes the bytes as they are. Stores rely on keys being evenly spread.

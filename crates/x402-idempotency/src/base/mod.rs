@@ -14,7 +14,7 @@ pub(crate) use self::{
     budget::{Budget, Permit},
     digest::{Digest, Domain, Hasher},
     json::{JsonFault, MAX_DEPTH, ObjectKey},
-    time::{bounded, from_unix, within},
+    time::{bounded, from_unix},
 };
 
 /// Any error, as a store, a facilitator or a resolver reports it.

@@ -5,50 +5,19 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-
-use super::{
-    calls::{GuardCore, GuardError, verified_payer},
-    context::Context,
-    problem::{Charged, Problem},
-};
+use super::{context::Context, problem::Problem};
 use crate::{
     base::{Key, Version},
-    protocol::{Identifier, Payment, Spend},
-    record::Binding,
+    protocol::Spend,
+    record::{Binding, Charged},
     store::Write,
 };
 
 /// How long a binding outlasts its authorization, for clocks that disagree and attempts under way.
 const MARGIN: Duration = Duration::from_secs(60 * 60);
 
-/// An authorization that the facilitator found valid, and that is bound.
-pub(crate) struct Verified {
-    pub(crate) spends: Key,
-    pub(crate) payer: Option<String>,
-}
-
-/// Returns the facilitator's answer, and binds the authorization if that says it is valid.
-///
-/// `purchase` is `None` for a payment with no identifier. `refuse` is told why the guard stops one.
-pub(crate) async fn verify_and_bind(
-    guard: &GuardCore,
-    deadline: Duration,
-    request: &str,
-    payment: &Payment<'_>,
-    purchase: Option<(Key, &Identifier)>,
-    mut refuse: impl FnMut(Problem) -> GuardError,
-) -> Result<(Value, Option<Verified>), GuardError> {
-    let (key, identifier) = purchase.unzip();
-    let spend = payment.guardable_spend(guard.context.now().as_secs());
-    let spend = spend.map_err(|cause| refuse(Problem::unsupported(cause)))?;
-    let answer = guard.call_verify(request, identifier).await?;
-    let Some(payer) = verified_payer(&answer, payment) else { return Ok((answer, None)) };
-    bind(&guard.context, deadline, spend, key).await.map_err(refuse)?;
-    Ok((answer, Some(Verified { spends: spend.key, payer })))
-}
-
-async fn bind(
+/// `purchase` is `None` for a payment with no identifier. `deadline` is how long an attempt may take.
+pub(crate) async fn bind(
     context: &Context,
     deadline: Duration,
     spend: Spend,
@@ -61,7 +30,7 @@ async fn bind(
         Write::new(Version::random(), binding.encode()).with_ttl(ttl).durable()
     };
     let ours = Binding {
-        purchase: purchase.map(|key| *key.as_bytes()),
+        purchase,
         expires_at: spend.expires_at.unwrap_or(now + context.settings.record_ttl.as_secs()),
     };
     for _ in 0..3 {

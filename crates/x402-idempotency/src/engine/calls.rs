@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use tokio::time::timeout;
 
 use super::{context::Context, facilitator::Facilitator, resolver::Resolver};
-use crate::{
-    base::{BoxError, within},
-    protocol::{Identifier, Payment, Term},
-};
+use crate::{base::BoxError, protocol::Identifier};
 
 /// What a [`Guard`](crate::guard::Guard) holds.
 pub(crate) struct GuardCore {
@@ -39,20 +37,12 @@ pub enum GuardError {
 }
 
 impl GuardCore {
-    pub(crate) fn facilitator(&self) -> &dyn Facilitator {
-        &*self.facilitator
-    }
-
-    pub(crate) fn resolver(&self) -> &dyn Resolver {
-        &*self.resolver
-    }
-
     pub(crate) async fn call_verify(
         &self,
         request: &str,
         identifier: Option<&Identifier>,
     ) -> Result<Value, GuardError> {
-        self.call("verify", self.facilitator().verify(request), identifier).await
+        self.call("verify", self.facilitator.verify(request), identifier).await
     }
 
     pub(crate) async fn call_settle(
@@ -60,7 +50,7 @@ impl GuardCore {
         request: &str,
         identifier: Option<&Identifier>,
     ) -> Result<Value, GuardError> {
-        self.call("settle", self.facilitator().settle(request), identifier).await
+        self.call("settle", self.facilitator.settle(request), identifier).await
     }
 
     async fn call(
@@ -70,9 +60,9 @@ impl GuardCore {
         identifier: Option<&Identifier>,
     ) -> Result<Value, GuardError> {
         let call = tracing::Instrument::instrument(call, tracing::debug_span!("facilitator", operation));
-        let answer = within(self.context.settings.facilitator_timeout, call).await;
+        let answer = timeout(self.context.settings.facilitator_timeout, call).await;
         answer
-            .ok_or(GuardError::Timeout)
+            .map_err(|_| GuardError::Timeout)
             .and_then(|answer| answer.map_err(GuardError::Facilitator))
             .inspect_err(|error| {
                 let error = error.to_string();
@@ -82,15 +72,18 @@ impl GuardCore {
     }
 }
 
-/// `Some` if a verify answer says that the payment is valid, with its payer where one is known.
-pub(crate) fn verified_payer(answer: &Value, payment: &Payment<'_>) -> Option<Option<String>> {
-    let named = answer["payer"].as_str().filter(|payer| (1..=256).contains(&payer.len()));
-    (answer["isValid"] == true)
-        .then(|| named.map(String::from).or_else(|| payment.term(Term::Payer).map(String::from)))
+/// What a verify answer says.
+pub(crate) enum Verification {
+    /// With the payer, if the facilitator names one.
+    Valid {
+        payer: Option<String>,
+    },
+    Invalid,
 }
 
-/// What a paywall that settles first is told about a payment that failed the guard's own verify.
-pub(crate) fn refused_settlement(verify_answer: &Value, payment: &Payment<'_>) -> Value {
-    let reason = verify_answer["invalidReason"].as_str().unwrap_or("invalid_payload");
-    serde_json::json!({ "success": false, "errorReason": reason, "transaction": "", "network": payment.network() })
+impl Verification {
+    pub(crate) fn of(answer: &Value) -> Self {
+        let payer = answer["payer"].as_str().filter(|payer| (1..=256).contains(&payer.len()));
+        if answer["isValid"] == true { Self::Valid { payer: payer.map(String::from) } } else { Self::Invalid }
+    }
 }

@@ -4,13 +4,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use super::{event::Event, problem::Charged, waiters::Waiters};
+use super::{event::Event, waiters::Waiters};
 use crate::{
     base::{Budget, Key, telemetry},
-    record::Record,
+    record::{Charged, Record},
     store::{Fetch, StoreClient},
 };
 
@@ -51,6 +52,27 @@ impl Context {
         self.tasks.spawn(work.in_current_span());
     }
 
+    /// Calls `done` in the background until it is, with growing pauses. Shutdown cuts that short
+    /// after one more lease.
+    pub(crate) fn keep_trying<F>(&self, until: Instant, done: impl Fn() -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = bool> + Send,
+    {
+        let (stopping, lease) = (self.stopping.clone(), self.settings.lease);
+        self.spawn(async move {
+            let mut trying = std::pin::pin!(async {
+                let mut pause = Duration::from_millis(50);
+                while !done().await && Instant::now() < until {
+                    sleep(pause).await;
+                    pause = (pause * 2).min(Duration::from_secs(2));
+                }
+            });
+            if stopping.run_until_cancelled(&mut trying).await.is_none() {
+                _ = timeout(lease, trying).await;
+            }
+        });
+    }
+
     /// Counts an event, and builds it only if somebody listens.
     pub(crate) fn raise(&self, name: &'static str, event: impl FnOnce() -> Event) {
         telemetry::event(name);
@@ -66,7 +88,7 @@ impl Context {
         match self.store.get(key, Fetch::Record).await {
             Ok(None) => Charged::None,
             Ok(Some(entry)) => {
-                Record::decode(entry.record()).map_or(Charged::Unknown, |record| (&record).into())
+                Record::decode(entry.record()).map_or(Charged::Unknown, |record| record.charged())
             }
             Err(_) => Charged::Unknown,
         }

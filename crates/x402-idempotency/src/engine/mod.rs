@@ -7,17 +7,19 @@ mod event;
 mod facilitator;
 mod lease;
 mod problem;
+mod proof;
 mod recover;
 mod refusal;
 mod resolver;
 mod waiters;
 
 pub(crate) use self::{
-    bind::{Verified, verify_and_bind},
-    calls::{GuardCore, refused_settlement, verified_payer},
+    bind::bind,
+    calls::{GuardCore, Verification},
     context::{Context, Settings},
-    lease::{Claim, Interrupted, Lease, Recorded, WriteError},
-    problem::{Charged, Details, Problem},
+    lease::{Claim, Interrupted, Kept, Lease, Recorded, WriteError},
+    problem::Problem,
+    proof::Proof,
     recover::{Recovered, ask_resolver, record_proof, recover},
     waiters::{Seen, Waiters, Watch},
 };

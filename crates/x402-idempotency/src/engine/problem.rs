@@ -2,37 +2,17 @@
 
 use std::borrow::Cow;
 
-use serde::Serialize;
-
 use super::refusal::Refusal;
 use crate::{
     base::json,
     protocol::{InvalidIdentifier, InvalidPayment, ReceiptHeader},
-    record::{Record, Unreadable},
+    record::{Charged, Unreadable},
     store::StoreError,
 };
 
-/// Whether the purchase has been charged, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Charged {
-    None,
-    Unknown,
-    Settled,
-}
-
-impl From<&Record> for Charged {
-    fn from(record: &Record) -> Self {
-        if record.paid().is_some() { Self::Settled } else { Self::Unknown }
-    }
-}
-
-/// Boxed, because it travels in the `Result`s of the fast path.
+/// An answer that the layer gives itself.
 #[derive(Clone, Debug)]
-pub(crate) struct Problem(pub(crate) Box<Details>);
-
-#[derive(Clone, Debug)]
-pub(crate) struct Details {
+pub(crate) struct Problem {
     pub(crate) refusal: Refusal,
     pub(crate) payment: Charged,
     /// What is wrong and what to do next. It never quotes the buyer.
@@ -46,21 +26,11 @@ const GRAMMAR: &str = "16 to 128 characters of A-Z, a-z, 0-9, `_` and `-`";
 
 impl Problem {
     fn new(refusal: Refusal, payment: Charged, detail: impl Into<Cow<'static, str>>) -> Self {
-        Self(Box::new(Details {
-            refusal,
-            payment,
-            detail: detail.into(),
-            differs: Vec::new(),
-            receipt: None,
-        }))
-    }
-
-    pub(crate) fn refusal(&self) -> Refusal {
-        self.0.refusal
+        Self { refusal, payment, detail: detail.into(), differs: Vec::new(), receipt: None }
     }
 
     pub(crate) fn charged(mut self, payment: Charged) -> Self {
-        self.0.payment = payment;
+        self.payment = payment;
         self
     }
 
@@ -78,8 +48,8 @@ impl Problem {
         Self::new(Refusal::PaymentUnsupported, Charged::Unknown, detail)
     }
 
-    pub(crate) fn replay_denied(needs: &str, record: &Record) -> Self {
-        Self::new(Refusal::ReplayDenied, record.into(), format!("A retry of this purchase needs {needs}."))
+    pub(crate) fn replay_denied(needs: &str, charged: Charged) -> Self {
+        Self::new(Refusal::ReplayDenied, charged, format!("A retry of this purchase needs {needs}."))
     }
 
     pub(crate) fn body_incomplete() -> Self {
@@ -109,8 +79,8 @@ impl Problem {
         )
     }
 
-    pub(crate) fn conflict(differs: Vec<Cow<'static, str>>, record: &Record) -> Self {
-        let stands = if record.paid().is_some() { "is paid" } else { "may be paid" };
+    pub(crate) fn conflict(differs: Vec<Cow<'static, str>>, charged: Charged) -> Self {
+        let stands = if charged == Charged::Settled { "is paid" } else { "may be paid" };
         let mut detail = format!(
             "This identifier names a purchase that {stands}, and that differs from this request in: {}. \
              To get its response, send the first request again, with its first payment if the price has \
@@ -121,8 +91,8 @@ impl Problem {
             detail += " An upload must be resent with the same parts, unless the seller leaves the body out \
                        with `Route::leave_out(Part::Body)`.";
         }
-        let mut problem = Self::new(Refusal::IdentifierConflict, record.into(), detail);
-        problem.0.differs = differs;
+        let mut problem = Self::new(Refusal::IdentifierConflict, charged, detail);
+        problem.differs = differs;
         problem
     }
 
@@ -136,7 +106,7 @@ impl Problem {
         let detail = "This purchase is paid, and its response is no longer available. The receipt is in this \
                       response's header. A new identifier makes a new purchase, and pays again.";
         let mut problem = Self::new(Refusal::ResponseUnavailable, Charged::Settled, detail);
-        problem.0.receipt = Some(receipt);
+        problem.receipt = Some(receipt);
         problem
     }
 

@@ -1,4 +1,4 @@
-//! The requests in this process that wait for an owner.
+//! The requests in this process that wait for an owner. Those of one purchase share one watch.
 
 use std::{
     collections::HashMap,
@@ -9,39 +9,86 @@ use tokio::sync::{Notify, watch};
 
 use super::problem::Problem;
 use crate::{
-    base::{Budget, Key},
+    base::{Budget, Key, Permit, telemetry},
     store::Entry,
 };
 
-/// What the owner left, or `None` until it has gone.
-pub(crate) type Seen = Option<Result<Option<Entry>, Problem>>;
+/// What a watch knows of a purchase.
+#[derive(Clone)]
+pub(crate) enum Seen {
+    Owned,
+    /// The owner has gone, and left this.
+    Left(Entry),
+    Released,
+    Failed(Problem),
+}
 
 pub(crate) struct Waiters {
-    by_purchase: Mutex<HashMap<Key, Arc<Watch>>>,
-    pub(crate) per_purchase: usize,
-    pub(crate) waiters: Arc<Budget>,
+    watches: Mutex<HashMap<Key, Arc<Watch>>>,
+    per_purchase: usize,
+    in_all: Arc<Budget>,
 }
 
 pub(crate) struct Watch {
+    /// Told when an owner in this process has gone.
     pub(crate) wake: Notify,
-    pub(crate) seen: watch::Sender<Seen>,
+    seen: watch::Sender<Seen>,
+}
+
+/// One waiting request.
+pub(crate) struct Waiter {
+    pub(crate) seen: watch::Receiver<Seen>,
+    _permit: Permit,
 }
 
 impl Waiters {
     pub(crate) fn new(per_purchase: usize, in_all: usize) -> Self {
-        Self { by_purchase: Mutex::default(), per_purchase, waiters: Arc::new(Budget::new(in_all)) }
+        Self { watches: Mutex::default(), per_purchase, in_all: Arc::new(Budget::new(in_all)) }
+    }
+
+    /// `None` past a limit. The first waiter of a purchase has `start` keep its watch.
+    pub(crate) fn join(&self, key: Key, start: impl FnOnce(Arc<Watch>)) -> Option<Waiter> {
+        let permit = Permit::of(&self.in_all, 1)?;
+        let mut watches = self.lock();
+        if watches.get(&key).map_or(0, |watch| watch.seen.receiver_count()) >= self.per_purchase {
+            return None;
+        }
+        let watch = watches.entry(key).or_insert_with(|| {
+            let watch = Arc::new(Watch { wake: Notify::new(), seen: watch::Sender::new(Seen::Owned) });
+            start(watch.clone());
+            watch
+        });
+        telemetry::waiters(1.0);
+        Some(Waiter { seen: watch.seen.subscribe(), _permit: permit })
     }
 
     /// Tells this process's waiters that the owner has gone.
     pub(crate) fn wake(&self, key: &Key) {
-        if self.waiters.used() > 0
-            && let Some(watch) = self.lock().get(key)
-        {
+        if let Some(watch) = self.lock().get(key) {
             watch.wake.notify_one();
         }
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, HashMap<Key, Arc<Watch>>> {
-        self.by_purchase.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Ends a watch, giving its waiters what it saw.
+    pub(crate) fn end(&self, key: &Key, seen: Seen) {
+        if let Some(watch) = self.lock().remove(key) {
+            watch.seen.send_replace(seen);
+        }
+    }
+
+    /// Ends a watch if its waiters have all left. Under the lock, so that nobody joins one that is ending.
+    pub(crate) fn end_if_deserted(&self, key: &Key) -> bool {
+        let mut watches = self.lock();
+        watches.get(key).is_some_and(|watch| watch.seen.is_closed()) && watches.remove(key).is_some()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Arc<Watch>>> {
+        self.watches.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        telemetry::waiters(-1.0);
     }
 }

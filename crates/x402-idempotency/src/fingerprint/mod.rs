@@ -11,12 +11,11 @@ use std::{borrow::Cow, sync::Arc};
 use axum::extract::OriginalUri;
 use bytes::Bytes;
 use http::{HeaderName, header, request::Parts};
-use serde::{Deserialize, Serialize};
 
 pub(crate) use self::content::{Content, TooDeep};
 use crate::{
     base::{Digest, Domain, Hasher},
-    protocol::{Identifier, Payment, Term, is_hex, lower_hex},
+    protocol::{Identifier, Payment, Term, lower_hex},
 };
 
 /// A part of the fingerprint that a route can [leave out](crate::Route::leave_out).
@@ -100,8 +99,8 @@ const VERBATIM: u8 = b'=';
 const HASHED: u8 = b'#';
 
 /// A sequence of: tag, length (two bytes, big-endian), value.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Fingerprint(Bytes);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Fingerprint(pub(crate) Bytes);
 
 impl Fingerprint {
     pub(crate) fn lists_range(&self) -> bool {
@@ -171,14 +170,13 @@ impl Subject<'_> {
     /// Appends one part, unless this request does not show it.
     fn write(&self, tag: Tag, header: &str, out: &mut Vec<u8>) {
         let Self { head, content, payment, settings, .. } = self;
-        let has = |name| head.headers.keys().any(|present| *present == name);
         let digest = match tag {
             Tag::Scheme | Tag::Network | Tag::Asset | Tag::Amount | Tag::Recipient | Tag::Payer => {
                 let term = TERMS.get(tag as usize).and_then(|term| payment.term(*term));
-                return term.map_or((), |value| self.write_public(tag, value.as_bytes(), out));
+                return term.map_or((), |value| self.write_public(tag, &value, out));
             }
-            Tag::Method => return self.write_public(tag, head.method.as_str().as_bytes(), out),
-            Tag::MediaType => return self.write_public(tag, content.media_type.as_bytes(), out),
+            Tag::Method => return self.write_public(tag, head.method.as_str(), out),
+            Tag::MediaType => return self.write_public(tag, &content.media_type, out),
             Tag::Path => {
                 // A nested router strips the path, and keeps the query.
                 let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
@@ -189,8 +187,10 @@ impl Subject<'_> {
                 query.map(|query| self.hash(|hasher| target::query(query.as_bytes(), hasher)))
             }
             Tag::Body => content.digest.map(|digest| self.hash(|hasher| _ = hasher.field(digest))),
-            Tag::Range if has(header::RANGE) => Some(self.header("range")),
-            Tag::Credentials if has(header::AUTHORIZATION) => Some(self.header("authorization")),
+            Tag::Range if head.headers.contains_key(header::RANGE) => Some(self.header("range")),
+            Tag::Credentials if head.headers.contains_key(header::AUTHORIZATION) => {
+                Some(self.header("authorization"))
+            }
             Tag::Range | Tag::Credentials => return,
             Tag::Operation => {
                 let operation = settings.operation.as_ref().and_then(|name| name(head));
@@ -204,17 +204,12 @@ impl Subject<'_> {
         }
     }
 
-    fn write_public(&self, tag: Tag, value: &[u8], out: &mut Vec<u8>) {
+    fn write_public(&self, tag: Tag, value: &str, out: &mut Vec<u8>) {
+        let value = lower_hex(value);
         if value.len() > MAX_VERBATIM {
-            return put(out, tag, HASHED, &self.hash(|hasher| _ = hasher.field(lower_hex(value))), "");
-        }
-        // Of a fixed length, an EVM address is checked and lowered in a few vector instructions.
-        match <&[u8; 42]>::try_from(value) {
-            Ok(address) if is_hex(address) => {
-                put(out, tag, VERBATIM, &address.map(|byte| byte.to_ascii_lowercase()), "");
-            }
-            _ if is_hex(value) => put(out, tag, VERBATIM, &lower_hex(value), ""),
-            _ => put(out, tag, VERBATIM, value, ""),
+            put(out, tag, HASHED, &self.hash(|hasher| _ = hasher.field(&*value)), "");
+        } else {
+            put(out, tag, VERBATIM, value.as_bytes(), "");
         }
     }
 
@@ -229,13 +224,11 @@ impl Subject<'_> {
     }
 }
 
-#[inline]
 fn put(out: &mut Vec<u8>, tag: Tag, form: u8, value: &[u8], header: &str) {
     let [high, low] = u16::try_from(1 + value.len() + header.len()).unwrap_or(u16::MAX).to_be_bytes();
     out.extend_from_slice(&[tag as u8, high, low, form]);
-    for bytes in [value, header.as_bytes()].into_iter().filter(|bytes| !bytes.is_empty()) {
-        out.extend_from_slice(bytes);
-    }
+    out.extend_from_slice(value);
+    out.extend_from_slice(header.as_bytes());
 }
 
 /// After the tag, the length, the form and the digest.

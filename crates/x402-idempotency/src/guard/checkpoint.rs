@@ -1,5 +1,6 @@
 use std::{
     convert::Infallible,
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -40,7 +41,7 @@ where
     }
 
     fn call(&mut self, mut request: Request) -> Self::Future {
-        let Some(session) = request.extensions_mut().remove::<GuardSession>() else {
+        let Some(session) = request.extensions_mut().remove::<Arc<GuardSession>>() else {
             return Either::Left(self.handler.call(request));
         };
         let unpolled = self.handler.clone();

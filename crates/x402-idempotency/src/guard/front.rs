@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::layer::GuardLayer;
 use crate::{
-    attempt::Current,
+    attempt::GuardSession,
     engine::{Facilitator, GuardCore, GuardError, Resolver},
     idempotency::Idempotency,
     route::{Guarded, Route},
@@ -43,18 +43,12 @@ impl Guard {
 
     /// Verifies a payment, and binds its authorization to the purchase.
     pub async fn verify(&self, request: &str) -> Result<Value, GuardError> {
-        match Current::of(&self.0)? {
-            Current::Purchase(session) => session.verify(request).await,
-            Current::Unidentified(unidentified) => unidentified.verify(request).await,
-        }
+        GuardSession::current(&self.0)?.verify(request).await
     }
 
     /// Settles a payment, once its record says that it may have been.
     pub async fn settle(&self, request: &str) -> Result<Value, GuardError> {
-        match Current::of(&self.0)? {
-            Current::Purchase(session) => session.settle(request).await,
-            Current::Unidentified(unidentified) => unidentified.settle(request).await,
-        }
+        GuardSession::current(&self.0)?.settle(request).await
     }
 }
 

@@ -5,7 +5,7 @@ use tower::{Layer, Service, util::BoxCloneSyncService};
 
 use super::checkpoint::Checkpoint;
 use crate::{
-    attempt::{Endpoint, Protection},
+    attempt::{Endpoint, Mode, Protection},
     engine::GuardCore,
     layer::IdempotencyService,
     route::RouteSettings,
@@ -36,7 +36,8 @@ where
     fn layer(&self, handler: S) -> Self::Service {
         let protection =
             Protection { guard: self.guard.clone(), handler: BoxCloneSyncService::new(handler.clone()) };
-        let endpoint = Endpoint::new(self.guard.context.clone(), self.route.clone(), Some(protection));
+        let endpoint =
+            Endpoint::new(self.guard.context.clone(), self.route.clone(), Mode::Guarded(protection));
         IdempotencyService::new(self.paywall.layer(Checkpoint::new(handler)), endpoint)
     }
 }

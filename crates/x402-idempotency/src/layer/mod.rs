@@ -7,6 +7,7 @@
 
 mod claim;
 mod future;
+mod paid_request;
 mod replay_policy;
 mod request_body;
 mod serve;
@@ -19,7 +20,7 @@ use tower::Layer;
 
 pub use self::{future::ResponseFuture, service::IdempotencyService};
 use crate::{
-    attempt::Endpoint,
+    attempt::{Endpoint, Mode},
     engine::Context,
     route::{Plain, Route},
 };
@@ -30,7 +31,7 @@ pub struct IdempotencyLayer(Arc<Endpoint>);
 
 impl IdempotencyLayer {
     pub(crate) fn new(context: Arc<Context>, route: Route<Plain>) -> Self {
-        Self(Endpoint::new(context, route.0, None))
+        Self(Endpoint::new(context, route.0, Mode::Plain))
     }
 }
 

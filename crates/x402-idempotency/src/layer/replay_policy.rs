@@ -1,11 +1,12 @@
 //! Who may have a replay or a recovery.
 
-use super::claim::PaidRequest;
+use super::paid_request::PaidRequest;
 use crate::{
-    engine::{GuardCore, Problem, verified_payer},
+    attempt::Mode,
+    engine::{GuardCore, Problem, Verification},
     protocol::{Payment, Term, lower_hex},
     record::Record,
-    route::{Policy, RouteSettings},
+    route::Policy,
     store::Fetch,
     wire::Purchase,
 };
@@ -17,85 +18,52 @@ pub(super) struct Admission {
 }
 
 impl Admission {
-    /// Whether the route asks for more than the identifier and the fingerprint.
-    pub(super) fn is_needed(route: &RouteSettings) -> bool {
-        route.policy != Policy::SamePayer || route.replay_if.is_some()
-    }
-
-    pub(super) async fn check(&mut self, incoming: &PaidRequest<'_>, record: &Record) -> Result<(), Problem> {
-        let PaidRequest { endpoint, subject, key, .. } = incoming;
+    pub(super) async fn check(&mut self, request: &PaidRequest<'_>, record: &Record) -> Result<(), Problem> {
+        let PaidRequest { endpoint, payment, key, head, .. } = request;
+        let denied = |needs| Err(Problem::replay_denied(needs, record.charged()));
         if let Some(allowed) = &endpoint.route.replay_if
-            && !allowed(subject.head, &Purchase { key: *key, payer: payer_of(record) })
+            && !allowed(head, &Purchase { key: *key, payer: record.payer() })
         {
-            return Err(Problem::replay_denied(
-                "the seller's consent, which this request does not have",
-                record,
-            ));
+            return denied("the seller's consent, which this request does not have");
         }
-        match (endpoint.route.policy, &endpoint.protection) {
+        match (endpoint.route.policy, &endpoint.mode) {
             (Policy::SamePayer, _) => Ok(()),
-            (Policy::SamePayload, _) if record.payment() == Some(subject.payment.digest()) => Ok(()),
-            (Policy::FreshProof, Some(protection)) => {
-                Box::pin(self.check_proof(incoming, &protection.guard, record)).await
+            (Policy::SamePayload, _) if record.payment() == Some(payment.digest()) => Ok(()),
+            (Policy::FreshProof, Mode::Guarded(protection)) => {
+                if self.proven_payer.is_none() {
+                    let proven = prove(request, &protection.guard, record).await;
+                    self.proven_payer = proven.map_err(|problem| problem.charged(record.charged()))?;
+                }
+                match (&self.proven_payer, record.payer()) {
+                    (Some(proven), Some(payer)) if lower_hex(proven) == lower_hex(&payer) => Ok(()),
+                    _ => denied(
+                        "a new, unspent authorization from the same payer, which will not be settled. Sign one",
+                    ),
+                }
             }
-            _ => Err(Problem::replay_denied(
-                "the very payment that was first sent. Send that one again",
-                record,
-            )),
-        }
-    }
-
-    async fn check_proof(
-        &mut self,
-        incoming: &PaidRequest<'_>,
-        guard: &GuardCore,
-        record: &Record,
-    ) -> Result<(), Problem> {
-        if self.proven_payer.is_none() {
-            self.proven_payer =
-                prove(incoming, guard, record).await.map_err(|problem| problem.charged(record.into()))?;
-        }
-        match (&self.proven_payer, payer_of(record)) {
-            (Some(proven), Some(payer)) if lower_hex(proven.as_bytes()) == lower_hex(payer.as_bytes()) => {
-                Ok(())
-            }
-            _ => Err(Problem::replay_denied(
-                "a new, unspent authorization from the same payer, which will not be settled. Sign one",
-                record,
-            )),
+            _ => denied("the very payment that was first sent. Send that one again"),
         }
     }
 }
 
 /// The payer of this request's authorization, if that is new and the facilitator verifies it.
 async fn prove(
-    incoming: &PaidRequest<'_>,
+    request: &PaidRequest<'_>,
     guard: &GuardCore,
     record: &Record,
 ) -> Result<Option<String>, Problem> {
-    let PaidRequest { endpoint, subject, .. } = incoming;
-    let request = subject.payment.verify_request(record.proof_terms.as_deref());
-    let Some((request, spend)) = request.and_then(|request| {
-        let spend = Payment::in_request(&request).ok()?.spend().ok()?;
-        Some((request, spend))
-    }) else {
-        return Ok(None);
-    };
+    let PaidRequest { endpoint, payment, identifier, .. } = request;
+    let Some(call) = payment.verify_request(record.proof_terms()) else { return Ok(None) };
+    let Ok(spend) = Payment::in_request(&call).and_then(|payment| payment.spend()) else { return Ok(None) };
     // An authorization that was ever presented may be public, although it is not yet spent.
-    if record.payment() == Some(subject.payment.digest())
+    if record.payment() == Some(payment.digest())
         || endpoint.context.store.get(&spend.key, Fetch::Record).await?.is_some()
     {
         return Ok(None);
     }
-    let answer = guard.call_verify(&request, Some(subject.identifier)).await;
-    let answer = answer.map_err(|_| Problem::in_progress(record.into()))?;
-    Ok(verified_payer(&answer, subject.payment).flatten())
-}
-
-/// A purchase that the plain layer pinned has only the payer that its payment claims.
-fn payer_of(record: &Record) -> Option<String> {
-    record
-        .payer
-        .clone()
-        .or_else(|| record.pinned()?.source.payment().ok()?.term(Term::Payer).map(String::from))
+    let answer = guard.call_verify(&call, Some(identifier)).await;
+    match Verification::of(&answer.map_err(|_| Problem::in_progress(record.charged()))?) {
+        Verification::Valid { payer } => Ok(payer.or_else(|| payment.term(Term::Payer).map(String::from))),
+        Verification::Invalid => Ok(None),
+    }
 }

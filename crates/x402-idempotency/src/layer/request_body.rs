@@ -4,41 +4,37 @@ use axum::body::Body;
 use http::HeaderMap;
 use http_body::Body as _;
 use http_body_util::BodyExt;
+use tokio::time::timeout;
 
 use crate::{
-    attempt::Endpoint,
-    base::{BodyBuffer, BufferedBody, Permit, data_len, within},
+    attempt::{Endpoint, Mode},
+    base::{BodyBuffer, BufferedBody, Permit, data_len},
     engine::Problem,
     fingerprint::{Content, Part, TooDeep},
     protocol::{InvalidPayment, Payment},
 };
 
-pub(super) struct Intake {
-    pub(super) content: Content,
-    /// To give to the handler.
-    pub(super) body: Body,
-    _permit: Option<Permit>,
-}
-
+/// Puts a buffered copy in the place of `body`, for the handler. The permit is that copy's.
 pub(super) async fn read(
     endpoint: &Endpoint,
     payment: &Payment<'_>,
     headers: &HeaderMap,
-    body: Body,
-) -> Result<Intake, Problem> {
-    if endpoint.protection.is_some() && !payment.settles_once() {
+    body: &mut Body,
+) -> Result<(Content, Option<Permit>), Problem> {
+    if matches!(endpoint.mode, Mode::Guarded(_)) && !payment.settles_once() {
         return Err(Problem::unsupported(InvalidPayment::FLOW));
     }
     if body.is_end_stream() || endpoint.route.fingerprint.left_out.contains(&Part::Body) {
-        return Ok(Intake { content: Content::default(), body, _permit: None });
+        return Ok((Content::default(), None));
     }
-    let reading = Box::pin(within(endpoint.route.body_timeout, read_whole(endpoint, body)));
-    let (whole, permit) = reading.await.ok_or_else(Problem::body_incomplete)??;
+    let reading = timeout(endpoint.route.body_timeout, read_whole(endpoint, body));
+    let (whole, permit) = reading.await.map_err(|_| Problem::body_incomplete())??;
     let content = Content::of(headers, &whole.data).map_err(|TooDeep| Problem::body_too_deep())?;
-    Ok(Intake { content, body: whole.into_body(), _permit: Some(permit) })
+    *body = whole.into_body();
+    Ok((content, Some(permit)))
 }
 
-async fn read_whole(endpoint: &Endpoint, mut body: Body) -> Result<(BufferedBody, Permit), Problem> {
+async fn read_whole(endpoint: &Endpoint, body: &mut Body) -> Result<(BufferedBody, Permit), Problem> {
     let limit = endpoint.route.max_request_bytes;
     if body.size_hint().lower() > limit as u64 {
         return Err(Problem::body_too_large(limit));

@@ -1,4 +1,4 @@
-use std::{convert::Infallible, pin::pin, sync::Arc};
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     body::Body,
@@ -7,116 +7,84 @@ use axum::{
 };
 use futures_util::stream;
 use http::{Method, request::Parts};
-use tower::Service;
 use tracing::Instrument;
 
-use super::{
-    claim::{Claimed, PaidRequest},
-    future::MustFinish,
-    request_body,
-};
+use super::{claim::Claimed, future::MustFinish, paid_request::PaidRequest, request_body};
 use crate::{
-    attempt::{Attempt, Endpoint, free_run, guarded, pass_unidentified, plain},
+    attempt::{Attempt, Endpoint, Mode, Paywall, free_run, guarded, pass_unidentified, plain},
     base::Key,
-    engine::{Charged, Problem},
-    fingerprint::Subject,
+    engine::Problem,
     protocol::{CACHE, Identifier, Payment, Term},
+    record::Charged,
     wire::{PaymentHeader, Purchase, challenge},
 };
 
 /// Answers a request that has a payment header.
-pub(super) async fn serve<S>(
+pub(super) async fn serve(
     endpoint: Arc<Endpoint>,
-    mut paywall: S,
+    paywall: impl Paywall,
     request: Request,
     must_finish: MustFinish,
-) -> Response
-where
-    S: Service<Request, Response = Response, Error = Infallible>,
-{
-    let (mut head, body) = request.into_parts();
-    let is_head = head.method == Method::HEAD;
-    let header = match PaymentHeader::read(&head.headers) {
-        Ok(header) => header,
-        Err(cause) => return Box::pin(refuse(&endpoint, cause.into(), None, &head)).await,
-    };
-    let payment = match header.payment() {
-        Ok(payment) => payment,
-        Err(cause) => return Box::pin(refuse(&endpoint, cause.into(), None, &head)).await,
-    };
-    let answer = match Identifier::find(Some(&payment), &head.headers) {
-        Err(cause) => return Box::pin(refuse(&endpoint, cause.into(), Some(&payment), &head)).await,
-        Ok(None) if endpoint.route.required => Err(Problem::identifier_required()),
-        Ok(None) => {
-            let pass = move || paywall.call(Request::from_parts(head, body));
-            Box::pin(pass_unidentified(&endpoint, pass)).await
-        }
-        Ok(Some(identifier)) => {
-            header.normalize(&mut head.headers);
-            let (key, scoped) = key_of(&endpoint, &identifier, &head);
-            let named = Named {
-                endpoint: &endpoint,
-                must_finish: &must_finish,
-                payment: &payment,
-                identifier,
-                key,
-                scoped,
-            };
-            pin!(named.purchase(paywall, head, body)).instrument(tracing::info_span!("purchase", %key)).await
-        }
-    };
-    match answer {
+) -> Response {
+    let is_head = request.method() == Method::HEAD;
+    match answer(&endpoint, paywall, request, &must_finish).await {
         Err(problem) => problem.into_response(),
-        Ok(response) if challenge::has_header(response.status(), response.headers()) => {
-            Box::pin(challenge::declare(response, endpoint.route.required)).await
-        }
         // The body was dropped, and from an empty one a router would make up a length of 0.
         Ok(response) if is_head && response.headers().contains_key(CACHE) => {
             response.map(|_| Body::from_stream(stream::empty::<Result<Vec<u8>, Infallible>>()))
         }
-        Ok(response) => response,
+        Ok(response) => challenge::declare(response, endpoint.route.required).await,
     }
 }
 
-/// A request whose payment names a purchase.
-struct Named<'a> {
-    endpoint: &'a Arc<Endpoint>,
-    must_finish: &'a MustFinish,
-    payment: &'a Payment<'a>,
-    identifier: Identifier,
-    key: Key,
-    scoped: bool,
+async fn answer(
+    endpoint: &Arc<Endpoint>,
+    paywall: impl Paywall,
+    request: Request,
+    must_finish: &MustFinish,
+) -> Result<Response, Problem> {
+    let (mut head, mut body) = request.into_parts();
+    let header = PaymentHeader::read(&head.headers);
+    let (header, payment) =
+        match header.as_ref().map_err(|cause| *cause).and_then(|it| Ok((it, it.payment()?))) {
+            Ok(read) => read,
+            Err(cause) => return Err(refuse(endpoint, cause.into(), None, &head).await),
+        };
+    let identifier = match Identifier::find(Some(&payment), &head.headers) {
+        Ok(Some(identifier)) => identifier,
+        Ok(None) if endpoint.route.required => return Err(Problem::identifier_required()),
+        Ok(None) => return pass_unidentified(endpoint, paywall, Request::from_parts(head, body)).await,
+        Err(cause) => return Err(refuse(endpoint, cause.into(), Some(&payment), &head).await),
+    };
+    header.normalize(&mut head.headers);
+    let (key, scoped) = key_of(endpoint, &identifier, &head);
+    let purchasing = async {
+        let (content, _permit) = match request_body::read(endpoint, &payment, &head.headers, &mut body).await
+        {
+            Ok(read) => read,
+            Err(problem) => return Err(problem.charged(endpoint.context.charged(&key).await)),
+        };
+        let request =
+            PaidRequest { endpoint, must_finish, payment: &payment, identifier, key, scoped, head, content };
+        purchase(request, body, paywall).await
+    };
+    purchasing.instrument(tracing::info_span!("purchase", %key)).await
 }
 
-impl Named<'_> {
-    async fn purchase<S>(&self, paywall: S, mut head: Parts, body: Body) -> Result<Response, Problem>
-    where
-        S: Service<Request, Response = Response, Error = Infallible>,
-    {
-        let &Self { endpoint, must_finish, payment, ref identifier, key, scoped } = self;
-        let intake = match request_body::read(endpoint, payment, &head.headers, body).await {
-            Ok(intake) => intake,
-            Err(problem) => return Err(problem.charged(Box::pin(endpoint.context.charged(&key)).await)),
-        };
-        let settings = &endpoint.route.fingerprint;
-        let subject =
-            Subject { settings, identifier, scoped, payment, head: &head, content: &intake.content };
-        let (lease, is_first) = match (PaidRequest { endpoint, key, subject, must_finish }).turn().await? {
-            Claimed::Answered(response) => return Ok(response),
-            Claimed::First(lease) => (lease, true),
-            Claimed::Owed(lease) => (lease, false),
-        };
-
-        let attempt = Attempt { endpoint, lease, payment, is_head: head.method == Method::HEAD };
-        head.extensions.insert(Purchase { key, payer: payment.term(Term::Payer).map(String::from) });
-        let request = Request::from_parts(head, intake.body);
-        match &endpoint.protection {
-            None => plain(attempt, paywall, request).await,
-            Some(protection) if is_first => {
-                Box::pin(guarded(attempt, protection, identifier, paywall, request)).await
-            }
-            Some(protection) => Box::pin(free_run(attempt, protection, request)).await,
-        }
+async fn purchase(request: PaidRequest<'_>, body: Body, paywall: impl Paywall) -> Result<Response, Problem> {
+    let (lease, is_first) = match request.claim().await? {
+        Claimed::Answered(response) => return Ok(response),
+        Claimed::First(lease) => (lease, true),
+        Claimed::Owed(lease) => (lease, false),
+    };
+    let PaidRequest { endpoint, payment, identifier, key, mut head, .. } = request;
+    let attempt = Attempt { endpoint, lease, payment, is_head: head.method == Method::HEAD };
+    head.extensions.insert(Purchase { key, payer: payment.term(Term::Payer).map(String::from) });
+    let request = Request::from_parts(head, body);
+    match &endpoint.mode {
+        Mode::Plain => plain(attempt, paywall, request).await,
+        Mode::Guarded(it) if is_first => guarded(attempt, &it.guard, &identifier, paywall, request).await,
+        Mode::Guarded(protection) => free_run(attempt, protection, request).await,
     }
 }
 
@@ -133,11 +101,11 @@ async fn refuse(
     problem: Problem,
     payment: Option<&Payment<'_>>,
     head: &Parts,
-) -> Response {
+) -> Problem {
     let named: Vec<_> = Identifier::all(payment, &head.headers).flatten().take(2).collect();
     let mut charged = Charged::None;
     for identifier in named {
         charged = charged.max(endpoint.context.charged(&key_of(endpoint, &identifier, head).0).await);
     }
-    problem.charged(charged).into_response()
+    problem.charged(charged)
 }

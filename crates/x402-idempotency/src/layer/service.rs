@@ -9,10 +9,13 @@ use axum::{extract::Request, response::Response};
 use tower::Service;
 
 use super::{
-    future::{Detachable, MustFinish, ResponseFuture},
+    future::{MustFinish, ResponseFuture},
     serve::serve,
 };
-use crate::{attempt::Endpoint, wire::has_payment};
+use crate::{
+    attempt::Endpoint,
+    wire::{challenge, has_payment},
+};
 
 /// A paywall inside the layer, plain or guarded.
 #[derive(Clone)]
@@ -42,16 +45,21 @@ where
 
     fn call(&mut self, request: Request) -> Self::Future {
         if !has_payment(request.headers()) {
-            return ResponseFuture::passing(self.paywall.call(request), self.endpoint.route.required);
+            let (answering, required) = (self.paywall.call(request), self.endpoint.route.required);
+            let passing = async move {
+                let Ok(response) = answering.await;
+                challenge::declare(response, required).await
+            };
+            return ResponseFuture::new(passing, None);
         }
         // The one that was polled ready is the one to call.
         let unpolled = self.paywall.clone();
         let paywall = std::mem::replace(&mut self.paywall, unpolled);
         let must_finish = MustFinish::new(&self.endpoint.context.tasks);
-        // Allocated first, so that the future is built in place and its kilobytes are not copied.
-        let place = Box::new_uninit();
-        let work = Box::write(place, serve(self.endpoint.clone(), paywall, request, must_finish.clone()));
-        ResponseFuture::serving(Detachable::new(Box::into_pin(work), must_finish))
+        ResponseFuture::new(
+            serve(self.endpoint.clone(), paywall, request, must_finish.clone()),
+            Some(must_finish),
+        )
     }
 }
 

@@ -1,16 +1,13 @@
-//! Waiting for a purchase's owner. All waiters for one purchase in a process share one watch.
+//! Waiting for a purchase's owner.
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::{Notify, watch},
-    time::{Instant, timeout, timeout_at},
-};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
-    base::{Key, Permit, telemetry},
-    engine::{Charged, Context, Problem, Seen, Waiters, Watch},
-    record::Record,
+    base::Key,
+    engine::{Context, Problem, Seen, Watch},
+    record::{Charged, Record},
     store::{Entry, Fetch, StoreError},
 };
 
@@ -24,75 +21,36 @@ pub(super) async fn for_owner(
     until: Instant,
     charged: Charged,
 ) -> Result<Option<Entry>, Problem> {
-    let in_progress = || Problem::in_progress(charged);
-    if Instant::now() >= until {
-        return Err(in_progress());
-    }
-    let _waiter = Waiter::new(&context.waiters).ok_or_else(in_progress)?;
-    let mut seen = join(context, key).ok_or_else(in_progress)?;
-    let seen =
-        timeout_at(until, seen.wait_for(Option::is_some)).await.ok().and_then(|seen| seen.ok()?.clone());
+    let join = || context.waiters.join(key, |watch| context.spawn(keep_watch(context.clone(), key, watch)));
+    let mut waiter = (Instant::now() < until).then(join).flatten().ok_or(Problem::in_progress(charged))?;
+    _ = timeout_at(until, waiter.seen.changed()).await;
+    let seen = waiter.seen.borrow().clone();
     match seen {
-        Some(seen) => seen,
+        Seen::Left(entry) => Ok(Some(entry)),
+        Seen::Released => Ok(None),
+        Seen::Failed(problem) => Err(problem),
         // The purchase may have been paid in the meantime.
-        None => Err(Problem::in_progress(context.charged(&key).await.max(charged))),
+        Seen::Owned => Err(Problem::in_progress(context.charged(&key).await.max(charged))),
     }
-}
-
-fn join(context: &Arc<Context>, key: Key) -> Option<watch::Receiver<Seen>> {
-    let mut waiters = context.waiters.lock();
-    let waiting = waiters.get(&key).map_or(0, |watch| watch.seen.receiver_count());
-    if waiting >= context.waiters.per_purchase {
-        return None;
-    }
-    let watch = waiters.entry(key).or_insert_with(|| {
-        let watch = Arc::new(Watch { wake: Notify::new(), seen: watch::Sender::new(None) });
-        context.spawn(keep_watch(context.clone(), key, watch.clone()));
-        watch
-    });
-    Some(watch.seen.subscribe())
 }
 
 async fn keep_watch(context: Arc<Context>, key: Key, watch: Arc<Watch>) {
-    let seen = loop {
-        match ownerless_entry(&context, &key).await {
-            Ok(None) => {}
-            Ok(Some(entry)) => break Ok(entry),
-            Err(error) => break Err(error.into()),
+    loop {
+        match look(&context, &key).await.unwrap_or_else(|error| Seen::Failed(error.into())) {
+            Seen::Owned => _ = timeout(POLL_INTERVAL, watch.wake.notified()).await,
+            seen => return context.waiters.end(&key, seen),
         }
-        _ = timeout(POLL_INTERVAL, watch.wake.notified()).await;
-        // Under the lock, so that nobody joins a watch that is ending.
-        let mut waiters = context.waiters.lock();
-        if watch.seen.receiver_count() == 0 {
-            waiters.remove(&key);
+        if context.waiters.end_if_deserted(&key) {
             return;
         }
-    };
-    context.waiters.lock().remove(&key);
-    watch.seen.send_replace(Some(seen));
-}
-
-/// `None` while the purchase has a live owner. The response is fetched only once it has none.
-async fn ownerless_entry(context: &Context, key: &Key) -> Result<Option<Option<Entry>>, StoreError> {
-    match context.store.get(key, Fetch::Record).await? {
-        None => Ok(Some(None)),
-        Some(entry) if Record::decode(entry.record()).is_ok_and(|record| record.is_leased(entry.age())) => {
-            Ok(None)
-        }
-        Some(_) => context.store.get(key, Fetch::WithResponse).await.map(Some),
     }
 }
 
-struct Waiter(#[expect(dead_code, reason = "held to be dropped")] Permit);
-
-impl Waiter {
-    fn new(waiters: &Waiters) -> Option<Self> {
-        Permit::of(&waiters.waiters, 1).map(Self).inspect(|_| telemetry::waiters(1.0))
+/// The response is fetched only once the purchase has no owner.
+async fn look(context: &Context, key: &Key) -> Result<Seen, StoreError> {
+    let Some(entry) = context.store.get(key, Fetch::Record).await? else { return Ok(Seen::Released) };
+    if Record::decode(entry.record()).is_ok_and(|record| record.has_owner(entry.age())) {
+        return Ok(Seen::Owned);
     }
-}
-
-impl Drop for Waiter {
-    fn drop(&mut self) {
-        telemetry::waiters(-1.0);
-    }
+    Ok(context.store.get(key, Fetch::WithResponse).await?.map_or(Seen::Released, Seen::Left))
 }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     base::{Key, from_unix},
-    engine::{Context, Lease, Resolution, Resolver, ask_resolver, record_proof},
+    engine::{Context, Lease, Proof, Resolution, Resolver, ask_resolver, record_proof},
     protocol::Identifier,
     record::{Record, is_journal},
     store::Fetch,
@@ -79,7 +79,8 @@ impl Operator {
             Lease::take(&self.0, purchase.key(), purchase.version, record, self.0.settings.lease).await?;
         let staged =
             self.0.store.get(&purchase.key(), Fetch::WithResponse).await?.ok_or(OperatorError::Changed)?;
-        Ok(record_proof(&lease, transaction.to_owned(), staged.response().cloned()).await?)
+        Ok(record_proof(&lease, Proof::Transaction(transaction.to_owned()), staged.response().cloned())
+            .await?)
     }
 
     /// Forgets an unresolved purchase whose authorization has expired, so that its buyer can pay anew.

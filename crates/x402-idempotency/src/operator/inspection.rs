@@ -2,9 +2,9 @@ use std::{fmt, time::SystemTime};
 
 use super::error::OperatorError;
 use crate::{
-    base::{Key, Version, from_unix},
+    base::{Key, Version},
     protocol::{Authorization, Receipt},
-    record::{Record, State},
+    record::{Record, Standing},
     store::Entry,
 };
 
@@ -18,29 +18,9 @@ pub struct Inspection {
     record: Record,
 }
 
-/// Where a purchase stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Standing {
-    /// A request is working on it.
-    InProgress,
-    /// Money may have moved, and no request is finding out.
-    Unresolved,
-    /// A plain route served it with no receipt. It can be resolved by hand, but is not listed or swept.
-    Unproven,
-    /// It is paid.
-    Settled,
-}
-
 impl Inspection {
     pub(super) fn new(key: Key, entry: &Entry, record: Record) -> Self {
-        let standing = match record.state {
-            State::Paid(_) => Standing::Settled,
-            State::Settling(_) if !record.is_leased(entry.age()) => Standing::Unresolved,
-            State::Unproven(_) if !record.is_leased(entry.age()) => Standing::Unproven,
-            _ => Standing::InProgress,
-        };
-        Self { key, version: entry.version(), standing, record }
+        Self { key, version: entry.version(), standing: record.standing(entry.age()), record }
     }
 
     /// The purchase's key, as logs and [`Purchase::key`](crate::Purchase::key) show it.
@@ -50,7 +30,7 @@ impl Inspection {
 
     /// The namespace of the seller that it was made at.
     pub fn namespace(&self) -> &str {
-        &self.record.namespace
+        self.record.namespace()
     }
 
     /// Where it stands.
@@ -60,7 +40,7 @@ impl Inspection {
 
     /// When it was claimed, by the clock of the replica that claimed it.
     pub fn claimed_at(&self) -> SystemTime {
-        from_unix(self.record.claimed_at)
+        self.record.claimed_at()
     }
 
     /// The pinned authorization, until the purchase is paid.
@@ -70,12 +50,12 @@ impl Inspection {
 
     /// How often that authorization may have been presented. A plain route cannot count, and says 1.
     pub fn presentations(&self) -> Option<u32> {
-        self.record.pinned().map(|pinned| pinned.presentations)
+        self.record.presentations()
     }
 
     /// The receipt, once the purchase is paid.
     pub fn receipt(&self) -> Option<Receipt> {
-        self.record.paid()?.receipt.decode()
+        self.record.receipt()?.decode()
     }
 
     pub(super) fn is_unresolved(&self) -> bool {

@@ -10,6 +10,7 @@ mod sweep;
 pub use self::{
     actions::Operator,
     error::OperatorError,
-    inspection::{Inspection, Page, Standing},
+    inspection::{Inspection, Page},
     sweep::Sweep,
 };
+pub use crate::record::Standing;

@@ -2,7 +2,6 @@
 
 mod authorization;
 pub(crate) mod encoding;
-mod fields;
 pub mod headers;
 mod identifier;
 mod network;
@@ -10,7 +9,7 @@ mod payment;
 mod rail;
 mod reasons;
 mod receipt;
-mod shape;
+mod tree;
 
 pub use self::{
     authorization::Authorization,
@@ -20,7 +19,7 @@ pub use self::{
 };
 pub(crate) use self::{
     identifier::{Identifier, InvalidIdentifier},
-    payment::{Payment, Term, is_hex, lower_hex},
+    payment::{Payment, Term, lower_hex},
     rail::Spend,
     receipt::{Answer, ReceiptHeader, names_bad_signature},
 };

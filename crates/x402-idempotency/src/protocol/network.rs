@@ -28,9 +28,6 @@ const V1_NAMES: &[(&str, &str)] = &[
 /// The CAIP-2 name, where we know it. Fingerprints and bindings hold the result, so adding a name
 /// changes the stored format.
 pub(super) fn canonical(name: &str) -> &str {
-    if name.starts_with("eip155:") {
-        return name;
-    }
     V1_NAMES.iter().find(|(nickname, _)| *nickname == name).map_or(name, |(_, caip2)| caip2)
 }
 

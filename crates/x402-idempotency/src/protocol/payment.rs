@@ -4,11 +4,8 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{
-    fields::{Field, Fields, Found},
-    network,
-};
-use crate::base::{Digest, Domain, Hasher, JsonFault, json};
+use super::{network, tree::Tree};
+use crate::base::JsonFault;
 
 /// JSON that is not an x402 payment. The message never quotes the JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +39,10 @@ pub(crate) enum Term {
 
 /// A v1 or v2 payment, as the buyer wrote it. Nothing in it is verified.
 pub(crate) struct Payment<'a> {
-    pub(super) fields: Fields<'a>,
+    text: &'a str,
+    root: Tree<'a>,
+    /// The seller's terms, where they are known. They count in place of the buyer's.
+    requirements: Tree<'a>,
     v1: bool,
 }
 
@@ -63,46 +63,28 @@ impl<'a> FacilitatorRequest<'a> {
     }
 }
 
-const TERMS: [Field; 7] =
-    [Field::Scheme, Field::Network, Field::Asset, Field::Amount, Field::PayTo, Field::Timeout, Field::Flow];
-
 impl<'a> Payment<'a> {
-    #[inline]
-    pub(crate) fn parse(json: &'a str) -> Result<Self, InvalidPayment> {
-        let mut fields = Fields::of(json)?;
-        let v1 = match fields.get(Field::Version) {
-            Found::Absent => !fields.has(Field::Terms),
-            version => version == Found::Number(1),
+    pub(crate) fn parse(text: &'a str) -> Result<Self, InvalidPayment> {
+        let root = Tree::parse(text)?;
+        let v1 = match root.get("x402Version") {
+            Tree::Absent => !root.get("accepted").is_present(),
+            version => *version == Tree::Number(1),
         };
-        if v1 {
-            // A v1 paywall never reads `accepted`, so neither may we.
-            for term in TERMS {
-                fields.set(term, Found::Absent);
-            }
-            for (term, shown_as) in [
-                (Field::Scheme, Field::SchemeV1),
-                (Field::Network, Field::NetworkV1),
-                (Field::Amount, Field::Value),
-                (Field::PayTo, Field::To),
-            ] {
-                fields.set(term, fields.get(shown_as));
-            }
-        }
-        if fields.get(Field::Payload) != Found::Object {
+        let payment = Self { text, root, requirements: Tree::Absent, v1 };
+        if !matches!(payment.payload(), Tree::Object(_)) {
             return Err(InvalidPayment("the payment has no `payload` object"));
         }
-        if fields.text(Field::Scheme).is_none() || fields.text(Field::Network).is_none() {
+        if ["scheme", "network"].iter().any(|name| payment.term_named(name).text().is_none()) {
             return Err(InvalidPayment("the payment names no scheme or no network"));
         }
-        if fields.has(Field::Eip3009) && fields.has(Field::Permit2) {
+        if payment.eip3009().is_present() && payment.permit2().is_present() {
             return Err(InvalidPayment("the payment holds two authorizations"));
         }
-        Ok(Self { fields, v1 })
+        Ok(payment)
     }
 
-    #[inline]
     pub(crate) fn from_bytes(json: &'a [u8]) -> Result<Self, InvalidPayment> {
-        Self::parse(simdutf8::basic::from_utf8(json).map_err(|_| InvalidPayment("the payment is not UTF-8"))?)
+        Self::parse(str::from_utf8(json).map_err(|_| InvalidPayment("the payment is not UTF-8"))?)
     }
 
     /// The payment in a verify or settle request, under the seller's terms in place of the buyer's.
@@ -111,18 +93,8 @@ impl<'a> Payment<'a> {
         Self::parse(request.payment_payload.get())?.under(request.payment_requirements.get())
     }
 
-    pub(super) fn under(mut self, requirements: &'a str) -> Result<Self, InvalidPayment> {
-        self.fields.set(Field::AmountV1, Found::Absent);
-        self.fields.read(Field::Terms, requirements)?;
-        if self.v1 && self.fields.has(Field::AmountV1) {
-            self.fields.set(Field::Amount, self.fields.get(Field::AmountV1));
-        }
-        Ok(self)
-    }
-
-    /// What a record needs of it to ask a resolver.
-    pub(crate) fn to_pin(&self) -> Bytes {
-        self.fields.without_extensions().into()
+    pub(super) fn under(self, requirements: &'a str) -> Result<Self, InvalidPayment> {
+        Ok(Self { requirements: Tree::parse(requirements)?, ..self })
     }
 
     pub(crate) fn is_v1(&self) -> bool {
@@ -130,49 +102,50 @@ impl<'a> Payment<'a> {
     }
 
     /// A term, if this version and this rail show it.
-    #[inline]
     pub(crate) fn term(&self, term: Term) -> Option<Cow<'_, str>> {
-        let field = match term {
-            Term::Network => return Some(self.network().into()),
-            Term::Payer if !self.may_be_evm() => return None,
-            Term::Payer => Field::From,
-            Term::Scheme => Field::Scheme,
-            Term::Asset => Field::Asset,
-            Term::Amount => Field::Amount,
-            Term::Recipient => Field::PayTo,
-        };
-        self.scalar(field)
+        match term {
+            Term::Scheme => self.term_named("scheme").scalar(),
+            Term::Network => Some(self.network().into()),
+            Term::Asset => self.term_named("asset").scalar(),
+            Term::Amount if self.v1 => {
+                self.requirements.get("maxAmountRequired").or(self.term_named("amount")).scalar()
+            }
+            Term::Amount => self.term_named("amount").scalar(),
+            Term::Recipient => self.term_named("payTo").scalar(),
+            Term::Payer => self.evm_authorization().get("from").scalar(),
+        }
     }
 
     pub(crate) fn network(&self) -> &str {
-        network::canonical(self.fields.text(Field::Network).unwrap_or_default())
+        network::canonical(self.term_named("network").text().unwrap_or_default())
     }
 
     /// Whether the flow settles once: a purchase has room for no more.
     pub(crate) fn settles_once(&self) -> bool {
-        !self.fields.has(Field::Flow)
-            || matches!(self.fields.text(Field::Flow), Some("authorization" | "upfront"))
+        let flow = self.extra("paymentFlow");
+        !flow.is_present() || matches!(flow.text(), Some("authorization" | "upfront"))
     }
 
-    /// Tells one signed payment from another, however it is spelled.
-    pub(crate) fn digest(&self) -> Digest {
-        let mut hasher = Hasher::new(Domain::Payment);
-        match (self.fields.text(Field::Signature), self.scalar(Field::Nonce)) {
-            // The signature covers the rest of the authorization.
-            (Some(signature), Some(nonce)) if self.may_be_evm() => {
-                let expiry = self.scalar(Field::Expiry).unwrap_or_default();
-                hasher.field(&*lower_hex(signature.as_bytes()));
-                hasher.field(&*lower_hex(nonce.as_bytes())).field(&*expiry)
+    /// What a record needs to ask a resolver: the payment with `null` for its extensions, which hold
+    /// the identifier and nothing that is signed. A stored digest depends on its exact bytes, so it
+    /// is cut as text, and stays whole if one of the two keys that mark the cut has escapes.
+    pub(crate) fn to_pin(&self) -> Bytes {
+        let start = |key: &str| key.as_ptr().addr() - self.text.as_ptr().addr();
+        let mut keys = self.root.members().iter().map(|(key, _)| key).skip_while(|key| *key != "extensions");
+        match (keys.next(), keys.next()) {
+            (Some(Cow::Borrowed(key)), None) => [&self.text[..start(key)], r#"extensions":null}"#].concat(),
+            (Some(Cow::Borrowed(key)), Some(Cow::Borrowed(next))) => {
+                [&self.text[..start(key)], r#"extensions":null,""#, &self.text[start(next)..]].concat()
             }
-            _ => hasher.field(self.payload_digest()),
-        };
-        hasher.finish()
+            _ => self.text.to_owned(),
+        }
+        .into()
     }
 
     /// A verify request for this payment under `requirements`, or else under its own terms.
     pub(crate) fn verify_request(&self, requirements: Option<&str>) -> Option<String> {
         let requirements = requirements.or(self.parts()?.accepted.map(RawValue::get))?;
-        let (version, payment) = (if self.v1 { 1 } else { 2 }, self.fields.payment);
+        let (version, payment) = (if self.v1 { 1 } else { 2 }, self.text);
         Some(format!(
             r#"{{"x402Version":{version},"paymentPayload":{payment},"paymentRequirements":{requirements}}}"#
         ))
@@ -183,25 +156,57 @@ impl<'a> Payment<'a> {
         FacilitatorRequest::parse(request).ok().map(|request| request.payment_requirements.get())
     }
 
-    pub(super) fn payload_digest(&self) -> Digest {
-        self.parts()
-            .and_then(|parts| json::digest(parts.payload.get()).ok())
-            .unwrap_or_else(|| Hasher::new(Domain::Payment).field(self.to_pin()).finish())
+    pub(super) fn identifier(&self) -> &Tree<'a> {
+        self.root.get("extensions").get("payment-identifier").get("info").get("id")
     }
 
-    pub(super) fn may_be_evm(&self) -> bool {
-        network::may_be_evm(self.network())
+    /// A term by its name in v2: the seller's, or else the buyer's.
+    pub(super) fn term_named(&self, name: &str) -> &Tree<'a> {
+        self.requirements.get(name).or(self.own_term(name))
     }
 
-    pub(super) fn scalar(&self, field: Field) -> Option<Cow<'_, str>> {
-        match self.fields.get(field) {
-            Found::Number(number) => Some(number.to_string().into()),
-            _ => self.fields.text(field).map(Cow::Borrowed),
+    pub(super) fn payload(&self) -> &Tree<'a> {
+        self.root.get("payload")
+    }
+
+    pub(super) fn payload_text(&self) -> Option<&'a str> {
+        self.parts().map(|parts| parts.payload.get())
+    }
+
+    pub(super) fn permit2(&self) -> &Tree<'a> {
+        self.payload().get("permit2Authorization")
+    }
+
+    /// The EIP-3009 or Permit2 authorization, on a network that can be an EVM chain.
+    pub(super) fn evm_authorization(&self) -> &Tree<'a> {
+        if network::may_be_evm(self.network()) {
+            self.eip3009().or(self.permit2())
+        } else {
+            const { &Tree::Absent }
+        }
+    }
+
+    fn eip3009(&self) -> &Tree<'a> {
+        self.payload().get("authorization")
+    }
+
+    fn extra(&self, name: &str) -> &Tree<'a> {
+        self.requirements.get("extra").get(name).or(self.own_term("extra").get(name))
+    }
+
+    /// A v1 paywall never reads `accepted`, so neither may we.
+    fn own_term(&self, name: &str) -> &Tree<'a> {
+        match name {
+            _ if !self.v1 => self.root.get("accepted").get(name),
+            "scheme" | "network" => self.root.get(name),
+            "amount" => self.eip3009().get("value").or(self.permit2().get("permitted").get("amount")),
+            "payTo" => self.eip3009().get("to").or(self.permit2().get("witness").get("to")),
+            _ => const { &Tree::Absent },
         }
     }
 
     fn parts(&self) -> Option<Parts<'a>> {
-        serde_json::from_str(self.fields.payment).ok()
+        serde_json::from_str(self.text).ok()
     }
 }
 
@@ -213,23 +218,34 @@ struct Parts<'a> {
     accepted: Option<&'a RawValue>,
 }
 
-/// Whether `text` is `0x` hex, whose case means nothing. Base58 has no `0`, so it never is.
-#[inline(always)]
-pub(crate) fn is_hex(text: &[u8]) -> bool {
-    // With no branch for each digit, since random digits defeat branch prediction.
-    let is_digit = |byte: u8| (byte.wrapping_sub(b'0') < 10) | ((byte | 0x20).wrapping_sub(b'a') < 6);
-    matches!(text, [b'0', b'x' | b'X', digits @ ..] if digits.iter().fold(0, |others, &byte| others | u8::from(!is_digit(byte))) == 0)
-}
-
-/// Lowers the case of `0x` hex.
-pub(crate) fn lower_hex(text: &[u8]) -> Cow<'_, [u8]> {
-    let has_upper = text.iter().fold(0, |any, byte| any | u8::from(byte.is_ascii_uppercase())) != 0;
-    if has_upper && is_hex(text) { text.to_ascii_lowercase().into() } else { text.into() }
+/// Lowers the case of `0x` hex, where it means nothing. Base58 has no `0`, so it never changes.
+pub(crate) fn lower_hex(text: &str) -> Cow<'_, str> {
+    let is_hex = matches!(text.as_bytes(), [b'0', b'x' | b'X', digits @ ..] if digits.iter().all(u8::is_ascii_hexdigit));
+    if is_hex { text.to_ascii_lowercase().into() } else { text.into() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn extensions_are_cut_out_wherever_they_stand() {
+        for (text, expected) in [
+            (r#"{"extensions":{"a":"}"},"b":1,"c":2}"#, r#"{"extensions":null,"b":1,"c":2}"#),
+            (
+                r#"{"a":{"extensions":1}, "extensions" : [] , "":2 } "#,
+                r#"{"a":{"extensions":1}, "extensions":null,"":2 } "#,
+            ),
+            (r#"{"a":1,"extensions":{"b":2}} "#, r#"{"a":1,"extensions":null}"#),
+            (r#"{"extensions":{},"\u0062":1}"#, r#"{"extensions":{},"\u0062":1}"#),
+            (r#"{"\u0065xtensions":{},"b":1}"#, r#"{"\u0065xtensions":{},"b":1}"#),
+            (r#"{"a":1}"#, r#"{"a":1}"#),
+        ] {
+            let payment =
+                Payment { text, root: Tree::parse(text).unwrap(), requirements: Tree::Absent, v1: false };
+            assert_eq!(payment.to_pin(), expected);
+        }
+    }
 
     #[test]
     fn a_payment_and_its_pin_have_one_digest() {

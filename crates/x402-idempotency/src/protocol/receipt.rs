@@ -1,13 +1,12 @@
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue};
-use serde::{Deserialize, Serialize};
+use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 
 use super::{
     encoding,
-    fields::{Field, Fields, Found},
     headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
     reasons,
+    tree::Tree,
 };
 
 const MAX_KEPT_BYTES: usize = 8 * 1024;
@@ -79,10 +78,10 @@ impl Receipt {
 }
 
 /// A receipt as it goes on the wire, and as a record keeps it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ReceiptHeader {
-    v1: bool,
-    value: Bytes,
+    pub(crate) v1: bool,
+    pub(crate) value: Bytes,
 }
 
 /// What a receipt header proves, to someone who did not see the settle calls.
@@ -99,10 +98,8 @@ impl ReceiptHeader {
     }
 
     pub(crate) fn find(headers: &HeaderMap) -> Option<Self> {
-        let under = |wanted: &HeaderName, v1| {
-            headers.iter().find(|(name, _)| *name == wanted).map(|(_, value)| Self::from_value(value, v1))
-        };
-        under(&PAYMENT_RESPONSE, false).or_else(|| under(&X_PAYMENT_RESPONSE, true))
+        let under = |name, v1| headers.get(name).map(|value| Self::from_value(value, v1));
+        under(PAYMENT_RESPONSE, false).or_else(|| under(X_PAYMENT_RESPONSE, true))
     }
 
     fn from_value(value: &HeaderValue, v1: bool) -> Self {
@@ -126,8 +123,9 @@ impl ReceiptHeader {
 
     pub(crate) fn answer(&self) -> Answer {
         let json = encoding::decode(&self.value).unwrap_or_default();
-        let fields = Fields::of(simdutf8::basic::from_utf8(&json).unwrap_or_default());
-        if fields.is_ok_and(|fields| fields.get(Field::Success) == Found::True) {
+        if Tree::parse(str::from_utf8(&json).unwrap_or_default())
+            .is_ok_and(|tree| *tree.get("success") == Tree::True)
+        {
             return Answer::Success;
         }
         match self.decode() {

@@ -4,14 +4,19 @@ mod binding;
 mod format;
 mod purchase;
 mod response;
+mod retry;
+mod standing;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod transitions;
 
+pub use self::standing::Standing;
 pub(crate) use self::{
     binding::Binding,
     format::{Unreadable, is_journal},
-    purchase::{Delivery, Paid, Record, Retention, Source, State},
+    purchase::{Delivery, Record, Retention},
     response::{HeaderFilter, SavedResponse},
-    transitions::{Late, RetryOptions, Settlement, Step},
+    retry::{RetryOptions, Step},
+    standing::Charged,
+    transitions::{Late, Presentation, Settlement, WrongState},
 };

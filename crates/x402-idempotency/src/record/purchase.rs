@@ -1,47 +1,44 @@
-//! What the store holds. These types, field by field and variant by variant, are format version 1:
-//! a change to any of them needs a new version, and a reader for the old one.
+//! One purchase, as the code works with it. What is stored is in [`super::format`].
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
-use super::format::{Unreadable, frame};
 use crate::{
     base::{Digest, from_unix},
     fingerprint::Fingerprint,
-    protocol::{Authorization, InvalidPayment, Payment, ReceiptHeader},
+    protocol::{Authorization, Payment, ReceiptHeader, Term},
 };
 
-/// One purchase. The transitions are in [`crate::machine`].
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+/// One purchase. It changes only through its [transitions](super::transitions).
+#[derive(Clone)]
 pub(crate) struct Record {
-    pub(crate) fingerprint: Fingerprint,
+    pub(super) fingerprint: Fingerprint,
     /// So that a sweep leaves it to the seller whose books it belongs in.
-    pub(crate) namespace: String,
-    /// When it was claimed, since the Unix epoch. Nothing is decided by it.
-    pub(crate) claimed_at: Duration,
+    pub(super) namespace: String,
+    /// When it was claimed, since the Unix epoch.
+    pub(super) claimed_at: Duration,
     /// How long after each write its owner counts as alive. `None` when it has no owner.
-    pub(crate) lease: Option<Duration>,
+    pub(super) lease: Option<Duration>,
     /// Kept here so that a sweeper or an operator needs none of the route's settings.
-    pub(crate) retention: Retention,
+    pub(super) retention: Retention,
     /// Known once the payment is verified.
-    pub(crate) payer: Option<String>,
+    pub(super) payer: Option<String>,
     /// Whether the paywall settled before it ran the handler.
-    pub(crate) settled_first: bool,
+    pub(super) settled_first: bool,
     /// The terms to verify a fresh proof under, where a payment does not carry its own.
-    pub(crate) proof_terms: Option<String>,
-    pub(crate) state: State,
+    pub(super) proof_terms: Option<String>,
+    pub(super) state: State,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub(crate) struct Retention {
     pub(crate) record: Duration,
     pub(crate) response: Duration,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum State {
+#[derive(Clone)]
+pub(super) enum State {
     /// Claimed by a guarded request. Settle has not been called.
     Running,
     /// One authorization is pinned, and may have been presented.
@@ -51,30 +48,30 @@ pub(crate) enum State {
     Unproven(Pinned),
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Pinned {
-    pub(crate) source: Source,
-    pub(crate) presentations: u32,
-    pub(crate) transaction: Option<String>,
+#[derive(Clone)]
+pub(super) struct Pinned {
+    pub(super) source: Source,
+    pub(super) presentations: u32,
+    pub(super) transaction: Option<String>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Source {
+#[derive(Clone)]
+pub(super) enum Source {
     /// The exact settle request, as a guard saw it.
     SettleRequest(String),
     /// The buyer's payment, less its extensions. The plain layer sees no settle request.
     Payment(Bytes),
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Paid {
-    pub(crate) receipt: ReceiptHeader,
-    pub(crate) payment: Digest,
-    pub(crate) delivery: Delivery,
-    pub(crate) free_runs: u8,
+#[derive(Clone)]
+pub(super) struct Paid {
+    pub(super) receipt: ReceiptHeader,
+    pub(super) payment: Digest,
+    pub(super) delivery: Delivery,
+    pub(super) free_runs: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Delivery {
     /// No response was stored, and none reached the server whole.
     Owed,
@@ -85,56 +82,84 @@ pub(crate) enum Delivery {
 }
 
 impl Record {
-    pub(crate) fn encode(&self) -> Bytes {
-        frame::seal(frame::Kind::Purchase, self, &[])
+    pub(crate) fn fingerprint(&self) -> &Fingerprint {
+        &self.fingerprint
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
-        frame::open_whole(frame::Kind::Purchase, bytes)
+    pub(crate) fn namespace(&self) -> &str {
+        &self.namespace
     }
 
-    pub(crate) fn pinned(&self) -> Option<&Pinned> {
-        match &self.state {
-            State::Settling(pinned) | State::Unproven(pinned) => Some(pinned),
-            State::Running | State::Paid(_) => None,
+    pub(crate) fn claimed_at(&self) -> SystemTime {
+        from_unix(self.claimed_at)
+    }
+
+    pub(crate) fn settled_first(&self) -> bool {
+        self.settled_first
+    }
+
+    pub(crate) fn proof_terms(&self) -> Option<&str> {
+        self.proof_terms.as_deref()
+    }
+
+    /// The verified payer. A purchase that the plain layer pinned has only the one that its payment names.
+    pub(crate) fn payer(&self) -> Option<String> {
+        self.payer.clone().or_else(|| self.pinned_payment()?.term(Term::Payer).map(String::from))
+    }
+
+    /// The receipt, once the purchase is paid.
+    pub(crate) fn receipt(&self) -> Option<&ReceiptHeader> {
+        self.paid().map(|paid| &paid.receipt)
+    }
+
+    pub(crate) fn presentations(&self) -> Option<u32> {
+        self.pinned().map(|pinned| pinned.presentations)
+    }
+
+    /// The settle request that a guard pinned.
+    pub(crate) fn settle_request(&self) -> Option<&str> {
+        match &self.pinned()?.source {
+            Source::SettleRequest(request) => Some(request),
+            Source::Payment(_) => None,
         }
     }
 
-    pub(crate) fn paid(&self) -> Option<&Paid> {
-        match &self.state {
-            State::Paid(paid) => Some(paid),
-            _ => None,
+    pub(crate) fn pinned_payment(&self) -> Option<Payment<'_>> {
+        match &self.pinned()?.source {
+            Source::SettleRequest(json) => Payment::in_request(json).ok(),
+            Source::Payment(json) => Payment::from_bytes(json).ok(),
         }
     }
 
     /// The digest of the payment that is pinned or was settled.
     pub(crate) fn payment(&self) -> Option<Digest> {
-        match self.paid() {
-            Some(paid) => Some(paid.payment),
-            None => Some(self.pinned()?.source.payment().ok()?.digest()),
-        }
+        self.paid().map(|paid| paid.payment).or_else(|| Some(self.pinned_payment()?.digest()))
     }
 
     /// The pinned authorization, with the hints that a resolver can use.
     pub(crate) fn authorization(&self) -> Option<Authorization> {
         let pinned = self.pinned()?;
         let mut authorization = match &pinned.source {
-            Source::SettleRequest(json) => Authorization::from_request(json),
-            Source::Payment(json) => Authorization::from_payment(json),
-        }
-        .ok()?;
+            Source::SettleRequest(json) => Authorization::from_request(json).ok()?,
+            Source::Payment(json) => Authorization::from_payment(json).ok()?,
+        };
         if let Some(hash) = &pinned.transaction {
             authorization = authorization.with_transaction(hash);
         }
-        Some(authorization.with_pinned_at(from_unix(self.claimed_at)))
+        Some(authorization.with_pinned_at(self.claimed_at()))
     }
-}
 
-impl Source {
-    pub(crate) fn payment(&self) -> Result<Payment<'_>, InvalidPayment> {
-        match self {
-            Self::SettleRequest(json) => Payment::in_request(json),
-            Self::Payment(json) => Payment::from_bytes(json),
+    pub(super) fn paid(&self) -> Option<&Paid> {
+        match &self.state {
+            State::Paid(paid) => Some(paid),
+            _ => None,
+        }
+    }
+
+    fn pinned(&self) -> Option<&Pinned> {
+        match &self.state {
+            State::Settling(pinned) | State::Unproven(pinned) => Some(pinned),
+            State::Running | State::Paid(_) => None,
         }
     }
 }

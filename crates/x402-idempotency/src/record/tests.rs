@@ -1,56 +1,106 @@
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::StatusCode;
 use serde_json::json;
 
-use super::{purchase::*, transitions::*};
+use super::{purchase::*, retry::*, standing::*, transitions::*};
 use crate::{
     base::Version,
-    protocol::{Receipt, ReceiptHeader},
+    fingerprint::Fingerprint,
+    protocol::{Payment, Receipt, ReceiptHeader},
     store::ResponseWrite,
 };
 
 const LEASE: Duration = Duration::from_secs(15);
-const GUARDED: RetryOptions = RetryOptions { guarded: true, rerun_when_gone: false, rerun_server_errors: false };
+const GUARDED: RetryOptions =
+    RetryOptions { guarded: true, rerun_when_gone: false, rerun_server_errors: false };
 const PAYMENT: &str =
     r#"{"x402Version":1,"scheme":"exact","network":"solana","payload":{"transaction":"AQID"}}"#;
 
 fn running() -> Record {
-    Record {
-        fingerprint: postcard::from_bytes(&[0]).unwrap(),
-        namespace: String::new(),
-        claimed_at: Duration::ZERO,
-        lease: Some(LEASE),
-        retention: Retention { record: LEASE * 100, response: LEASE * 10 },
-        payer: None,
-        settled_first: false,
-        proof_terms: None,
-        state: State::Running,
-    }
+    let retention = Retention { record: LEASE * 100, response: LEASE * 10 };
+    Record::claim(Fingerprint(Bytes::new()), String::new(), Duration::ZERO, LEASE, retention)
+}
+
+pub(crate) fn pinned_plain(payment: &str) -> Record {
+    let mut record = running();
+    record.pin_payment(&Payment::parse(payment).unwrap()).unwrap();
+    record
+}
+
+pub(crate) fn pinned_by_guard(payment: &str, terms: &str) -> Record {
+    let mut record = running();
+    record.pin_request(presentation(payment, terms)).unwrap();
+    record
+}
+
+fn presentation(payment: &str, terms: &str) -> Presentation {
+    let request = format!(r#"{{"paymentPayload":{payment},"paymentRequirements":{terms}}}"#);
+    Presentation { request, payer: Some("payer".into()), settled_first: true, proof_terms: None }
 }
 
 fn settling() -> Record {
-    let mut record = running();
-    record.pin(Source::Payment(PAYMENT.into()));
+    pinned_plain(PAYMENT)
+}
+
+fn unproven() -> Record {
+    let mut record = settling();
+    record.serve_unproven().unwrap();
     record
 }
 
 fn paid(delivery: Option<Delivery>) -> Record {
     let mut record = settling();
     let payment = record.payment().unwrap();
-    record.settle(ReceiptHeader::new(&Receipt::proven("0x1", "solana", None), true), payment);
-    delivery.inspect(|delivery| record.finish(*delivery));
+    record.settle(ReceiptHeader::new(&Receipt::proven("0x1", "solana", None), true), payment, None);
+    delivery.inspect(|delivery| record.finish(*delivery).unwrap());
     record
+}
+
+#[test]
+fn a_transition_from_the_wrong_state_is_an_error_and_changes_nothing() {
+    type Transition = fn(&mut Record) -> Result<(), WrongState>;
+    // From: running, settling, unproven, paid.
+    let table: [(Transition, [bool; 4]); 7] = [
+        (|record| record.pin_payment(&Payment::parse(PAYMENT).unwrap()), [true, false, false, false]),
+        (|record| record.pin_request(presentation(PAYMENT, "{}")), [true, false, false, false]),
+        (Record::present_again, [false, true, false, false]),
+        (|record| record.apply_settle_answer(Receipt::new(json!({}))).map(drop), [false, true, false, false]),
+        (Record::serve_unproven, [false, true, false, false]),
+        (Record::start_free_run, [false, false, false, true]),
+        (|record| record.finish(Delivery::Stored), [false, false, true, true]),
+    ];
+    for (row, (transition, allowed)) in table.into_iter().enumerate() {
+        for (mut record, allowed) in [running(), settling(), unproven(), paid(None)].into_iter().zip(allowed)
+        {
+            let before = record.encode();
+            assert_eq!(transition(&mut record).is_ok(), allowed, "row {row}");
+            assert!(allowed || record.encode() == before, "row {row}");
+        }
+    }
+}
+
+#[test]
+fn a_purchase_stands_by_its_state_and_its_lease() {
+    for (record, live, lapsed, charged) in [
+        (running(), Standing::InProgress, Standing::InProgress, Charged::Unknown),
+        (settling(), Standing::InProgress, Standing::Unresolved, Charged::Unknown),
+        (unproven(), Standing::InProgress, Standing::Unproven, Charged::Unknown),
+        (paid(None), Standing::Settled, Standing::Settled, Charged::Settled),
+    ] {
+        assert_eq!(
+            (record.standing(Duration::ZERO), record.standing(LEASE), record.charged()),
+            (live, lapsed, charged)
+        );
+    }
 }
 
 #[test]
 fn a_live_lease_is_waited_for_in_every_state() {
     for record in [running(), settling(), paid(None)] {
         for retry in [RetryOptions::default(), GUARDED] {
-            assert_eq!(
-                record.step(LEASE - Duration::from_nanos(1), Some(StatusCode::OK), retry),
-                Step::Wait
-            );
+            assert_eq!(record.step(LEASE - Duration::from_nanos(1), Some(StatusCode::OK), retry), Step::Wait);
         }
     }
 }
@@ -75,7 +125,7 @@ fn a_lapsed_lease_leads_to_the_step_of_its_state() {
 
 #[test]
 fn only_a_listed_refusal_of_a_first_presentation_with_no_hash_is_definite() {
-    let apply_settle_answer = |mut record: Record, answer| record.apply_settle_answer(Some(Receipt::new(answer)));
+    let answered = |mut record: Record, answer| record.apply_settle_answer(Receipt::new(answer)).unwrap();
     let refusal = |reason: &str| json!({ "success": false, "errorReason": reason, "transaction": "" });
     for reason in [
         "insufficient_funds",
@@ -83,10 +133,10 @@ fn only_a_listed_refusal_of_a_first_presentation_with_no_hash_is_definite() {
         "permit2_deadline_expired",
         "invalid_payment_expired",
     ] {
-        assert_eq!(apply_settle_answer(settling(), refusal(reason)), Settlement::Refused, "{reason}");
+        assert_eq!(answered(settling(), refusal(reason)), Settlement::Refused, "{reason}");
         let mut twice = settling();
-        twice.present_again();
-        assert_eq!(apply_settle_answer(twice, refusal(reason)), Settlement::Unknown);
+        twice.present_again().unwrap();
+        assert_eq!(answered(twice, refusal(reason)), Settlement::Unknown);
     }
     for reason in [
         "settlement_pending",
@@ -102,7 +152,7 @@ fn only_a_listed_refusal_of_a_first_presentation_with_no_hash_is_definite() {
         "insufficient_funds, perhaps",
         "",
     ] {
-        assert_eq!(apply_settle_answer(settling(), refusal(reason)), Settlement::Unknown, "{reason}");
+        assert_eq!(answered(settling(), refusal(reason)), Settlement::Unknown, "{reason}");
     }
     for answer in [
         json!({ "success": false, "errorReason": "insufficient_funds", "transaction": "0x1" }),
@@ -110,15 +160,14 @@ fn only_a_listed_refusal_of_a_first_presentation_with_no_hash_is_definite() {
         json!({ "success": "true" }),
         json!([true]),
     ] {
-        assert_eq!(apply_settle_answer(settling(), answer), Settlement::Unknown);
+        assert_eq!(answered(settling(), answer), Settlement::Unknown);
     }
 }
 
 #[test]
 fn a_late_owner_overwrites_only_what_it_knows_better() {
-    let overwrite = Late::Overwrite { free_runs: 0 };
-    let mut other = running();
-    other.pin(Source::Payment(PAYMENT.replace("AQID", "BAUG").into()));
+    let overwrite = Late::Overwrite;
+    let other = pinned_plain(&PAYMENT.replace("AQID", "BAUG"));
     for (theirs, with_response, without) in [
         (running(), Late::Orphan, Late::Orphan),
         (other, Late::Orphan, Late::Orphan),
@@ -128,7 +177,7 @@ fn a_late_owner_overwrites_only_what_it_knows_better() {
         (paid(Some(Delivery::NotKept)), overwrite, Late::Yield),
         (paid(Some(Delivery::Stored)), Late::Yield, Late::Yield),
     ] {
-        let late = |delivery| Record::late(paid(Some(delivery)).paid().unwrap(), &theirs, Duration::ZERO);
+        let late = |delivery| paid(Some(delivery)).reconcile(&theirs, Duration::ZERO);
         assert_eq!((late(Delivery::Stored), late(Delivery::Owed)), (with_response, without));
     }
 }
@@ -148,9 +197,6 @@ fn an_unresolved_record_never_expires() {
 fn a_long_receipt_is_cut_down_to_its_proof() {
     let mut record = settling();
     let long = Receipt::proven("0x1", "solana", Some("payer")).with("logs", Some(&"x".repeat(10_000)));
-    record.settle(ReceiptHeader::new(&long, false), [0; 32]);
-    assert_eq!(
-        record.paid().unwrap().receipt.decode(),
-        Some(Receipt::proven("0x1", "solana", Some("payer")))
-    );
+    record.settle(ReceiptHeader::new(&long, false), [0; 32], None);
+    assert_eq!(record.receipt().unwrap().decode(), Some(Receipt::proven("0x1", "solana", Some("payer"))));
 }

@@ -1,4 +1,4 @@
-//! Every decision about a purchase, free of I/O. Time comes in as the age of a record's last write.
+//! Every change to a record.
 //!
 //! ```text
 //! absent ──claim──▶ Running ──pin──▶ Settling ──settle──▶ Paid
@@ -8,38 +8,35 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
+use bytes::Bytes;
 
-use super::purchase::{Delivery, Paid, Pinned, Record, Source, State};
+use super::purchase::{Delivery, Paid, Pinned, Record, Retention, Source, State};
 use crate::{
     base::{Digest, Version},
-    protocol::{Receipt, ReceiptHeader},
-    store::{ResponseWrite, Write},
+    fingerprint::Fingerprint,
+    protocol::{Payment, Receipt, ReceiptHeader},
+    store::{ResponseWrite, StoreError, Write},
 };
 
-/// How many times one purchase may run the handler for free.
-const MAX_FREE_RUNS: u8 = 3;
+/// A transition that the record's state does not allow. The record is left as it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the record is in no state to {0}")]
+pub(crate) struct WrongState(&'static str);
 
-/// What a route can do beyond replaying. The default is the plain layer's.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct RetryOptions {
-    pub(crate) guarded: bool,
-    pub(crate) rerun_when_gone: bool,
-    pub(crate) rerun_server_errors: bool,
+// After a failed write nothing is charged or released, which is what a wrong state calls for too.
+impl From<WrongState> for StoreError {
+    fn from(cause: WrongState) -> Self {
+        tracing::error!(%cause, "a change to a purchase was refused");
+        Self::unavailable(cause)
+    }
 }
 
-/// What a request does about the record that it finds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
-    Wait,
-    Replay,
-    /// Take the lease and find out what became of the pinned authorization.
-    Recover,
-    /// Money may have moved, and this route cannot find out.
-    Hold,
-    RunFree,
-    /// Paid, and only the receipt is left.
-    Gone,
+/// What a guard writes before it presents a payment.
+pub(crate) struct Presentation {
+    pub(crate) request: String,
+    pub(crate) payer: Option<String>,
+    pub(crate) settled_first: bool,
+    pub(crate) proof_terms: Option<String>,
 }
 
 /// What one settle call proves.
@@ -54,119 +51,124 @@ pub(crate) enum Settlement {
 /// What an owner that knows of a payment does on finding that somebody else wrote its record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Late {
-    Overwrite {
-        free_runs: u8,
-    },
+    Overwrite,
     Yield,
     /// The record is not about this payment.
     Orphan,
 }
 
 impl Record {
-    pub(crate) fn is_leased(&self, age: Duration) -> bool {
-        // A `Running` record expires with its lease, so it is live for as long as it is there.
-        matches!(self.state, State::Running) || self.lease.is_some_and(|lease| age < lease)
-    }
-
-    /// `saved` is the status of the response beside the record, if there is one.
-    pub(crate) fn step(&self, age: Duration, saved: Option<StatusCode>, retry: RetryOptions) -> Step {
-        match &self.state {
-            State::Running => Step::Wait,
-            _ if self.is_leased(age) => Step::Wait,
-            State::Settling(_) if retry.guarded => Step::Recover,
-            State::Unproven(_) if saved.is_some() => Step::Replay,
-            State::Settling(_) | State::Unproven(_) => Step::Hold,
-            State::Paid(paid) => {
-                let wanted = match saved {
-                    Some(status) => status.is_server_error() && retry.rerun_server_errors,
-                    None => paid.delivery == Delivery::Owed || retry.rerun_when_gone,
-                };
-                match saved {
-                    _ if wanted && retry.guarded && paid.free_runs < MAX_FREE_RUNS => Step::RunFree,
-                    Some(_) => Step::Replay,
-                    None => Step::Gone,
-                }
-            }
+    pub(crate) fn claim(
+        fingerprint: Fingerprint,
+        namespace: String,
+        now: Duration,
+        lease: Duration,
+        retention: Retention,
+    ) -> Self {
+        Self {
+            fingerprint,
+            namespace,
+            claimed_at: now,
+            lease: Some(lease),
+            retention,
+            payer: None,
+            settled_first: false,
+            proof_terms: None,
+            state: State::Running,
         }
     }
 
-    /// Pins an authorization, counting the presentation that is about to happen.
-    pub(crate) fn pin(&mut self, source: Source) {
-        self.state = State::Settling(Pinned { source, presentations: 1, transaction: None });
+    /// `None` gives the lease up.
+    pub(crate) fn set_lease(&mut self, lease: Option<Duration>) {
+        self.lease = lease;
     }
 
-    pub(crate) fn present_again(&mut self) {
-        if let State::Settling(pinned) = &mut self.state {
-            pinned.presentations = pinned.presentations.saturating_add(1);
-        }
+    /// Pins a payment that the plain layer is about to hand to the paywall.
+    pub(crate) fn pin_payment(&mut self, payment: &Payment<'_>) -> Result<(), WrongState> {
+        self.pin(Source::Payment(payment.to_pin()))
     }
 
-    /// Takes in the answer to the latest presentation, `None` if it was lost.
-    pub(crate) fn apply_settle_answer(&mut self, answer: Option<Receipt>) -> Settlement {
-        let Some(answer) = answer else { return Settlement::Unknown };
+    /// Pins a settle request that a guard is about to send.
+    pub(crate) fn pin_request(&mut self, presentation: Presentation) -> Result<(), WrongState> {
+        let Presentation { request, payer, settled_first, proof_terms } = presentation;
+        self.pin(Source::SettleRequest(request))?;
+        (self.payer, self.settled_first, self.proof_terms) = (payer, settled_first, proof_terms);
+        Ok(())
+    }
+
+    pub(crate) fn present_again(&mut self) -> Result<(), WrongState> {
+        let State::Settling(pinned) = &mut self.state else { return Err(WrongState("present again")) };
+        pinned.presentations = pinned.presentations.saturating_add(1);
+        Ok(())
+    }
+
+    /// Takes in the answer to the latest presentation.
+    pub(crate) fn apply_settle_answer(&mut self, answer: Receipt) -> Result<Settlement, WrongState> {
+        let State::Settling(pinned) = &mut self.state else { return Err(WrongState("take an answer")) };
         if answer.is_success() {
-            return Settlement::Succeeded(answer);
+            return Ok(Settlement::Succeeded(answer));
         }
-        let State::Settling(pinned) = &mut self.state else { return Settlement::Unknown };
         if let Some(hash) = answer.short_text("transaction") {
             pinned.transaction = Some(hash.to_owned());
         }
         // A settled authorization that is presented again can read as expired or unfunded.
-        if pinned.presentations == 1 && answer.is_definite_refusal() {
-            Settlement::Refused
-        } else {
-            Settlement::Unknown
-        }
+        let is_definite = pinned.presentations == 1 && answer.is_definite_refusal();
+        Ok(if is_definite { Settlement::Refused } else { Settlement::Unknown })
     }
 
-    pub(crate) fn settle(&mut self, receipt: ReceiptHeader, payment: Digest) {
+    /// A settlement is a fact, so every state takes it.
+    pub(crate) fn settle(&mut self, receipt: ReceiptHeader, payment: Digest, payer: Option<String>) {
         let receipt = receipt.bounded();
+        self.payer = self.payer.take().or(payer);
         match &mut self.state {
             State::Paid(paid) => paid.receipt = receipt,
             state => *state = State::Paid(Paid { receipt, payment, delivery: Delivery::Owed, free_runs: 0 }),
         }
     }
 
-    pub(crate) fn serve_unproven(&mut self) {
-        if let State::Settling(pinned) = &self.state {
-            self.state = State::Unproven(pinned.clone());
-        }
+    pub(crate) fn serve_unproven(&mut self) -> Result<(), WrongState> {
+        let State::Settling(pinned) = &self.state else { return Err(WrongState("serve with no receipt")) };
+        self.state = State::Unproven(pinned.clone());
+        Ok(())
     }
 
-    pub(crate) fn start_free_run(&mut self) {
-        if let State::Paid(paid) = &mut self.state {
-            paid.free_runs = paid.free_runs.saturating_add(1);
-        }
-    }
-
-    /// Whether a free run's response is the purchase's answer. If not, it stays owed.
-    pub(crate) fn accepts_free_run(&self, status: StatusCode) -> bool {
-        // A paywall that settles last charges only for a success, so that is what is owed.
-        let refusal_was_paid_for = self.settled_first && status != StatusCode::PAYMENT_REQUIRED;
-        !status.is_server_error() && (!status.is_client_error() || refusal_was_paid_for)
+    pub(crate) fn start_free_run(&mut self) -> Result<(), WrongState> {
+        let State::Paid(paid) = &mut self.state else { return Err(WrongState("run for free")) };
+        paid.free_runs = paid.free_runs.saturating_add(1);
+        Ok(())
     }
 
     /// Gives up the lease, saying what became of the response.
-    pub(crate) fn finish(&mut self, delivery: Delivery) {
-        self.lease = None;
-        if let State::Paid(paid) = &mut self.state {
-            paid.delivery = delivery;
+    pub(crate) fn finish(&mut self, delivery: Delivery) -> Result<(), WrongState> {
+        match &mut self.state {
+            State::Paid(paid) => paid.delivery = delivery,
+            State::Unproven(_) => {}
+            State::Running | State::Settling(_) => return Err(WrongState("finish")),
         }
+        self.lease = None;
+        Ok(())
     }
 
-    /// A settlement is a fact, so even an owner that lost its lease records it.
-    pub(crate) fn late(ours: &Paid, theirs: &Self, age: Duration) -> Late {
+    /// Weighs this view, of an owner that lost its lease, against the record in the store. One that
+    /// is to overwrite it takes over its count of free runs.
+    pub(crate) fn reconcile(&mut self, theirs: &Self, age: Duration) -> Late {
+        let State::Paid(ours) = &mut self.state else { return Late::Orphan };
         if theirs.payment() != Some(ours.payment) {
             return Late::Orphan;
         }
-        let Some(paid) = theirs.paid() else { return Late::Overwrite { free_runs: ours.free_runs } };
+        let Some(paid) = theirs.paid() else { return Late::Overwrite };
         let first_to_store = ours.delivery == Delivery::Stored && paid.delivery != Delivery::Stored;
-        let nobody_is_serving = paid.delivery == Delivery::Owed && !theirs.is_leased(age);
-        if first_to_store || nobody_is_serving {
-            Late::Overwrite { free_runs: ours.free_runs.max(paid.free_runs) }
-        } else {
-            Late::Yield
+        let nobody_is_serving = paid.delivery == Delivery::Owed && !theirs.has_owner(age);
+        if !(first_to_store || nobody_is_serving) {
+            return Late::Yield;
         }
+        ours.free_runs = ours.free_runs.max(paid.free_runs);
+        Late::Overwrite
+    }
+
+    /// Puts a response beside the record. With none, any that is there stays.
+    pub(crate) fn response_write(&self, response: Option<Bytes>) -> ResponseWrite {
+        response.map_or(ResponseWrite::Keep, |bytes| ResponseWrite::Put(bytes, self.retention.response))
     }
 
     /// The write that stores this record, with the expiry that its state calls for.
@@ -179,5 +181,12 @@ impl Record {
             State::Settling(_) => write.open(),
             State::Paid(_) | State::Unproven(_) => write.with_ttl(self.retention.record.max(lease)),
         }
+    }
+
+    /// Counts the presentation that is about to happen.
+    fn pin(&mut self, source: Source) -> Result<(), WrongState> {
+        let State::Running = self.state else { return Err(WrongState("pin a payment")) };
+        self.state = State::Settling(Pinned { source, presentations: 1, transaction: None });
+        Ok(())
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     engine::{Context, Problem},
     fingerprint::Naming,
     protocol::{Identifier, Receipt},
-    record::Record,
+    record::{Record, Standing},
     store::Fetch,
 };
 
@@ -88,13 +88,13 @@ impl OutcomeLookup {
         let mut answer = json!({ "outcome": "no_record", "remembers_seconds": remembers.as_secs() });
         if let Some(entry) = entry {
             let record = Record::decode(entry.record())?;
-            answer["outcome"] = match record.paid() {
-                Some(paid) => {
-                    answer["receipt"] = json!(paid.receipt.decode().as_ref().map(Receipt::as_json));
-                    "settled"
-                }
-                None if record.is_leased(entry.age()) => "in_progress",
-                None => "unresolved",
+            if let Some(receipt) = record.receipt() {
+                answer["receipt"] = json!(receipt.decode().as_ref().map(Receipt::as_json));
+            }
+            answer["outcome"] = match record.standing(entry.age()) {
+                Standing::Settled => "settled",
+                Standing::InProgress => "in_progress",
+                Standing::Unresolved | Standing::Unproven => "unresolved",
             }
             .into();
         }

@@ -1,19 +1,11 @@
-use std::cell::Cell;
-
 use http::{HeaderMap, HeaderName};
 
 use crate::protocol::{InvalidPayment, PAYMENT_SIGNATURE, Payment, X_PAYMENT, encoding};
 
 const MAX_BYTES: usize = 16 * 1024;
 
-thread_local! {
-    /// The last payment's buffer. A payment is just too long for the allocator's fast path.
-    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
-
 pub(crate) fn has_payment(headers: &HeaderMap) -> bool {
-    // Most requests have few headers, and comparing their names is cheaper than hashing ours.
-    headers.keys().any(|name| name.as_str() == "payment-signature" || name.as_str() == "x-payment")
+    headers.contains_key(PAYMENT_SIGNATURE) || headers.contains_key(X_PAYMENT)
 }
 
 /// A request's one payment header, decoded.
@@ -32,8 +24,7 @@ impl PaymentHeader {
         if value.len() > MAX_BYTES {
             return Err(InvalidPayment("the payment header is over 16 KiB"));
         }
-        let spare = SPARE.try_with(Cell::take).unwrap_or_default();
-        let (bytes, respelled) = match encoding::decode_standard(value.as_bytes(), spare) {
+        let (bytes, respelled) = match encoding::decode_standard(value.as_bytes()) {
             Some(bytes) => (Some(bytes), None),
             None => (encoding::decode(value.as_bytes().trim_ascii()), Some(name.clone())),
         };
@@ -41,7 +32,6 @@ impl PaymentHeader {
         Ok(Self { json, respelled })
     }
 
-    #[inline]
     pub(crate) fn payment(&self) -> Result<Payment<'_>, InvalidPayment> {
         Payment::from_bytes(&self.json)
     }
@@ -51,11 +41,5 @@ impl PaymentHeader {
         if let Some(name) = &self.respelled {
             headers.insert(name.clone(), encoding::encode(&self.json));
         }
-    }
-}
-
-impl Drop for PaymentHeader {
-    fn drop(&mut self) {
-        _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.json)));
     }
 }

@@ -6,12 +6,12 @@ use serde_json::json;
 
 use crate::{
     base::telemetry,
-    engine::{Details, Problem, Refusal},
+    engine::{Problem, Refusal},
 };
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Details { refusal, payment, detail, differs, receipt } = *self.0;
+        let Self { refusal, payment, detail, differs, receipt } = self;
         let (status, code) = refusal.wire();
         telemetry::outcome(code);
         let mut body = json!({

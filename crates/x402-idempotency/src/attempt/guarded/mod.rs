@@ -1,11 +1,10 @@
 //! A first attempt on a guarded route.
 
+mod phase;
 mod run;
 mod session;
-mod unidentified;
 
 pub(crate) use self::{
-    run::guarded,
-    session::{Current, GuardSession},
-    unidentified::pass_unidentified,
+    run::{guarded, pass_unidentified},
+    session::GuardSession,
 };

@@ -1,93 +1,104 @@
-//! A first attempt on a guarded route: run the paywall, and conclude from what the guard saw.
+//! Runs a guarded paywall, and acts on what the guard saw.
 
-use std::convert::Infallible;
+use std::sync::Arc;
 
 use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
 use http::StatusCode;
-use tower::Service;
 
 use super::{
-    super::{endpoint::Protection, owner::Attempt},
-    session::{GuardSession, Progress},
+    super::{
+        endpoint::{Endpoint, Mode, Paywall},
+        owner::Attempt,
+    },
+    phase::{Conclusion, Ending, Phase},
+    session::{GuardSession, Owned},
 };
 use crate::{
     base::telemetry,
-    engine::{Charged, Interrupted, Problem, Refusal},
+    engine::{GuardCore, Interrupted, Problem},
     protocol::{Answer, Identifier, ReceiptHeader, Term},
-    record::{SavedResponse, Settlement},
+    record::{Charged, SavedResponse},
 };
 
-pub(crate) async fn guarded<S>(
+pub(crate) async fn guarded(
     attempt: Attempt<'_>,
-    protection: &Protection,
+    guard: &Arc<GuardCore>,
     identifier: &Identifier,
-    mut paywall: S,
+    paywall: impl Paywall,
     mut request: Request,
-) -> Result<Response, Problem>
-where
-    S: Service<Request, Response = Response, Error = Infallible>,
-{
-    let session = GuardSession::new(&attempt, &protection.guard, identifier);
+) -> Result<Response, Problem> {
+    let Attempt { endpoint, lease, payment, is_head } = &attempt;
+    let purchase = Owned { lease: lease.clone(), identifier: identifier.clone(), is_head: *is_head };
+    let session = GuardSession::new(guard, endpoint, Some(purchase));
     request.extensions_mut().insert(session.clone());
-    let ended = attempt.lease.working(session.around(async move { paywall.call(request).await })).await;
-    let ended = ended.map(|Ok(response)| response);
-    let Progress { settlement, problem, staged, .. } = session.close().await;
-    // Delivery takes its own share of the budget.
-    let staged = staged.map(|(bytes, _permit)| bytes);
+    let ended = lease.working(session.around(paywall.answer(request))).await;
+    let (phase, staged) = session.close().await;
 
     let receipt = ended.as_ref().ok().and_then(|response| ReceiptHeader::find(response.headers()));
     let receipt = receipt.filter(|receipt| receipt.answer() == Answer::Success);
-    match (settlement, problem, ended, receipt) {
-        // A successor is already serving this purchase.
-        (Some(Settlement::Succeeded(_)), Some(problem), ..) => Err(problem),
-        (Some(Settlement::Unknown), ..) => Err(attempt.leave_unresolved().await),
-        (settlement, _, Ok(response), Some(receipt)) => {
-            if !matches!(settlement, Some(Settlement::Succeeded(_))) {
-                tracing::error!(
-                    "the paywall settled without the guard, so this route can charge twice; \
-                     build the paywall on the guard's facilitator"
-                );
-            }
-            let payer = attempt.payment.term(Term::Payer).map(String::from);
-            attempt.lease.note_paid(receipt, attempt.payment.digest(), payer, false).await;
-            let (head, body) = response.into_parts();
-            attempt.deliver(head, body, "paid").await
+    let ending = match &ended {
+        _ if receipt.is_some() => Ending::Receipt,
+        Ok(response) if response.status().as_u16() < 400 => Ending::Success,
+        _ => Ending::Failure,
+    };
+    let conclusion = phase.conclude(ending);
+    if conclusion == Conclusion::DeliverUnguarded {
+        tracing::error!(
+            "the paywall settled without the guard, so this route can charge twice; \
+             build the paywall on the guard's facilitator"
+        );
+    }
+    match (conclusion, ended, receipt) {
+        (Conclusion::LeaveToSuccessor, ..) => Err(Problem::in_progress(Charged::Settled)),
+        (Conclusion::LeaveUnresolved, ..) => Err(attempt.leave_unresolved().await),
+        (Conclusion::Release, ended, _) => {
+            attempt.release().await?;
+            unpaid_answer(phase, ended).map_err(|problem| problem.charged(Charged::None))
         }
-        (Some(Settlement::Succeeded(_)), None, ended, _) => {
-            // The paywall lost the response after the money moved, or it sends no receipts.
-            let staged = staged.and_then(|bytes| SavedResponse::decode(&bytes).ok());
-            match ended
-                .ok()
-                .filter(|response| response.status().as_u16() < 400)
-                .or(staged.map(Response::from))
-            {
-                Some(response) => attempt.deliver_with_receipt(response, "paid").await,
-                None => Err(attempt.leave_owed().await),
-            }
+        (Conclusion::ReleaseLater, ended, _) => {
+            lease.release_later();
+            unpaid_answer(phase, ended)
         }
-        (_, problem, ended, _) => release(&attempt, problem, ended).await,
+        (Conclusion::Deliver | Conclusion::DeliverUnguarded, Ok(response), Some(receipt)) => {
+            lease
+                .note_paid(receipt, payment.digest(), payment.term(Term::Payer).map(String::from), false)
+                .await;
+            attempt.deliver(response, "paid").await
+        }
+        (Conclusion::DeliverWithReceipt, Ok(response), _) => {
+            attempt.deliver_with_receipt(response, "paid").await
+        }
+        _ => match staged.and_then(|bytes| SavedResponse::decode(&bytes).ok()) {
+            Some(staged) => attempt.deliver_with_receipt(staged.into(), "paid").await,
+            None => Err(attempt.leave_owed().await),
+        },
     }
 }
 
-/// Concludes an attempt in which no money moved.
-async fn release(
-    attempt: &Attempt<'_>,
-    problem: Option<Problem>,
-    ended: Result<Response, Interrupted>,
+/// Runs the paywall for a payment with no identifier, on a route that lets those through.
+pub(crate) async fn pass_unidentified(
+    endpoint: &Arc<Endpoint>,
+    paywall: impl Paywall,
+    request: Request,
 ) -> Result<Response, Problem> {
-    if let Some(problem) = problem.clone().filter(|problem| problem.refusal() == Refusal::StoreUnavailable) {
-        attempt.lease.release_later();
-        return Err(problem);
+    let Mode::Guarded(protection) = &endpoint.mode else { return Ok(paywall.answer(request).await) };
+    let session = GuardSession::new(&protection.guard, endpoint, None);
+    let response = session.around(paywall.answer(request)).await;
+    match session.close().await {
+        (Phase::Stopped(problem), _) => Err(problem.charged(Charged::None)),
+        _ => Ok(response),
     }
-    attempt.release().await?;
-    let response = match (problem, ended) {
-        (Some(problem), _) => return Err(problem.charged(Charged::None)),
-        (None, Err(Interrupted::Deadline)) => return Err(Problem::in_progress(Charged::None)),
-        (None, Err(Interrupted::Panic)) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-        (None, Ok(response)) => response,
+}
+
+fn unpaid_answer(phase: Phase, ended: Result<Response, Interrupted>) -> Result<Response, Problem> {
+    let response = match (phase, ended) {
+        (Phase::Stopped(problem), _) => return Err(problem),
+        (_, Err(Interrupted::Deadline)) => return Err(Problem::in_progress(Charged::None)),
+        (_, Err(Interrupted::Panic)) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        (_, Ok(response)) => response,
     };
     telemetry::outcome("released");
     Ok(response)

@@ -1,4 +1,4 @@
-//! What the guard does, call by call, for one attempt at a purchase.
+//! What the guard does, call by call, for one request. What it may do is decided in [`super::phase`].
 
 use std::sync::Arc;
 
@@ -9,169 +9,156 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::{
-    super::{endpoint::Endpoint, owner::Attempt},
-    unidentified::Unidentified,
+    super::endpoint::Endpoint,
+    phase::{Phase, Settle},
 };
 use crate::{
     base::{Permit, body},
-    engine::{
-        Charged, GuardCore, GuardError, Lease, Problem, Recorded, Verified, WriteError, refused_settlement,
-        verify_and_bind,
-    },
-    protocol::{Identifier, Payment, Receipt, ReceiptHeader},
-    record::{Record, SavedResponse, Settlement, Source},
+    engine::{GuardCore, GuardError, Lease, Problem, Recorded, Verification, WriteError, bind},
+    protocol::{Identifier, Payment, Receipt, ReceiptHeader, Term},
+    record::{Charged, Presentation, Record, SavedResponse, Settlement},
     route::Policy,
     wire::Purchase,
 };
 
-#[derive(Clone)]
-pub(crate) struct GuardSession(Arc<Inner>);
+tokio::task_local! {
+    /// The request whose paywall is running on this task.
+    static CURRENT: Arc<GuardSession>;
+}
 
-struct Inner {
+pub(crate) struct GuardSession {
     guard: Arc<GuardCore>,
     endpoint: Arc<Endpoint>,
-    lease: Lease,
-    identifier: Identifier,
-    is_head: bool,
+    /// `None` for a payment with no identifier, which has no record.
+    purchase: Option<Owned>,
     /// Locked across each facilitator call, so that they happen one at a time.
-    progress: Mutex<Progress>,
+    observed: Mutex<Observed>,
 }
 
-/// What the guard has seen of an attempt.
-#[derive(Default)]
-pub(crate) struct Progress {
-    verified: Option<Verified>,
+/// The purchase that a session's request owns.
+pub(super) struct Owned {
+    pub(super) lease: Lease,
+    pub(super) identifier: Identifier,
+    pub(super) is_head: bool,
+}
+
+struct Observed {
+    phase: Phase,
+    payer: Option<String>,
     handler_ran: bool,
-    pub(crate) staged: Option<(Bytes, Permit)>,
-    /// `None` until the payment is presented.
-    pub(crate) settlement: Option<Settlement>,
-    /// Why the guard stopped the attempt. The buyer gets this, not the paywall's answer.
-    pub(crate) problem: Option<Problem>,
-    closed: bool,
-}
-
-impl Progress {
-    fn is_over(&self) -> bool {
-        self.closed || self.problem.is_some()
-    }
-
-    fn stop(&mut self, problem: Problem) -> GuardError {
-        self.problem = Some(problem);
-        GuardError::Refused
-    }
-
-    fn payer(&self) -> Option<String> {
-        self.verified.as_ref()?.payer.clone()
-    }
+    staged: Option<(Bytes, Permit)>,
 }
 
 impl GuardSession {
-    pub(crate) fn new(attempt: &Attempt<'_>, guard: &Arc<GuardCore>, identifier: &Identifier) -> Self {
-        Self(Arc::new(Inner {
-            guard: guard.clone(),
-            endpoint: attempt.endpoint.clone(),
-            lease: attempt.lease.clone(),
-            identifier: identifier.clone(),
-            is_head: attempt.is_head,
-            progress: Mutex::default(),
-        }))
+    pub(super) fn new(
+        guard: &Arc<GuardCore>,
+        endpoint: &Arc<Endpoint>,
+        purchase: Option<Owned>,
+    ) -> Arc<Self> {
+        let binds = purchase.is_some() || endpoint.route.bind_unidentified;
+        let phase = if binds { Phase::Unverified } else { Phase::Unwatched };
+        let observed = Mutex::new(Observed { phase, payer: None, handler_ran: false, staged: None });
+        Arc::new(Self { guard: guard.clone(), endpoint: endpoint.clone(), purchase, observed })
     }
 
-    /// Makes this the attempt that the guard's calls are about, while `paywall` runs.
-    pub(crate) fn around<F: Future>(&self, paywall: F) -> impl Future<Output = F::Output> + use<F> {
-        CURRENT.scope(Current::Purchase(self.clone()), paywall)
+    /// The session of the request on this task, if that is inside `guard`.
+    pub(crate) fn current(guard: &Arc<GuardCore>) -> Result<Arc<Self>, GuardError> {
+        let session = CURRENT.try_with(Arc::clone).ok().filter(|session| Arc::ptr_eq(&session.guard, guard));
+        session.ok_or(GuardError::Unprotected).inspect_err(|error| tracing::error!("{error}"))
     }
 
-    /// Ends the attempt, and refuses any call that comes later.
-    pub(crate) async fn close(&self) -> Progress {
-        std::mem::replace(
-            &mut *self.0.progress.lock().await,
-            Progress { closed: true, ..Progress::default() },
-        )
+    /// Makes this the session that the guard's calls are about, while `paywall` runs.
+    pub(super) fn around<F: Future>(
+        self: &Arc<Self>,
+        paywall: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        CURRENT.scope(self.clone(), paywall)
     }
 
-    pub(super) fn guard(&self) -> &Arc<GuardCore> {
-        &self.0.guard
+    /// Refuses any later call, and returns the last phase and the staged response.
+    pub(super) async fn close(&self) -> (Phase, Option<Bytes>) {
+        let mut observed = self.observed.lock().await;
+        // Delivery takes a permit of its own.
+        let staged = observed.staged.take().map(|(bytes, _permit)| bytes);
+        (std::mem::replace(&mut observed.phase, Phase::Closed), staged)
     }
 
     pub(crate) async fn verify(&self, request: &str) -> Result<Value, GuardError> {
-        let mut progress = self.0.progress.lock().await;
-        if progress.is_over() || progress.settlement.is_some() {
-            return Err(GuardError::Refused);
+        let observed = &mut *self.observed.lock().await;
+        match observed.phase {
+            Phase::Unwatched => self.guard.call_verify(request, None).await,
+            _ if observed.phase.may_verify() => self.verify_and_bind(observed, request).await,
+            _ => Err(GuardError::Refused),
         }
-        let payment = Payment::in_request(request).map_err(|cause| progress.stop(cause.into()))?;
-        self.verify_and_bind(&mut progress, request, &payment).await
     }
 
     pub(crate) async fn settle(&self, request: &str) -> Result<Value, GuardError> {
-        let mut progress = self.0.progress.lock().await;
-        if progress.is_over()
-            || matches!(progress.settlement, Some(Settlement::Succeeded(_) | Settlement::Refused))
-        {
-            return Err(GuardError::Refused);
-        }
-        let payment = Payment::in_request(request).map_err(|cause| progress.stop(cause.into()))?;
-        let spends = payment.spend().ok().map(|spend| spend.key);
-        let is_verified = |progress: &Progress| {
-            progress.verified.as_ref().is_some_and(|verified| Some(verified.spends) == spends)
-        };
-
-        if progress.settlement.is_some() {
-            let pinned = self.pin_again(&payment).await.ok_or(GuardError::Refused)?;
-            return self.present(&mut progress, &pinned, &payment).await;
-        }
-        // Junk and spent authorizations must not get as far as being pinned.
-        if !is_verified(&progress) {
-            let answer = self.verify_and_bind(&mut progress, request, &payment).await?;
-            if !is_verified(&progress) {
-                return Ok(refused_settlement(&answer, &payment));
+        let observed = &mut *self.observed.lock().await;
+        let payment = Payment::in_request(request);
+        let spends = payment.as_ref().ok().and_then(|payment| payment.spend().ok()).map(|spend| spend.key);
+        if observed.phase.on_settle(spends) == Settle::VerifyFirst {
+            let answer = self.verify_and_bind(observed, request).await?;
+            if let (Settle::VerifyFirst, Ok(payment)) = (observed.phase.on_settle(spends), &payment) {
+                return Ok(refused_settlement(&answer, payment));
             }
         }
-        self.pin(&mut progress, request, &payment).await?;
-        self.present(&mut progress, request, &payment).await
+        match (observed.phase.on_settle(spends), &self.purchase, payment) {
+            (Settle::Refuse | Settle::VerifyFirst, ..) => Err(GuardError::Refused),
+            (_, None, _) => self.guard.call_settle(request, None).await,
+            (_, _, Err(cause)) => Err(observed.phase.stop(cause.into())),
+            (Settle::Present, Some(purchase), Ok(payment)) => {
+                self.pin(purchase, observed, request, &payment).await?;
+                self.present(purchase, observed, request, &payment).await
+            }
+            (Settle::PresentAgain, Some(purchase), Ok(payment)) => {
+                let pinned = pin_again(&purchase.lease, &payment).await.ok_or(GuardError::Refused)?;
+                self.present(purchase, observed, &pinned, &payment).await
+            }
+        }
     }
 
     /// Whether the handler may run.
     pub(crate) async fn enter_handler(&self, extensions: &mut Extensions) -> bool {
-        let mut progress = self.0.progress.lock().await;
-        progress.handler_ran = true;
-        extensions.insert(Purchase { key: self.0.lease.key(), payer: progress.payer() });
-        !progress.is_over() && !matches!(progress.settlement, Some(Settlement::Refused | Settlement::Unknown))
+        let mut observed = self.observed.lock().await;
+        observed.handler_ran = true;
+        if let Some(Owned { lease, .. }) = &self.purchase {
+            extensions.insert(Purchase { key: lease.key(), payer: observed.payer.clone() });
+        }
+        observed.phase.may_run_handler()
     }
 
     /// Keeps a copy of a response that is yet to be paid for, for the write before settle.
     pub(crate) async fn stage(&self, response: Response) -> Result<Response, axum::Error> {
-        let Endpoint { route, context, .. } = &*self.0.endpoint;
-        let is_paid = self.0.progress.lock().await.settlement.is_some();
-        let permit = body::reserve(response.body(), route.max_response_bytes, &context.response_bytes);
+        let Endpoint { route, context, .. } = &*self.endpoint;
         // An inner router may have emptied a HEAD response, or may not; producing it again is simpler.
-        let Some(permit) =
-            permit.filter(|_| !is_paid && !self.0.is_head && !response.status().is_informational())
-        else {
-            return Ok(response);
-        };
+        let is_wanted = self.observed.lock().await.phase.may_verify()
+            && self.purchase.as_ref().is_some_and(|purchase| !purchase.is_head)
+            && !response.status().is_informational();
+        let permit = body::reserve(response.body(), route.max_response_bytes, &context.response_bytes);
+        let Some(permit) = permit.filter(|_| is_wanted) else { return Ok(response) };
         let (head, content) = response.into_parts();
         let whole = body::read(content).await?;
         let mut headers = head.headers.clone();
-        self.0.guard.facilitator().finish_response(&mut headers);
+        self.guard.facilitator.finish_response(&mut headers);
         let staged = SavedResponse::encode(head.status, &headers, &whole, &route.filter);
-        self.0.progress.lock().await.staged = Some((staged, permit));
+        self.observed.lock().await.staged = Some((staged, permit));
         Ok(Response::from_parts(head, whole.into_body()))
     }
 
-    async fn verify_and_bind(
-        &self,
-        progress: &mut Progress,
-        request: &str,
-        payment: &Payment<'_>,
-    ) -> Result<Value, GuardError> {
-        let Inner { guard, endpoint, lease, identifier, .. } = &*self.0;
-        let purchase = Some((lease.key(), identifier));
-        let refuse = |problem| progress.stop(problem);
-        let (answer, verified) =
-            verify_and_bind(guard, endpoint.route.deadline, request, payment, purchase, refuse).await?;
-        if verified.is_some() {
-            progress.verified = verified;
+    /// Returns the facilitator's answer, and binds the authorization if that says it is valid.
+    async fn verify_and_bind(&self, observed: &mut Observed, request: &str) -> Result<Value, GuardError> {
+        let Observed { phase, payer, .. } = observed;
+        let Endpoint { context, route, .. } = &*self.endpoint;
+        let (key, identifier) =
+            self.purchase.as_ref().map(|owned| (owned.lease.key(), &owned.identifier)).unzip();
+        let payment = Payment::in_request(request).map_err(|cause| phase.stop(cause.into()))?;
+        let spend = payment.guardable_spend(context.now().as_secs());
+        let spend = spend.map_err(|cause| phase.stop(Problem::unsupported(cause)))?;
+        let answer = self.guard.call_verify(request, identifier).await?;
+        if let Verification::Valid { payer: named } = Verification::of(&answer) {
+            bind(context, route.deadline, spend, key).await.map_err(|problem| phase.stop(problem))?;
+            *payer = named.or_else(|| payment.term(Term::Payer).map(String::from));
+            *phase = Phase::Verified(spend.key);
         }
         Ok(answer)
     }
@@ -179,82 +166,64 @@ impl GuardSession {
     /// The write before money moves. If it fails or is in doubt, nothing is presented.
     async fn pin(
         &self,
-        progress: &mut Progress,
+        purchase: &Owned,
+        observed: &mut Observed,
         request: &str,
         payment: &Payment<'_>,
     ) -> Result<(), GuardError> {
-        let needs_terms = payment.is_v1() && self.0.endpoint.route.policy == Policy::FreshProof;
-        let change = |record: &mut Record| {
-            record.payer = progress.payer();
-            record.settled_first = !progress.handler_ran;
-            record.proof_terms = Payment::requirements_in(request).filter(|_| needs_terms).map(String::from);
-            record.pin(Source::SettleRequest(request.to_owned()));
+        let needs_terms = payment.is_v1() && self.endpoint.route.policy == Policy::FreshProof;
+        let presentation = Presentation {
+            request: request.to_owned(),
+            payer: observed.payer.clone(),
+            settled_first: !observed.handler_ran,
+            proof_terms: Payment::requirements_in(request).filter(|_| needs_terms).map(String::from),
         };
-        let staged = progress.staged.as_ref().map(|(bytes, _)| bytes.clone());
-        self.0.lease.write_ahead(change, staged).await.map_err(|error| match error {
-            WriteError::Lost => progress.stop(Problem::in_progress(Charged::Unknown)),
-            WriteError::Store(error) => progress.stop(error.into()),
+        let staged = observed.staged.as_ref().map(|(bytes, _)| bytes);
+        let written = purchase.lease.write_ahead(|record| record.pin_request(presentation), staged).await;
+        written.map_err(|error| match error {
+            WriteError::Lost => observed.phase.stop(Problem::in_progress(Charged::Unknown)),
+            WriteError::Store(error) => observed.phase.stop(error.into()),
         })
-    }
-
-    /// A paywall that retries may present the pinned request once more, and no other.
-    async fn pin_again(&self, payment: &Payment<'_>) -> Option<String> {
-        let pinned = self.0.lease.with_record(|record| match &record.pinned()?.source {
-            Source::SettleRequest(request) if record.payment() == Some(payment.digest()) => {
-                Some(request.clone())
-            }
-            _ => None,
-        });
-        let pinned = pinned.await?;
-        self.0.lease.write_ahead(Record::present_again, None).await.ok().map(|()| pinned)
     }
 
     async fn present(
         &self,
-        progress: &mut Progress,
+        Owned { lease, identifier, .. }: &Owned,
+        observed: &mut Observed,
         request: &str,
         payment: &Payment<'_>,
     ) -> Result<Value, GuardError> {
-        let Inner { guard, lease, identifier, .. } = &*self.0;
         // Set first, because the paywall can drop this call.
-        progress.settlement = Some(Settlement::Unknown);
-        let answer = guard.call_settle(request, Some(identifier)).await?;
-        let settlement =
-            lease.with_record(|record| record.apply_settle_answer(Some(Receipt::new(answer.clone())))).await;
-        if let Settlement::Succeeded(receipt) = &settlement {
-            let receipt = ReceiptHeader::new(receipt, payment.is_v1());
-            lease.note_paid(receipt, payment.digest(), progress.payer(), false).await;
-        }
-        // After the handler, the payment is written together with the response.
-        let writes_now = matches!(settlement, Settlement::Succeeded(_)) && !progress.handler_ran;
-        progress.settlement = Some(settlement);
-        if writes_now && matches!(lease.write_paid().await, Ok(Recorded::Theirs(_))) {
-            progress.problem = Some(Problem::in_progress(Charged::Settled));
+        observed.phase = Phase::InDoubt { may_repeat: true };
+        let answer = self.guard.call_settle(request, Some(identifier)).await?;
+        match lease.with_record(|record| record.apply_settle_answer(Receipt::new(answer.clone()))).await {
+            Ok(Settlement::Succeeded(receipt)) => {
+                let receipt = ReceiptHeader::new(&receipt, payment.is_v1());
+                lease.note_paid(receipt, payment.digest(), observed.payer.clone(), false).await;
+                observed.phase = Phase::Settled;
+                // After the handler, the payment is written together with the response.
+                if !observed.handler_ran && matches!(lease.write_paid().await, Ok(Recorded::Theirs(_))) {
+                    observed.phase = Phase::Overtaken;
+                }
+            }
+            Ok(Settlement::Refused) => observed.phase = Phase::Refused,
+            Ok(Settlement::Unknown) | Err(_) => {}
         }
         Ok(answer)
     }
 }
 
-tokio::task_local! {
-    /// The request whose paywall is running on this task.
-    pub(super) static CURRENT: Current;
+/// The pinned request, if it is for this payment and one more presentation of it is written.
+async fn pin_again(lease: &Lease, payment: &Payment<'_>) -> Option<String> {
+    let pinned = lease.with_record(|record| {
+        record.settle_request().filter(|_| record.payment() == Some(payment.digest())).map(String::from)
+    });
+    let pinned = pinned.await?;
+    lease.write_ahead(Record::present_again, None).await.ok().map(|()| pinned)
 }
 
-#[derive(Clone)]
-pub(crate) enum Current {
-    Purchase(GuardSession),
-    Unidentified(Arc<Unidentified>),
-}
-
-impl Current {
-    pub(crate) fn of(guard: &Arc<GuardCore>) -> Result<Current, GuardError> {
-        let is_ours = |current: &Current| match current {
-            Current::Purchase(session) => Arc::ptr_eq(session.guard(), guard),
-            Current::Unidentified(unidentified) => Arc::ptr_eq(unidentified.guard(), guard),
-        };
-        CURRENT.try_with(Current::clone).ok().filter(is_ours).ok_or_else(|| {
-            tracing::error!("{}", GuardError::Unprotected);
-            GuardError::Unprotected
-        })
-    }
+/// What a paywall that settles first is told about a payment that failed the guard's own verify.
+fn refused_settlement(verify_answer: &Value, payment: &Payment<'_>) -> Value {
+    let reason = verify_answer["invalidReason"].as_str().unwrap_or("invalid_payload");
+    serde_json::json!({ "success": false, "errorReason": reason, "transaction": "", "network": payment.network() })
 }

@@ -16,9 +16,9 @@ use tokio::time::Instant;
 use self::queue::Queue;
 use super::{endpoint::Endpoint, owner::Attempt};
 use crate::{
-    base::{BodyBuffer, BufferedBody, Permit, data_len},
-    engine::Lease,
-    record::{Delivery, SavedResponse},
+    base::{BodyBuffer, Permit, data_len},
+    engine::{Kept, Lease},
+    record::SavedResponse,
 };
 
 /// Room in the queue for the overhead of its frames, beyond the longest body that is stored.
@@ -46,6 +46,9 @@ pub(super) fn relay(attempt: &Attempt<'_>, head: &Parts, source: Body) -> Body {
     relayed
 }
 
+/// The body will not reach its end.
+struct CutOff;
+
 struct Pump {
     endpoint: Arc<Endpoint>,
     source: Body,
@@ -61,23 +64,20 @@ impl Pump {
     async fn run(mut self, lease: Lease, status: StatusCode, headers: HeaderMap) {
         let deadline = Instant::now() + self.endpoint.route.deadline;
         // Side by side, so that the first chunk does not wait for the store.
-        let pumping = async { tokio::join!(biased; self.pump(), lease.write_paid()).0 };
-        let response = match lease.working(pumping).await {
-            Ok(Ok(whole)) => Ok(SavedResponse::encode(status, &headers, &whole, &self.endpoint.route.filter)),
-            Ok(Err(delivery)) => Err(delivery),
-            Err(_) => Err(Delivery::Owed),
+        let pumping = async {
+            tokio::join!(biased; self.pump(status, &headers), lease.write_paid()).0.unwrap_or(Kept::Owed)
         };
-        let is_whole = response.is_ok();
+        let kept = lease.working(pumping).await.unwrap_or(Kept::Owed);
+        let is_whole = matches!(kept, Kept::Response(_));
         drop(self.source);
-        _ = lease.finish(response).await;
+        _ = lease.finish(kept).await;
         if is_whole {
             self.queue.end();
         }
         self.queue.close(deadline);
     }
 
-    /// The copy, or else what became of a body that has none.
-    async fn pump(&mut self) -> Result<BufferedBody, Delivery> {
+    async fn pump(&mut self, status: StatusCode, headers: &HeaderMap) -> Result<Kept, CutOff> {
         while let Some(mut frame) = self.next_frame().await? {
             self.length += data_len(&frame) as u64;
             self.copy_frame(&frame);
@@ -87,16 +87,22 @@ impl Pump {
             self.forward(frame).await?;
         }
         if self.expected.is_some_and(|expected| expected != self.length) {
-            return Err(Delivery::Owed);
+            return Err(CutOff);
         }
         if let Some((copy, _)) = &mut self.copy {
-            return Ok(std::mem::take(copy).finish());
+            let whole = std::mem::take(copy).finish();
+            return Ok(Kept::Response(SavedResponse::encode(
+                status,
+                headers,
+                &whole,
+                &self.endpoint.route.filter,
+            )));
         }
         self.queue.end();
-        Err(if self.queue.drained_to(0).await { Delivery::NotKept } else { Delivery::Owed })
+        self.queue.drained_to(0).await.then_some(Kept::Nothing).ok_or(CutOff)
     }
 
-    async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>, Delivery> {
+    async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>, CutOff> {
         // A source that is always ready must not starve the renewals.
         tokio::task::coop::consume_budget().await;
         // A server drops a body of known length at its last byte, and that is no hang-up.
@@ -105,9 +111,9 @@ impl Pump {
             biased;
             frame = self.source.frame() => frame.transpose().map_err(|error| {
                 tracing::warn!(error = ?error.to_string(), "a paid response broke off");
-                Delivery::Owed
+                CutOff
             }),
-            () = self.queue.abandoned(), if !is_wanted => Err(Delivery::Owed),
+            () = self.queue.abandoned(), if !is_wanted => Err(CutOff),
         }
     }
 
@@ -121,7 +127,7 @@ impl Pump {
         }
     }
 
-    async fn forward(&mut self, frame: Frame<Bytes>) -> Result<(), Delivery> {
+    async fn forward(&mut self, frame: Frame<Bytes>) -> Result<(), CutOff> {
         if frame.data_ref().is_some_and(Bytes::is_empty) {
             return Ok(());
         }
@@ -133,6 +139,6 @@ impl Pump {
         let permit = may_lead.then(|| Permit::of(budget, queue::cost(&frame))).flatten();
         let lead = if permit.is_some() { route.max_response_bytes.saturating_add(QUEUE_SLACK) } else { 0 };
         self.queue.drained_to(lead).await;
-        if self.queue.push(frame, permit) || self.copy.is_some() { Ok(()) } else { Err(Delivery::Owed) }
+        if self.queue.push(frame, permit) || self.copy.is_some() { Ok(()) } else { Err(CutOff) }
     }
 }

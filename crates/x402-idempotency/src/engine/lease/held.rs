@@ -1,9 +1,29 @@
-use super::owner::{Owner, WriteError};
+use bytes::Bytes;
+
 use crate::{
-    base::Version,
-    record::Record,
-    store::{Fetch, ResponseWrite},
+    base::{Key, Version},
+    record::{Record, WrongState},
+    store::{Fetch, StoreClient, StoreError},
 };
+
+#[derive(Debug)]
+pub(crate) enum WriteError {
+    /// Somebody else wrote the record, or it expired.
+    Lost,
+    Store(StoreError),
+}
+
+impl From<StoreError> for WriteError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl From<WrongState> for WriteError {
+    fn from(cause: WrongState) -> Self {
+        Self::Store(cause.into())
+    }
+}
 
 /// One owner's versions: a random prefix and a count. By the prefix an owner knows its own write,
 /// even one whose acknowledgement it never got.
@@ -28,6 +48,7 @@ impl Versions {
 
 /// An owner's view of its record.
 pub(super) struct Held {
+    key: Key,
     versions: Versions,
     /// The version that the store had, as far as the owner knows.
     pub(super) at: Version,
@@ -38,56 +59,45 @@ pub(super) struct Held {
     pub(super) wrote_paid: bool,
 }
 
-pub(super) struct Change<'a> {
-    /// `None` writes the owner's own view.
-    pub(super) record: Option<&'a Record>,
-    pub(super) response: &'a ResponseWrite,
-    pub(super) durable: bool,
-}
-
-impl<'a> Change<'a> {
-    pub(super) fn own(response: &'a ResponseWrite) -> Self {
-        Self { record: None, response, durable: false }
-    }
-}
-
 impl Held {
-    pub(super) fn new(versions: Versions, at: Version, record: Record) -> Self {
-        Self { versions, at, in_doubt: false, record, wrote_paid: false }
+    pub(super) fn new(key: Key, versions: Versions, at: Version, record: Record) -> Self {
+        Self { key, versions, at, in_doubt: false, record, wrote_paid: false }
     }
 
-    pub(super) async fn swap(&mut self, owner: &Owner, change: Change<'_>) -> Result<(), WriteError> {
+    /// Writes the owner's view or, durably, the one `ahead` of it.
+    pub(super) async fn swap(
+        &mut self,
+        store: &StoreClient,
+        ahead: Option<&Record>,
+        response: Option<&Bytes>,
+    ) -> Result<(), WriteError> {
         loop {
             let version = self.versions.next();
-            let record = change.record.unwrap_or(&self.record);
-            let is_paid = record.paid().is_some();
-            let swapping = owner.context.store.swap(
-                &owner.key,
-                self.at,
-                record.to_write(version, change.response.clone(), change.durable),
-            );
+            let record = ahead.unwrap_or(&self.record);
+            let is_paid = record.receipt().is_some();
+            let write = record.to_write(version, record.response_write(response.cloned()), ahead.is_some());
             // Set first, because this future can be dropped in mid-write.
             let was_in_doubt = std::mem::replace(&mut self.in_doubt, true);
-            if swapping.await? {
+            if store.swap(&self.key, self.at, write).await? {
                 (self.at, self.in_doubt, self.wrote_paid) = (version, false, is_paid);
                 return Ok(());
             }
             self.in_doubt = was_in_doubt;
-            Box::pin(self.catch_up(owner)).await?;
+            self.catch_up(store).await?;
         }
     }
 
-    pub(super) async fn remove(&mut self, owner: &Owner) -> Result<(), WriteError> {
-        while !owner.context.store.remove(&owner.key, self.at).await? {
-            self.catch_up(owner).await?;
+    pub(super) async fn remove(&mut self, store: &StoreClient) -> Result<(), WriteError> {
+        while !store.remove(&self.key, self.at).await? {
+            self.catch_up(store).await?;
         }
         Ok(())
     }
 
     /// After a refused write: goes on only if what came between was an earlier write of this owner's.
-    async fn catch_up(&mut self, owner: &Owner) -> Result<(), WriteError> {
+    async fn catch_up(&mut self, store: &StoreClient) -> Result<(), WriteError> {
         if self.in_doubt
-            && let Some(entry) = owner.context.store.get(&owner.key, Fetch::Record).await?
+            && let Some(entry) = store.get(&self.key, Fetch::Record).await?
             && self.versions.made(entry.version())
             && entry.version() != self.at
         {

@@ -8,6 +8,7 @@ mod held;
 mod owner;
 
 pub(crate) use self::{
-    ending::Recorded,
-    owner::{Claim, Interrupted, Lease, WriteError},
+    ending::{Kept, Recorded},
+    held::WriteError,
+    owner::{Claim, Interrupted, Lease},
 };

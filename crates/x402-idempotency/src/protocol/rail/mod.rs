@@ -1,20 +1,17 @@
-//! What an authorization spends when it settles: the thing that only one purchase may have.
+//! A rail says who pays, what makes two payments one authorization, and when that expires. The set
+//! is closed, since replicas must agree on the keys that come of it.
 
-use ruint::aliases::U256;
+mod evm;
+mod opaque;
 
-use super::{
-    fields::Field,
-    payment::{InvalidPayment, Payment},
-};
-use crate::base::{Domain, Hasher, Key};
-
-/// Permit2 has one address on every chain, and one set of nonces for all tokens.
-const PERMIT2: &str = "0x000000000022D473030F116dDEE9F6B43aC78BA3";
+use super::payment::{InvalidPayment, Payment};
+use crate::base::{Digest, Domain, Hasher, Key};
 
 /// How long past the seller's `maxTimeoutSeconds` an authorization may stay valid. A purchase whose
 /// answer is lost can stay unresolved for as long as its authorization is valid.
 const VALIDITY_SLACK_SECONDS: u64 = 3600;
 
+/// What an authorization spends when it settles: the thing that only one purchase may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Spend {
     /// Where its binding is stored.
@@ -30,7 +27,7 @@ impl Payment<'_> {
             return Err(InvalidPayment::FLOW);
         }
         let spend = self.spend()?;
-        let timeout = self.number(Field::Timeout).map_or(0, |seconds| seconds.saturating_to());
+        let timeout = evm::seconds(self.term_named("maxTimeoutSeconds")).unwrap_or(0);
         let latest = now.saturating_add(timeout).saturating_add(VALIDITY_SLACK_SECONDS);
         if spend.expires_at.is_some_and(|expiry| expiry > latest) {
             return Err(InvalidPayment(
@@ -41,45 +38,27 @@ impl Payment<'_> {
     }
 
     pub(crate) fn spend(&self) -> Result<Spend, InvalidPayment> {
-        if self.may_be_evm() && (self.fields.has(Field::Eip3009) || self.fields.has(Field::Permit2)) {
-            if let Some(spend) = self.evm_spend() {
-                return Ok(spend);
+        if self.evm_authorization().is_present() {
+            if let (Some(key), expires_at @ Some(_)) = (evm::spend_key(self), self.expires_at()) {
+                return Ok(Spend { key, expires_at });
             }
             // A facilitator may read a spelling that we cannot, and it would escape the binding.
-            if matches!(self.fields.text(Field::Scheme), Some("exact" | "upto")) {
+            if matches!(self.term_named("scheme").text(), Some("exact" | "upto")) {
                 return Err(InvalidPayment("the authorization's payer, nonce or expiry cannot be read"));
             }
         }
-        let key = Hasher::new(Domain::Binding).field(self.payload_digest()).finish();
+        let key = Hasher::new(Domain::Binding).field(opaque::payload_digest(self)).finish();
         Ok(Spend { key: Key::from_bytes(key), expires_at: None })
     }
 
-    fn evm_spend(&self) -> Option<Spend> {
-        let (contract, nonce) = if self.fields.has(Field::Permit2) {
-            (PERMIT2, self.number(Field::Nonce)?)
-        } else {
-            (self.fields.text(Field::Asset)?, hex_value(self.fields.text(Field::Nonce)?)?)
-        };
-        let payer = hex_value(self.fields.text(Field::From)?)?;
-        let mut hasher = Hasher::new(Domain::Binding);
-        hasher.field(self.network());
-        for value in [hex_value(contract)?, payer, nonce] {
-            hasher.field(value.to_be_bytes::<32>());
-        }
-        Some(Spend { key: Key::from_bytes(hasher.finish()), expires_at: Some(self.expires_at()?) })
+    /// Tells one signed payment from another, however it is spelled.
+    pub(crate) fn digest(&self) -> Digest {
+        evm::signature_digest(self)
+            .unwrap_or_else(|| Hasher::new(Domain::Payment).field(opaque::payload_digest(self)).finish())
     }
 
     /// When the authorization expires, in Unix seconds.
     pub(super) fn expires_at(&self) -> Option<u64> {
-        self.number(Field::Expiry).filter(|_| self.may_be_evm()).map(|expiry| expiry.saturating_to())
+        evm::seconds(evm::expiry(self))
     }
-
-    fn number(&self, field: Field) -> Option<U256> {
-        self.scalar(field)?.parse().ok()
-    }
-}
-
-fn hex_value(text: &str) -> Option<U256> {
-    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text);
-    U256::from_str_radix(digits, 16).ok().filter(|_| !digits.is_empty())
 }

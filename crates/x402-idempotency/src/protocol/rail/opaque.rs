@@ -1,0 +1,9 @@
+//! A payment whose payload we cannot read. One authorization is one payload.
+
+use super::super::payment::Payment;
+use crate::base::{Digest, Domain, Hasher, json};
+
+pub(super) fn payload_digest(payment: &Payment<'_>) -> Digest {
+    let canonical = payment.payload_text().and_then(|payload| json::digest(payload).ok());
+    canonical.unwrap_or_else(|| Hasher::new(Domain::Payment).field(payment.to_pin()).finish())
+}
