@@ -29,10 +29,9 @@ pub(crate) fn sweep(unresolved: usize, oldest: Duration, unreadable: usize) {
     }
 }
 
-pub(crate) fn memory_store(records_and_responses: impl FnOnce() -> (usize, usize)) {
+pub(crate) fn memory_store(records: usize, responses: usize) {
     #[cfg(feature = "metrics")]
     {
-        let (records, responses) = records_and_responses();
         metrics::gauge!("x402_idempotency_memory_store_bytes", "kind" => "records").set(records as f64);
         metrics::gauge!("x402_idempotency_memory_store_bytes", "kind" => "responses").set(responses as f64);
     }

@@ -97,11 +97,6 @@ impl Write {
     pub fn response(&self) -> &ResponseWrite {
         &self.response
     }
-
-    /// Spares the allocation that a first clone of the bytes makes.
-    pub(super) fn take_record(&mut self) -> Bytes {
-        std::mem::take(&mut self.record)
-    }
 }
 
 // The bytes can hold an identifier and paid content.

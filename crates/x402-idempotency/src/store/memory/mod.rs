@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use self::{
-    responses::Responses,
+    responses::{Responses, weight},
     shard::{Micros, Shard, Slot},
 };
 use super::{
@@ -36,7 +36,8 @@ struct Memory {
     /// In the order of their keys.
     shards: [Mutex<Shard>; SHARDS],
     record_bytes: Budget,
-    responses: Responses,
+    /// Locked after a shard, never before one.
+    responses: Mutex<Responses>,
 }
 
 impl MemoryStore {
@@ -47,61 +48,8 @@ impl MemoryStore {
             born: Instant::now(),
             shards: std::array::from_fn(|_| Mutex::default()),
             record_bytes: Budget::new(bytes / 2),
-            responses: Responses::new(bytes / 2),
+            responses: Mutex::default(),
         }))
-    }
-
-    pub(super) fn read(&self, key: &Key, fetch: Fetch) -> Option<Entry> {
-        let mut shard = self.0.shard(key);
-        let (slot, now) = (shard.slot(key)?, self.0.now());
-        slot.is_live(now).then(|| entry(slot, fetch, now))
-    }
-
-    pub(super) fn insert_now(&self, key: &Key, mut write: Write) -> Result<Option<Entry>, StoreError> {
-        let memory = &*self.0;
-        memory.with_room(|now| {
-            let mut shard = memory.shard(key);
-            memory.sweep(&mut shard, now);
-            // The last sixteenth is for purchases under way, whose records grow.
-            let spare = memory.record_bytes.limit() / 16;
-            let expiry = match shard.slot(key) {
-                Some(slot) if slot.is_live(now) => {
-                    return Ok(
-                        (slot.version != write.version()).then(|| entry(slot, Fetch::WithResponse, now))
-                    );
-                }
-                Some(expired) => {
-                    expired.response.take().inspect(|(handle, _)| memory.responses.remove(handle));
-                    memory.overwrite(expired, &mut write, spare, now)?
-                }
-                None => {
-                    let slot = memory.slot_for(&mut write, None, spare, now)?;
-                    let expiry = slot.next_expiry();
-                    shard.add(*key, slot);
-                    expiry
-                }
-            };
-            shard.expect_expiry(expiry);
-            Ok(None)
-        })
-    }
-
-    pub(super) fn swap_now(
-        &self,
-        key: &Key,
-        expected: Version,
-        mut write: Write,
-    ) -> Result<bool, StoreError> {
-        let memory = &*self.0;
-        memory.with_room(|now| {
-            let mut shard = memory.shard(key);
-            let expiry = match shard.slot(key).filter(|slot| slot.is_live(now)) {
-                Some(slot) if slot.version == expected => memory.overwrite(slot, &mut write, 0, now)?,
-                found => return Ok(found.is_some_and(|slot| slot.version == write.version())),
-            };
-            shard.expect_expiry(expiry);
-            Ok(true)
-        })
     }
 }
 
@@ -122,15 +70,37 @@ impl fmt::Debug for MemoryStore {
 #[async_trait]
 impl Store for MemoryStore {
     async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
-        self.insert_now(key, write)
+        let memory = &*self.0;
+        memory.with_room(|now| {
+            let mut shard = memory.shard(key);
+            memory.sweep(&mut shard, now);
+            if let Some(slot) = shard.live(key, now) {
+                return Ok(
+                    (slot.version != write.version()).then(|| memory.entry(slot, Fetch::WithResponse, now))
+                );
+            }
+            shard.take(key).inspect(|expired| memory.free(expired));
+            // The last sixteenth is for purchases under way, whose records grow.
+            shard.put(*key, memory.slot_for(&write, None, memory.record_bytes.limit() / 16, now)?);
+            Ok(None)
+        })
     }
 
     async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
-        Ok(self.read(key, fetch))
+        let now = self.0.now();
+        Ok(self.0.shard(key).live(key, now).map(|slot| self.0.entry(slot, fetch, now)))
     }
 
     async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        self.swap_now(key, expected, write)
+        self.0.with_room(|now| {
+            let mut shard = self.0.shard(key);
+            let slot = match shard.live(key, now) {
+                Some(old) if old.version == expected => self.0.slot_for(&write, Some(old), 0, now)?,
+                found => return Ok(found.is_some_and(|slot| slot.version == write.version())),
+            };
+            shard.put(*key, slot);
+            Ok(true)
+        })
     }
 
     async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
@@ -178,46 +148,33 @@ impl Memory {
         })
     }
 
-    /// Returns the slot's next expiry.
-    fn overwrite(
-        &self,
-        slot: &mut Slot,
-        write: &mut Write,
-        spare: usize,
-        now: Micros,
-    ) -> Result<Micros, StoreError> {
-        *slot = self.slot_for(write, Some(slot), spare, now)?;
-        Ok(slot.next_expiry())
-    }
-
-    /// Makes room for a write, and only then takes its record, and the response of the slot that it replaces.
+    /// Makes room for a write, and only then changes the response of the slot that it replaces.
     fn slot_for(
         &self,
-        write: &mut Write,
-        old: Option<&mut Slot>,
+        write: &Write,
+        old: Option<&Slot>,
         spare: usize,
         now: Micros,
     ) -> Result<Slot, StoreError> {
-        let (cost, old_cost) = (Slot::cost_of(write.record()), old.as_ref().map_or(0, |old| old.cost()));
-        if matches!(write.response(), ResponseWrite::Put(bytes, _) if !self.responses.admits(bytes))
+        let half = self.record_bytes.limit();
+        let (cost, old_cost) = (Slot::cost_of(write.record()), old.map_or(0, Slot::cost));
+        if matches!(write.response(), ResponseWrite::Put(bytes, _) if weight(bytes) > half / 2)
             || (cost > old_cost && !self.record_bytes.take(cost - old_cost, spare))
         {
             return Err(StoreError::Full);
         }
-        if cost < old_cost {
-            self.record_bytes.give_back(old_cost - cost);
-        }
-        let mut response = old.and_then(|old| old.response.take());
-        if !matches!(write.response(), ResponseWrite::Keep) {
-            response.take().inspect(|(handle, _)| self.responses.remove(handle));
+        self.record_bytes.give_back(old_cost.saturating_sub(cost));
+        let (mut responses, mut response) = (lock(&self.responses), old.and_then(|old| old.response));
+        if let Some((handle, _)) = response.take_if(|_| !matches!(write.response(), ResponseWrite::Keep)) {
+            responses.remove(handle);
         }
         if let ResponseWrite::Put(bytes, ttl) = write.response() {
-            response = Some((self.responses.add(bytes.clone()), now + micros(*ttl)));
+            response = Some((responses.add(bytes.clone(), half), now + micros(*ttl)));
         }
-        telemetry::memory_store(|| (self.record_bytes.used(), self.responses.bytes()));
+        telemetry::memory_store(self.record_bytes.used(), responses.bytes);
         Ok(Slot {
             version: write.version(),
-            record: write.take_record(),
+            record: write.record().clone(),
             written_at: now,
             expires_at: write.ttl().map_or(Micros::MAX, |ttl| now + micros(ttl)),
             open: write.is_open(),
@@ -225,34 +182,28 @@ impl Memory {
         })
     }
 
+    fn entry(&self, slot: &Slot, fetch: Fetch, now: Micros) -> Entry {
+        let wanted =
+            slot.response.filter(|(_, expires_at)| fetch == Fetch::WithResponse && now < *expires_at);
+        let response = wanted.and_then(|(handle, _)| lock(&self.responses).get(handle));
+        let age = Duration::from_micros(now.saturating_sub(slot.written_at));
+        Entry::new(slot.version, slot.record.clone(), response, age)
+    }
+
     fn sweep(&self, shard: &mut Shard, now: Micros) {
-        shard.sweep(
-            now,
-            |slot| self.record_bytes.give_back(slot.cost()),
-            |handle| self.responses.remove(handle),
-        );
+        shard.sweep(now, |slot| self.free(slot), |handle| lock(&self.responses).remove(handle));
     }
 
     fn free(&self, slot: &Slot) {
         self.record_bytes.give_back(slot.cost());
-        if let Some((handle, _)) = &slot.response {
-            self.responses.remove(handle);
+        if let Some((handle, _)) = slot.response {
+            lock(&self.responses).remove(handle);
         }
     }
 }
 
 fn shard_of(key: &Key) -> usize {
     usize::from(key.as_bytes()[0]) * SHARDS / 256
-}
-
-fn entry(slot: &Slot, fetch: Fetch, now: Micros) -> Entry {
-    let response = if fetch == Fetch::WithResponse { slot.live_response(now) } else { None };
-    Entry::new(
-        slot.version,
-        slot.record.clone(),
-        response,
-        Duration::from_micros(now.saturating_sub(slot.written_at)),
-    )
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,5 +1,6 @@
+use std::collections::HashMap;
+
 use bytes::Bytes;
-use foldhash::HashMap;
 
 use super::responses::Handle;
 use crate::base::{Key, Version};
@@ -21,8 +22,8 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    /// The record, the slot, their allocations and that of an evicted batch, and the slot's part of
-    /// a table that is as empty as it can get.
+    /// The record, the slot, their allocations, and the slot's part of a table
+    /// that is as empty as it can get.
     pub(super) fn cost_of(record: &[u8]) -> usize {
         record.len() + size_of::<Self>() + 160 + 3 * (size_of::<(Key, Box<Self>)>() + 1)
     }
@@ -35,10 +36,6 @@ impl Slot {
         now < self.expires_at
     }
 
-    pub(super) fn live_response(&self, now: Micros) -> Option<Bytes> {
-        self.response.as_ref().filter(|(_, expires_at)| now < *expires_at)?.0.get()
-    }
-
     pub(super) fn next_expiry(&self) -> Micros {
         self.response.as_ref().map_or(self.expires_at, |(_, expires_at)| self.expires_at.min(*expires_at))
     }
@@ -46,7 +43,6 @@ impl Slot {
 
 #[derive(Default)]
 pub(super) struct Shard {
-    /// A quick hash will do, since it is seeded and its input is SHA-256, which no buyer can shape.
     slots: HashMap<Key, Box<Slot>>,
     /// Nothing in the shard expires before this.
     next_expiry: Micros,
@@ -58,18 +54,9 @@ impl Shard {
         self.slots.get(key).map(|slot| &**slot).filter(|slot| slot.is_live(now))
     }
 
-    /// The key's slot, even if it has expired.
-    pub(super) fn slot(&mut self, key: &Key) -> Option<&mut Slot> {
-        self.slots.get_mut(key).map(|slot| &mut **slot)
-    }
-
-    pub(super) fn add(&mut self, key: Key, slot: Slot) {
+    pub(super) fn put(&mut self, key: Key, slot: Slot) {
+        self.next_expiry = self.next_expiry.min(slot.next_expiry());
         self.slots.insert(key, Box::new(slot));
-    }
-
-    /// Notes that something in the shard expires then.
-    pub(super) fn expect_expiry(&mut self, at: Micros) {
-        self.next_expiry = self.next_expiry.min(at);
     }
 
     pub(super) fn take(&mut self, key: &Key) -> Option<Box<Slot>> {
@@ -81,7 +68,7 @@ impl Shard {
     }
 
     /// Drops what has expired, if anything has.
-    pub(super) fn sweep(&mut self, now: Micros, on_record: impl Fn(&Slot), on_response: impl Fn(&Handle)) {
+    pub(super) fn sweep(&mut self, now: Micros, on_record: impl Fn(&Slot), on_response: impl Fn(Handle)) {
         if now < self.next_expiry.max(self.next_sweep) {
             return;
         }
@@ -90,7 +77,7 @@ impl Shard {
             if now >= slot.next_expiry()
                 && let Some((handle, _)) = slot.response.take()
             {
-                on_response(&handle);
+                on_response(handle);
             }
             if !slot.is_live(now) {
                 on_record(slot);
