@@ -139,27 +139,12 @@ pub(crate) fn entry(reply: Value) -> Result<Entry, CallError> {
         (EXPIRING | LASTING | OPEN, _) => u64::from(u32::MAX),
         _ => return Err(CallError::UnknownFormat),
     };
-    Ok(unframed(version, value, response, Duration::from_millis(age)))
-}
-
-/// Reads the `{value, response}` of a record that expires, whose age is known. `None` for any other reply.
-pub(crate) fn entry_aged(reply: Value, age: Duration) -> Option<Entry> {
-    let [Value::BulkString(value), response] = <[Value; 2]>::try_from(reply.into_sequence().ok()?).ok()?
-    else {
-        return None;
-    };
-    let (version, EXPIRING, _) = frame(&value)? else { return None };
-    Some(unframed(version, value, response, age))
-}
-
-/// `value` has passed [`frame`].
-fn unframed(version: Version, value: Vec<u8>, response: Value, age: Duration) -> Entry {
     let response = match response {
         Value::BulkString(bytes) => Some(Bytes::from(bytes)),
         _ => None,
     };
     let record = HEAD_BYTES..value.len() - STAMP_BYTES;
-    Entry::new(version, Bytes::from(value).slice(record), response, age)
+    Ok(Entry::new(version, Bytes::from(value).slice(record), response, Duration::from_millis(age)))
 }
 
 fn frame(value: &[u8]) -> Option<(Version, u8, u64)> {

@@ -7,7 +7,6 @@ mod connection;
 mod error;
 mod layout;
 mod link;
-mod recent;
 mod script;
 mod store;
 mod url;

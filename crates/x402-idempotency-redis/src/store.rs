@@ -15,7 +15,6 @@ use crate::{
     error::CallError,
     layout::{self, Names},
     link::Link,
-    recent::{Note, Recent},
     script::{AGE, INSERT, READ, REMOVE, SWAP, Script},
 };
 
@@ -27,8 +26,6 @@ struct Inner {
     link: Arc<Link>,
     names: Names,
     acknowledger: Option<Acknowledger>,
-    /// `None` on the caller's connection, which may send a plain read to a replica or a cache.
-    recent: Option<Recent>,
     warnings: Vec<Warning>,
     /// One server is wiped as a whole, so one shard's marker speaks for all. A Cluster can lose a part.
     last_marker: u8,
@@ -70,7 +67,6 @@ impl RedisStore {
         let is_one_server = findings.is_cluster == Some(false) && routes_to_cluster != Some(true);
         let store = Self(Arc::new(Inner {
             link,
-            recent: connector.is_some().then(Recent::new),
             acknowledger: connector
                 .filter(|_| settings.wants_acknowledgement())
                 .map(|connector| Acknowledger::new(connector, &settings)),
@@ -103,24 +99,11 @@ impl RedisStore {
         call
     }
 
-    /// The entry, if it is still as this process wrote it.
-    async fn read_noted(&self, key: &Key, note: Note) -> Result<Option<Entry>, CallError> {
-        let mut read = Cmd::with_capacity(3, 128);
-        read.arg("MGET").arg(self.0.names.record(key)).arg(self.0.names.response(key));
-        let entry = layout::entry_aged(self.0.link.send(&read).await?, note.age());
-        Ok(entry.filter(|entry| entry.version() == note.version))
-    }
-
-    fn forget(&self, key: &Key) {
-        self.0.recent.iter().for_each(|recent| recent.forget(key));
-    }
-
     async fn acknowledge(&self, key: &Key, write: &Write) -> Result<(), CallError> {
         let Inner { link, names, acknowledger, .. } = &*self.0;
         match acknowledger {
-            // Boxed so that stores without acknowledgements do not carry its size in every call.
             Some(acknowledger) if write.is_durable() => {
-                Box::pin(acknowledger.wait(names.record(key), write.version(), link.generation())).await
+                acknowledger.wait(names.record(key), write.version(), link.generation()).await
             }
             _ => Ok(()),
         }
@@ -164,13 +147,6 @@ impl DurableStore for RedisStore {}
 #[async_trait]
 impl Store for RedisStore {
     async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
-        let note = self.0.recent.as_ref().and_then(|recent| recent.find(key));
-        if let Some(note) = note.filter(|note| note.version != write.version()) {
-            match self.read_noted(key, note).await? {
-                Some(entry) => return Ok(Some(entry)),
-                None => self.forget(key),
-            }
-        }
         match self.0.link.run(&INSERT, &self.write_call(&INSERT, key, None, &write)).await {
             Ok(Value::Int(1)) => {}
             Ok(found) => {
@@ -200,18 +176,15 @@ impl Store for RedisStore {
     }
 
     async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        self.forget(key);
         let call = self.write_call(&SWAP, key, Some(expected), &write);
         let swapped = flag(&self.0.link.run(&SWAP, &call).await?)?;
         if swapped {
-            self.0.recent.iter().for_each(|recent| recent.note(key, &write));
             self.acknowledge(key, &write).await?;
         }
         Ok(swapped)
     }
 
     async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
-        self.forget(key);
         let names = &self.0.names;
         let mut call = REMOVE.call(3, 0);
         call.arg(names.record(key)).arg(names.response(key)).arg(names.open_index(layout::shard(key)));

@@ -116,18 +116,17 @@ async fn each_call_is_one_round_trip_and_a_replay_writes_nothing() {
     assert_eq!((calls(&server, "evalsha"), calls(&server, "eval")), (3, 0));
 
     let changes = server.info("rdb_changes_since_last_save");
-    for (replica, scripts) in [(&store, 0), (&other, 1)] {
+    for replica in [&store, &other] {
         server.run::<()>("CONFIG RESETSTAT");
         assert!(replica.insert(&key, record("retry").open()).await.unwrap().unwrap().response().is_some());
-        // The script has an MGET of its own.
-        assert_eq!((calls(&server, "evalsha"), calls(&server, "mget")), (scripts, 1));
+        assert_eq!(calls(&server, "evalsha"), 1);
     }
     assert_eq!(server.info("rdb_changes_since_last_save"), changes);
 }
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn what_a_process_stored_itself_is_still_read_from_the_server() {
+async fn a_retry_sees_what_another_replica_wrote_since() {
     let server = Redis::start();
     let (store, other) = (redis_store(&server.url()).await, redis_store(&server.url()).await);
     let stored = async || {
