@@ -44,19 +44,8 @@ impl Id {
 
     /// The same, for another target.
     pub fn request_for(self, target: &'static str) -> Request {
-        self.request_with(PAYMENT, target)
-    }
-
-    /// The same, with a payment that differs from the last outside its strings, and so must be parsed.
-    pub fn request_of_new_shape(self) -> Request {
-        let (before, after) = PAYMENT.split_once(r#""maxTimeoutSeconds":300"#).unwrap();
-        let seconds = rand::random_range(100..1000);
-        self.request_with(&format!(r#"{before}"maxTimeoutSeconds":{seconds}{after}"#), "/paid")
-    }
-
-    fn request_with(self, payment: &str, target: &'static str) -> Request {
         let (id, unique) = (format!("pay_{:032x}", self.0), format!("0x{:032x}", rand::random::<u128>()));
-        let payment = payment
+        let payment = PAYMENT
             .trim_end()
             .replacen("pay_07baf59c3c544885b9df549b5e4ebe99", &id, 1)
             .replacen("0xda64fe373e5539aeeb10546bdd404114", &unique, 1)

@@ -7,6 +7,7 @@ use axum_idempotent::{IdempotentLayer, IdempotentOptions};
 use benches::{Expected, Id, app, handler, plain, roomy_memory, server_url};
 use fred::prelude::{ClientLike, Config};
 use http::{HeaderValue, header};
+use idempotent::middleware::IdempotencyLayer;
 use ruts::{
     CookieOptions, Session, SessionLayer,
     store::{SessionStore, Ttl},
@@ -16,6 +17,13 @@ use tower_cookies::CookieManagerLayer;
 use x402_idempotency::Idempotency;
 use x402_idempotency_redis::RedisStore;
 
+use crate::decoding::name_by_payment;
+
+/// The two that the ratios are of.
+pub const OURS: &str = "x402-idempotency";
+pub const PEER: &str = "idempotent";
+
+const PEER_REPLAY: Option<(&str, &str)> = Some(("idempotent-replayed", "true"));
 const RESPONSE_BYTES: usize = 1024;
 
 #[derive(Clone)]
@@ -24,7 +32,6 @@ pub struct Contender {
     pub app: Router,
     /// Where its retries go.
     pub retry_app: Router,
-    request: fn(Id) -> Request,
     /// How its replays are known.
     pub replay: Expected,
     /// Whether it keeps responses in a session, which a retry must name.
@@ -34,7 +41,7 @@ pub struct Contender {
 impl Contender {
     fn new(name: &'static str, app: Router, replay_header: Option<(&'static str, &'static str)>) -> Self {
         let replay = Expected { header: replay_header, ..Expected::OK };
-        Self { name, retry_app: app.clone(), app, request: Id::request, replay, has_sessions: false }
+        Self { name, retry_app: app.clone(), app, replay, has_sessions: false }
     }
 
     /// Makes requests as one client would: in a session of its own, where there are sessions.
@@ -45,9 +52,8 @@ impl Contender {
             let pair = response.headers()[header::SET_COOKIE].to_str().unwrap().split(';').next().unwrap();
             cookie = Some(HeaderValue::from_str(pair).unwrap());
         }
-        let request = self.request;
         move |id| {
-            let mut request = request(*id);
+            let mut request = id.request();
             request.headers_mut().extend(cookie.clone().map(|cookie| (header::COOKIE, cookie)));
             request
         }
@@ -55,43 +61,46 @@ impl Contender {
 }
 
 pub async fn in_memory() -> Vec<Contender> {
+    let peer_store = || idempotent::memory::MemoryStore::builder().try_build().unwrap();
     vec![
         ours(Idempotency::new(roomy_memory())),
-        idempotent(idempotent::memory::MemoryStore::builder().try_build().unwrap()),
+        decoding_idempotent(peer_store()),
+        bare_idempotent(peer_store()),
         axum_idempotent(ruts::store::moka::MokaStore::builder().build()),
         Contender::new("bare axum", app(handler(RESPONSE_BYTES)), None),
-        Contender {
-            name: "ours, each payment parsed",
-            request: Id::request_of_new_shape,
-            ..ours(Idempotency::new(roomy_memory()))
-        },
     ]
 }
 
+/// Each retry goes to another replica than its first request.
 pub async fn on_redis() -> Vec<Contender> {
     let url = server_url("REDIS_URL");
-    let client = fred::prelude::Builder::from_config(Config::from_url(&url).unwrap()).build().unwrap();
-    client.init().await.unwrap();
-    let replica = async || ours(Idempotency::new(RedisStore::connect(&url).await.unwrap()));
-    vec![
-        replica().await,
-        idempotent(idempotent::valkey::ValkeyStore::with_url(&url).try_build().await.unwrap()),
-        axum_idempotent(ruts::store::redis::RedisStore::new(Arc::new(client)).await.unwrap()),
-        Contender { name: "ours, retried elsewhere", retry_app: replica().await.app, ..replica().await },
-    ]
+    let peer_store = async || idempotent::valkey::ValkeyStore::with_url(&url).try_build().await.unwrap();
+    let replica = async || {
+        let client = fred::prelude::Builder::from_config(Config::from_url(&url).unwrap()).build().unwrap();
+        client.init().await.unwrap();
+        [
+            ours(Idempotency::new(RedisStore::connect(&url).await.unwrap())),
+            decoding_idempotent(peer_store().await),
+            bare_idempotent(peer_store().await),
+            axum_idempotent(ruts::store::redis::RedisStore::new(Arc::new(client)).await.unwrap()),
+        ]
+    };
+    let pairs = replica().await.into_iter().zip(replica().await);
+    pairs.map(|(first, other)| Contender { retry_app: other.app, ..first }).collect()
 }
 
 fn ours(idempotency: Idempotency) -> Contender {
-    Contender::new("x402-idempotency", plain(&idempotency, RESPONSE_BYTES), Expected::HIT.header)
+    Contender::new(OURS, plain(&idempotency, RESPONSE_BYTES), Expected::HIT.header)
 }
 
-fn idempotent<S: idempotent::IdempotencyStore + Clone>(store: S) -> Contender {
-    let layer = idempotent::middleware::IdempotencyLayer::new(store);
-    Contender::new(
-        "idempotent",
-        app(handler(RESPONSE_BYTES).layer(layer)),
-        Some(("idempotent-replayed", "true")),
-    )
+fn decoding_idempotent<S: idempotent::IdempotencyStore + Clone>(store: S) -> Contender {
+    let layers = ServiceBuilder::new().map_request(name_by_payment).layer(IdempotencyLayer::new(store));
+    Contender::new(PEER, app(handler(RESPONSE_BYTES).layer(layers)), PEER_REPLAY)
+}
+
+fn bare_idempotent<S: idempotent::IdempotencyStore + Clone>(store: S) -> Contender {
+    let route = handler(RESPONSE_BYTES).layer(IdempotencyLayer::new(store));
+    Contender::new("idempotent, no decoding", app(route), PEER_REPLAY)
 }
 
 fn axum_idempotent<S: SessionStore>(store: S) -> Contender {

@@ -1,6 +1,7 @@
 //! Times each contender in interleaved rounds, so that a change in the machine's speed hits all alike.
 
 mod contenders;
+mod decoding;
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use tower::{Layer, layer::util::Identity};
 use x402_idempotency::Idempotency;
 
-use self::contenders::Contender;
+use self::contenders::{Contender, OURS, PEER};
 
 const ROUNDS: usize = 201;
 
@@ -33,7 +34,7 @@ fn main() {
             println!("{store:<8}{threads:<9}{name:<26}{first:>10.2}{replay:>11.2}");
         }
         for (index, kind) in ["first", "replay"].into_iter().enumerate() {
-            let ratio = times["x402-idempotency"][index] / times["idempotent"][index];
+            let ratio = times[OURS][index] / times[PEER][index];
             ratios
                 .entry(format!("{store}-{kind}"))
                 .and_modify(|worse: &mut f64| *worse = worse.max(ratio))
