@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{Router, extract::Request, routing::post};
+use axum::{Router, extract::Request, middleware::map_request, routing::post};
 use axum_idempotent::{IdempotentLayer, IdempotentOptions};
 use benches::{Expected, Id, app, handler, plain, roomy_memory, server_url};
 use fred::prelude::{ClientLike, Config};
@@ -94,7 +94,8 @@ fn ours(idempotency: Idempotency) -> Contender {
 }
 
 fn decoding_idempotent<S: idempotent::IdempotencyStore + Clone>(store: S) -> Contender {
-    let layers = ServiceBuilder::new().map_request(name_by_payment).layer(IdempotencyLayer::new(store));
+    let layers =
+        ServiceBuilder::new().layer(map_request(name_by_payment)).layer(IdempotencyLayer::new(store));
     Contender::new(PEER, app(handler(RESPONSE_BYTES).layer(layers)), PEER_REPLAY)
 }
 

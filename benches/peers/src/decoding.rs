@@ -2,47 +2,47 @@
 
 use axum::extract::Request;
 use base64::{Engine, engine::general_purpose::STANDARD};
+use http::StatusCode;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
-struct Payment<'a> {
-    #[serde(borrow)]
-    accepted: Terms<'a>,
-    #[serde(borrow)]
-    extensions: Extensions<'a>,
+struct Payment {
+    accepted: Terms,
+    extensions: Extensions,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Terms<'a> {
-    scheme: &'a str,
-    network: &'a str,
-    asset: &'a str,
-    amount: &'a str,
-    pay_to: &'a str,
+struct Terms {
+    scheme: String,
+    network: String,
+    asset: String,
+    amount: String,
+    pay_to: String,
 }
 
 #[derive(Deserialize)]
-struct Extensions<'a> {
-    #[serde(borrow, rename = "payment-identifier")]
-    identifier: Extension<'a>,
+struct Extensions {
+    #[serde(rename = "payment-identifier")]
+    identifier: Extension,
 }
 
 #[derive(Deserialize)]
-struct Extension<'a> {
-    #[serde(borrow)]
-    info: Info<'a>,
+struct Extension {
+    info: Info,
 }
 
 #[derive(Deserialize)]
-struct Info<'a> {
-    id: &'a str,
+struct Info {
+    id: String,
 }
 
 /// Sets `Idempotency-Key` to the payment's identifier. The terms are read, and nothing is done with them.
-pub fn name_by_payment(mut request: Request) -> Request {
-    let json = STANDARD.decode(&request.headers()["payment-signature"]).unwrap();
-    let Payment { accepted, extensions } = serde_json::from_slice(&json).unwrap();
+pub async fn name_by_payment(mut request: Request) -> Result<Request, StatusCode> {
+    let header = request.headers().get("payment-signature").ok_or(StatusCode::PAYMENT_REQUIRED)?;
+    let json = STANDARD.decode(header).map_err(|_| StatusCode::BAD_REQUEST)?;
+    let Payment { accepted, extensions } =
+        serde_json::from_slice(&json).map_err(|_| StatusCode::BAD_REQUEST)?;
     std::hint::black_box([
         accepted.scheme,
         accepted.network,
@@ -50,6 +50,7 @@ pub fn name_by_payment(mut request: Request) -> Request {
         accepted.amount,
         accepted.pay_to,
     ]);
-    request.headers_mut().insert("idempotency-key", extensions.identifier.info.id.parse().unwrap());
-    request
+    let key = extensions.identifier.info.id.try_into().map_err(|_| StatusCode::BAD_REQUEST)?;
+    request.headers_mut().insert("idempotency-key", key);
+    Ok(request)
 }
