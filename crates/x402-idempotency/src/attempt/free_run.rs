@@ -15,7 +15,7 @@ pub(crate) async fn free_run(
     let Attempt { lease, .. } = &attempt;
     let record = lease.with_record(|record| record.clone()).await;
     let receipt = record.receipt();
-    request.extensions_mut().insert(Purchase { key: lease.key(), payer: record.payer() });
+    request.extensions_mut().insert(Purchase { key: lease.key, payer: record.payer() });
     ask_for_the_whole(&mut request, record.fingerprint().lists_range());
     let settled = receipt.filter(|_| record.settled_first()).and_then(|receipt| receipt.decode());
     protection.guard.facilitator.prepare_request(request.extensions_mut(), settled.as_ref());

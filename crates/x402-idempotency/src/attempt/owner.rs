@@ -20,11 +20,10 @@ impl Attempt<'_> {
     /// Only once this succeeds may the buyer be told that nothing was charged: an owner that lost
     /// its lease may have a successor that was paid.
     pub(super) async fn release(&self) -> Result<(), Problem> {
-        match self.lease.release().await {
+        let Self { endpoint, lease, .. } = self;
+        match lease.release().await {
             Ok(()) => Ok(()),
-            Err(WriteError::Lost) => {
-                Err(Problem::in_progress(self.endpoint.context.charged(&self.lease.key()).await))
-            }
+            Err(WriteError::Lost) => Err(Problem::in_progress(endpoint.context.charged(&lease.key).await)),
             Err(WriteError::Store(error)) => Err(Problem::from(error).charged(Charged::Unknown)),
         }
     }

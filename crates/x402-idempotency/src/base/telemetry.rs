@@ -37,25 +37,11 @@ pub(crate) fn memory_store(records: usize, responses: usize) {
     }
 }
 
-/// Records the time until it is dropped.
-pub(crate) struct StoreTimer {
+pub(crate) async fn store_call<T>(operation: &'static str, call: impl Future<Output = T>) -> T {
     #[cfg(feature = "metrics")]
-    started: (&'static str, tokio::time::Instant),
-}
-
-impl StoreTimer {
-    pub(crate) fn start(operation: &'static str) -> Self {
-        Self {
-            #[cfg(feature = "metrics")]
-            started: (operation, tokio::time::Instant::now()),
-        }
-    }
-}
-
-#[cfg(feature = "metrics")]
-impl Drop for StoreTimer {
-    fn drop(&mut self) {
-        let (operation, at) = self.started;
-        metrics::histogram!("x402_idempotency_store_seconds", "operation" => operation).record(at.elapsed());
-    }
+    let started = tokio::time::Instant::now();
+    let output = call.await;
+    #[cfg(feature = "metrics")]
+    metrics::histogram!("x402_idempotency_store_seconds", "operation" => operation).record(started.elapsed());
+    output
 }

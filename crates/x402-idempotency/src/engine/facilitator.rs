@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{base::BoxError, protocol::Receipt};
 
-/// A paywall's facilitator, as a [`Guard`](super::Guard) calls it. Requests and answers are the JSON bodies of
+/// A paywall's facilitator, as a [`Guard`](crate::guard::Guard) calls it. Requests and answers are the JSON bodies of
 /// `POST /verify` and `POST /settle`.
 ///
 /// An error is always a tolerable answer: from `settle` it leaves the purchase unresolved. `settle`

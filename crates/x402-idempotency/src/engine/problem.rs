@@ -29,9 +29,8 @@ impl Problem {
         Self { refusal, payment, detail: detail.into(), differs: Vec::new(), receipt: None }
     }
 
-    pub(crate) fn charged(mut self, payment: Charged) -> Self {
-        self.payment = payment;
-        self
+    pub(crate) fn charged(self, payment: Charged) -> Self {
+        Self { payment, ..self }
     }
 
     pub(crate) fn identifier_required() -> Self {
@@ -59,11 +58,8 @@ impl Problem {
     }
 
     pub(crate) fn body_too_large(limit: usize) -> Self {
-        Self::new(
-            Refusal::BodyTooLarge,
-            Charged::Unknown,
-            format!("Send a request body of at most {limit} bytes."),
-        )
+        let detail = format!("Send a request body of at most {limit} bytes.");
+        Self::new(Refusal::BodyTooLarge, Charged::Unknown, detail)
     }
 
     pub(crate) fn body_too_deep() -> Self {
@@ -72,11 +68,8 @@ impl Problem {
     }
 
     pub(crate) fn overloaded() -> Self {
-        Self::new(
-            Refusal::Overloaded,
-            Charged::Unknown,
-            format!("Too many large transfers are under way. {RETRY}"),
-        )
+        let detail = format!("Too many large transfers are under way. {RETRY}");
+        Self::new(Refusal::Overloaded, Charged::Unknown, detail)
     }
 
     pub(crate) fn conflict(differs: Vec<Cow<'static, str>>, charged: Charged) -> Self {
@@ -91,9 +84,7 @@ impl Problem {
             detail += " An upload must be resent with the same parts, unless the seller leaves the body out \
                        with `Route::leave_out(Part::Body)`.";
         }
-        let mut problem = Self::new(Refusal::IdentifierConflict, charged, detail);
-        problem.differs = differs;
-        problem
+        Self { differs, ..Self::new(Refusal::IdentifierConflict, charged, detail) }
     }
 
     pub(crate) fn authorization_reused() -> Self {
@@ -105,9 +96,7 @@ impl Problem {
     pub(crate) fn gone(receipt: ReceiptHeader) -> Self {
         let detail = "This purchase is paid, and its response is no longer available. The receipt is in this \
                       response's header. A new identifier makes a new purchase, and pays again.";
-        let mut problem = Self::new(Refusal::ResponseUnavailable, Charged::Settled, detail);
-        problem.receipt = Some(receipt);
-        problem
+        Self { receipt: Some(receipt), ..Self::new(Refusal::ResponseUnavailable, Charged::Settled, detail) }
     }
 
     pub(crate) fn in_progress(payment: Charged) -> Self {
@@ -144,18 +133,11 @@ impl From<InvalidPayment> for Problem {
 
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Full => Self::new(
-                Refusal::StoreFull,
-                Charged::None,
-                format!("The seller has no room for new purchases. {RETRY}"),
-            ),
-            StoreError::Unavailable(_) => Self::new(
-                Refusal::StoreUnavailable,
-                Charged::Unknown,
-                format!("The seller cannot reach its record of purchases. {RETRY}"),
-            ),
-        }
+        let (refusal, payment, cause) = match error {
+            StoreError::Full => (Refusal::StoreFull, Charged::None, "has no room for new purchases"),
+            _ => (Refusal::StoreUnavailable, Charged::Unknown, "cannot reach its record of purchases"),
+        };
+        Self::new(refusal, payment, format!("The seller {cause}. {RETRY}"))
     }
 }
 

@@ -9,7 +9,6 @@ mod target;
 use std::{borrow::Cow, sync::Arc};
 
 use axum::extract::OriginalUri;
-use bytes::Bytes;
 use http::{HeaderName, header, request::Parts};
 
 pub(crate) use self::content::{Content, TooDeep};
@@ -100,7 +99,7 @@ const HASHED: u8 = b'#';
 
 /// A sequence of: tag, length (two bytes, big-endian), value.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Fingerprint(pub(crate) Bytes);
+pub(crate) struct Fingerprint(pub(crate) Vec<u8>);
 
 impl Fingerprint {
     pub(crate) fn lists_range(&self) -> bool {
@@ -131,7 +130,7 @@ impl Subject<'_> {
         for name in &self.settings.headers {
             self.write(Tag::Header, name.as_str(), &mut out);
         }
-        Fingerprint(out.into())
+        Fingerprint(out)
     }
 
     /// The names of the parts that `first` lists and this request does not match.
@@ -149,11 +148,8 @@ impl Subject<'_> {
             self.write(tag, &header, &mut own);
             let unseen = tag == Tag::Asset && self.payment.is_v1();
             if own != listed && self.counts(tag, part) && !unseen {
-                differences.push(if tag == Tag::Header {
-                    format!("header:{header}").into()
-                } else {
-                    name.into()
-                });
+                let is_header = tag == Tag::Header;
+                differences.push(if is_header { format!("header:{header}").into() } else { name.into() });
             }
         }
         differences

@@ -18,13 +18,7 @@ use crate::attempt::GuardSession;
 /// paywall discards when a settlement fails.
 #[derive(Clone, Debug)]
 pub struct Checkpoint<S> {
-    handler: S,
-}
-
-impl<S> Checkpoint<S> {
-    pub(super) fn new(handler: S) -> Self {
-        Self { handler }
-    }
+    pub(super) handler: S,
 }
 
 impl<S> Service<Request> for Checkpoint<S>

@@ -38,7 +38,7 @@ impl Guard {
 
     /// The same, with a route's own settings.
     pub fn protect_with<P>(&self, paywall: P, route: Route<Guarded>) -> GuardLayer<P> {
-        GuardLayer::new(self.0.clone(), paywall, route.0)
+        GuardLayer { guard: self.0.clone(), paywall, route: route.0 }
     }
 
     /// Verifies a payment, and binds its authorization to the purchase.

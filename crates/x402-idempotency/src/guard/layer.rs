@@ -11,18 +11,12 @@ use crate::{
     route::RouteSettings,
 };
 
-/// A paywall with the layer outside it and the checkpoint inside. See [`Guard::protect`].
+/// A paywall with the layer outside it and the checkpoint inside. See [`Guard::protect`](super::Guard::protect).
 #[derive(Clone)]
 pub struct GuardLayer<P> {
-    guard: Arc<GuardCore>,
-    paywall: P,
-    route: RouteSettings,
-}
-
-impl<P> GuardLayer<P> {
-    pub(super) fn new(guard: Arc<GuardCore>, paywall: P, route: RouteSettings) -> Self {
-        Self { guard, paywall, route }
-    }
+    pub(super) guard: Arc<GuardCore>,
+    pub(super) paywall: P,
+    pub(super) route: RouteSettings,
 }
 
 impl<P, S> Layer<S> for GuardLayer<P>
@@ -38,7 +32,7 @@ where
             Protection { guard: self.guard.clone(), handler: BoxCloneSyncService::new(handler.clone()) };
         let endpoint =
             Endpoint::new(self.guard.context.clone(), self.route.clone(), Mode::Guarded(protection));
-        IdempotencyService::new(self.paywall.layer(Checkpoint::new(handler)), endpoint)
+        IdempotencyService::new(self.paywall.layer(Checkpoint { handler }), endpoint)
     }
 }
 

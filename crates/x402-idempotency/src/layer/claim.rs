@@ -33,7 +33,7 @@ enum Next {
 }
 
 /// A record that was in a request's way.
-struct Found {
+struct InTheWay {
     record: Record,
     version: Version,
     step: Step,
@@ -100,7 +100,7 @@ impl PaidRequest<'_> {
 
     /// Waiters share one copy of a response. A request's own copy counts against the budget for as
     /// long as it is held.
-    fn read(&self, entry: Entry, fingerprint: &Fingerprint, is_own_copy: bool) -> Result<Found, Problem> {
+    fn read(&self, entry: Entry, fingerprint: &Fingerprint, is_own_copy: bool) -> Result<InTheWay, Problem> {
         let Endpoint { context, route, .. } = &**self.endpoint;
         let record = Record::decode(entry.record())?;
         if record.fingerprint() != fingerprint {
@@ -118,10 +118,10 @@ impl PaidRequest<'_> {
             counted.as_ref().filter(|_| record.shows_response()).map(SavedResponse::decode).transpose();
         let saved = saved.map_err(|cause| Problem::from(cause).charged(record.charged()))?;
         let step = record.step(entry.age(), saved.as_ref().map(|saved| saved.status), route.retry);
-        Ok(Found { record, version: entry.version(), step, stored, saved, _counted: counted })
+        Ok(InTheWay { record, version: entry.version(), step, stored, saved, _counted: counted })
     }
 
-    async fn act(&self, mut found: Found, history: &mut History) -> Result<Next, Problem> {
+    async fn act(&self, mut found: InTheWay, history: &mut History) -> Result<Next, Problem> {
         let charged = found.record.charged();
         if matches!(found.step, Step::Replay | Step::Gone | Step::RunFree) {
             history.admission.check(self, &found.record).await?;
@@ -158,7 +158,7 @@ impl PaidRequest<'_> {
     }
 
     /// Returns once the record is worth reading again.
-    async fn recover(&self, found: Found, history: &mut History) -> Result<(), Problem> {
+    async fn recover(&self, found: InTheWay, history: &mut History) -> Result<(), Problem> {
         let Mode::Guarded(protection) = &self.endpoint.mode else { return Err(Problem::unresolved()) };
         // Anybody may have the chain consulted, as a sweeper would: that can free the identifier.
         let admitted = history.admission.check(self, &found.record).await;

@@ -25,7 +25,7 @@ use crate::{
     route::{Plain, Route},
 };
 
-/// The plain layer. See [`Idempotency::layer`].
+/// The plain layer. See [`Idempotency::layer`](crate::Idempotency::layer).
 #[derive(Clone)]
 pub struct IdempotencyLayer(Arc<Endpoint>);
 

@@ -125,7 +125,7 @@ impl Authorization {
         self.pinned_at
     }
 
-    pub(crate) fn from_payment(json: &[u8]) -> Result<Self, InvalidPayment> {
+    pub(crate) fn from_payment(json: &str) -> Result<Self, InvalidPayment> {
         Self::new(value(json)?, Value::Null)
     }
 
@@ -137,8 +137,8 @@ impl Authorization {
     }
 }
 
-fn value(json: impl AsRef<[u8]>) -> Result<Value, InvalidPayment> {
-    serde_json::from_slice(json.as_ref()).map_err(|_| JsonFault::Syntax.into())
+fn value(json: &str) -> Result<Value, InvalidPayment> {
+    serde_json::from_str(json).map_err(|_| JsonFault::Syntax.into())
 }
 
 // The payload is as good as money until it expires.

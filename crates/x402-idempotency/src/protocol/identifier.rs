@@ -1,6 +1,6 @@
 use http::HeaderMap;
 
-use super::{headers::PAYMENT_IDENTIFIER, payment::Payment};
+use super::{fields::Field, headers::PAYMENT_IDENTIFIER, payment::Payment};
 use crate::base::{Domain, Hasher, Key};
 
 /// A payment identifier of valid grammar. It is a secret, so it has no `Debug` or `Display`.
@@ -15,8 +15,8 @@ pub(crate) enum InvalidIdentifier {
 
 impl Identifier {
     pub(crate) fn parse(text: &str) -> Result<Self, InvalidIdentifier> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
-        if (16..=128).contains(&text.len()) && text.bytes().all(allowed) {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() | (byte == b'_') | (byte == b'-');
+        if (16..=128).contains(&text.len()) && text.bytes().fold(true, |all, byte| all & allowed(byte)) {
             Ok(Self(text.into()))
         } else {
             Err(InvalidIdentifier::Grammar)
@@ -43,8 +43,8 @@ impl Identifier {
         payment: Option<&Payment<'_>>,
         headers: &'a HeaderMap,
     ) -> impl Iterator<Item = Result<Self, InvalidIdentifier>> + use<'a> {
-        let given = payment.map(Payment::identifier).filter(|given| given.is_present());
-        let in_payment = given.map(|given| Self::parse(given.text().unwrap_or_default()));
+        let given = payment.map(|payment| &payment.fields).filter(|fields| fields.has(Field::Id));
+        let in_payment = given.map(|fields| Self::parse(fields.text(Field::Id).unwrap_or_default()));
         let in_headers = headers.get_all(PAYMENT_IDENTIFIER).into_iter();
         in_payment
             .into_iter()

@@ -2,6 +2,7 @@
 
 mod authorization;
 pub(crate) mod encoding;
+mod fields;
 pub mod headers;
 mod identifier;
 mod network;
@@ -9,7 +10,6 @@ mod payment;
 mod rail;
 mod reasons;
 mod receipt;
-mod tree;
 
 pub use self::{
     authorization::Authorization,

@@ -1,10 +1,12 @@
 use std::borrow::Cow;
 
-use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{network, tree::Tree};
+use super::{
+    fields::{Field, Fields, Found},
+    network,
+};
 use crate::base::JsonFault;
 
 /// JSON that is not an x402 payment. The message never quotes the JSON.
@@ -40,9 +42,7 @@ pub(crate) enum Term {
 /// A v1 or v2 payment, as the buyer wrote it. Nothing in it is verified.
 pub(crate) struct Payment<'a> {
     text: &'a str,
-    root: Tree<'a>,
-    /// The seller's terms, where they are known. They count in place of the buyer's.
-    requirements: Tree<'a>,
+    pub(super) fields: Fields<'a>,
     v1: bool,
 }
 
@@ -63,24 +63,41 @@ impl<'a> FacilitatorRequest<'a> {
     }
 }
 
+/// Where a v1 payment shows each term, if anywhere.
+const V1_TERMS: [(Field, Field); 8] = [
+    (Field::Scheme, Field::SchemeV1),
+    (Field::Network, Field::NetworkV1),
+    (Field::Amount, Field::Value),
+    (Field::PayTo, Field::To),
+    (Field::Asset, Field::Elsewhere),
+    (Field::AmountV1, Field::Elsewhere),
+    (Field::Timeout, Field::Elsewhere),
+    (Field::Flow, Field::Elsewhere),
+];
+
 impl<'a> Payment<'a> {
     pub(crate) fn parse(text: &'a str) -> Result<Self, InvalidPayment> {
-        let root = Tree::parse(text)?;
-        let v1 = match root.get("x402Version") {
-            Tree::Absent => !root.get("accepted").is_present(),
-            version => *version == Tree::Number(1),
+        let mut fields = Fields::of(text)?;
+        let v1 = match fields.get(Field::Version) {
+            Found::Absent => !fields.has(Field::Terms),
+            version => *version == Found::Number(1),
         };
-        let payment = Self { text, root, requirements: Tree::Absent, v1 };
-        if !matches!(payment.payload(), Tree::Object(_)) {
+        if v1 {
+            // A v1 paywall never reads `accepted`, so neither may we.
+            for (term, shown_as) in V1_TERMS {
+                fields.set(term, fields.get(shown_as).clone());
+            }
+        }
+        if *fields.get(Field::Payload) != Found::Object {
             return Err(InvalidPayment("the payment has no `payload` object"));
         }
-        if ["scheme", "network"].iter().any(|name| payment.term_named(name).text().is_none()) {
+        if fields.text(Field::Scheme).is_none() || fields.text(Field::Network).is_none() {
             return Err(InvalidPayment("the payment names no scheme or no network"));
         }
-        if payment.eip3009().is_present() && payment.permit2().is_present() {
+        if fields.has(Field::Eip3009) && fields.has(Field::Permit2) {
             return Err(InvalidPayment("the payment holds two authorizations"));
         }
-        Ok(payment)
+        Ok(Self { text, fields, v1 })
     }
 
     pub(crate) fn from_bytes(json: &'a [u8]) -> Result<Self, InvalidPayment> {
@@ -93,8 +110,9 @@ impl<'a> Payment<'a> {
         Self::parse(request.payment_payload.get())?.under(request.payment_requirements.get())
     }
 
-    pub(super) fn under(self, requirements: &'a str) -> Result<Self, InvalidPayment> {
-        Ok(Self { requirements: Tree::parse(requirements)?, ..self })
+    pub(super) fn under(mut self, requirements: &'a str) -> Result<Self, InvalidPayment> {
+        self.fields.read(Field::Terms, requirements)?;
+        Ok(self)
     }
 
     pub(crate) fn is_v1(&self) -> bool {
@@ -103,43 +121,42 @@ impl<'a> Payment<'a> {
 
     /// A term, if this version and this rail show it.
     pub(crate) fn term(&self, term: Term) -> Option<Cow<'_, str>> {
-        match term {
-            Term::Scheme => self.term_named("scheme").scalar(),
-            Term::Network => Some(self.network().into()),
-            Term::Asset => self.term_named("asset").scalar(),
-            Term::Amount if self.v1 => {
-                self.requirements.get("maxAmountRequired").or(self.term_named("amount")).scalar()
-            }
-            Term::Amount => self.term_named("amount").scalar(),
-            Term::Recipient => self.term_named("payTo").scalar(),
-            Term::Payer => self.evm_authorization().get("from").scalar(),
-        }
+        self.fields.scalar(match term {
+            Term::Network => return Some(self.network().into()),
+            Term::Payer if !self.may_be_evm() => return None,
+            Term::Payer => Field::From,
+            Term::Scheme => Field::Scheme,
+            Term::Asset => Field::Asset,
+            Term::Amount if self.v1 && self.fields.has(Field::AmountV1) => Field::AmountV1,
+            Term::Amount => Field::Amount,
+            Term::Recipient => Field::PayTo,
+        })
     }
 
     pub(crate) fn network(&self) -> &str {
-        network::canonical(self.term_named("network").text().unwrap_or_default())
+        network::canonical(self.fields.text(Field::Network).unwrap_or_default())
     }
 
     /// Whether the flow settles once: a purchase has room for no more.
     pub(crate) fn settles_once(&self) -> bool {
-        let flow = self.extra("paymentFlow");
-        !flow.is_present() || matches!(flow.text(), Some("authorization" | "upfront"))
+        !self.fields.has(Field::Flow)
+            || matches!(self.fields.text(Field::Flow), Some("authorization" | "upfront"))
     }
 
     /// What a record needs to ask a resolver: the payment with `null` for its extensions, which hold
     /// the identifier and nothing that is signed. A stored digest depends on its exact bytes, so it
     /// is cut as text, and stays whole if one of the two keys that mark the cut has escapes.
-    pub(crate) fn to_pin(&self) -> Bytes {
+    pub(crate) fn to_pin(&self) -> String {
         let start = |key: &str| key.as_ptr().addr() - self.text.as_ptr().addr();
-        let mut keys = self.root.members().iter().map(|(key, _)| key).skip_while(|key| *key != "extensions");
-        match (keys.next(), keys.next()) {
-            (Some(Cow::Borrowed(key)), None) => [&self.text[..start(key)], r#"extensions":null}"#].concat(),
-            (Some(Cow::Borrowed(key)), Some(Cow::Borrowed(next))) => {
+        match (self.fields.get(Field::ExtensionsKey), self.fields.get(Field::NextKey)) {
+            (Found::Text(Cow::Borrowed(key)), Found::Absent) => {
+                [&self.text[..start(key)], r#"extensions":null}"#].concat()
+            }
+            (Found::Text(Cow::Borrowed(key)), Found::Text(Cow::Borrowed(next))) => {
                 [&self.text[..start(key)], r#"extensions":null,""#, &self.text[start(next)..]].concat()
             }
             _ => self.text.to_owned(),
         }
-        .into()
     }
 
     /// A verify request for this payment under `requirements`, or else under its own terms.
@@ -156,53 +173,12 @@ impl<'a> Payment<'a> {
         FacilitatorRequest::parse(request).ok().map(|request| request.payment_requirements.get())
     }
 
-    pub(super) fn identifier(&self) -> &Tree<'a> {
-        self.root.get("extensions").get("payment-identifier").get("info").get("id")
-    }
-
-    /// A term by its name in v2: the seller's, or else the buyer's.
-    pub(super) fn term_named(&self, name: &str) -> &Tree<'a> {
-        self.requirements.get(name).or(self.own_term(name))
-    }
-
-    pub(super) fn payload(&self) -> &Tree<'a> {
-        self.root.get("payload")
-    }
-
     pub(super) fn payload_text(&self) -> Option<&'a str> {
         self.parts().map(|parts| parts.payload.get())
     }
 
-    pub(super) fn permit2(&self) -> &Tree<'a> {
-        self.payload().get("permit2Authorization")
-    }
-
-    /// The EIP-3009 or Permit2 authorization, on a network that can be an EVM chain.
-    pub(super) fn evm_authorization(&self) -> &Tree<'a> {
-        if network::may_be_evm(self.network()) {
-            self.eip3009().or(self.permit2())
-        } else {
-            const { &Tree::Absent }
-        }
-    }
-
-    fn eip3009(&self) -> &Tree<'a> {
-        self.payload().get("authorization")
-    }
-
-    fn extra(&self, name: &str) -> &Tree<'a> {
-        self.requirements.get("extra").get(name).or(self.own_term("extra").get(name))
-    }
-
-    /// A v1 paywall never reads `accepted`, so neither may we.
-    fn own_term(&self, name: &str) -> &Tree<'a> {
-        match name {
-            _ if !self.v1 => self.root.get("accepted").get(name),
-            "scheme" | "network" => self.root.get(name),
-            "amount" => self.eip3009().get("value").or(self.permit2().get("permitted").get("amount")),
-            "payTo" => self.eip3009().get("to").or(self.permit2().get("witness").get("to")),
-            _ => const { &Tree::Absent },
-        }
+    pub(super) fn may_be_evm(&self) -> bool {
+        network::may_be_evm(self.network())
     }
 
     fn parts(&self) -> Option<Parts<'a>> {
@@ -220,7 +196,7 @@ struct Parts<'a> {
 
 /// Lowers the case of `0x` hex, where it means nothing. Base58 has no `0`, so it never changes.
 pub(crate) fn lower_hex(text: &str) -> Cow<'_, str> {
-    let is_hex = matches!(text.as_bytes(), [b'0', b'x' | b'X', digits @ ..] if digits.iter().all(u8::is_ascii_hexdigit));
+    let is_hex = matches!(text.as_bytes(), [b'0', b'x' | b'X', digits @ ..] if digits.iter().fold(true, |all, digit| all & digit.is_ascii_hexdigit()));
     if is_hex { text.to_ascii_lowercase().into() } else { text.into() }
 }
 
@@ -241,8 +217,7 @@ mod tests {
             (r#"{"\u0065xtensions":{},"b":1}"#, r#"{"\u0065xtensions":{},"b":1}"#),
             (r#"{"a":1}"#, r#"{"a":1}"#),
         ] {
-            let payment =
-                Payment { text, root: Tree::parse(text).unwrap(), requirements: Tree::Absent, v1: false };
+            let payment = Payment { text, fields: Fields::of(text).unwrap(), v1: false };
             assert_eq!(payment.to_pin(), expected);
         }
     }
@@ -254,11 +229,7 @@ mod tests {
                 r#"{{"accepted":{{"scheme":"exact","network":"solana:1"}},"extensions":{{"a":1}},"payload":{payload}}}"#
             );
             let payment = Payment::parse(&json).unwrap();
-            assert_eq!(
-                Payment::from_bytes(&payment.to_pin()).unwrap().digest(),
-                payment.digest(),
-                "{payload}"
-            );
+            assert_eq!(Payment::parse(&payment.to_pin()).unwrap().digest(), payment.digest(), "{payload}");
         }
     }
 

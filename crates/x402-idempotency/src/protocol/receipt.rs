@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::{
     encoding,
+    fields::{Field, Fields, Found},
     headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
     reasons,
-    tree::Tree,
 };
 
 const MAX_KEPT_BYTES: usize = 8 * 1024;
@@ -123,9 +123,8 @@ impl ReceiptHeader {
 
     pub(crate) fn answer(&self) -> Answer {
         let json = encoding::decode(&self.value).unwrap_or_default();
-        if Tree::parse(str::from_utf8(&json).unwrap_or_default())
-            .is_ok_and(|tree| *tree.get("success") == Tree::True)
-        {
+        let fields = Fields::of(str::from_utf8(&json).unwrap_or_default());
+        if fields.is_ok_and(|fields| *fields.get(Field::Success) == Found::True) {
             return Answer::Success;
         }
         match self.decode() {

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
-
 use crate::{
     base::{Digest, from_unix},
     fingerprint::Fingerprint,
@@ -60,7 +58,7 @@ pub(super) enum Source {
     /// The exact settle request, as a guard saw it.
     SettleRequest(String),
     /// The buyer's payment, less its extensions. The plain layer sees no settle request.
-    Payment(Bytes),
+    Payment(String),
 }
 
 #[derive(Clone)]
@@ -127,7 +125,7 @@ impl Record {
     pub(crate) fn pinned_payment(&self) -> Option<Payment<'_>> {
         match &self.pinned()?.source {
             Source::SettleRequest(json) => Payment::in_request(json).ok(),
-            Source::Payment(json) => Payment::from_bytes(json).ok(),
+            Source::Payment(json) => Payment::parse(json).ok(),
         }
     }
 

@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::StatusCode;
 use serde_json::json;
 
@@ -9,7 +8,6 @@ use crate::{
     base::Version,
     fingerprint::Fingerprint,
     protocol::{Payment, Receipt, ReceiptHeader},
-    store::ResponseWrite,
 };
 
 const LEASE: Duration = Duration::from_secs(15);
@@ -20,7 +18,7 @@ const PAYMENT: &str =
 
 fn running() -> Record {
     let retention = Retention { record: LEASE * 100, response: LEASE * 10 };
-    Record::claim(Fingerprint(Bytes::new()), String::new(), Duration::ZERO, LEASE, retention)
+    Record::claim(Fingerprint(Vec::new()), String::new(), Duration::ZERO, LEASE, retention)
 }
 
 pub(crate) fn pinned_plain(payment: &str) -> Record {
@@ -185,7 +183,7 @@ fn a_late_owner_overwrites_only_what_it_knows_better() {
 #[test]
 fn an_unresolved_record_never_expires() {
     let expiry = |record: Record| {
-        let write = record.to_write(Version::random(), ResponseWrite::Keep, false);
+        let write = record.to_write(Version::random(), None, false);
         (write.ttl(), write.is_open())
     };
     assert_eq!(expiry(running()), (Some(LEASE), false));

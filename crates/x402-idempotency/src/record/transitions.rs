@@ -166,14 +166,12 @@ impl Record {
         Late::Overwrite
     }
 
-    /// Puts a response beside the record. With none, any that is there stays.
-    pub(crate) fn response_write(&self, response: Option<Bytes>) -> ResponseWrite {
-        response.map_or(ResponseWrite::Keep, |bytes| ResponseWrite::Put(bytes, self.retention.response))
-    }
-
-    /// The write that stores this record, with the expiry that its state calls for.
-    pub(crate) fn to_write(&self, version: Version, response: ResponseWrite, durable: bool) -> Write {
-        let write = Write::new(version, self.encode()).with_response(response);
+    /// The write that stores this record, with the expiry that its state calls for. With no
+    /// response, any that is beside the record stays.
+    pub(crate) fn to_write(&self, version: Version, response: Option<&Bytes>, durable: bool) -> Write {
+        let put = |bytes: &Bytes| ResponseWrite::Put(bytes.clone(), self.retention.response);
+        let write =
+            Write::new(version, self.encode()).with_response(response.map_or(ResponseWrite::Keep, put));
         let write = if durable { write.durable() } else { write };
         let lease = self.lease.unwrap_or_default();
         match self.state {

@@ -20,28 +20,28 @@ impl StoreClient {
     }
 
     pub(crate) async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
-        self.call("insert", self.store.insert(key, write)).await
+        self.call("insert", (*self.store).insert(key, write)).await
     }
 
     pub(crate) async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
-        self.call("get", self.store.get(key, fetch)).await
+        self.call("get", (*self.store).get(key, fetch)).await
     }
 
     pub(crate) async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        self.call("swap", self.store.swap(key, expected, write)).await
+        self.call("swap", (*self.store).swap(key, expected, write)).await
     }
 
     pub(crate) async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
-        self.call("remove", self.store.remove(key, expected)).await
+        self.call("remove", (*self.store).remove(key, expected)).await
     }
 
     pub(crate) async fn age(&self) -> Result<Duration, StoreError> {
-        self.call("age", self.store.age()).await
+        self.call("age", (*self.store).age()).await
     }
 
     /// No buyer waits for a listing, so the store's own timeout bounds it.
     pub(crate) async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
-        self.store.list_open(after, limit).await
+        (*self.store).list_open(after, limit).await
     }
 
     async fn call<T>(
@@ -49,8 +49,7 @@ impl StoreClient {
         operation: &'static str,
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        let _timer = telemetry::StoreTimer::start(operation);
-        let result = timeout(self.timeout, call).await;
+        let result = telemetry::store_call(operation, timeout(self.timeout, call)).await;
         result
             .unwrap_or_else(|_| Err(StoreError::unavailable("it did not answer in time")))
             .inspect_err(|error| tracing::warn!(operation, %error, "a store call failed"))

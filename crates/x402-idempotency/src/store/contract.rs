@@ -51,7 +51,7 @@ pub trait Store: Send + Sync + 'static {
 }
 
 /// A store whose records outlive the process, as those of `x402-idempotency-sql` and
-/// `x402-idempotency-redis` do. A buyer's journal asks for one. [`MemoryStore`] is not one.
+/// `x402-idempotency-redis` do. A buyer's journal asks for one. [`MemoryStore`](super::MemoryStore) is not one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not known to keep its records across a restart",
     note = "use `SqlStore` or `RedisStore`, or accept the risk with `Journal::volatile`"

@@ -17,7 +17,7 @@ const EXTENSION: &str = "payment-identifier";
 const MAX_REPEATED_BYTES: usize = 64 * 1024;
 
 /// Whether a response asks for a payment in a v2 header.
-pub(crate) fn has_header(status: StatusCode, headers: &HeaderMap) -> bool {
+pub(super) fn has_header(status: StatusCode, headers: &HeaderMap) -> bool {
     matches!(status, StatusCode::PAYMENT_REQUIRED | StatusCode::PRECONDITION_FAILED)
         && headers.contains_key(PAYMENT_REQUIRED)
 }

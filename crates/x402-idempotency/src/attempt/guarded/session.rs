@@ -122,7 +122,7 @@ impl GuardSession {
         let mut observed = self.observed.lock().await;
         observed.handler_ran = true;
         if let Some(Owned { lease, .. }) = &self.purchase {
-            extensions.insert(Purchase { key: lease.key(), payer: observed.payer.clone() });
+            extensions.insert(Purchase { key: lease.key, payer: observed.payer.clone() });
         }
         observed.phase.may_run_handler()
     }
@@ -150,7 +150,7 @@ impl GuardSession {
         let Observed { phase, payer, .. } = observed;
         let Endpoint { context, route, .. } = &*self.endpoint;
         let (key, identifier) =
-            self.purchase.as_ref().map(|owned| (owned.lease.key(), &owned.identifier)).unzip();
+            self.purchase.as_ref().map(|owned| (owned.lease.key, &owned.identifier)).unzip();
         let payment = Payment::in_request(request).map_err(|cause| phase.stop(cause.into()))?;
         let spend = payment.guardable_spend(context.now().as_secs());
         let spend = spend.map_err(|cause| phase.stop(Problem::unsupported(cause)))?;

@@ -75,7 +75,7 @@ impl Held {
             let version = self.versions.next();
             let record = ahead.unwrap_or(&self.record);
             let is_paid = record.receipt().is_some();
-            let write = record.to_write(version, record.response_write(response.cloned()), ahead.is_some());
+            let write = record.to_write(version, response, ahead.is_some());
             // Set first, because this future can be dropped in mid-write.
             let was_in_doubt = std::mem::replace(&mut self.in_doubt, true);
             if store.swap(&self.key, self.at, write).await? {

@@ -23,7 +23,7 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Lease {
     pub(super) context: Arc<Context>,
-    pub(super) key: Key,
+    pub(crate) key: Key,
     pub(super) deadline: Instant,
     /// Locked across each write, so that a renewal never races its own owner.
     pub(super) held: Arc<Mutex<Held>>,
@@ -52,7 +52,11 @@ impl Lease {
         let written = versions.next();
         // On a plain route the claim is the last write before money moves.
         let is_last = record.presentations().is_some();
-        match context.store.insert(&key, record.to_write(written, ResponseWrite::Clear, is_last)).await {
+        match context
+            .store
+            .insert(&key, record.to_write(written, None, is_last).with_response(ResponseWrite::Clear))
+            .await
+        {
             Ok(None) => Ok(Claim::Won(Self::new(context, key, deadline, versions, written, record))),
             Ok(Some(entry)) => Ok(Claim::Found(entry)),
             Err(error) => {
@@ -76,10 +80,6 @@ impl Lease {
         let lease = Self::new(context, key, deadline, Versions::new(), at, record);
         lease.renew().await?;
         Ok(lease)
-    }
-
-    pub(crate) fn key(&self) -> Key {
-        self.key
     }
 
     /// Reads the record, or notes something in it for the next write.
@@ -113,7 +113,7 @@ impl Lease {
             biased;
             output = AssertUnwindSafe(work).catch_unwind() => output.map_err(|_| Interrupted::Panic),
             // Unconstrained, since work that uses up the task's budget must not starve its lease.
-            _ = unconstrained(timeout_at(self.deadline, self.keep_renewing())) => Err(Interrupted::Deadline),
+            () = unconstrained(self.keep_until_deadline()) => Err(Interrupted::Deadline),
         }
     }
 
@@ -121,14 +121,17 @@ impl Lease {
         self.held.lock().await.swap(&self.context.store, None, None).await
     }
 
-    /// It goes on after a loss, because an owner that learns of a payment can regain the record.
-    async fn keep_renewing(&self) {
-        loop {
-            sleep(self.context.settings.lease / 3).await;
-            if matches!(self.renew().await, Err(WriteError::Lost)) {
-                tracing::debug!("the lease is lost");
+    async fn keep_until_deadline(&self) {
+        // It goes on after a loss, because an owner that learns of a payment can regain the record.
+        let renewing = async {
+            loop {
+                sleep(self.context.settings.lease / 3).await;
+                if matches!(self.renew().await, Err(WriteError::Lost)) {
+                    tracing::debug!("the lease is lost");
+                }
             }
-        }
+        };
+        _ = timeout_at(self.deadline, renewing).await;
     }
 
     fn new(

@@ -3,8 +3,8 @@
 use ruint::aliases::U256;
 
 use super::super::{
+    fields::{Field, Fields},
     payment::{Payment, lower_hex},
-    tree::Tree,
 };
 use crate::base::{Digest, Domain, Hasher, Key};
 
@@ -13,13 +13,13 @@ const PERMIT2: &str = "0x000000000022D473030F116dDEE9F6B43aC78BA3";
 
 /// One authorization is one nonce, of one payer, at one contract.
 pub(super) fn spend_key(payment: &Payment<'_>) -> Option<Key> {
-    let authorization = payment.evm_authorization();
-    let (contract, nonce) = if payment.permit2().is_present() {
-        (PERMIT2, number(authorization.get("nonce"))?)
+    let fields = &payment.fields;
+    let (contract, nonce) = if fields.has(Field::Permit2) {
+        (PERMIT2, number(fields, Field::Nonce)?)
     } else {
-        (payment.term_named("asset").text()?, hex_value(authorization.get("nonce").text()?)?)
+        (fields.text(Field::Asset)?, hex_value(fields.text(Field::Nonce)?)?)
     };
-    let payer = hex_value(authorization.get("from").text()?)?;
+    let payer = hex_value(fields.text(Field::From)?)?;
     let mut hasher = Hasher::new(Domain::Binding);
     hasher.field(payment.network());
     for value in [hex_value(contract)?, payer, nonce] {
@@ -30,23 +30,19 @@ pub(super) fn spend_key(payment: &Payment<'_>) -> Option<Key> {
 
 /// The signature covers the rest of the authorization.
 pub(super) fn signature_digest(payment: &Payment<'_>) -> Option<Digest> {
-    let signature = payment.payload().get("signature").text()?;
-    let nonce = payment.evm_authorization().get("nonce").scalar()?;
-    let expiry = expiry(payment).scalar().unwrap_or_default();
+    let fields = &payment.fields;
+    let signature = fields.text(Field::Signature).filter(|_| payment.may_be_evm())?;
+    let (nonce, expiry) = (fields.scalar(Field::Nonce)?, fields.scalar(Field::Expiry).unwrap_or_default());
     let mut hasher = Hasher::new(Domain::Payment);
     Some(hasher.field(&*lower_hex(signature)).field(&*lower_hex(&nonce)).field(&*expiry).finish())
 }
 
-pub(super) fn expiry<'p, 'a>(payment: &'p Payment<'a>) -> &'p Tree<'a> {
-    payment.evm_authorization().get(if payment.permit2().is_present() { "deadline" } else { "validBefore" })
+pub(super) fn seconds(fields: &Fields<'_>, field: Field) -> Option<u64> {
+    number(fields, field).map(|seconds| seconds.saturating_to())
 }
 
-pub(super) fn seconds(value: &Tree<'_>) -> Option<u64> {
-    number(value).map(|seconds| seconds.saturating_to())
-}
-
-fn number(value: &Tree<'_>) -> Option<U256> {
-    value.scalar()?.parse().ok()
+fn number(fields: &Fields<'_>, field: Field) -> Option<U256> {
+    fields.scalar(field)?.parse().ok()
 }
 
 fn hex_value(text: &str) -> Option<U256> {

@@ -4,7 +4,10 @@
 mod evm;
 mod opaque;
 
-use super::payment::{InvalidPayment, Payment};
+use super::{
+    fields::Field,
+    payment::{InvalidPayment, Payment},
+};
 use crate::base::{Digest, Domain, Hasher, Key};
 
 /// How long past the seller's `maxTimeoutSeconds` an authorization may stay valid. A purchase whose
@@ -27,7 +30,7 @@ impl Payment<'_> {
             return Err(InvalidPayment::FLOW);
         }
         let spend = self.spend()?;
-        let timeout = evm::seconds(self.term_named("maxTimeoutSeconds")).unwrap_or(0);
+        let timeout = evm::seconds(&self.fields, Field::Timeout).unwrap_or(0);
         let latest = now.saturating_add(timeout).saturating_add(VALIDITY_SLACK_SECONDS);
         if spend.expires_at.is_some_and(|expiry| expiry > latest) {
             return Err(InvalidPayment(
@@ -38,12 +41,12 @@ impl Payment<'_> {
     }
 
     pub(crate) fn spend(&self) -> Result<Spend, InvalidPayment> {
-        if self.evm_authorization().is_present() {
+        if self.may_be_evm() && (self.fields.has(Field::Eip3009) || self.fields.has(Field::Permit2)) {
             if let (Some(key), expires_at @ Some(_)) = (evm::spend_key(self), self.expires_at()) {
                 return Ok(Spend { key, expires_at });
             }
             // A facilitator may read a spelling that we cannot, and it would escape the binding.
-            if matches!(self.term_named("scheme").text(), Some("exact" | "upto")) {
+            if matches!(self.fields.text(Field::Scheme), Some("exact" | "upto")) {
                 return Err(InvalidPayment("the authorization's payer, nonce or expiry cannot be read"));
             }
         }
@@ -59,6 +62,6 @@ impl Payment<'_> {
 
     /// When the authorization expires, in Unix seconds.
     pub(super) fn expires_at(&self) -> Option<u64> {
-        evm::seconds(evm::expiry(self))
+        evm::seconds(&self.fields, Field::Expiry).filter(|_| self.may_be_evm())
     }
 }

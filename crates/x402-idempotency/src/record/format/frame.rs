@@ -1,7 +1,8 @@
 //! The envelope of everything stored: kind, format version, postcard value, tail, CRC-32.
 
 use bytes::Bytes;
-use serde::{Serialize, de::DeserializeOwned};
+use postcard::ser_flavors::Size;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
@@ -20,47 +21,48 @@ pub(crate) enum Unreadable {
     UnknownVersion(u8),
 }
 
-pub(super) struct Opened<'a> {
-    pub(super) version: u8,
-    bytes: &'a [u8],
-}
-
 /// Allocates just what it needs, since the memory store counts a value by its length.
 pub(super) fn seal(kind: Kind, version: u8, value: &impl Serialize, tail: &[u8]) -> Bytes {
-    let head = postcard::to_extend(value, vec![kind as u8, version]).expect("stored lengths are known");
-    let mut checksum = crc32fast::Hasher::new();
-    checksum.update(&head);
-    checksum.update(tail);
-    [&head, tail, &checksum.finalize().to_be_bytes()].concat().into()
+    const KNOWN: &str = "stored sequences have known lengths";
+    let length = postcard::serialize_with_flavor(value, Size::default()).expect(KNOWN);
+    let mut bytes = Vec::with_capacity(2 + length + tail.len() + 4);
+    bytes.extend([kind as u8, version]);
+    bytes = postcard::to_extend(value, bytes).expect(KNOWN);
+    bytes.extend(tail);
+    bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+    bytes.into()
 }
 
-/// Reads no further than the version, since a later one may check its bytes in another way.
-pub(super) fn open(kind: Kind, bytes: &[u8]) -> Result<Opened<'_>, Unreadable> {
-    match *bytes {
-        [found, version, _, _, _, _, ..] if found == kind as u8 => Ok(Opened { version, bytes }),
+/// The value and the tail. The version is read first, since a later one may check its bytes in another way.
+pub(super) fn open<'a, T: Deserialize<'a>>(
+    kind: Kind,
+    version: u8,
+    bytes: &'a [u8],
+) -> Result<(T, &'a [u8]), Unreadable> {
+    match (bytes, intact(bytes)) {
+        ([found, ..], _) if *found != kind as u8 => Err(Unreadable::Corrupt),
+        ([_, found, _, _, _, _, ..], _) if *found != version => Err(Unreadable::UnknownVersion(*found)),
+        (_, Some([_, _, content @ ..])) => {
+            postcard::take_from_bytes(content).map_err(|_| Unreadable::Corrupt)
+        }
         _ => Err(Unreadable::Corrupt),
     }
+}
+
+/// The value of a frame that has no tail.
+pub(super) fn open_whole<'a, T: Deserialize<'a>>(
+    kind: Kind,
+    version: u8,
+    bytes: &'a [u8],
+) -> Result<T, Unreadable> {
+    open(kind, version, bytes)
+        .and_then(|(value, tail)| tail.is_empty().then_some(value).ok_or(Unreadable::Corrupt))
 }
 
 /// Whether a record is of a buyer's journal that shares the store. The checksum tells it from a
 /// purchase whose first byte is damaged.
 pub(crate) fn is_journal(bytes: &[u8]) -> bool {
     bytes.starts_with(b"J") && intact(bytes).is_some()
-}
-
-impl<'a> Opened<'a> {
-    pub(super) fn with_tail<T: DeserializeOwned>(&self) -> Result<(T, &'a [u8]), Unreadable> {
-        let content = intact(self.bytes).and_then(|sealed| sealed.get(2..));
-        content.and_then(|content| postcard::take_from_bytes(content).ok()).ok_or(Unreadable::Corrupt)
-    }
-
-    /// The value of a frame that has no tail.
-    pub(super) fn whole<T: DeserializeOwned>(&self) -> Result<T, Unreadable> {
-        match self.with_tail()? {
-            (value, []) => Ok(value),
-            _ => Err(Unreadable::Corrupt),
-        }
-    }
 }
 
 /// All but the checksum, if that is right.

@@ -22,11 +22,7 @@ impl Record {
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
-        let frame = frame::open(Kind::Purchase, bytes)?;
-        match frame.version {
-            1 => frame.whole::<v1::Purchase>().map(Self::from),
-            later => Err(Unreadable::UnknownVersion(later)),
-        }
+        frame::open_whole::<v1::Purchase>(Kind::Purchase, 1, bytes).map(Self::from)
     }
 }
 
@@ -36,11 +32,7 @@ impl Binding {
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
-        let frame = frame::open(Kind::Binding, bytes)?;
-        match frame.version {
-            1 => frame.whole::<v1::Bound>().map(Self::from),
-            later => Err(Unreadable::UnknownVersion(later)),
-        }
+        frame::open_whole::<v1::Bound>(Kind::Binding, 1, bytes).map(Self::from)
     }
 }
 
@@ -56,13 +48,7 @@ impl SavedResponse {
     }
 
     pub(crate) fn decode(bytes: &Bytes) -> Result<Self, Unreadable> {
-        let frame = frame::open(Kind::Response, bytes)?;
-        match frame.version {
-            1 => {
-                let (head, data) = frame.with_tail::<v1::ResponseHead>()?;
-                head.with_body(bytes.slice_ref(data)).ok_or(Unreadable::Corrupt)
-            }
-            later => Err(Unreadable::UnknownVersion(later)),
-        }
+        let (head, data) = frame::open::<v1::ResponseHead>(Kind::Response, 1, bytes)?;
+        head.with_body(bytes.slice_ref(data)).ok_or(Unreadable::Corrupt)
     }
 }

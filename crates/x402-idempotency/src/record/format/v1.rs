@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::super::{
     binding::Binding,
@@ -19,38 +19,38 @@ use crate::{
 };
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Purchase {
-    fingerprint: Bytes,
-    namespace: String,
+pub(super) struct Purchase<'a> {
+    fingerprint: Raw<'a>,
+    namespace: &'a str,
     claimed_at: Duration,
     lease: Option<Duration>,
     record_ttl: Duration,
     response_ttl: Duration,
-    payer: Option<String>,
+    payer: Option<&'a str>,
     settled_first: bool,
-    proof_terms: Option<String>,
-    stage: Stage,
+    proof_terms: Option<&'a str>,
+    stage: Stage<'a>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Stage {
+enum Stage<'a> {
     Running,
-    Settling(Pin),
-    Paid { receipt_is_v1: bool, receipt: Bytes, payment: [u8; 32], goods: Goods, free_runs: u8 },
-    Unproven(Pin),
+    Settling(#[serde(borrow)] Pin<'a>),
+    Paid { receipt_is_v1: bool, receipt: Raw<'a>, payment: [u8; 32], goods: Goods, free_runs: u8 },
+    Unproven(#[serde(borrow)] Pin<'a>),
 }
 
 #[derive(Serialize, Deserialize)]
-struct Pin {
-    text: PinText,
+struct Pin<'a> {
+    text: PinText<'a>,
     presentations: u32,
-    transaction: Option<String>,
+    transaction: Option<&'a str>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum PinText {
-    SettleRequest(String),
-    Payment(Bytes),
+enum PinText<'a> {
+    SettleRequest(&'a str),
+    Payment(&'a str),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,55 +68,60 @@ pub(super) struct Bound {
 
 /// The body follows it, as the frame's tail.
 #[derive(Serialize, Deserialize)]
-pub(super) struct ResponseHead {
+pub(super) struct ResponseHead<'a> {
     status: u16,
-    headers: Vec<(Bytes, Bytes)>,
-    trailers: Option<Vec<(Bytes, Bytes)>>,
+    #[serde(borrow)]
+    headers: Vec<(Raw<'a>, Raw<'a>)>,
+    trailers: Option<Vec<(Raw<'a>, Raw<'a>)>>,
 }
 
-impl From<&Record> for Purchase {
-    fn from(record: &Record) -> Self {
-        let Record {
-            fingerprint,
-            namespace,
-            claimed_at,
-            lease,
-            retention,
-            payer,
-            settled_first,
-            proof_terms,
-            state,
-        } = record.clone();
-        let stage = match state {
+#[derive(Deserialize)]
+struct Raw<'a>(&'a [u8]);
+
+impl Serialize for Raw<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
+    }
+}
+
+impl<'a> From<&'a Record> for Purchase<'a> {
+    fn from(record: &'a Record) -> Self {
+        let stage = match &record.state {
             State::Running => Stage::Running,
             State::Settling(pinned) => Stage::Settling(pinned.into()),
             State::Unproven(pinned) => Stage::Unproven(pinned.into()),
-            State::Paid(Paid { receipt, payment, delivery, free_runs }) => {
+            &State::Paid(Paid { ref receipt, payment, delivery, free_runs }) => {
                 let goods = match delivery {
                     Delivery::Owed => Goods::Owed,
                     Delivery::Stored => Goods::Stored,
                     Delivery::NotKept => Goods::NotKept,
                 };
-                Stage::Paid { receipt_is_v1: receipt.v1, receipt: receipt.value, payment, goods, free_runs }
+                Stage::Paid {
+                    receipt_is_v1: receipt.v1,
+                    receipt: Raw(&receipt.value),
+                    payment,
+                    goods,
+                    free_runs,
+                }
             }
         };
         Self {
-            fingerprint: fingerprint.0,
-            namespace,
-            claimed_at,
-            lease,
-            record_ttl: retention.record,
-            response_ttl: retention.response,
-            payer,
-            settled_first,
-            proof_terms,
+            fingerprint: Raw(&record.fingerprint.0),
+            namespace: &record.namespace,
+            claimed_at: record.claimed_at,
+            lease: record.lease,
+            record_ttl: record.retention.record,
+            response_ttl: record.retention.response,
+            payer: record.payer.as_deref(),
+            settled_first: record.settled_first,
+            proof_terms: record.proof_terms.as_deref(),
             stage,
         }
     }
 }
 
-impl From<Purchase> for Record {
-    fn from(stored: Purchase) -> Self {
+impl From<Purchase<'_>> for Record {
+    fn from(stored: Purchase<'_>) -> Self {
         let state = match stored.stage {
             Stage::Running => State::Running,
             Stage::Settling(pin) => State::Settling(pin.into()),
@@ -127,41 +132,41 @@ impl From<Purchase> for Record {
                     Goods::Stored => Delivery::Stored,
                     Goods::NotKept => Delivery::NotKept,
                 };
-                let receipt = ReceiptHeader { v1: receipt_is_v1, value: receipt };
+                let receipt = ReceiptHeader { v1: receipt_is_v1, value: receipt.0.to_vec().into() };
                 State::Paid(Paid { receipt, payment, delivery, free_runs })
             }
         };
         Self {
-            fingerprint: Fingerprint(stored.fingerprint),
-            namespace: stored.namespace,
+            fingerprint: Fingerprint(stored.fingerprint.0.into()),
+            namespace: stored.namespace.into(),
             claimed_at: stored.claimed_at,
             lease: stored.lease,
             retention: Retention { record: stored.record_ttl, response: stored.response_ttl },
-            payer: stored.payer,
+            payer: stored.payer.map(String::from),
             settled_first: stored.settled_first,
-            proof_terms: stored.proof_terms,
+            proof_terms: stored.proof_terms.map(String::from),
             state,
         }
     }
 }
 
-impl From<Pinned> for Pin {
-    fn from(Pinned { source, presentations, transaction }: Pinned) -> Self {
+impl<'a> From<&'a Pinned> for Pin<'a> {
+    fn from(Pinned { source, presentations, transaction }: &'a Pinned) -> Self {
         let text = match source {
             Source::SettleRequest(request) => PinText::SettleRequest(request),
             Source::Payment(payment) => PinText::Payment(payment),
         };
-        Self { text, presentations, transaction }
+        Self { text, presentations: *presentations, transaction: transaction.as_deref() }
     }
 }
 
-impl From<Pin> for Pinned {
-    fn from(Pin { text, presentations, transaction }: Pin) -> Self {
+impl From<Pin<'_>> for Pinned {
+    fn from(Pin { text, presentations, transaction }: Pin<'_>) -> Self {
         let source = match text {
-            PinText::SettleRequest(request) => Source::SettleRequest(request),
-            PinText::Payment(payment) => Source::Payment(payment),
+            PinText::SettleRequest(request) => Source::SettleRequest(request.into()),
+            PinText::Payment(payment) => Source::Payment(payment.into()),
         };
-        Self { source, presentations, transaction }
+        Self { source, presentations, transaction: transaction.map(String::from) }
     }
 }
 
@@ -177,17 +182,15 @@ impl From<Bound> for Binding {
     }
 }
 
-impl ResponseHead {
+impl<'a> ResponseHead<'a> {
     pub(super) fn new(
         status: StatusCode,
-        headers: &HeaderMap,
-        trailers: Option<&HeaderMap>,
+        headers: &'a HeaderMap,
+        trailers: Option<&'a HeaderMap>,
         filter: &HeaderFilter,
     ) -> Self {
-        let copy = Bytes::copy_from_slice;
-        let list = |map| {
-            filter.apply(map).map(|(name, value)| (copy(name.as_ref()), copy(value.as_ref()))).collect()
-        };
+        let list =
+            |map| filter.apply(map).map(|(name, value)| (Raw(name.as_ref()), Raw(value.as_ref()))).collect();
         Self { status: status.as_u16(), headers: list(headers), trailers: trailers.map(list) }
     }
 
@@ -204,11 +207,10 @@ impl ResponseHead {
     }
 }
 
-fn header_map(fields: Vec<(Bytes, Bytes)>) -> Option<HeaderMap> {
+fn header_map(fields: Vec<(Raw<'_>, Raw<'_>)>) -> Option<HeaderMap> {
     let mut map = HeaderMap::new();
     for (name, value) in fields {
-        map.try_append(HeaderName::from_bytes(&name).ok()?, HeaderValue::from_maybe_shared(value).ok()?)
-            .ok()?;
+        map.try_append(HeaderName::from_bytes(name.0).ok()?, HeaderValue::from_bytes(value.0).ok()?).ok()?;
     }
     Some(map)
 }

@@ -157,7 +157,8 @@ impl Memory {
         now: Micros,
     ) -> Result<Slot, StoreError> {
         let half = self.record_bytes.limit();
-        let (cost, old_cost) = (Slot::cost_of(write.record()), old.map_or(0, Slot::cost));
+        let (cost, old_cost) =
+            (Slot::cost_of(write.record()), old.map_or(0, |old| Slot::cost_of(&old.record)));
         if matches!(write.response(), ResponseWrite::Put(bytes, _) if weight(bytes) > half / 2)
             || (cost > old_cost && !self.record_bytes.take(cost - old_cost, spare))
         {
@@ -195,7 +196,7 @@ impl Memory {
     }
 
     fn free(&self, slot: &Slot) {
-        self.record_bytes.give_back(slot.cost());
+        self.record_bytes.give_back(Slot::cost_of(&slot.record));
         if let Some((handle, _)) = slot.response {
             lock(&self.responses).remove(handle);
         }

@@ -1,6 +1,5 @@
-use std::collections::HashMap;
-
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use super::responses::Handle;
 use crate::base::{Key, Version};
@@ -28,10 +27,6 @@ impl Slot {
         record.len() + size_of::<Self>() + 160 + 3 * (size_of::<(Key, Box<Self>)>() + 1)
     }
 
-    pub(super) fn cost(&self) -> usize {
-        Self::cost_of(&self.record)
-    }
-
     pub(super) fn is_live(&self, now: Micros) -> bool {
         now < self.expires_at
     }
@@ -43,6 +38,7 @@ impl Slot {
 
 #[derive(Default)]
 pub(super) struct Shard {
+    /// A quick hash will do, since it is seeded and its input is SHA-256, which no buyer can shape.
     slots: HashMap<Key, Box<Slot>>,
     /// Nothing in the shard expires before this.
     next_expiry: Micros,
