@@ -37,4 +37,13 @@ pub(crate) enum Error {
     Inconsistent(B256),
     #[error("the node did not decide within {0:?}")]
     Timeout(Duration),
+    #[error("the node's rate limit would hold {0} up for too long")]
+    RateLimited(&'static str),
+}
+
+impl Error {
+    /// Whether it says nothing about the question, which is then put again in the next call.
+    pub fn ends_the_call(&self) -> bool {
+        matches!(self, Self::Timeout(_) | Self::RateLimited(_))
+    }
 }

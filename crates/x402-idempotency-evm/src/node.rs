@@ -1,20 +1,34 @@
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use alloy_provider::{Provider, RootProvider};
+use alloy_provider::Provider;
 use reqwest::Url;
+use tokio::sync::watch;
 
 use crate::InvalidUrl;
-use crate::rpc::Rpc;
+use crate::chain::Chain;
+use crate::rpc::{Link, Rpc};
+use crate::search::{Searches, Widths, searches};
+use crate::transport::over_http;
 
 /// One RPC endpoint, with the settings that suit its chain and its provider.
+///
+/// Clones share their pace under a rate limit, and what they have learnt from the node.
 #[derive(Clone)]
 pub struct Node {
-    pub(crate) rpc: Rpc,
+    pub(crate) shared: Arc<Shared>,
     pub(crate) chain_id: Option<u64>,
     pub(crate) confirmations: u64,
     pub(crate) max_log_range: u64,
-    pub(crate) timeout: Duration,
+    timeout: Duration,
+}
+
+pub(crate) struct Shared {
+    pub link: Arc<Link>,
+    pub chain: Chain,
+    pub widths: watch::Sender<Widths>,
+    pub searches: Searches,
 }
 
 impl Node {
@@ -25,13 +39,18 @@ impl Node {
     /// If `url` is anything else.
     pub fn from_url(url: &str) -> Result<Self, InvalidUrl> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        Ok(Self::from_provider(RootProvider::new_http(url.ok_or(InvalidUrl)?)))
+        Ok(Self::from_provider(over_http(url.ok_or(InvalidUrl)?)))
     }
 
     /// A node behind an alloy provider of your own, for other transports, headers or rate limits.
     pub fn from_provider(provider: impl Provider + 'static) -> Self {
         Self {
-            rpc: Rpc::new(provider.erased()),
+            shared: Arc::new(Shared {
+                link: Arc::new(Link::new(provider.erased())),
+                chain: Chain::default(),
+                widths: watch::Sender::default(),
+                searches: searches(),
+            }),
             chain_id: None,
             confirmations: 1,
             max_log_range: 2000,
@@ -41,7 +60,7 @@ impl Node {
 
     /// Names the chain that this node should serve. By default it serves whichever chain it reports.
     ///
-    /// The node's own chain id is checked on every use either way. Naming it spares the node questions about
+    /// The node's own chain id is checked either way. Naming it spares the node questions about
     /// other chains, and makes a mixed-up URL an error that says so.
     #[must_use]
     pub fn chain_id(mut self, chain_id: u64) -> Self {
@@ -71,10 +90,17 @@ impl Node {
 
     /// How long this node gets to report its chain id, and then to decide one authorization.
     /// The default is 10 seconds, so that both fit in the 30 that a guard gives its resolver.
+    ///
+    /// Time spent waiting out a rate limit is not counted, but a request that would wait longer than this fails.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
+    }
+
+    /// Starts the clock of [`timeout`](Self::timeout).
+    pub(crate) fn rpc(&self) -> Rpc {
+        Rpc::new(self.shared.link.clone(), self.timeout)
     }
 }
 

@@ -1,13 +1,22 @@
 use std::sync::Arc;
+use std::time::Duration;
 
+use alloy_primitives::B256;
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use x402_idempotency::{Authorization, BoxError, Resolution, Resolver};
 
+use crate::chain::Serves;
 use crate::error::Error;
 use crate::inquiry::Inquiry;
 use crate::rail::Pinned;
+use crate::search::Progress;
 use crate::{InvalidUrl, Node};
+
+/// How long a node has an authorization to itself before the others are asked too.
+const HEAD_START: Duration = Duration::from_secs(1);
 
 /// Proves from an EVM chain whether an authorization settled. It only reads, and clones share their connections.
 ///
@@ -20,7 +29,8 @@ pub struct EvmResolver {
 impl EvmResolver {
     /// A resolver for the chains that `nodes` serve.
     ///
-    /// Of several nodes for one chain, the quickest to report its chain id is asked, and the next if that fails.
+    /// Of several nodes for one chain, the quickest to answer is asked first. The others are asked if it
+    /// fails, proves nothing or takes more than a second.
     pub fn new(nodes: impl IntoIterator<Item = Node>) -> Self {
         Self { nodes: nodes.into_iter().collect() }
     }
@@ -33,6 +43,17 @@ impl EvmResolver {
     pub fn from_url(url: &str) -> Result<Self, InvalidUrl> {
         Ok(Self::new([Node::from_url(url)?]))
     }
+
+    /// Whether the last call for `authorization` stopped part of the way through a search, so that another call
+    /// would get further. A seller's retries and sweeps need not ask; a program that runs once can.
+    pub fn is_searching(&self, authorization: &Authorization) -> bool {
+        let Ok(pinned) = Pinned::read(authorization) else { return false };
+        self.idle_searches(pinned.key).any(|search| search.has_more())
+    }
+
+    fn idle_searches(&self, key: B256) -> impl Iterator<Item = OwnedMutexGuard<Progress>> {
+        self.nodes.iter().filter_map(move |node| node.shared.searches.get(&key)?.try_lock_owned().ok())
+    }
 }
 
 #[async_trait]
@@ -41,29 +62,33 @@ impl Resolver for EvmResolver {
         let chain_id = chain_id(authorization.network())?;
         let pinned = Pinned::read(authorization)?;
 
-        // All are asked for their chain id at once, so that one that hangs delays no other. They then take turns.
-        let turn = tokio::sync::Mutex::new(());
-        let mut inquiries = FuturesUnordered::new();
-        for node in self.nodes.iter().filter(|node| node.chain_id.is_none_or(|id| id == chain_id)) {
-            let (pinned, turn) = (&pinned, &turn);
-            inquiries.push(async move {
-                if !serves(node, chain_id).await? {
-                    return Ok(None);
-                }
-                let _turn = turn.lock().await;
-                in_time(node, Inquiry::new(node, pinned).run()).await.map(Some)
-            });
-        }
+        // This call may fail before it comes to a search.
+        self.idle_searches(pinned.key).for_each(|mut search| search.has_advanced = false);
 
-        let mut failure = Error::NoNode(chain_id);
-        while let Some(outcome) = inquiries.next().await {
-            match outcome {
-                Ok(Some(resolution)) => return Ok(resolution),
+        let turn = Mutex::new(());
+        let mut pending: Vec<&Node> =
+            self.nodes.iter().filter(|node| node.chain_id.is_none_or(|id| id == chain_id)).collect();
+        let ask = |node| ask(node, chain_id, &pinned, &turn).map(move |answer| (node, answer));
+        let mut answers: FuturesUnordered<_> = pending.iter().copied().map(ask).collect();
+
+        let mut best = Err(Error::NoNode(chain_id));
+        while let Some((node, answer)) = answers.next().await {
+            pending.retain(|other| !std::ptr::eq(*other, node));
+            match answer {
+                // A node that has fallen behind says this too, so the others are heard.
+                Ok(Some(Resolution::Open)) => best = Ok(Resolution::Open),
+                Ok(Some(proof)) => {
+                    self.nodes.iter().for_each(|node| node.shared.searches.invalidate(&pinned.key));
+                    return Ok(proof);
+                }
                 Ok(None) => {}
-                Err(error) => failure = error,
+                Err(error) => best = best.or(Err(error)),
+            }
+            if best.is_ok() && pending.iter().all(|node| node.shared.link.is_stalled()) {
+                break;
             }
         }
-        Err(failure.into())
+        Ok(best?)
     }
 }
 
@@ -72,15 +97,19 @@ fn chain_id(network: &str) -> Result<u64, Error> {
     id.ok_or_else(|| Error::NotEvm(network.to_owned()))
 }
 
-/// Asked every time, since a URL can come to point at another chain, where every nonce looks unspent.
-async fn serves(node: &Node, expected: u64) -> Result<bool, Error> {
-    let actual = in_time(node, node.rpc.chain_id()).await?;
-    if actual != expected && node.chain_id.is_some() {
-        return Err(Error::WrongChain { expected, actual });
-    }
-    Ok(actual == expected)
-}
-
-async fn in_time<T>(node: &Node, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    tokio::time::timeout(node.timeout, work).await.unwrap_or(Err(Error::Timeout(node.timeout)))
+/// `None` if the node serves another chain.
+async fn ask(
+    node: &Node,
+    chain_id: u64,
+    pinned: &Pinned,
+    turn: &Mutex<()>,
+) -> Result<Option<Resolution>, Error> {
+    // All nodes get this far at once, so that one that hangs delays no other. They then take turns.
+    let head = match node.shared.chain.head(&node.rpc(), chain_id).await? {
+        Serves::It(head) => head,
+        Serves::Another(_) if node.chain_id.is_none() => return Ok(None),
+        Serves::Another(actual) => return Err(Error::WrongChain { expected: chain_id, actual }),
+    };
+    let _turn = tokio::time::timeout(HEAD_START, turn.lock()).await;
+    Inquiry::new(node, chain_id, pinned, head).run().await.map(Some)
 }

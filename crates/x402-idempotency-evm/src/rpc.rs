@@ -4,19 +4,27 @@
 //! transaction that rollups such as Base put in every block.
 
 use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_primitives::{Address, B256, Bytes, U64};
-use alloy_provider::transport::{TransportError, TransportErrorKind};
 use alloy_provider::{DynProvider, Provider};
 use alloy_rpc_types_eth::{BlockId, BlockNumberOrTag, Filter};
 use alloy_sol_types::{SolCall, SolEvent};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
+use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::time::{Instant, timeout};
 
 use crate::error::Error;
+use crate::pace::Pace;
+use crate::transport::{describe, rate_limit};
 
-#[derive(Debug, Deserialize)]
+/// How long a node that made a call wait in vain counts as stalled.
+const STALLED_FOR: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Block {
     #[serde(deserialize_with = "quantity")]
@@ -74,12 +82,39 @@ pub(crate) struct Frame {
     pub calls: Option<Vec<Frame>>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Rpc(DynProvider);
+/// The way to one node, which all calls share.
+pub(crate) struct Link {
+    provider: DynProvider,
+    pace: Pace,
+    stalled_at: watch::Sender<Option<Instant>>,
+}
+
+impl Link {
+    pub fn new(provider: DynProvider) -> Self {
+        Self { provider, pace: Pace::new(), stalled_at: watch::Sender::new(None) }
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.stalled_at.borrow().is_some_and(|at| at.elapsed() < STALLED_FOR)
+    }
+}
+
+/// A run of requests, for which the node has `limit` in all. Waiting out a rate limit is not counted, but no
+/// request waits longer than that either.
+pub(crate) struct Rpc {
+    link: Arc<Link>,
+    limit: Duration,
+    used: watch::Sender<Duration>,
+}
 
 impl Rpc {
-    pub fn new(provider: DynProvider) -> Self {
-        Self(provider)
+    pub fn new(link: Arc<Link>, limit: Duration) -> Self {
+        Self { link, limit, used: watch::Sender::new(Duration::ZERO) }
+    }
+
+    /// Takes a lock that another call may hold while it asks this node.
+    pub async fn share<'a, T>(&self, answer: &'a Mutex<T>) -> Result<MutexGuard<'a, T>, Error> {
+        timeout(self.limit, answer.lock()).await.map_err(|_| Error::Timeout(self.limit))
     }
 
     pub async fn chain_id(&self) -> Result<u64, Error> {
@@ -139,24 +174,29 @@ impl Rpc {
     where
         T: DeserializeOwned + Debug + Send + Sync + Unpin + 'static,
     {
-        let answer = self.0.client().request(method, params).await;
-        answer.map_err(|error| Error::Rpc { method, reason: describe(error) })
-    }
-}
-
-/// Errors get logged, so this leaves out the URL, which may hold an API key.
-fn describe(error: TransportError) -> String {
-    let TransportError::Transport(TransportErrorKind::Custom(error)) = error else {
-        return error.to_string();
-    };
-    match error.downcast::<reqwest::Error>() {
-        Ok(error) => {
-            let error = error.without_url();
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+        let Link { provider, pace, stalled_at } = &*self.link;
+        let asked = Instant::now();
+        while let Some(sent) = pace.turn(self.limit.saturating_sub(asked.elapsed())).await {
+            let left = self.limit.saturating_sub(*self.used.borrow());
+            let answer = timeout(left, provider.client().request(method, params.clone())).await;
+            self.used.send_modify(|used| *used += sent.elapsed());
+            let Ok(answer) = answer else {
+                // With little time left, a busy node is no stalled one.
+                if left > self.limit / 2 {
+                    stalled_at.send_replace(Some(Instant::now()));
+                }
+                return Err(Error::Timeout(self.limit));
+            };
+            if let Some(pause) = answer.as_ref().err().and_then(rate_limit) {
+                pace.refused(sent, pause);
+                continue;
+            }
+            pace.answered();
+            stalled_at.send_replace(None);
+            return answer.map_err(|error| Error::Rpc { method, reason: describe(error) });
         }
-        Err(error) => error.to_string(),
+        stalled_at.send_replace(Some(Instant::now()));
+        Err(Error::RateLimited(method))
     }
 }
 

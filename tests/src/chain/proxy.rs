@@ -1,6 +1,12 @@
 use std::sync::{Arc, Mutex};
 
-use axum::{Json, Router, extract::State, routing::post};
+use axum::{
+    Json, Router,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use http::{StatusCode, header::RETRY_AFTER};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -18,9 +24,13 @@ pub struct RpcCall {
 }
 
 type Rewrite = Box<dyn FnMut(&RpcCall, Value) -> Result<Value, &'static str> + Send>;
+type Limit = Box<dyn FnMut(&RpcCall) -> Option<u64> + Send>;
+type Choice = Box<dyn FnMut(&RpcCall) -> bool + Send>;
 
 struct Shared {
-    upstream: String,
+    upstream: Mutex<String>,
+    limit: Mutex<Limit>,
+    is_held: Mutex<Choice>,
     http: reqwest::Client,
     rewrite: Mutex<Rewrite>,
     calls: Mutex<Vec<RpcCall>>,
@@ -36,7 +46,9 @@ impl RpcProxy {
     /// Starts one that has no faults yet.
     pub async fn start(chain: &Chain) -> Self {
         let shared = Arc::new(Shared {
-            upstream: chain.url().to_owned(),
+            upstream: Mutex::new(chain.url().to_owned()),
+            is_held: Mutex::new(Box::new(|_| false)),
+            limit: Mutex::new(Box::new(|_| None)),
             http: client(),
             rewrite: Mutex::new(Box::new(|_, result| Ok(result))),
             calls: Mutex::default(),
@@ -66,15 +78,41 @@ impl RpcProxy {
         );
     }
 
-    /// The calls since this was last asked.
+    /// From now on, a call for which `retry_after` gives a number of seconds is answered with HTTP 429. Its
+    /// body is a JSON-RPC error that could as well be a range cap, and 0 leaves the header out.
+    pub fn limit(&self, retry_after: impl FnMut(&RpcCall) -> Option<u64> + Send + 'static) {
+        *self.shared.limit.lock().unwrap() = Box::new(retry_after);
+    }
+
+    /// From now on, the calls that `is_held` picks are never answered.
+    pub fn hold(&self, is_held: impl FnMut(&RpcCall) -> bool + Send + 'static) {
+        *self.shared.is_held.lock().unwrap() = Box::new(is_held);
+    }
+
+    /// From now on, the same URL leads to `chain`.
+    pub fn point_at(&self, chain: &Chain) {
+        *self.shared.upstream.lock().unwrap() = chain.url().to_owned();
+    }
+
+    /// The calls since this was last asked, without those that were held or got a 429.
     pub fn take_calls(&self) -> Vec<RpcCall> {
         std::mem::take(&mut self.shared.calls.lock().unwrap())
     }
 }
 
-async fn forward(State(shared): State<Arc<Shared>>, Json(request): Json<Value>) -> Json<Value> {
+async fn forward(State(shared): State<Arc<Shared>>, Json(request): Json<Value>) -> Response {
     let call = RpcCall::deserialize(&request).unwrap();
-    let response = shared.http.post(&shared.upstream).json(&request).send().await.unwrap();
+    if let Some(seconds) = (shared.limit.lock().unwrap())(&call) {
+        let error = json!({ "code": -32005, "message": "limit exceeded" });
+        let body = Json(json!({ "jsonrpc": "2.0", "id": request["id"], "error": error }));
+        let header = (seconds > 0).then(|| [(RETRY_AFTER, seconds.to_string())]);
+        return (StatusCode::TOO_MANY_REQUESTS, header, body).into_response();
+    }
+    if (shared.is_held.lock().unwrap())(&call) {
+        return std::future::pending().await;
+    }
+    let upstream = shared.upstream.lock().unwrap().clone();
+    let response = shared.http.post(upstream).json(&request).send().await.unwrap();
     let result = response.json::<Value>().await.unwrap()["result"].take();
     let answer = match (shared.rewrite.lock().unwrap())(&call, result) {
         Ok(result) => json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }),
@@ -83,5 +121,5 @@ async fn forward(State(shared): State<Arc<Shared>>, Json(request): Json<Value>) 
         }
     };
     shared.calls.lock().unwrap().push(call);
-    Json(answer)
+    Json(answer).into_response()
 }

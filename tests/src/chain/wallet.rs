@@ -92,6 +92,11 @@ impl Wallet {
         Self { key: PrivateKeySigner::random(), chain_id }
     }
 
+    /// The same key, for another chain.
+    pub fn on_chain(&self, chain_id: u64) -> Self {
+        Self { key: self.key.clone(), chain_id }
+    }
+
     /// The payer's address.
     pub fn address(&self) -> Address {
         self.key.address()

@@ -7,7 +7,7 @@ mod permit2;
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
-use alloy_primitives::{Address, B256, U256};
+use alloy_primitives::{Address, B256, U256, keccak256};
 use alloy_rpc_types_eth::{BlockId, Filter};
 use alloy_sol_types::sol;
 use serde::Deserialize;
@@ -42,6 +42,8 @@ pub(crate) enum Evidence {
 /// An authorization, as the chain sees it.
 pub(crate) struct Pinned {
     rail: Rail,
+    /// Names its search from one call to the next.
+    pub key: B256,
     /// The block times at which it can settle.
     pub validity: Range<u64>,
     /// Whether the signed transfer pays what was required. Nobody may have verified that.
@@ -81,8 +83,10 @@ impl Pinned {
             Some(time) => time.as_secs().min(validity.end).saturating_sub(CLOCK_MARGIN),
             None => validity.end.saturating_sub(USUAL_VALIDITY),
         };
+        let (network, payload) = (authorization.network(), authorization.payload());
         Ok(Self {
             rail,
+            key: keccak256(format!("{network} {asset} {likely_after} {payload}")),
             meets_terms: signed.token == asset && signed.recipient == recipient && signed.amount >= amount,
             transaction_hint: authorization.transaction().and_then(|hash| hash.parse().ok()),
             likely_after: likely_after.max(validity.start),

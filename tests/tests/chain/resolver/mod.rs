@@ -1,5 +1,7 @@
 //! The EVM resolver against a real chain.
 
+mod kept;
+mod limits;
 mod networks;
 mod nodes;
 mod outcomes;

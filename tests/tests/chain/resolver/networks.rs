@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use e2e::chain::{CHAIN_ID, Chain, Rail, Terms};
+use e2e::chain::{CHAIN_ID, Chain, Rail, RpcProxy, Terms};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use x402_idempotency::{Authorization, Resolver};
+use x402_idempotency::{Authorization, Resolution, Resolver};
 use x402_idempotency_evm::{EvmResolver, Node};
 
 use super::{Bench, VALIDITY, settled};
@@ -86,7 +86,7 @@ async fn second_node_for_a_chain_takes_over_from_one_that_fails() {
     let transaction = bench.chain.settle(&signed).await;
     bench.proxy.refuse(|call| call.method != "eth_chainId");
     // Behind a second proxy and last in the list, the healthy node is seldom the first to be asked.
-    let healthy = e2e::chain::RpcProxy::start(&bench.chain).await;
+    let healthy = RpcProxy::start(&bench.chain).await;
     bench.resolver =
         EvmResolver::new([bench.proxy.url(), healthy.url()].map(|url| Node::from_url(url).unwrap()));
     e2e::process::eventually("the failing node to be asked first", async || {
@@ -94,6 +94,50 @@ async fn second_node_for_a_chain_takes_over_from_one_that_fails() {
         bench.proxy.take_calls().iter().any(|call| call.method != "eth_chainId").then_some(())
     })
     .await;
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn node_that_has_fallen_behind_does_not_hide_a_healthy_one() {
+    let mut bench = Bench::start().await;
+    let [paid, expired] = [(); 2].map(|()| bench.sign(Rail::Eip3009));
+    let stale = bench.head().await;
+    let transaction = bench.chain.settle(&paid).await;
+    bench.chain.mine_at(expired.terms.deadline).await;
+    bench.chain.finalize().await;
+    bench
+        .proxy
+        .rewrite(move |call, result| Ok(if call.params[0] == "latest" { stale.clone() } else { result }));
+    // A 429 on every other call makes the healthy node the slower.
+    let (healthy, mut is_refused) = (RpcProxy::start(&bench.chain).await, false);
+    healthy.limit(move |call| {
+        is_refused = !is_refused && (call.method == "eth_chainId" || call.params[0] == "latest");
+        is_refused.then_some(1)
+    });
+    bench.resolver =
+        EvmResolver::new([bench.proxy.url(), healthy.url()].map(|url| Node::from_url(url).unwrap()));
+
+    assert_eq!(bench.resolve(&paid).await, settled(transaction));
+    assert_eq!(bench.resolve(&expired).await, Resolution::Never);
+    assert_eq!(bench.proxy.take_calls().iter().filter(|call| call.method == "eth_call").count(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn node_that_just_stalled_is_not_waited_for_once_another_says_open() {
+    let mut bench = Bench::start().await;
+    let stalled = RpcProxy::start(&bench.chain).await;
+    stalled.limit(|_| Some(60));
+    let [healthy, stalled] = [bench.proxy.url(), stalled.url()].map(|url| Node::from_url(url).unwrap());
+    let signed = bench.sign(Rail::Eip3009);
+    assert!(
+        error_of(&EvmResolver::new([stalled.clone()]), &signed.authorization()).await.contains("rate limit")
+    );
+
+    // With this much time it would sit out the minute.
+    bench.resolver = EvmResolver::new([stalled.timeout(Duration::MAX), healthy]);
+    let answer = tokio::time::timeout(Duration::from_secs(50), bench.resolve(&signed)).await;
+    assert_eq!(answer, Ok(Resolution::Open));
 }
 
 #[tokio::test]

@@ -10,26 +10,26 @@ use x402_idempotency_evm::{EvmResolver, Node};
 
 use super::{Bench, VALIDITY, settled};
 
-fn number(quantity: &Value) -> u64 {
+pub fn number(quantity: &Value) -> u64 {
     quantity.as_str().unwrap().parse::<U64>().unwrap().to()
 }
 
-fn asks_for_more_logs_than(cap: u64, call: &RpcCall) -> bool {
+pub fn asks_for_more_logs_than(cap: u64, call: &RpcCall) -> bool {
     let filter = &call.params[0];
     call.method == "eth_getLogs" && number(&filter["toBlock"]) - number(&filter["fromBlock"]) >= cap
 }
 
-fn log_requests(calls: &[RpcCall]) -> usize {
+pub fn log_requests(calls: &[RpcCall]) -> usize {
     calls.iter().filter(|call| call.method == "eth_getLogs").count()
 }
 
 impl Bench {
-    async fn head(&self) -> Value {
+    pub async fn head(&self) -> Value {
         self.chain.rpc("eth_getBlockByNumber", json!(["latest", false])).await
     }
 
     /// Picks the calls that a node cannot answer if it keeps only the state of today's latest block.
-    async fn old_state(&self) -> impl Fn(&RpcCall) -> bool + use<> {
+    pub async fn old_state(&self) -> impl Fn(&RpcCall) -> bool + use<> {
         let head = self.head().await;
         move |call| {
             let block = &call.params[1];
@@ -38,7 +38,7 @@ impl Bench {
     }
 
     /// Mines blocks two seconds apart.
-    async fn pass_blocks(&self, blocks: u64) {
+    pub async fn pass_blocks(&self, blocks: u64) {
         self.chain.order("anvil_mine", json!([U64::from(blocks), U64::from(2)])).await;
     }
 }
