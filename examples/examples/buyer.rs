@@ -15,7 +15,6 @@ use x402_idempotency::BoxError;
 use x402_idempotency_evm::EvmResolver;
 use x402_idempotency_reqwest::{Buyer, Journal, Outcome};
 use x402_idempotency_sql::SqlStore;
-use x402_types::scheme::client::MaxAmount;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
@@ -30,7 +29,7 @@ async fn main() -> Result<(), BoxError> {
     let mut buyer = Buyer::builder(journal)
         .register(V2Eip155ExactClient::new(key.clone()))
         .register(V1Eip155ExactClient::new(key))
-        .selector(MaxAmount("100000".parse()?));
+        .max_amount(100_000); // 0.10 USDC
     if let Ok(node) = env::var("RPC_URL") {
         buyer = buyer.resolver(EvmResolver::from_url(&node)?);
     }

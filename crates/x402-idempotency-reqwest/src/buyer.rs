@@ -45,7 +45,11 @@ impl Buyer {
     pub fn builder(journal: Journal) -> BuyerBuilder {
         let settings = Settings {
             journal,
-            signers: Signers { schemes: ClientSchemes::default(), selector: Box::new(FirstMatch) },
+            signers: Signers {
+                schemes: ClientSchemes::default(),
+                selector: Box::new(FirstMatch),
+                max_amount: None,
+            },
             provers: Provers {
                 resolver: Box::new(ByHand),
                 lookups: Vec::new(),
@@ -102,8 +106,21 @@ impl BuyerBuilder {
         self
     }
 
-    /// Chooses among a challenge's offers. The default takes the first that a signer accepts, at any
-    /// price; `MaxAmount` sets a limit.
+    /// The most that one purchase may cost, in the smallest unit of whichever token the seller names.
+    /// By default there is no ceiling. An `upto` offer counts at the most that it could cost.
+    ///
+    /// With no offer within it, nothing is signed and the purchase is not settled. A payment that is
+    /// already in the journal is sent again whatever the ceiling, since it may have settled.
+    pub fn max_amount(mut self, units: u128) -> Self {
+        self.settings.signers.max_amount = Some(units);
+        self
+    }
+
+    /// Chooses among the offers that a signer accepts and that are within [`max_amount`](Self::max_amount).
+    /// The default takes the first.
+    ///
+    /// It never sees an EVM offer of `exact` or `upto` that is to be signed for another contract than
+    /// its token, or whose transfer method is neither EIP-3009 nor Permit2.
     pub fn selector(mut self, selector: impl PaymentSelector + 'static) -> Self {
         self.settings.signers.selector = Box::new(selector);
         self

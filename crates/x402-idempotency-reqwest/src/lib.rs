@@ -12,14 +12,13 @@
 //! use x402_chain_eip155::V2Eip155ExactClient;
 //! use x402_idempotency_reqwest::{Buyer, Journal, Outcome};
 //! use x402_idempotency_sql::SqlStore;
-//! use x402_types::scheme::client::MaxAmount;
 //!
 //! # async fn buy(key: PrivateKeySigner) -> Result<(), Box<dyn std::error::Error>> {
 //! let journal = Journal::new(SqlStore::connect("sqlite://purchases.db").await?);
 //! let buyer = Buyer::builder(journal)
 //!     .register(V2Eip155ExactClient::new(key))
-//!     // At most 0.10 USDC a purchase. With no selector, the buyer pays any price.
-//!     .selector(MaxAmount("100000".parse()?))
+//!     // At most 0.10 USDC a purchase. Without this, the buyer pays any price.
+//!     .max_amount(100_000)
 //!     .build()?;
 //!
 //! let request = reqwest::Client::new().get("https://seller.example/report").build()?;
@@ -39,6 +38,7 @@ mod buyer;
 mod error;
 mod journal;
 mod middleware;
+mod offer;
 mod outcome;
 mod payment;
 mod proof;

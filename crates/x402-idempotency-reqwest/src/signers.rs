@@ -7,17 +7,27 @@ use serde_json::value::{RawValue, to_raw_value};
 use x402_reqwest::{ClientSchemes, parse_payment_required};
 use x402_types::{
     proto::PaymentRequired,
-    scheme::client::{PaymentSelector, X402Error},
+    scheme::client::{PaymentCandidate, PaymentSelector, X402Error},
     util::Base64Bytes,
 };
 
-use crate::{answer, payment::Payment};
+use crate::{answer, offer, payment::Payment};
 
 const IDENTIFIER_PATH: [&str; 4] = ["extensions", "payment-identifier", "info", "id"];
 
 pub(crate) struct Signers {
     pub(crate) schemes: ClientSchemes,
     pub(crate) selector: Box<dyn PaymentSelector>,
+    pub(crate) max_amount: Option<u128>,
+}
+
+/// Why nothing was signed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unsigned {
+    #[error("{}", .0.join("; "))]
+    Skipped(Vec<String>),
+    #[error(transparent)]
+    Failed(#[from] X402Error),
 }
 
 impl Signers {
@@ -26,12 +36,17 @@ impl Signers {
         challenge: Response,
         identifier: &str,
         had_credentials: bool,
-    ) -> Result<Payment, X402Error> {
+    ) -> Result<Payment, Unsigned> {
         let url = challenge.url().clone();
-        let challenge = parse_payment_required(answer::bounded(challenge))
+        let mut challenge = parse_payment_required(answer::bounded(challenge))
             .await
             .ok_or_else(|| X402Error::ParseError("it is not an x402 challenge".into()))?;
-        let candidates = self.schemes.candidates(&challenge);
+        let mut skipped = Vec::from_iter(remove_unsupported(&mut challenge));
+        let mut candidates = self.schemes.candidates(&challenge);
+        skipped.extend(self.remove_too_dear(&mut candidates));
+        if candidates.is_empty() && !skipped.is_empty() {
+            return Err(Unsigned::Skipped(skipped));
+        }
         let candidate = self.selector.select(&candidates).ok_or(X402Error::NoMatchingPaymentOption)?;
 
         let signed_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
@@ -54,6 +69,25 @@ impl Signers {
             transaction: None,
         })
     }
+
+    /// Returns the reason, if any was removed.
+    fn remove_too_dear(&self, candidates: &mut Vec<PaymentCandidate>) -> Option<String> {
+        let ceiling = self.max_amount?;
+        let too_dear = candidates.extract_if(.., |candidate| candidate.amount > ceiling);
+        let least = too_dear.map(|candidate| candidate.amount).min()?;
+        Some(format!("an offer asks for {least}, above the ceiling of {ceiling}"))
+    }
+}
+
+/// Returns the first reason, if any was removed.
+fn remove_unsupported(challenge: &mut PaymentRequired) -> Option<String> {
+    let (offers, is_v1) = match challenge {
+        PaymentRequired::V1(challenge) => (&mut challenge.accepts, true),
+        PaymentRequired::V2(challenge) => (&mut challenge.accepts, false),
+    };
+    let mut first = None;
+    offers.retain(|offer| offer::check(offer, is_v1).map_err(|reason| *first.get_or_insert(reason)).is_ok());
+    first.map(|reason| format!("an offer {reason}"))
 }
 
 /// Sets the last key of `path`, if the objects above it exist. All other values stay as they were

@@ -41,6 +41,9 @@ struct Flags {
     rpc: Option<String>,
     #[arg(long, default_value_t = 3000)]
     lease_ms: u64,
+    /// The most that the purchase may cost, in the token's smallest unit.
+    #[arg(long, value_name = "UNITS")]
+    max_amount: Option<u128>,
     /// Print `stalled` at this step, and do nothing more until `SIGUSR1`.
     #[arg(long, env = "BUYER_STALL")]
     stall: Option<Step>,
@@ -110,6 +113,9 @@ impl Flags {
             .lease(Duration::from_millis(self.lease_ms))
             .patience(PATIENCE)
             .timeout(TIMEOUT);
+        if let Some(units) = self.max_amount {
+            buyer = buyer.max_amount(units);
+        }
         if let Some(url) = &self.rpc {
             buyer = buyer.resolver(EvmResolver::from_url(url)?);
         }

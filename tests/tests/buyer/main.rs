@@ -9,6 +9,7 @@ mod fleet;
 mod journal;
 mod lookup;
 mod middleware;
+mod offers;
 mod redirects;
 mod secrets;
 mod sellers;
