@@ -65,7 +65,7 @@ pub struct Order {
     /// With --rpc, count a transfer once it is this many blocks deep
     #[arg(long, value_name = "BLOCKS", conflicts_with_all = ["settled", "release"])]
     pub confirmations: Option<NonZeroU64>,
-    /// Record that this transaction paid for it
+    /// Record that this transaction paid for it. At a terminal, it asks first
     #[arg(long, value_name = "TRANSACTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub settled: Option<String>,
     /// Forget it, so that its buyer can pay anew
@@ -74,7 +74,7 @@ pub struct Order {
     /// With --release, even if its authorization can still settle. The buyer may then pay twice
     #[arg(long, conflicts_with_all = ["rpc", "settled"])]
     pub force: bool,
-    /// Release without asking
+    /// Do not ask first
     #[arg(long, short)]
     pub yes: bool,
 }

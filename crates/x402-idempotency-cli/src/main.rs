@@ -7,6 +7,7 @@ mod progress;
 mod report;
 mod resolve;
 mod store;
+mod transaction;
 
 use std::{io, process::ExitCode};
 

@@ -53,11 +53,6 @@ impl Report {
         let (pinned, receipt) = (self.authorization.as_ref(), self.receipt.as_ref());
         let text = |text: Option<&str>| Field::Text(text.map(str::to_owned));
         let from_receipt = |name: &str| receipt.and_then(|receipt| receipt.as_json()[name].as_str());
-        let nonce = |pinned: &Authorization| {
-            let signed =
-                ["authorization", "permit2Authorization"].map(|name| &pinned.payload()[name]["nonce"]);
-            signed.into_iter().find_map(Value::as_str).map(str::to_owned)
-        };
         [
             ("key", Field::Text(Some(self.purchase.key().to_string()))),
             ("standing", text(Some(standing(self.purchase.standing())))),
@@ -101,6 +96,11 @@ impl Field {
             Self::Count(count) => count.map(|count| count.to_string()),
         }
     }
+}
+
+pub fn nonce(pinned: &Authorization) -> Option<String> {
+    let signed = ["authorization", "permit2Authorization"].map(|name| &pinned.payload()[name]["nonce"]);
+    signed.into_iter().find_map(Value::as_str).map(str::to_owned)
 }
 
 pub fn standing(standing: Standing) -> &'static str {

@@ -1,6 +1,9 @@
 //! The command that changes a purchase.
 
-use std::time::SystemTime;
+use std::{
+    io::{self, IsTerminal},
+    time::{Duration, Instant, SystemTime},
+};
 
 use serde_json::json;
 use x402_idempotency::{
@@ -15,7 +18,11 @@ use crate::{
     inspect::{find, read_line},
     output::{Output, as_text},
     report::{Report, date, standing},
+    transaction,
 };
+
+/// After this long, a search of the chain is given up at the end of its try.
+const LONGEST_SEARCH: Duration = Duration::from_secs(10 * 60);
 
 pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<Ending, BoxError> {
     let purchase = find(operator, &order.name).await?;
@@ -25,7 +32,7 @@ pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<E
     }
     let resolution = match (&order.rpc, &order.settled) {
         (Some(url), _) => ask_chain(url, order, &purchase).await?,
-        (None, Some(transaction)) => Resolution::settled(transaction),
+        (None, Some(text)) => settled_by_hand(text, order, &purchase)?,
         (None, None) => Resolution::Never,
     };
 
@@ -58,8 +65,46 @@ async fn ask_chain(url: &str, order: &Order, purchase: &Inspection) -> Result<Re
         node = node.confirmations(blocks.get());
     }
     let authorization = purchase.authorization().ok_or("the purchase's payment cannot be read")?;
-    let answer = EvmResolver::new([node]).resolve(&authorization).await;
+    let (resolver, started) = (EvmResolver::new([node]), Instant::now());
+    // The resolver keeps its place only for as long as this process lives.
+    let answer = loop {
+        let answer = resolver.resolve(&authorization).await;
+        if !resolver.is_searching(&authorization) {
+            break answer;
+        }
+        if started.elapsed() > LONGEST_SEARCH {
+            return Err(
+                "nothing was changed: its nonce is spent, but the search for the transaction is too \
+                        slow on this node. Use another, or find it yourself and pass --settled"
+                    .into(),
+            );
+        }
+        eprintln!("searching: its nonce is spent, and the transaction is not found yet");
+    };
     Ok(answer.map_err(|error| format!("nothing was changed, since the node gave no answer: {error}"))?)
+}
+
+fn settled_by_hand(text: &str, order: &Order, purchase: &Inspection) -> Result<Resolution, BoxError> {
+    let hash =
+        transaction::read(text, purchase).map_err(|reason| format!("nothing was changed: {reason}"))?;
+    // Scripts run this without --yes, and their standard input is not ours to read.
+    let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal();
+    let question = format!(
+        "Nothing checks that {hash} paid for it. If it did not, the buyer is served for free.\n\
+         Mark this purchase as settled?"
+    );
+    if is_attended && !agrees(order, purchase, &question)? {
+        return Err("not marked as settled. Answer y, or pass --yes".into());
+    }
+    Ok(Resolution::settled(hash))
+}
+
+fn agrees(order: &Order, purchase: &Inspection, question: &str) -> io::Result<bool> {
+    if order.yes {
+        return Ok(true);
+    }
+    eprint!("{}\n\n{question} [y/N] ", Report::new(purchase).details());
+    Ok(matches!(read_line()?.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 async fn release(operator: &Operator, order: &Order, purchase: &Inspection) -> Result<(), BoxError> {
@@ -79,11 +124,8 @@ async fn release(operator: &Operator, order: &Order, purchase: &Inspection) -> R
         "Its authorization has expired. If it settled before that, the buyer will be charged twice."
             .to_owned()
     };
-    if !order.yes {
-        eprint!("{}\n\n{risk}\nRelease this purchase? [y/N] ", Report::new(purchase).details());
-        if !matches!(read_line()?.trim().to_lowercase().as_str(), "y" | "yes") {
-            return Err("not released. Answer y, or pass --yes".into());
-        }
+    if !agrees(order, purchase, &format!("{risk}\nRelease this purchase?"))? {
+        return Err("not released. Answer y, or pass --yes".into());
     }
     // Either call fails if the purchase changed while the question stood.
     if is_proven || order.force {

@@ -5,4 +5,5 @@ mod looking;
 mod on_chain;
 mod released;
 mod releasing;
+mod settling;
 mod shop;

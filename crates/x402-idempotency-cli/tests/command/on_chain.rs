@@ -1,5 +1,5 @@
 use e2e::{
-    chain::{Chain, Rail, Signed, Terms},
+    chain::{Chain, Rail, RpcProxy, Signed, Terms},
     servers::free_port,
     wire,
 };
@@ -37,6 +37,26 @@ async fn chain_decides_between_open_settled_and_released() {
     assert_eq!(shop.standing(&order).await, Some(Standing::Unresolved));
     assert_eq!(ask(&order, &[], "y\n").await.json(0)["outcome"], "released");
     wire::assert_served(&shop.retry(&order).await, "MISS");
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn one_run_finishes_a_search_that_takes_the_resolver_several_tries() {
+    let (shop, chain) = (Shop::open().await, Chain::start().await);
+    let (order, signed) = strand(&shop, &chain).await;
+    chain.mine(150).await;
+    let transaction = chain.settle(&signed).await.to_string();
+    chain.mine(5).await;
+    // It keeps no old state, and allows one block a query.
+    let node = RpcProxy::start(&chain).await;
+    node.refuse(|call| match call.method.as_str() {
+        "eth_getLogs" => call.params[0]["fromBlock"] != call.params[0]["toBlock"],
+        method => method == "eth_call" && call.params[1].is_string(),
+    });
+
+    let ran = shop.run(&["resolve", &order.key, "--json", "--rpc", node.url()], "").await;
+    assert_eq!(ran.json(0)["transaction"], *transaction);
+    assert!(ran.stderr.starts_with("searching"), "{ran:?}");
 }
 
 #[tokio::test]
