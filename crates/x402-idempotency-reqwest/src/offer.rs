@@ -13,7 +13,7 @@ pub(crate) enum Unsupported {
     Contract,
     #[error("has an `assetTransferMethod` that this buyer cannot use for its scheme and version")]
     Method,
-    #[error("has a malformed `asset` or `extra`")]
+    #[error("has a malformed `scheme`, `network`, `asset` or `extra`")]
     Malformed,
 }
 
@@ -38,7 +38,7 @@ struct Extra {
 
 /// Other schemes and networks pass, since only a signer that was written for them accepts them.
 pub(crate) fn check(offer: &OriginalJson, is_v1: bool) -> Result<(), Unsupported> {
-    let Ok(Kind { scheme, network }) = serde_json::from_str(offer.0.get()) else { return Ok(()) };
+    let Kind { scheme, network } = serde_json::from_str(offer.0.get()).map_err(|_| Unsupported::Malformed)?;
     let is_evm = network.starts_with("eip155:") || (is_v1 && !network.starts_with("solana"));
     let methods: &[&str] = match scheme.as_str() {
         "exact" if is_evm && is_v1 => &["eip3009"],
@@ -88,6 +88,13 @@ mod tests {
                 assert_eq!(verdict(scheme, network, extra), expected, "{scheme} {network} {extra}");
             }
         }
+    }
+
+    /// The signers read a list as the fields in their order.
+    #[test]
+    fn offer_that_is_no_object_is_skipped() {
+        let offer = r#"["exact","eip155:1","1","0xab",60,"0xab",{"verifyingContract":"0xac"}]"#;
+        assert_eq!(check(&serde_json::from_str(offer).unwrap(), false), Err(Malformed));
     }
 
     #[test]
