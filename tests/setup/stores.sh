@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Redis, Valkey and PostgreSQL. Exports REDIS_SERVER, VALKEY_SERVER and POSTGRES_BIN.
+# Redis, Valkey, PostgreSQL and PgBouncer. Exports REDIS_SERVER, VALKEY_SERVER, POSTGRES_BIN and PGBOUNCER.
 
 # Installs a conda-forge package in $TOOLS/<folder>, unless its program is there.
 stores_install() {
@@ -41,4 +41,38 @@ stores_find_postgres() {
     export POSTGRES_BIN
 }
 
-stores_find_redis && stores_find_postgres
+# conda-forge has no PgBouncer. Debian's package is unpacked with the libraries that the machine
+# lacks, since installing it would also start a service.
+stores_unpack_pgbouncer() {
+    local folder="$1" package
+    if ! command -v apt-get >/dev/null; then
+        echo "The tests need pgbouncer. Put it on PATH." >&2
+        return 1
+    fi
+    echo "Unpacking pgbouncer from Debian in $folder"
+    mkdir -p "$folder/packages/partial" "$folder/lists/partial"
+    local apt=(apt-get -qq -o Debug::NoLocking=1 -o APT::Sandbox::User=root -o "Dir::State::lists=$folder/lists"
+        -o "Dir::Cache=$folder" -o Dir::Cache::archives=packages)
+    "${apt[@]}" update || return
+    "${apt[@]}" install --download-only --reinstall --no-install-recommends --yes pgbouncer || return
+    for package in "$folder"/packages/*.deb; do
+        dpkg-deb --extract "$package" "$folder" || return
+    done
+    rm -rf "$folder/packages" "$folder/lists" "$folder"/*.bin
+    cat >"$folder/pgbouncer" <<'LAUNCHER'
+#!/bin/sh
+folder=$(dirname "$0")
+LD_LIBRARY_PATH="$folder/usr/lib/$(uname -m)-linux-gnu" exec "$folder/usr/sbin/pgbouncer" "$@"
+LAUNCHER
+    chmod +x "$folder/pgbouncer"
+}
+
+stores_find_pgbouncer() {
+    if ! PGBOUNCER="$(command -v pgbouncer)"; then
+        PGBOUNCER="$TOOLS/pgbouncer/pgbouncer"
+        [[ -x "$PGBOUNCER" ]] || stores_unpack_pgbouncer "$TOOLS/pgbouncer" || return
+    fi
+    export PGBOUNCER
+}
+
+stores_find_redis && stores_find_postgres && stores_find_pgbouncer

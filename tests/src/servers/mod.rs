@@ -3,6 +3,8 @@
 //! The calls block until the server is ready. `tests/setup/stores.sh` finds the programs.
 
 mod cluster;
+mod endpoint;
+mod pgbouncer;
 mod postgres;
 mod redis;
 mod sentinel;
@@ -19,6 +21,8 @@ use std::{
 
 pub use self::{
     cluster::Cluster,
+    endpoint::Endpoint,
+    pgbouncer::PgBouncer,
     postgres::Postgres,
     redis::{DURABLE, Redis},
     sentinel::Sentinel,
