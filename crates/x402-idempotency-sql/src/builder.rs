@@ -3,7 +3,11 @@ use std::time::Duration;
 use sqlx::{PgPool, SqlitePool};
 use url::form_urlencoded;
 
-use crate::{ConnectError, SqlStore, database::Pools, error::invalid_settings, postgres, sqlite};
+use crate::{
+    ConnectError, SqlStore,
+    error::{invalid_parameter, invalid_settings},
+    postgres, sqlite,
+};
 
 /// PostgreSQL cuts names at 63 bytes, and the indexes add to this one.
 const LONGEST_TABLE: usize = 48;
@@ -41,7 +45,7 @@ impl SqlStoreBuilder {
 
     /// Limits each statement, with its wait for a connection; 1.4 s by default, `timeout_ms` in a
     /// URL. Keep it under the layer's own store timeout: running into this one is what replaces a
-    /// silent connection.
+    /// silent connection. PostgreSQL cancels a statement that runs into it.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
@@ -54,7 +58,10 @@ impl SqlStoreBuilder {
     }
 
     /// SQLite only: refuses new purchases while the database holds this many bytes; no limit by
-    /// default, `max_bytes` in a URL. Purchases under way may go past it, so leave the disk room.
+    /// default, `max_bytes` in a URL.
+    ///
+    /// Purchases that were admitted below it still store their responses, and the write-ahead log is
+    /// not counted. The [crate](crate#how-far-sqlite-can-pass-max_bytes) says how much room to leave.
     pub fn max_bytes(mut self, bytes: u64) -> Self {
         self.max_bytes = Some(bytes);
         self
@@ -75,22 +82,25 @@ impl SqlStoreBuilder {
     pub async fn connect(mut self, url: &str) -> Result<SqlStore, ConnectError> {
         let url = self.take_parameters(url)?;
         self.validate()?;
-        let pools = match url.split_once(':') {
-            Some(("sqlite", _)) => sqlite::connect(&url, &self).await?,
-            Some(("postgres" | "postgresql", _)) => Pools::Postgres(postgres::connect(&url, &self).await?),
+        let scheme = url.split_once(':').map_or("", |(scheme, _)| scheme);
+        let opened = match scheme.trim_start().to_ascii_lowercase().as_str() {
+            "sqlite" => sqlite::connect(&format!("sqlite{}", &url[scheme.len()..]), &self).await?,
+            "postgres" | "postgresql" => postgres::connect(&url, &self).await?,
             _ => return Err(invalid_settings("the URL must start with sqlite:// or postgres://")),
         };
-        SqlStore::start(pools, self).await
+        SqlStore::start(opened, self).await
     }
 
     /// Uses your own PostgreSQL pool. The tables go in the first schema of its search path.
+    ///
+    /// Behind PgBouncer, open the pool with `PgConnectOptions::extra_float_digits(None)`.
     ///
     /// # Errors
     ///
     /// As [`connect`](Self::connect).
     pub async fn connect_postgres(self, pool: PgPool) -> Result<SqlStore, ConnectError> {
         self.validate()?;
-        SqlStore::start(Pools::Postgres(pool), self).await
+        SqlStore::start(postgres::open(pool, None, &self).await?, self).await
     }
 
     /// Uses your own SQLite pool. Open it in WAL mode with `synchronous = FULL`.
@@ -100,7 +110,7 @@ impl SqlStoreBuilder {
     /// As [`connect`](Self::connect).
     pub async fn connect_sqlite(self, pool: SqlitePool) -> Result<SqlStore, ConnectError> {
         self.validate()?;
-        SqlStore::start(sqlite::pools(pool.clone(), pool), self).await
+        SqlStore::start(sqlite::open(pool.clone(), pool, &self).await?, self).await
     }
 
     /// Reads this crate's parameters, and returns the URL with only the driver's.
@@ -109,12 +119,14 @@ impl SqlStoreBuilder {
         let mut kept = Vec::new();
         for pair in query.split('&') {
             let Some((name, value)) = form_urlencoded::parse(pair.as_bytes()).next() else { continue };
-            let bad =
-                |_| invalid_settings("`timeout_ms`, `max_connections` and `max_bytes` must be whole numbers");
-            match &*name {
-                "table" => self.table = value.into_owned(),
+            let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
+            let bad = |_| invalid_parameter(&name, "timeouts and sizes must be whole numbers");
+            match name.as_str() {
+                "table" => self.table = value.to_owned(),
                 "timeout_ms" => self.timeout = Duration::from_millis(value.parse().map_err(bad)?),
-                "max_connections" => self.max_connections = value.parse().map_err(bad)?,
+                "max_connections" | "connection_limit" => {
+                    self.max_connections = value.parse().map_err(bad)?
+                }
                 "max_bytes" => self.max_bytes = Some(value.parse().map_err(bad)?),
                 _ => kept.push(pair),
             }

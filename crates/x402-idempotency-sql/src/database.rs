@@ -1,22 +1,24 @@
 //! Runs a statement on either database, within the timeout.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use sqlx::{
-    Arguments, Encode, FromRow, PgPool, SqlStr, SqlitePool, Type, pool::PoolConnection, postgres::PgRow,
-    sqlite::SqliteRow,
-};
-use tokio::time::{Instant, timeout_at};
+use sqlx::{Arguments, Encode, FromRow, SqlStr, SqlitePool, Type, postgres::PgRow, sqlite::SqliteRow};
 
-use crate::{error::CallError, queries::Dialect, sqlite::Writer};
+use crate::{ConnectError, Warning, error::CallError, postgres::Calls, queries::Dialect, sqlite::Writer};
 
 /// How long start-up waits for the database, and for another replica's migration.
 pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) enum Pools {
-    Postgres(PgPool),
+    Postgres(Arc<Calls>),
     Sqlite { readers: SqlitePool, writer: Writer },
+}
+
+/// A database whose tables are ready.
+pub(crate) struct Opened {
+    pub(crate) pools: Pools,
+    pub(crate) warnings: Vec<Warning>,
 }
 
 pub(crate) struct Statement {
@@ -34,11 +36,29 @@ impl Parameter {
     pub(crate) fn copy_of(bytes: &[u8]) -> Self {
         Self::Bytes(Some(Bytes::copy_from_slice(bytes)))
     }
+
+    fn literal(&self) -> String {
+        match self {
+            Self::Bytes(Some(bytes)) => format!("decode('{bytes:x}', 'hex')"),
+            Self::Integer(Some(integer)) => format!("({integer})"),
+            Self::Flag(flag) => flag.to_string(),
+            Self::Bytes(None) | Self::Integer(None) => "NULL".to_owned(),
+        }
+    }
 }
 
 impl Statement {
     pub(crate) fn new(sql: &SqlStr, parameters: impl IntoIterator<Item = Parameter>) -> Self {
         Self { sql: sql.clone(), parameters: parameters.into_iter().collect() }
+    }
+
+    /// The text for PostgreSQL with each parameter in its place. Text is logged, so this is for keys
+    /// and never for records.
+    pub(crate) fn with_literals(&self) -> String {
+        let parameters = self.parameters.iter().enumerate().rev();
+        parameters.fold(self.sql.as_str().to_owned(), |text, (index, parameter)| {
+            text.replace(&format!("${}", index + 1), &parameter.literal())
+        })
     }
 
     pub(crate) fn arguments<D: sqlx::Database>(&self) -> Result<D::Arguments, sqlx::Error>
@@ -77,58 +97,43 @@ impl Database {
     where
         T: for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, SqliteRow> + Send + Unpin,
     {
-        let (sql, deadline) = (statement.sql.clone(), Instant::now() + self.timeout);
         match &self.pools {
-            Pools::Postgres(pool) => {
-                let query = sqlx::query_as_with(sql, statement.arguments::<sqlx::Postgres>()?);
-                let mut connection = self.until(deadline, acquire(pool)).await?;
-                let outcome = self.until(deadline, query.fetch_all(&mut *connection)).await;
-                discard_if_silent(connection, outcome)
+            Pools::Postgres(calls) => {
+                let rows = calls.clone().read(statement, self.timeout).await?;
+                Ok(rows.iter().map(T::from_row).collect::<Result<_, _>>()?)
             }
             Pools::Sqlite { readers, .. } => {
-                let query = sqlx::query_as_with(sql, statement.arguments::<sqlx::Sqlite>()?);
-                self.until(deadline, query.fetch_all(readers)).await
+                let query =
+                    sqlx::query_as_with(statement.sql.clone(), statement.arguments::<sqlx::Sqlite>()?);
+                within(self.timeout, query.fetch_all(readers)).await
             }
         }
     }
 
     /// Returns the number of rows changed, once that is committed.
     pub(crate) async fn write(&self, statement: Statement) -> Result<u64, CallError> {
-        let deadline = Instant::now() + self.timeout;
+        self.write_within(self.timeout, statement).await
+    }
+
+    pub(crate) async fn write_within(
+        &self,
+        timeout: Duration,
+        statement: Statement,
+    ) -> Result<u64, CallError> {
         match &self.pools {
-            Pools::Postgres(pool) => {
-                let query = sqlx::query_with(statement.sql.clone(), statement.arguments::<sqlx::Postgres>()?);
-                let mut connection = self.until(deadline, acquire(pool)).await?;
-                let outcome = self.until(deadline, query.execute(&mut *connection)).await;
-                Ok(discard_if_silent(connection, outcome)?.rows_affected())
-            }
-            Pools::Sqlite { writer, .. } => self.until(deadline, writer.write(statement)).await,
+            Pools::Postgres(calls) => calls.clone().write(statement, timeout, self.timeout).await,
+            Pools::Sqlite { writer, .. } => within(timeout, writer.write(statement)).await,
         }
     }
-
-    async fn until<T>(
-        &self,
-        deadline: Instant,
-        call: impl Future<Output = sqlx::Result<T>>,
-    ) -> Result<T, CallError> {
-        Ok(timeout_at(deadline, call).await.map_err(|_| CallError::TimedOut(self.timeout))??)
-    }
 }
 
-/// A connection being made is left to finish and join the pool. If it were dropped with the call,
-/// a server that is slower to connect to than the timeout could never be used.
-async fn acquire(pool: &PgPool) -> sqlx::Result<PoolConnection<sqlx::Postgres>> {
-    tokio::spawn(pool.acquire()).await.map_err(std::io::Error::from)?
+async fn within<T>(timeout: Duration, call: impl Future<Output = sqlx::Result<T>>) -> Result<T, CallError> {
+    Ok(tokio::time::timeout(timeout, call).await.map_err(|_| CallError::TimedOut(timeout))??)
 }
 
-/// The pool would wait for the answer before reusing the connection, and from a server that has
-/// vanished none comes.
-fn discard_if_silent<T>(
-    connection: PoolConnection<sqlx::Postgres>,
-    outcome: Result<T, CallError>,
-) -> Result<T, CallError> {
-    if matches!(outcome, Err(CallError::TimedOut(_))) {
-        drop(connection.detach());
-    }
-    outcome
+pub(crate) async fn start_within<T>(
+    timeout: Duration,
+    step: impl Future<Output = Result<T, ConnectError>>,
+) -> Result<T, ConnectError> {
+    tokio::time::timeout(timeout, step).await.map_err(|_| CallError::TimedOut(timeout))?
 }

@@ -7,11 +7,16 @@ use x402_idempotency::{BoxError, store::StoreError};
 #[non_exhaustive]
 pub enum ConnectError {
     /// The URL or a setting is wrong.
-    #[error("invalid database settings: {expected}")]
+    #[error(
+        "invalid database settings: {}{expected}",
+        parameter.as_ref().map(|name| format!("cannot use `{name}` in the URL: ")).unwrap_or_default()
+    )]
     #[non_exhaustive]
     InvalidSettings {
         /// What is expected.
         expected: &'static str,
+        /// The URL's parameter that is at fault, if one is and its name is surely no part of a password.
+        parameter: Option<String>,
     },
     /// The database could not be reached, or refused the credentials or a statement.
     #[error("cannot use the database: {source}")]
@@ -36,7 +41,11 @@ pub enum ConnectError {
 }
 
 pub(crate) fn invalid_settings(expected: &'static str) -> ConnectError {
-    ConnectError::InvalidSettings { expected }
+    ConnectError::InvalidSettings { expected, parameter: None }
+}
+
+pub(crate) fn invalid_parameter(name: &str, expected: &'static str) -> ConnectError {
+    ConnectError::InvalidSettings { expected, parameter: Some(name.to_owned()) }
 }
 
 // `main` and `unwrap` print this form, and the message is what says how to fix it.
@@ -54,6 +63,15 @@ impl From<CallError> for ConnectError {
 
 impl From<sqlx::Error> for ConnectError {
     fn from(error: sqlx::Error) -> Self {
+        // PgBouncer's words. Its code for them is the one that it gives every refusal.
+        if error
+            .as_database_error()
+            .is_some_and(|error| error.message().contains("unsupported startup parameter"))
+        {
+            let advice = "Open your own pool with `extra_float_digits(None)`, or list that name in the pooler's \
+                          `ignore_startup_parameters`. In place of `options`, use `schema` or set them on the role";
+            return Self::Unavailable { source: format!("{error}. {advice}").into() };
+        }
         Self::Unavailable { source: error.into() }
     }
 }
@@ -64,6 +82,8 @@ pub(crate) enum CallError {
     Driver(#[from] sqlx::Error),
     #[error("the database did not answer within {0:?}")]
     TimedOut(Duration),
+    #[error("the server has become a standby or read-only, so its answers can be stale")]
+    Demoted,
     #[error("a stored row is corrupt")]
     Corrupt,
     #[error("the key kept changing hands")]

@@ -90,7 +90,8 @@ impl Queries {
     }
 }
 
-/// All that varies in a statement's text is the table's name, which the builder has checked.
+/// All that varies in a statement's text is numbers, hex, the table's name, which the builder has
+/// checked, and the schema's, which the server has quoted.
 pub(crate) fn checked(sql: String) -> SqlStr {
     AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str()
 }

@@ -1,6 +1,6 @@
 //! The tables, as the README lays them out. Every later release must open them.
 
-use sqlx::{ColumnIndex, Decode, Executor, IntoArguments, Type};
+use sqlx::{ColumnIndex, Decode, Executor, IntoArguments, Type, database::HasStatementCache};
 
 use crate::{
     ConnectError, SqlStoreBuilder,
@@ -17,7 +17,7 @@ pub(crate) async fn migrate<D>(
     settings: &SqlStoreBuilder,
 ) -> Result<(), ConnectError>
 where
-    D: sqlx::Database<Arguments: IntoArguments<D>>,
+    D: sqlx::Database<Arguments: IntoArguments<D>> + HasStatementCache,
     for<'c> &'c mut D::Connection: Executor<'c, Database = D>,
     for<'r> i64: Decode<'r, D> + Type<D>,
     usize: ColumnIndex<D::Row>,
@@ -31,16 +31,16 @@ where
         }
         Dialect::Sqlite => format!("SELECT count(*) FROM sqlite_schema WHERE name = '{table}_layout'"),
     });
-    if sqlx::query_scalar::<D, i64>(exists).fetch_one(&mut *connection).await? == 0 {
+    if sqlx::query_scalar::<D, i64>(exists).persistent(false).fetch_one(&mut *connection).await? == 0 {
         if !settings.create {
             return Err(ConnectError::Missing);
         }
         for statement in definition(dialect, table) {
-            sqlx::query::<D>(checked(statement)).execute(&mut *connection).await?;
+            sqlx::query::<D>(checked(statement)).persistent(false).execute(&mut *connection).await?;
         }
     }
     let layout = checked(format!("SELECT layout FROM \"{table}_layout\""));
-    match sqlx::query_scalar::<D, i64>(layout).fetch_optional(&mut *connection).await? {
+    match sqlx::query_scalar::<D, i64>(layout).persistent(false).fetch_optional(&mut *connection).await? {
         // Somebody emptied every table, which leaves their shape as it was.
         Some(LAYOUT) | None => Ok(()),
         Some(layout) => Err(ConnectError::UnknownLayout { layout }),

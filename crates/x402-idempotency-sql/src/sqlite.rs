@@ -13,7 +13,7 @@ use tokio::{
 
 use crate::{
     ConnectError, SqlStoreBuilder, Warning,
-    database::{Pools, START_TIMEOUT, Statement},
+    database::{Opened, Pools, START_TIMEOUT, Statement, start_within},
     error::{has_code, invalid_settings},
     queries::Dialect,
     schema,
@@ -26,7 +26,7 @@ const SYNCHRONOUS_FULL: i64 = 2;
 /// `SQLITE_BUSY`, alone and during recovery.
 const BUSY: &[&str] = &["5", "261"];
 
-pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<Pools, ConnectError> {
+pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<Opened, ConnectError> {
     if url.contains('?') {
         return Err(invalid_settings(
             "a SQLite URL's parameters are table, timeout_ms, max_connections and max_bytes",
@@ -62,13 +62,18 @@ pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<Poo
             outcome => break outcome?,
         }
     };
-    Ok(pools(pool(settings.max_connections).connect_lazy_with(options), writer))
+    open(pool(settings.max_connections).connect_lazy_with(options), writer, settings).await
 }
 
-pub(crate) fn pools(readers: SqlitePool, writer: SqlitePool) -> Pools {
+pub(crate) async fn open(
+    readers: SqlitePool,
+    writer: SqlitePool,
+    settings: &SqlStoreBuilder,
+) -> Result<Opened, ConnectError> {
+    let warnings = start_within(START_TIMEOUT, prepare(&readers, settings)).await?;
     let (queue, jobs) = mpsc::channel(MOST_WRITES_PER_COMMIT);
     tokio::spawn(write_in_groups(writer, jobs));
-    Pools::Sqlite { readers, writer: Writer { queue } }
+    Ok(Opened { pools: Pools::Sqlite { readers, writer: Writer { queue } }, warnings })
 }
 
 /// SQLite would make the file readable by all. Its `-wal` and `-shm` take this one's permissions.
@@ -86,10 +91,7 @@ fn create_private(path: &Path) -> io::Result<()> {
     }
 }
 
-pub(crate) async fn prepare(
-    pool: &SqlitePool,
-    settings: &SqlStoreBuilder,
-) -> Result<Vec<Warning>, ConnectError> {
+async fn prepare(pool: &SqlitePool, settings: &SqlStoreBuilder) -> Result<Vec<Warning>, ConnectError> {
     let mut transaction = pool.begin_with("BEGIN IMMEDIATE").await?;
     let synchronous: i64 = sqlx::query_scalar("PRAGMA synchronous").fetch_one(&mut *transaction).await?;
     schema::migrate::<Sqlite>(&mut transaction, Dialect::Sqlite, settings).await?;

@@ -12,14 +12,14 @@ use x402_idempotency::store::{
 
 use crate::{
     ConnectError, SqlStoreBuilder, Warning,
-    database::{Database, Parameter, Pools, START_TIMEOUT, Statement},
+    database::{Database, Opened, Parameter, START_TIMEOUT, Statement},
     error::CallError,
-    postgres,
     queries::{CLEAN_UP_BATCH, Queries},
-    sqlite,
 };
 
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(10);
+/// A batch of large responses can take longer than a buyer may wait. Cancelled each time, it would never go.
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(30);
 /// The key of a row whose age is the store's. It lives among the records so that it goes with them.
 const MARKER: &[u8] = b"";
 /// An insert starts again only if its key was both taken and freed between two statements.
@@ -67,10 +67,12 @@ impl SqlStore {
     /// If the database fails. Batches already deleted stay deleted.
     pub async fn remove_expired(&self) -> Result<u64, StoreError> {
         let Inner { database, queries, .. } = &*self.0;
+        let timeout = database.timeout.max(CLEAN_UP_TIMEOUT);
         let mut removed = 0;
         loop {
-            let records = database.write(Statement::new(&queries.delete_records, [])).await?;
-            let responses = database.write(Statement::new(&queries.delete_responses, [])).await?;
+            let records = database.write_within(timeout, Statement::new(&queries.delete_records, [])).await?;
+            let responses =
+                database.write_within(timeout, Statement::new(&queries.delete_responses, [])).await?;
             removed += records + responses;
             if records.max(responses) < CLEAN_UP_BATCH {
                 return Ok(removed);
@@ -78,16 +80,8 @@ impl SqlStore {
         }
     }
 
-    pub(crate) async fn start(pools: Pools, settings: SqlStoreBuilder) -> Result<Self, ConnectError> {
-        let prepare = async {
-            match &pools {
-                Pools::Postgres(pool) => postgres::prepare(pool, &settings).await,
-                Pools::Sqlite { readers, .. } => sqlite::prepare(readers, &settings).await,
-            }
-        };
-        let warnings = tokio::time::timeout(START_TIMEOUT, prepare)
-            .await
-            .map_err(|_| CallError::TimedOut(START_TIMEOUT))??;
+    pub(crate) async fn start(opened: Opened, settings: SqlStoreBuilder) -> Result<Self, ConnectError> {
+        let Opened { pools, warnings } = opened;
         for warning in &warnings {
             tracing::warn!("{warning}");
         }

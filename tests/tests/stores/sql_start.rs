@@ -115,7 +115,7 @@ async fn postgres_settings_are_checked() {
 
     let pool = sqlx::PgPool::connect(&server.url()).await.unwrap();
     let on_pool = SqlStore::builder().connect_postgres(pool).await.unwrap();
-    assert_eq!(on_pool.warnings(), [Warning::NoFsync, Warning::AsynchronousCommit]);
+    assert_eq!(on_pool.warnings(), [Warning::NoFsync]);
 
     let wrong_password = server.url().replace(PASSWORD, &format!("{PASSWORD}-2"));
     let message = shown(&SqlStore::connect(&wrong_password).await.unwrap_err());

@@ -1,0 +1,218 @@
+//! Runs statements so that none depends on its session.
+//!
+//! A transaction pooler gives each transaction whichever server connection is free. The driver sends
+//! a statement and its parameters in two exchanges, so outside a transaction the parameters can
+//! reach another client's statement. Hence nothing here is prepared by name, and every setting is
+//! local to its transaction.
+//!
+//! A read is one message, with its key in the text. A write is not, because the server and the
+//! driver log the text of a statement that fails or is slow, and a write holds payments and paid
+//! content. It binds them inside a transaction, which takes four round trips.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use sqlx::{
+    Connection, Executor, PgConnection, PgPool, Postgres, Row, pool::PoolConnection, postgres::PgRow,
+};
+use tokio::time::{Instant, timeout_at};
+
+use crate::{
+    database::Statement,
+    error::{CallError, has_code},
+    queries::checked,
+};
+
+/// The server cancels a statement at its deadline. One that has not said so this much later is
+/// taken to have vanished.
+const GRACE: Duration = Duration::from_secs(1);
+/// `query_canceled` and `lock_not_available`.
+const OUT_OF_TIME: &[&str] = &["57014", "55P03"];
+/// `read_only_sql_transaction`.
+const READ_ONLY: &[&str] = &["25006"];
+
+pub(crate) struct Calls {
+    pool: PgPool,
+    /// Where start-up found the tables, as a string literal that the server quoted.
+    schema_literal: String,
+    /// An expression for whether the server has stopped being the primary, and so can be stale.
+    is_demoted: &'static str,
+    /// Advisory locks that no write of this store is using. See [`Lane`].
+    free_lanes: Mutex<Vec<i64>>,
+}
+
+impl Calls {
+    pub(super) fn new(pool: PgPool, schema_literal: String, is_read_only: bool) -> Self {
+        // A standby is read-only, and so is a primary that a failover has fenced. But so is the role
+        // of an operator who only looks, and that shows at start-up.
+        let is_demoted = if is_read_only {
+            "pg_is_in_recovery()"
+        } else {
+            "current_setting('transaction_read_only') = 'on'"
+        };
+        Self { pool, schema_literal, is_demoted, free_lanes: Mutex::default() }
+    }
+
+    pub(crate) async fn read(
+        self: Arc<Self>,
+        statement: Statement,
+        timeout: Duration,
+    ) -> Result<Vec<PgRow>, CallError> {
+        let deadline = Instant::now() + timeout;
+        let mut connection = self.acquire(deadline, timeout).await?;
+        finish_apart(deadline, timeout, async move {
+            let outcome =
+                timeout_at(deadline + GRACE, self.select(&mut connection, &statement, deadline)).await;
+            release(connection, outcome.unwrap_or(Err(CallError::TimedOut(timeout))), timeout)
+        })
+        .await
+    }
+
+    /// Of the `timeout`, no more than `lock_timeout` goes to waiting for any one lock.
+    pub(crate) async fn write(
+        self: Arc<Self>,
+        statement: Statement,
+        timeout: Duration,
+        lock_timeout: Duration,
+    ) -> Result<u64, CallError> {
+        let deadline = Instant::now() + timeout;
+        let mut connection = self.acquire(deadline, timeout).await?;
+        finish_apart(deadline, timeout, async move {
+            let commit = self.commit(&mut connection, &statement, deadline, lock_timeout);
+            let outcome = timeout_at(deadline + GRACE, commit).await;
+            release(connection, outcome.unwrap_or(Err(CallError::TimedOut(timeout))), timeout)
+        })
+        .await
+    }
+
+    /// A connection being made is left to finish and join the pool. If it were dropped with the call,
+    /// a server that is slower to connect to than the timeout could never be used.
+    async fn acquire(
+        &self,
+        deadline: Instant,
+        timeout: Duration,
+    ) -> Result<PoolConnection<Postgres>, CallError> {
+        let acquire = self.pool.acquire();
+        finish_apart(deadline, timeout, async { Ok(acquire.await?) }).await
+    }
+
+    async fn select(
+        &self,
+        connection: &mut PgConnection,
+        statement: &Statement,
+        deadline: Instant,
+    ) -> Result<Vec<PgRow>, CallError> {
+        // The statements of one message are one transaction.
+        let message = format!(
+            "SELECT {}, {}, set_config('bytea_output', 'hex', true); {}",
+            self.is_demoted,
+            self.local_settings(deadline),
+            statement.with_literals()
+        );
+        let mut rows = connection.fetch_all(sqlx::raw_sql(checked(message))).await?.into_iter();
+        if rows.next().ok_or(sqlx::Error::RowNotFound)?.try_get(0)? {
+            return Err(CallError::Demoted);
+        }
+        Ok(rows.collect())
+    }
+
+    async fn commit(
+        &self,
+        connection: &mut PgConnection,
+        statement: &Statement,
+        deadline: Instant,
+        lock_timeout: Duration,
+    ) -> Result<u64, CallError> {
+        let query = sqlx::query_with(statement.sql.clone(), statement.arguments::<Postgres>()?);
+        let lane = Lane::take(self);
+        // The limit on idling frees the row if this process freezes or is cut off before it commits.
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED;
+             SELECT {}, set_config('lock_timeout', '{}', true),
+                    set_config('idle_in_transaction_session_timeout', '{}', true),
+                    CASE current_setting('synchronous_commit')
+                        WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END;
+             SELECT pg_advisory_xact_lock({})",
+            self.local_settings(deadline),
+            millis(lock_timeout),
+            millis(lock_timeout + GRACE),
+            lane.lock
+        );
+        let mut transaction = connection.begin_with(checked(begin)).await?;
+        let changed = query.persistent(false).execute(&mut *transaction).await?.rows_affected();
+        transaction.commit().await?;
+        Ok(changed)
+    }
+
+    fn local_settings(&self, deadline: Instant) -> String {
+        format!(
+            "set_config('statement_timeout', '{}', true),
+             set_config('search_path', concat_ws(',', {}, nullif(current_setting('search_path'), '')), true)",
+            millis(deadline.duration_since(Instant::now())),
+            self.schema_literal
+        )
+    }
+
+    fn free_lanes(&self) -> MutexGuard<'_, Vec<i64>> {
+        self.free_lanes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// An advisory lock that a write holds until it has committed.
+///
+/// No timeout ends a commit that waits for a standby or a disk, and its backend stays after we hang
+/// up. The next write in its lane then waits for the lock, where it can be cancelled. A lane is only
+/// in use together with a connection, so no more backends are left behind than the pool has places.
+struct Lane<'a> {
+    calls: &'a Calls,
+    lock: i64,
+}
+
+impl<'a> Lane<'a> {
+    fn take(calls: &'a Calls) -> Self {
+        let lock = calls.free_lanes().pop().unwrap_or_else(rand::random);
+        Self { calls, lock }
+    }
+}
+
+impl Drop for Lane<'_> {
+    fn drop(&mut self) {
+        self.calls.free_lanes().push(self.lock);
+    }
+}
+
+/// Answers by the deadline, and lets `work` run on past it, or past the caller's going.
+async fn finish_apart<T: Send + 'static>(
+    deadline: Instant,
+    timeout: Duration,
+    work: impl Future<Output = Result<T, CallError>> + Send + 'static,
+) -> Result<T, CallError> {
+    let joined = timeout_at(deadline, tokio::spawn(work)).await.map_err(|_| CallError::TimedOut(timeout))?;
+    joined.map_err(|error| sqlx::Error::from(io::Error::from(error)))?
+}
+
+/// Keeps a connection only if a primary has answered on it. The pool would wait for ever on a silent
+/// one, and would keep one to a former primary although a new one could reach its successor.
+fn release<T>(
+    connection: PoolConnection<Postgres>,
+    outcome: Result<T, CallError>,
+    timeout: Duration,
+) -> Result<T, CallError> {
+    match &outcome {
+        Ok(_) => {}
+        Err(CallError::Driver(error)) if has_code(error, OUT_OF_TIME) => {
+            return Err(CallError::TimedOut(timeout));
+        }
+        Err(CallError::Driver(error @ sqlx::Error::Database(_))) if !has_code(error, READ_ONLY) => {}
+        Err(_) => drop(connection.detach()),
+    }
+    outcome
+}
+
+/// Never 0, which turns a timeout off.
+fn millis(duration: Duration) -> u128 {
+    duration.as_millis() + 1
+}
