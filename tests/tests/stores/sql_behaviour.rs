@@ -89,6 +89,36 @@ async fn sqlite_swap_that_finds_the_disk_full_says_so_and_keeps_the_record() {
 }
 
 #[tokio::test]
+async fn sqlite_passes_max_bytes_by_no_more_than_the_manual_says() {
+    const KIB: u64 = 1024;
+    const LIMIT: u64 = 256 * KIB;
+    const UNDER_WAY: u64 = 40;
+    const RESPONSE: u64 = 1024 * KIB;
+    let (folder, url) = sqlite();
+    let store = sql_store(&with(&url, &format!("max_bytes={LIMIT}"))).await;
+    let claim = record(vec![1; 200]).with_ttl(HOUR);
+    let admitted = fill(&store, UNDER_WAY as usize, || claim.clone()).await;
+    while store.insert(&new_key(), record(vec![1; 8000])).await.is_ok() {}
+
+    let with_response = |record_bytes| {
+        record(vec![1; record_bytes]).with_response(response(vec![2; RESPONSE as usize], HOUR))
+    };
+    let (settling, paid) = (with_response(1800).open(), with_response(600).with_ttl(HOUR));
+    for (from, to) in [(&claim, &settling), (&settling, &paid)] {
+        let swaps = join_all(admitted.iter().map(|key| store.swap(key, from.version(), to.clone()))).await;
+        assert!(swaps.into_iter().all(Result::unwrap));
+    }
+    assert!(matches!(store.insert(&new_key(), record("new")).await, Err(StoreError::Full)));
+
+    let size = |name| std::fs::metadata(folder.path().join(name)).unwrap().len();
+    let (past, log) = (size("store.db") - LIMIT, size("store.db-wal"));
+    println!("{UNDER_WAY} purchases took the file {past} bytes past the limit, and the log has {log}");
+    let allowance = (UNDER_WAY + 1) * (RESPONSE + 32 * KIB);
+    assert!((UNDER_WAY * RESPONSE / 2..=allowance).contains(&past));
+    assert!(log <= allowance + 16 * 1024 * KIB);
+}
+
+#[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn postgres_with_a_full_disk_says_so_and_still_replays() {
     let server = Postgres::start();
