@@ -3,9 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use sqlx::{Arguments, Encode, FromRow, SqlStr, SqlitePool, Type, postgres::PgRow, sqlite::SqliteRow};
+use sqlx::{Arguments, Encode, SqlStr, SqlitePool, Type};
 
-use crate::{ConnectError, Warning, error::CallError, postgres::Calls, queries::Dialect, sqlite::Writer};
+use crate::{
+    ConnectError, Warning, error::CallError, postgres::Calls, queries::Dialect, row::Row, sqlite::Writer,
+};
 
 /// How long start-up waits for the database, and for another replica's migration.
 pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -93,19 +95,12 @@ impl Database {
         }
     }
 
-    pub(crate) async fn read<T>(&self, statement: Statement) -> Result<Vec<T>, CallError>
-    where
-        T: for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, SqliteRow> + Send + Unpin,
-    {
+    pub(crate) async fn read(&self, statement: Statement) -> Result<Vec<Row>, CallError> {
         match &self.pools {
-            Pools::Postgres(calls) => {
-                let rows = calls.clone().read(statement, self.timeout).await?;
-                Ok(rows.iter().map(T::from_row).collect::<Result<_, _>>()?)
-            }
+            Pools::Postgres(calls) => calls.clone().read(statement, self.timeout).await,
             Pools::Sqlite { readers, .. } => {
-                let query =
-                    sqlx::query_as_with(statement.sql.clone(), statement.arguments::<sqlx::Sqlite>()?);
-                within(self.timeout, query.fetch_all(readers)).await
+                let query = sqlx::query_with(statement.sql.clone(), statement.arguments::<sqlx::Sqlite>()?);
+                within(self.timeout, query.map(Row::Sqlite).fetch_all(readers)).await
             }
         }
     }

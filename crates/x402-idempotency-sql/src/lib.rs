@@ -5,6 +5,7 @@ mod database;
 mod error;
 mod postgres;
 mod queries;
+mod row;
 mod schema;
 mod sqlite;
 mod store;

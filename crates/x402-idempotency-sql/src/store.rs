@@ -25,9 +25,6 @@ const MARKER: &[u8] = b"";
 /// An insert starts again only if its key was both taken and freed between two statements.
 const INSERT_TRIES: usize = 8;
 
-/// Version, record, response and age.
-type Row = (Vec<u8>, Vec<u8>, Option<Vec<u8>>, i64);
-
 /// A [`Store`] on SQLite or PostgreSQL. Clones share its connections.
 #[derive(Clone)]
 pub struct SqlStore(Arc<Inner>);
@@ -99,12 +96,14 @@ impl SqlStore {
 impl Inner {
     async fn get(&self, key: &[u8], fetch: Fetch) -> Result<Option<Entry>, CallError> {
         let parameters = [Parameter::copy_of(key), Parameter::Flag(fetch == Fetch::WithResponse)];
-        let mut rows: Vec<Row> = self.database.read(Statement::new(&self.queries.get, parameters)).await?;
-        let Some((version, record, response, age)) = rows.pop() else { return Ok(None) };
-        let version = Version::from_bytes(version.try_into().map_err(|_| CallError::Corrupt)?);
+        let rows = self.database.read(Statement::new(&self.queries.get, parameters)).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        let version = Version::from_bytes(row.array(0)?);
+        let record = Bytes::copy_from_slice(row.bytes(1)?);
+        let response = row.optional_bytes(2)?.map(Bytes::copy_from_slice);
         // A clock that was set back makes a write seem new, which only lengthens a lease.
-        let age = Duration::from_millis(age.try_into().unwrap_or(0));
-        Ok(Some(Entry::new(version, record.into(), response.map(Bytes::from), age)))
+        let age = Duration::from_millis(row.integer(3)?.try_into().unwrap_or(0));
+        Ok(Some(Entry::new(version, record, response, age)))
     }
 
     async fn insert_if_absent(&self, key: &[u8], write: &Write) -> Result<bool, CallError> {
@@ -113,8 +112,8 @@ impl Inner {
 
     async fn is_full(&self) -> Result<bool, CallError> {
         let Some(limit) = self.settings.max_bytes else { return Ok(false) };
-        let used: Vec<(i64,)> = self.database.read(Statement::new(&self.queries.used_bytes, [])).await?;
-        Ok(used.iter().any(|(bytes,)| bytes.unsigned_abs() >= limit))
+        let used = self.database.read(Statement::new(&self.queries.used_bytes, [])).await?;
+        Ok(used.first().ok_or(CallError::Corrupt)?.integer(0)?.unsigned_abs() >= limit)
     }
 
     async fn age(&self) -> Result<Duration, CallError> {
@@ -173,10 +172,8 @@ impl Store for SqlStore {
             Parameter::copy_of(after.map_or(b"", |key| key.as_bytes())),
             Parameter::Integer(Some(limit.try_into().unwrap_or(i64::MAX))),
         ];
-        let rows: Vec<(Vec<u8>,)> =
-            self.0.database.read(Statement::new(&self.0.queries.list_open, parameters)).await?;
-        let keys = rows.into_iter().map(|(key,)| key.try_into().map(Key::from_bytes));
-        Ok(keys.collect::<Result<_, _>>().map_err(|_| CallError::Corrupt)?)
+        let rows = self.0.database.read(Statement::new(&self.0.queries.list_open, parameters)).await?;
+        Ok(rows.iter().map(|row| row.array(0).map(Key::from_bytes)).collect::<Result<_, _>>()?)
     }
 
     async fn age(&self) -> Result<Duration, StoreError> {

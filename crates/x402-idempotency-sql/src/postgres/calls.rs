@@ -15,15 +15,14 @@ use std::{
     time::Duration,
 };
 
-use sqlx::{
-    Connection, Executor, PgConnection, PgPool, Postgres, Row, pool::PoolConnection, postgres::PgRow,
-};
+use sqlx::{Connection, Executor, PgConnection, PgPool, Postgres, Row as _, pool::PoolConnection};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
     database::Statement,
     error::{CallError, has_code},
     queries::checked,
+    row::Row,
 };
 
 /// The server cancels a statement at its deadline. One that has not said so this much later is
@@ -60,7 +59,7 @@ impl Calls {
         self: Arc<Self>,
         statement: Statement,
         timeout: Duration,
-    ) -> Result<Vec<PgRow>, CallError> {
+    ) -> Result<Vec<Row>, CallError> {
         let deadline = Instant::now() + timeout;
         let mut connection = self.acquire(deadline, timeout).await?;
         finish_apart(deadline, timeout, async move {
@@ -104,10 +103,11 @@ impl Calls {
         connection: &mut PgConnection,
         statement: &Statement,
         deadline: Instant,
-    ) -> Result<Vec<PgRow>, CallError> {
-        // The statements of one message are one transaction.
+    ) -> Result<Vec<Row>, CallError> {
+        // The statements of one message are one transaction. Without the cursor, a response would come
+        // back in hex.
         let message = format!(
-            "SELECT {}, {}, set_config('bytea_output', 'hex', true); {}",
+            "SELECT {}, {}; DECLARE x402_read BINARY NO SCROLL CURSOR FOR {}; FETCH ALL FROM x402_read",
             self.is_demoted,
             self.local_settings(deadline),
             statement.with_literals()
@@ -116,7 +116,7 @@ impl Calls {
         if rows.next().ok_or(sqlx::Error::RowNotFound)?.try_get(0)? {
             return Err(CallError::Demoted);
         }
-        Ok(rows.collect())
+        Ok(rows.map(Row::Postgres).collect())
     }
 
     async fn commit(
