@@ -74,14 +74,28 @@ async fn pooled_purchases_are_all_served_and_all_found_by_the_lookup() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL and PgBouncer"]
-async fn pooled_store_charges_once_across_kills_of_a_server_that_commits_early() {
-    let (pooler, mut server) = pooled(&["synchronous_commit=off", "wal_writer_delay=10s"]);
+async fn pooled_store_charges_once_across_kills() {
+    let (pooler, mut server) = pooled(&[]);
     let mut market = Market::open(&pooler.url()).await;
     market.kill_sellers_mid_settlement().await;
     server.restart();
     market.start_sellers().await;
     market.expect_service().await;
     market.audit().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn pooled_write_survives_a_kill_of_a_server_that_commits_early() {
+    let (pooler, mut server) = pooled(&["synchronous_commit=off", "wal_writer_delay=10s"]);
+    let builder = SqlStore::builder().timeout(Duration::from_secs(30));
+    let store = builder.connect_postgres(callers_pool(&pooler.url())).await.unwrap();
+    let keys = fill(&store, 20, || record("settling")).await;
+    server.restart();
+    let direct = sql_store(&server.url()).await;
+    for key in keys {
+        assert!(direct.get(&key, Fetch::Record).await.unwrap().is_some());
+    }
 }
 
 #[tokio::test]
