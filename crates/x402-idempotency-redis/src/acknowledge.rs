@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::try_join_all;
 use redis::{Pipeline, Value};
 use tokio::sync::Semaphore;
 use x402_idempotency::store::Version;
@@ -24,6 +25,8 @@ use crate::{
 };
 
 const MOST_CONNECTIONS: usize = 32;
+/// An idle server can take a tenth of a second to end even the shortest wait.
+const PROBES_AT_ONCE: usize = 8;
 
 pub(crate) struct Acknowledger {
     connector: Arc<Connector>,
@@ -68,6 +71,24 @@ impl Acknowledger {
         tokio::time::timeout(self.timeout, exchange).await.map_err(|_| CallError::TimedOut(self.timeout))?
     }
 
+    /// Asks the primary of each record to wait, for no write. Only a refusal is an error: a seller
+    /// whose replicas are missing still starts, and replays.
+    pub(crate) async fn probe(&self, records: Vec<Vec<u8>>) -> Result<(), CallError> {
+        let mut pipeline = redis::pipe();
+        self.add_waits(&mut pipeline, 0, 1);
+        let (connection, pipeline) = (self.connector.connect().await?, &pipeline);
+        for records in records.chunks(PROBES_AT_ONCE) {
+            let exchanges = try_join_all(records.iter().map(|record| {
+                let mut connection = connection.clone();
+                async move { connection.send_together(record, pipeline).await }
+            }));
+            tokio::time::timeout(self.timeout, exchanges)
+                .await
+                .map_err(|_| CallError::TimedOut(self.timeout))??;
+        }
+        Ok(())
+    }
+
     fn pipeline(&self, record: &[u8], version: Version) -> Pipeline {
         let mut touch = TOUCH.call(1, 0);
         touch.arg(record);
@@ -75,14 +96,17 @@ impl Acknowledger {
         let mut pipeline = redis::pipe();
         pipeline.add_command(TOUCH.with_source(&touch));
         // A little short of our own timeout, so that the error can say who was missing.
-        let patience = layout::millis(self.timeout.mul_f32(0.9));
+        self.add_waits(&mut pipeline, self.replicas, layout::millis(self.timeout.mul_f32(0.9)));
+        pipeline
+    }
+
+    fn add_waits(&self, pipeline: &mut Pipeline, replicas: u32, patience_millis: u64) {
         if self.replicas > 0 {
-            pipeline.cmd("WAIT").arg(self.replicas).arg(patience);
+            pipeline.cmd("WAIT").arg(replicas).arg(patience_millis);
         }
         if self.disk {
-            pipeline.cmd("WAITAOF").arg(1).arg(0).arg(patience);
+            pipeline.cmd("WAITAOF").arg(1).arg(0).arg(patience_millis);
         }
-        pipeline
     }
 
     async fn exchange(

@@ -73,7 +73,8 @@ impl RedisStoreBuilder {
     ///
     /// # Errors
     ///
-    /// If the URL is wrong, the server is out of reach, or its settings can lose records.
+    /// If the URL is wrong, the server is out of reach, its settings can lose records, or it
+    /// refuses a command that purchases need.
     pub async fn connect(mut self, url: &str) -> Result<RedisStore, ConnectError> {
         let target = url::parse(url, &mut self)?;
         self.validate()?;

@@ -7,6 +7,7 @@ mod connection;
 mod error;
 mod layout;
 mod link;
+mod probe;
 mod script;
 mod store;
 mod url;

@@ -18,6 +18,17 @@ pub(crate) static READ: LazyLock<Script> = flagged!("scripts/read.lua");
 pub(crate) static REMOVE: LazyLock<Script> = flagged!("scripts/remove.lua");
 pub(crate) static TOUCH: LazyLock<Script> = flagged!("scripts/touch.lua");
 pub(crate) static AGE: LazyLock<Script> = flagged!("scripts/age.lua");
+/// It has the sources of the scripts that it tries, as functions.
+pub(crate) static PROBE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!(
+        "#!lua flags=allow-oom\nlocal function write(KEYS, ARGV)\n",
+        include_str!("scripts/write.lua"),
+        "end\nlocal function touch(KEYS, ARGV)\n",
+        include_str!("scripts/touch.lua"),
+        "end\n",
+        include_str!("scripts/probe.lua"),
+    ))
+});
 
 /// Enough for a call's name, keys and small arguments.
 const USUAL_BYTES: usize = 320;

@@ -15,6 +15,7 @@ use crate::{
     error::CallError,
     layout::{self, Names},
     link::Link,
+    probe,
     script::{AGE, INSERT, READ, REMOVE, SWAP, Script},
 };
 
@@ -36,7 +37,8 @@ impl RedisStore {
     ///
     /// # Errors
     ///
-    /// If the URL is wrong, the server is out of reach, or its settings can lose records.
+    /// If the URL is wrong, the server is out of reach, its settings can lose records, or it
+    /// refuses a command that purchases need.
     pub async fn connect(url: &str) -> Result<Self, ConnectError> {
         Self::builder().connect(url).await
     }
@@ -76,6 +78,8 @@ impl RedisStore {
         }));
         // Starts a new store's age, and proves that scripts may run.
         store.youngest_marker().await?;
+        let Inner { link, names, acknowledger, last_marker, .. } = &*store.0;
+        probe::run(link, names, acknowledger.as_ref(), *last_marker).await?;
         Ok(store)
     }
 

@@ -81,7 +81,9 @@ async fn sentinel_conforms_with_tls_and_replica_acknowledgement() {
 #[ignore = "needs Redis"]
 async fn cluster_conforms_with_tls_and_replica_acknowledgement() {
     let cluster = Cluster::start(Some(&Tls::generate()));
-    check(redis_store(&with(&cluster.url(), "ack_replicas=1")).await).await.unwrap();
+    let store = redis_store(&with(&cluster.url(), "ack_replicas=1")).await;
+    cluster.primaries.iter().for_each(|primary| primary.run("CONFIG RESETSTAT"));
+    check(store).await.unwrap();
     for primary in &cluster.primaries {
         assert_ne!(primary.info("cmdstat_wait"), "", "each primary took a share of the writes");
     }

@@ -12,6 +12,7 @@ mod postgres_urls;
 mod redis_acknowledgement;
 mod redis_behaviour;
 mod redis_format;
+mod redis_probe;
 mod redis_start;
 mod sizing;
 mod sql_behaviour;

@@ -65,6 +65,7 @@ async fn write_that_no_replica_has_fails_however_often_it_is_sent() {
 async fn write_acknowledged_by_the_disk_survives_a_kill() {
     let mut server = Redis::start_with(&["appendonly yes", "appendfsync everysec"]);
     let store = redis_store(&with(&server.url(), "ack_disk=true")).await;
+    server.run::<()>("CONFIG RESETSTAT");
     let keys = fill(&store, 20, || record("settling").durable()).await;
     assert!(server.info("cmdstat_waitaof").starts_with("calls=20,"));
     server.restart();
