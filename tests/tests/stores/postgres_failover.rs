@@ -4,7 +4,7 @@ use e2e::{
     process::eventually,
     servers::{Endpoint, PASSWORD, Postgres},
 };
-use sqlx::{AssertSqlSafe, PgPool, raw_sql};
+use sqlx::{AssertSqlSafe, PgPool, postgres::PgPoolOptions, raw_sql};
 use x402_idempotency::store::{Fetch, Store};
 use x402_idempotency_sql::SqlStore;
 
@@ -84,6 +84,25 @@ async fn store_leaves_a_primary_that_was_fenced_while_alive() {
     endpoint.move_to(&standby);
     let paid = record("paid");
     assert!(eventually("a write", async || store.swap(&key, claim.version(), paid.clone()).await.ok()).await);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn connection_that_goes_silent_on_its_way_back_to_the_pool_frees_its_place() {
+    let server = Postgres::start();
+    let endpoint = Endpoint::start(&server).await;
+    let pool = PgPoolOptions::new().max_connections(1).test_before_acquire(false);
+    let store =
+        SqlStore::builder().connect_postgres(pool.connect_lazy(&endpoint.url()).unwrap()).await.unwrap();
+    eventually("a read", async || store.age().await.ok()).await;
+
+    endpoint.lose_next_ping();
+    eventually("the pool to ping", async || {
+        _ = store.age().await;
+        endpoint.has_lost_ping().then_some(())
+    })
+    .await;
+    eventually("a new connection", async || store.age().await.ok()).await;
 }
 
 #[tokio::test]

@@ -197,19 +197,25 @@ async fn finish_apart<T: Send + 'static>(
 /// Keeps a connection only if a primary has answered on it. The pool would wait for ever on a silent
 /// one, and would keep one to a former primary although a new one could reach its successor.
 fn release<T>(
-    connection: PoolConnection<Postgres>,
+    mut connection: PoolConnection<Postgres>,
     outcome: Result<T, CallError>,
     timeout: Duration,
 ) -> Result<T, CallError> {
-    match &outcome {
-        Ok(_) => {}
-        Err(CallError::Driver(error)) if has_code(error, OUT_OF_TIME) => {
-            return Err(CallError::TimedOut(timeout));
-        }
-        Err(CallError::Driver(error @ sqlx::Error::Database(_))) if !has_code(error, READ_ONLY) => {}
-        Err(_) => drop(connection.detach()),
+    let is_sound = match &outcome {
+        Ok(_) => true,
+        Err(CallError::Driver(error @ sqlx::Error::Database(_))) => !has_code(error, READ_ONLY),
+        Err(_) => false,
+    };
+    if is_sound {
+        // Dropping it does the same, but sets no limit on the ping that the pool then sends.
+        tokio::spawn(tokio::time::timeout(timeout + GRACE, connection.return_to_pool()));
+    } else {
+        drop(connection.detach());
     }
-    outcome
+    match outcome {
+        Err(CallError::Driver(error)) if has_code(&error, OUT_OF_TIME) => Err(CallError::TimedOut(timeout)),
+        outcome => outcome,
+    }
 }
 
 /// Never 0, which turns a timeout off.
