@@ -2,7 +2,7 @@ use std::{
     net::Ipv4Addr,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU16, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU16, AtomicUsize, Ordering::SeqCst},
     },
 };
 
@@ -26,10 +26,11 @@ pub struct Endpoint {
     task: JoinHandle<()>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Route {
     target: AtomicU16,
     loses_next_ping: AtomicBool,
+    requests: AtomicUsize,
 }
 
 impl Endpoint {
@@ -37,7 +38,7 @@ impl Endpoint {
     pub async fn start(server: &Postgres) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let port = listener.local_addr().unwrap().port();
-        let route = Arc::new(Route { target: server.port().into(), loses_next_ping: false.into() });
+        let route = Arc::new(Route { target: server.port().into(), ..Route::default() });
         Self { port, route: route.clone(), task: tokio::spawn(listen(listener, route)) }
     }
 
@@ -54,6 +55,11 @@ impl Endpoint {
     /// Whether that has happened.
     pub fn has_lost_ping(&self) -> bool {
         !self.route.loses_next_ping.load(SeqCst)
+    }
+
+    /// How many times clients have sent something other than a ping. For short messages, these are round trips.
+    pub fn requests(&self) -> usize {
+        self.route.requests.load(SeqCst)
     }
 
     /// As [`Postgres::url`].
@@ -87,6 +93,7 @@ async fn forward(mut client: TcpStream, route: Arc<Route>) -> io::Result<u64> {
             if length == 0 || (&buffer[..length] == PING && route.loses_next_ping.swap(false, SeqCst)) {
                 return io::copy(&mut from_client, &mut io::sink()).await;
             }
+            route.requests.fetch_add(usize::from(&buffer[..length] != PING), SeqCst);
             to_server.write_all(&buffer[..length]).await?;
         }
     };

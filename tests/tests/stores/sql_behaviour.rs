@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use e2e::{process::eventually, servers::Postgres};
+use e2e::{
+    process::eventually,
+    servers::{Endpoint, Postgres},
+};
 use futures_util::future::join_all;
 use sqlx::{PgPool, SqlitePool, sqlite::SqliteConnectOptions};
 use x402_idempotency::store::{Fetch, Store, StoreError};
@@ -168,6 +171,27 @@ async fn postgres_that_is_slower_to_connect_to_than_the_timeout_still_serves() {
     sqlx::query(drop_others).execute(&PgPool::connect(&server.url()).await.unwrap()).await.unwrap();
     eventually("the connection to be missed", async || store.age().await.err()).await;
     eventually("a new connection", async || store.age().await.ok()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_read_takes_one_round_trip_and_a_write_four() {
+    let server = Postgres::start();
+    let endpoint = Endpoint::start(&server).await;
+    let store = sql_store(&with(&endpoint.url(), "max_connections=1")).await;
+    // The store's clean-up can add to any one count.
+    let mut fewest = [usize::MAX; 3];
+    for _ in 0..3 {
+        let (key, claim, start) = (new_key(), record("claim"), endpoint.requests());
+        assert!(store.insert(&key, claim.clone()).await.unwrap().is_none());
+        let inserted = endpoint.requests();
+        assert!(store.swap(&key, claim.version(), record("paid")).await.unwrap());
+        let swapped = endpoint.requests();
+        assert!(store.insert(&key, record("retry")).await.unwrap().is_some());
+        let counts = [inserted - start, swapped - inserted, endpoint.requests() - swapped];
+        fewest = std::array::from_fn(|call| fewest[call].min(counts[call]));
+    }
+    assert_eq!(fewest, [1 + 4, 4, 1], "a claim, a swap and a replay");
 }
 
 #[tokio::test]
