@@ -14,6 +14,7 @@ mod redis_behaviour;
 mod redis_format;
 mod redis_probe;
 mod redis_start;
+mod replay_load;
 mod sizing;
 mod sql_behaviour;
 mod sql_format;
