@@ -1,6 +1,5 @@
 //! Reads a transaction hash as people paste it.
 
-use serde_json::Value;
 use x402_idempotency::{Authorization, operator::Inspection};
 
 use crate::report::nonce;
@@ -24,13 +23,12 @@ pub fn read(text: &str, purchase: &Inspection) -> Result<String, String> {
 
 fn for_network(text: &str, authorization: Option<&Authorization>) -> Result<String, String> {
     let network = authorization.map_or("", Authorization::network);
-    let payload = authorization.map_or(&Value::Null, Authorization::payload);
-    // A v1 network can have a name that this release does not know.
-    let is_v1_evm = !network.contains(':') && payload["authorization"].is_object();
+    // A payment that settles off the chain can be named by something other than a hash.
+    let is_evm = authorization.is_some_and(Authorization::is_on_known_rail);
     let (is_valid, hash, form) = if network.starts_with("solana") {
         let length = bs58::decode(text).onto(&mut [0; SOLANA_SIGNATURE_BYTES]);
         (length == Ok(SOLANA_SIGNATURE_BYTES), text.to_owned(), "a 64-byte signature in base58")
-    } else if network.starts_with("eip155:") || is_v1_evm {
+    } else if is_evm {
         let digits = hex_digits(text).to_ascii_lowercase();
         let is_valid = digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
         (is_valid, format!("0x{digits}"), "64 hex digits, with or without 0x")
@@ -47,13 +45,13 @@ fn hex_digits(text: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
     fn read_on(network: &str, text: &str) -> Option<String> {
         let payload = match network {
-            "monad" => json!({ "authorization": {} }),
+            "base" | "eip155:143" | "monad" => json!({ "authorization": {} }),
             _ => json!({ "transaction": "AA==" }),
         };
         let payment = json!({ "x402Version": 1, "scheme": "exact", "network": network, "payload": payload });

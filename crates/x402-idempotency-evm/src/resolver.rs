@@ -61,6 +61,10 @@ impl Resolver for EvmResolver {
     async fn resolve(&self, authorization: &Authorization) -> Result<Resolution, BoxError> {
         let chain_id = chain_id(authorization.network())?;
         let pinned = Pinned::read(authorization)?;
+        if !authorization.is_on_known_rail() {
+            // It has the shape of a transfer of the token, and may settle somewhere else.
+            return Ok(Resolution::Open);
+        }
 
         // This call may fail before it comes to a search.
         self.idle_searches(pinned.key).for_each(|mut search| search.has_advanced = false);

@@ -28,9 +28,19 @@ pub(crate) struct Upstream(pub(crate) Arc<dyn DynFacilitator>);
 #[async_trait]
 impl x402_idempotency::guard::Facilitator for Upstream {
     async fn verify(&self, request: &str) -> Result<Value, BoxError> {
-        let answer = DynFacilitator::verify(&*self.0, serde_json::from_str(request)?).await?;
-        pass_round(answer.extension_responses());
-        Ok(serde_json::to_value(answer)?)
+        match DynFacilitator::verify(&*self.0, serde_json::from_str(request)?).await {
+            Ok(answer) => {
+                pass_round(answer.extension_responses());
+                Ok(serde_json::to_value(answer)?)
+            }
+            // A facilitator in the same process refuses with an error, which the guard would take for an outage.
+            Err(FacilitatorError::Verification(refusal)) => Ok(json!({
+                "isValid": false,
+                "invalidReason": refusal.as_payment_problem().reason(),
+                "invalidMessage": refusal.to_string(),
+            })),
+            Err(error) => Err(error.into()),
+        }
     }
 
     async fn settle(&self, request: &str) -> Result<Value, BoxError> {

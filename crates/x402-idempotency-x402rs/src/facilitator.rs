@@ -3,7 +3,7 @@
 use std::{any::Any, fmt, sync::Arc};
 
 use http::{Extensions, HeaderMap};
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 use x402_axum::facilitator_client::FacilitatorClientError;
 use x402_idempotency::{BoxError, Receipt, async_trait, guard::GuardError};
 use x402_types::{
@@ -55,12 +55,20 @@ where
 {
     async fn verify(&self, request: &str) -> Result<Value, BoxError> {
         let request = VerifyRequest::from(RawValue::from_string(request.to_owned())?);
-        self.0.verify(&request).await.map(|answer| answer.0).or_else(|error| failure_in(&error, "isValid"))
+        self.0
+            .verify(&request)
+            .await
+            .map(|answer| answer.0)
+            .or_else(|error| failure_in(&error, "isValid", "invalidReason"))
     }
 
     async fn settle(&self, request: &str) -> Result<Value, BoxError> {
         let request = SettleRequest::from(RawValue::from_string(request.to_owned())?);
-        self.0.settle(&request).await.map(|answer| answer.0).or_else(|error| failure_in(&error, "success"))
+        self.0
+            .settle(&request)
+            .await
+            .map(|answer| answer.0)
+            .or_else(|error| failure_in(&error, "success", "errorReason"))
     }
 
     fn prepare_request(&self, extensions: &mut Extensions, receipt: Option<&Receipt>) {
@@ -72,12 +80,19 @@ where
 }
 
 /// Some facilitators send a failure under an error status. Its reason and hash count all the same.
-fn failure_in(error: &(impl Any + fmt::Display), verdict: &str) -> Result<Value, BoxError> {
-    if let Some(FacilitatorClientError::HttpStatus { body, .. }) = (error as &dyn Any).downcast_ref()
+fn failure_in(error: &(impl Any + fmt::Display), verdict: &str, reason: &str) -> Result<Value, BoxError> {
+    if let Some(FacilitatorClientError::HttpStatus { status, body, .. }) = (error as &dyn Any).downcast_ref()
         && let Ok(answer) = serde_json::from_str::<Value>(body)
-        && answer[verdict] == false
     {
-        return Ok(answer);
+        if answer[verdict] == false {
+            return Ok(answer);
+        }
+        // Coinbase's names a payment that it will not take in `errorType`.
+        if matches!(status.as_u16(), 400 | 403) && answer["errorType"].is_string() {
+            return Ok(
+                json!({ verdict: false, reason: answer["errorType"], "transaction": answer["transaction"] }),
+            );
+        }
     }
     Err(error.to_string().into())
 }

@@ -1,16 +1,18 @@
 use std::{
     fmt,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, Mutex, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
 
+use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    base::{Budget, bounded},
-    engine::{Context, Event, Settings, Waiters},
+    base::bounded,
+    engine::{Context, Event, Limits, Settings, Waiters},
     layer::IdempotencyLayer,
     operator::Operator,
+    record::USUAL_TTL,
     route::{Plain, Route},
     store::{Store, StoreClient},
     wire::OutcomeLookup,
@@ -43,13 +45,14 @@ impl Idempotency {
             settings: Settings {
                 namespace: String::new(),
                 lease: Duration::from_secs(15),
-                record_ttl: Duration::from_secs(7 * 24 * 60 * 60),
+                record_ttl: USUAL_TTL,
                 facilitator_timeout: Duration::from_secs(90),
                 on_event: None,
                 clock: Box::new(SystemTime::now),
             },
             waiters_per_purchase: 1000,
             waiters_in_all: 10_000,
+            max_abandoned: 256,
             buffer_bytes: 128 * 1024 * 1024,
         }
     }
@@ -102,6 +105,7 @@ pub struct IdempotencyBuilder {
     settings: Settings,
     waiters_per_purchase: usize,
     waiters_in_all: usize,
+    max_abandoned: usize,
     buffer_bytes: usize,
 }
 
@@ -126,8 +130,8 @@ impl IdempotencyBuilder {
 
     /// How long a paid purchase is remembered; 7 days by default. A later retry is charged again.
     ///
-    /// The outcome lookup vouches for this period, so after raising it, wait out the difference
-    /// before buyers rely on the lookup.
+    /// The outcome lookup vouches for this period. After you raise it, the lookup's period grows
+    /// from the old value to the new one as time passes.
     pub fn record_ttl(mut self, ttl: Duration) -> Self {
         self.settings.record_ttl = bounded(ttl);
         self
@@ -163,6 +167,15 @@ impl IdempotencyBuilder {
         self
     }
 
+    /// How many attempts in this process may go on after their buyers have left; 256 by default.
+    ///
+    /// Each can hold a connection to the facilitator, so keep this well under the limit on open files.
+    /// At the limit, new purchases, recoveries and free runs get 503 before any charge. Replays go on.
+    pub fn max_abandoned_attempts(mut self, attempts: usize) -> Self {
+        self.max_abandoned = attempts.max(1);
+        self
+    }
+
     /// The size of each of three buffers; 128 MiB by default.
     ///
     /// | Buffer | Past it |
@@ -194,10 +207,9 @@ impl IdempotencyBuilder {
             store: self.store,
             settings: self.settings,
             waiters: Waiters::new(self.waiters_per_purchase, self.waiters_in_all),
-            request_bytes: Arc::new(Budget::new(self.buffer_bytes)),
-            response_bytes: Arc::new(Budget::new(self.buffer_bytes)),
-            replay_bytes: Arc::new(Budget::new(self.buffer_bytes)),
-            withdrawals: Arc::new(Budget::new(10_000)),
+            limits: Limits::new(self.buffer_bytes, self.max_abandoned),
+            started: Instant::now(),
+            short_ttl_noted_at: Mutex::default(),
             has_scoped_route: AtomicBool::new(false),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),

@@ -77,9 +77,15 @@ async fn a_capture_in_which_money_moved_is_never_released() {
 async fn only_challenges_bad_signatures_and_handler_errors_are_released() {
     let released = ["after.bad-signature", "before.bad-signature", "after.handler-400", "after.handler-500"];
     for capture in captures().filter(|capture| !capture.moved) {
+        let has_receipt = capture
+            .responses
+            .iter()
+            .flatten()
+            .flat_map(|it| &it.headers)
+            .any(|(name, _)| name == "payment-response");
         assert_eq!(
             is_released(&capture).await,
-            released.contains(&&*capture.case),
+            released.contains(&&*capture.case) && !has_receipt,
             "{} {}",
             capture.paywall,
             capture.case

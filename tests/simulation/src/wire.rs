@@ -66,7 +66,11 @@ pub(crate) fn authorization_in(payload: &Value) -> Option<usize> {
     read_word(payload["signature"].as_str()?)
 }
 
-/// The purchase and the authorization in a verify or settle request.
+pub(crate) fn authorization_to_verify(request: &str) -> Option<usize> {
+    authorization_in(&serde_json::from_str::<Value>(request).ok()?["paymentPayload"]["payload"])
+}
+
+/// The purchase and the authorization in a settle request.
 pub(crate) fn read_request(request: &str) -> Option<(usize, usize)> {
     let request: Value = serde_json::from_str(request).ok()?;
     let payment = &request["paymentPayload"];

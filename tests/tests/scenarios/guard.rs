@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use e2e::{process::eventually, wire::*};
+use axum::routing::any;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use e2e::{paywall::Paywall, process::eventually, wire::*};
 use futures_util::future::join_all;
+use http::StatusCode;
 use serde_json::json;
 use x402_idempotency::{Route, operator::Standing};
 use x402_idempotency_testkit::{Fault, MockFacilitator};
@@ -13,6 +16,7 @@ use crate::{
     spy::{Call, Failure},
 };
 
+const MONTH: u64 = 31 * 24 * 60 * 60;
 const ZERO_SIGNATURE: &str = "0x0000000000000000000000000000000000000000000000000000000000000000";
 
 #[tokio::test]
@@ -110,8 +114,15 @@ async fn a_bad_signature_releases() {
         let shop = Shop::open(mode).await;
         let mut payment = shop.sign().await;
         payment["payload"]["signature"] = json!(ZERO_SIGNATURE);
-        assert_eq!(shop.pay(&payment, &[]).await.status(), 402);
-        assert_eq!(shop.mock.settle_calls(), usize::from(mode.settle_first && !mode.guarded));
+        let refused = shop.pay(&payment, &[]).await;
+        let is_unverified = mode.settle_first && !mode.guarded;
+        assert_eq!(shop.mock.settle_calls(), usize::from(is_unverified));
+        if is_unverified && mode.paywall == Paywall::R402 {
+            // It retries in silence, so its failure receipt may follow a success.
+            assert_problem(&refused, 503, "payment_unresolved", "unknown");
+            continue;
+        }
+        assert_eq!(refused.status(), 402);
         assert_served(&shop.buy(&[]).await, "MISS");
         assert_eq!(shop.counts(), (1, 1));
     }
@@ -122,7 +133,7 @@ async fn an_unreachable_verify_charges_nothing_and_releases() {
     for mode in modes(guarded) {
         let shop = Shop::open(mode).await;
         shop.mock.fail_verify(Fault::LoseRequest);
-        assert!(matches!(shop.buy(&[]).await.status().as_u16(), 402 | 502));
+        assert_problem(&shop.buy(&[]).await, 503, "facilitator_unavailable", "none");
         assert_served(&shop.buy(&[]).await, "MISS");
         assert_eq!((shop.counts(), shop.mock.settle_calls()), ((1, 1), 1));
     }
@@ -176,7 +187,7 @@ async fn a_failed_last_write_still_serves_and_is_retried() {
 
 #[tokio::test]
 async fn a_402_is_passed_on_only_after_the_release() {
-    for mode in modes(all) {
+    for mode in modes(|mode| mode.guarded || !mode.settle_first) {
         let shop = Shop::open(mode).await;
         let mut payment = shop.sign().await;
         payment["payload"]["signature"] = json!(ZERO_SIGNATURE);
@@ -230,26 +241,82 @@ async fn one_authorization_under_five_identifiers_runs_the_handler_once() {
             others
         });
         assert_served(&first, "MISS");
-        others.iter().for_each(|other| _ = assert_problem(other, 409, "authorization_reused", "none"));
+        others.iter().for_each(|other| _ = assert_problem(other, 409, "authorization_reused", "unknown"));
 
-        assert_eq!(shop.pay_under_new_identifier(&payment, &[]).await.status(), 402, "it is spent by now");
+        let spent = shop.pay_under_new_identifier(&payment, &[]).await;
+        assert_problem(&spent, 409, "authorization_reused", "unknown");
         assert_eq!((shop.counts(), shop.mock.settle_calls()), ((1, 1), 1));
     }
 }
 
 #[tokio::test]
-async fn an_authorization_can_be_sent_again_for_its_own_purchase() {
+async fn an_authorization_that_was_never_presented_can_be_sent_again_under_any_identifier() {
     for mode in modes(|mode| mode.guarded && !mode.settle_first) {
         let shop = Shop::open(mode).await;
         let payment = shop.sign().await;
-        assert_eq!(shop.pay(&payment, &[("x-test-status", "500")]).await.status(), 500);
-        assert_problem(
-            &shop.pay_under_new_identifier(&payment, &[]).await,
-            409,
-            "authorization_reused",
-            "none",
-        );
-        assert_served(&shop.pay(&payment, &[]).await, "MISS");
+        for _ in 0..2 {
+            assert_eq!(shop.pay(&payment, &[("x-test-status", "500")]).await.status(), 500);
+        }
+        assert_served(&shop.pay_under_new_identifier(&payment, &[]).await, "MISS");
+        assert_problem(&shop.pay(&payment, &[]).await, 409, "authorization_reused", "unknown");
+        assert_eq!(shop.counts(), (1, 3));
+    }
+}
+
+#[tokio::test]
+async fn a_payment_resent_under_a_new_identifier_after_a_lost_answer_is_told_that_money_may_have_moved() {
+    for mode in modes(guarded) {
+        for fault in [Fault::LoseAnswer, Fault::LoseRequest] {
+            let shop = Shop::open(mode).await;
+            let payment = shop.sign().await;
+            shop.mock.fail_settle(fault);
+            assert_problem(&shop.pay(&payment, &[]).await, 503, "payment_unresolved", "unknown");
+            let resent = shop.pay_under_new_identifier(&payment, &[]).await;
+            assert!(
+                assert_problem(&resent, 409, "authorization_reused", "unknown").contains("may have moved")
+            );
+            assert_eq!(shop.mock.settle_calls(), 1);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_bad_signature_after_a_pending_settlement_does_not_release_a_plain_purchase() {
+    for mode in modes(|mode| !mode.guarded && mode.paywall == Paywall::R402) {
+        let shop = Shop::open(mode).await;
+        shop.mock.fail_settle(Fault::Pending);
+        shop.mock.fail_settle(Fault::Refuse("invalid_exact_evm_signature"));
+        assert_problem(&shop.buy(&[]).await, 503, "payment_unresolved", "unknown");
+        shop.mock.mine();
+        assert_problem(&shop.buy(&[]).await, 503, "payment_unresolved", "unknown");
+        assert_eq!((shop.counts().0, shop.mock.settle_calls()), (1, 2));
+    }
+}
+
+#[tokio::test]
+async fn harmless_refusals_of_coinbase_release() {
+    for mode in modes(guarded) {
+        let shop = Shop::open(mode).await;
+        for reason in ["kyt_risk_detected", "amount_too_low", "request_blocked_by_location"] {
+            shop.mock.fail_settle(Fault::Refuse(reason));
+            assert_eq!(shop.buy(&[]).await.status(), 402, "{reason}");
+        }
+        assert_served(&shop.buy(&[]).await, "MISS");
+        assert_eq!(shop.counts().0, 1);
+    }
+}
+
+#[tokio::test]
+async fn a_receipt_that_the_handler_relays_is_not_taken_for_the_buyers() {
+    for mode in modes(|mode| mode.guarded && !mode.settle_first) {
+        let upstream = STANDARD.encode(r#"{"success":true,"transaction":"0x1","network":"eip155:84532"}"#);
+        let relaying =
+            any(move || async move { (StatusCode::BAD_REQUEST, [("payment-response", upstream)]) });
+        let shop = Shop::open(mode).await.selling(relaying);
+        let failed = shop.buy(&[]).await;
+        assert_eq!((failed.status().as_u16(), header(&failed, "payment-response")), (400, ""));
+        assert!(shop.inspect().await.is_none() && shop.events().is_empty());
+        assert_served(&shop.replica().buy(&[]).await, "MISS");
     }
 }
 
@@ -274,14 +341,14 @@ async fn payments_with_no_identifier_can_be_bound_too() {
             raced
         });
         assert_eq!(served.status(), 200);
-        assert_problem(&raced, 409, "authorization_reused", "none");
+        assert_problem(&raced, 409, "authorization_reused", "unknown");
         assert_eq!(shop.buyer.send(get("/optional", &[]), Some(&payment)).await.unwrap().status(), 402);
 
         payment = shop.buyer.sign(&get("/optional", &[]), None).await.unwrap();
         shop.mock.fail_settle(Fault::LoseRequest);
         assert_eq!(shop.pay(&payment, &named).await.status(), 503);
         let raced = shop.buyer.send(get("/optional", &[]), Some(&payment)).await.unwrap();
-        assert_problem(&raced, 409, "authorization_reused", "none");
+        assert_problem(&raced, 409, "authorization_reused", "unknown");
         assert_eq!(shop.counts().0, 1);
     }
 }
@@ -296,10 +363,10 @@ async fn what_the_guard_cannot_take_is_refused_before_any_charge() {
         for (pointer, value, cause) in [
             (
                 "/payload/authorization/validBefore",
-                json!((valid_before + 3700).to_string()),
-                "more than an hour",
+                json!((valid_before + MONTH + 100).to_string()),
+                "stays valid for more than",
             ),
-            ("/payload/authorization/validBefore", json!("9".repeat(70)), "more than an hour"),
+            ("/payload/authorization/validBefore", json!("9".repeat(70)), "stays valid for more than"),
             ("/payload/authorization/nonce", json!("not hex"), "cannot be read"),
             ("/payload/authorization", json!(["as", "a", "list"]), "cannot be read"),
             ("/accepted/extra", json!({ "paymentFlow": "escrow" }), "flows"),
@@ -314,7 +381,13 @@ async fn what_the_guard_cannot_take_is_refused_before_any_charge() {
         assert_eq!((shop.counts(), shop.mock.verify_calls()), ((0, 0), 0));
 
         let mut payment = good;
-        payment["payload"]["authorization"]["validBefore"] = json!((valid_before + 3500).to_string());
+        payment["payload"]["authorization"]["validBefore"] = json!((valid_before + MONTH - 100).to_string());
+        let route = Route::new().max_extra_validity(Duration::from_secs(3600));
+        let strict = shop.replica_with(Options { guarded: route, ..Options::default() });
+        assert!(
+            assert_problem(&strict.pay(&payment, &[]).await, 400, "payment_unsupported", "none")
+                .contains("3600")
+        );
         assert_served(&shop.pay(&payment, &[]).await, "MISS");
     }
 }

@@ -1,7 +1,15 @@
 //! `test-seller`, as real processes.
 
-use e2e::{process::eventually, seller::Seller, servers::Redis, wire::*};
+use std::{process::Command, time::Duration};
+
+use e2e::{
+    process::{Process, eventually, program},
+    seller::Seller,
+    servers::Redis,
+    wire::*,
+};
 use futures_util::future::join_all;
+use tokio::time::timeout;
 use x402_idempotency_testkit::{Fault, MockFacilitator};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -36,7 +44,7 @@ async fn no_identifier_is_in_the_logs() {
     let facilitator = mock.serve().await.unwrap();
     for mode in [&[][..], &["--plain"]] {
         let mut command = Seller::command(facilitator.url(), mode);
-        let mut process = e2e::process::Process::spawn(command.env("RUST_LOG", "trace"));
+        let mut process = Process::spawn(command.env("RUST_LOG", "trace"));
         let mut seller = Seller { url: process.line_after("listening ").await, process };
         let (buyer, ids) = (seller.buyer(), [identifier(), identifier(), identifier()]);
 
@@ -65,7 +73,7 @@ async fn no_identifier_is_in_the_logs() {
 async fn a_full_memory_store_refuses_new_purchases_and_keeps_the_old() {
     let mock = MockFacilitator::new();
     let facilitator = mock.serve().await.unwrap();
-    let seller = Seller::start(facilitator.url(), &["--memory-bytes", "40000"]).await;
+    let mut seller = Seller::start(facilitator.url(), &["--memory-bytes", "40000"]).await;
     let (buyer, mut paid) = (seller.buyer(), Vec::new());
     let refused = eventually("a full store", async || {
         let id = identifier();
@@ -80,4 +88,37 @@ async fn a_full_memory_store_refuses_new_purchases_and_keeps_the_old() {
         assert!(matches!(buyer.get("/paid", id).await.unwrap().status().as_u16(), 200 | 410));
     }
     assert!(!paid.is_empty() && mock.settlements().len() == paid.len());
+
+    for _ in 0..50 {
+        assert_problem(&buyer.get("/paid", &identifier()).await.unwrap(), 503, "store_full", "none");
+    }
+    seller.process.signal("TERM");
+    seller.process.wait().await;
+    let lines = seller.process.stderr().matches("the store is full").count();
+    assert!((1..10).contains(&lines), "51 refusals were logged {lines} times");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_silent_facilitator_and_impatient_buyers_leave_descriptors_for_replays() {
+    let mock = MockFacilitator::new();
+    let facilitator = mock.serve().await.unwrap();
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -n 1024 && exec "$@""#, "sh"]).arg(program("test-seller"));
+    let mut process = Process::spawn(limited.args(["--facilitator", facilitator.url()]));
+    let seller = Seller { url: process.line_after("listening ").await, process };
+    let (buyer, paid) = (seller.buyer(), identifier());
+    let first = buyer.get("/paid", &paid).await.unwrap();
+
+    (0..2000).for_each(|_| mock.fail_settle(Fault::StallRequest));
+    let keep_trying = async || {
+        for _ in 0..15 {
+            if let Ok(answer) = timeout(Duration::from_secs(1), buyer.get("/paid", &identifier())).await {
+                assert_problem(&answer.unwrap(), 503, "overloaded", "none");
+            }
+        }
+    };
+    join_all((0..100).map(|_| keep_trying())).await;
+    assert_replays(&buyer.get("/paid", &paid).await.unwrap(), &first);
+    println!("{} attempts were left open", mock.settle_calls() - 1);
+    assert!(mock.settle_calls() < 256 + 2 * 100);
 }

@@ -82,7 +82,7 @@ async fn an_undecodable_payment_gets_400_even_where_identifiers_are_optional() {
             encoded(&good.replacen(r#""signature":"#, r#""permit2Authorization":{},"signature":"#, 1)),
             "two authorizations",
         ),
-        (encoded(&(good.clone() + &" ".repeat(16 * 1024))), "over 16 KiB"),
+        (encoded(&(good.clone() + &" ".repeat(48 * 1024))), "over 64 KiB"),
     ];
     for path in ["/paid", "/optional"] {
         for (value, cause) in &cases {
@@ -91,7 +91,8 @@ async fn an_undecodable_payment_gets_400_even_where_identifiers_are_optional() {
             assert!(detail.contains(cause) && detail.contains("PAYMENT-SIGNATURE"), "{detail}");
         }
         for second in ["payment-signature", "x-payment"] {
-            let request = get(path, &[("payment-signature", &encoded(&good)), (second, &encoded(&good))]);
+            let other = encoded(&shop.sign().await.to_string());
+            let request = get(path, &[("payment-signature", &encoded(&good)), (second, &other)]);
             let response = shop.buyer.send(request, None).await.unwrap();
             assert!(assert_problem(&response, 400, "payment_malformed", "none").contains("more than one"));
         }

@@ -225,19 +225,18 @@ async fn scopes_and_namespaces_keep_identifiers_apart() {
         let shop = Shop::open_with(mode, routed!(scope(tenant))).await;
         let first = shop.buy(&[("x-tenant", "north"), ("authorization", "Bearer old")]).await;
         assert_replays(&shop.buy(&[("x-tenant", "north"), ("authorization", "Bearer new")]).await, &first);
-        for other in [&[("x-tenant", "south")][..], &[("x-tenant", "")], &[]] {
-            assert_served(&shop.buy(other).await, "MISS");
-        }
-        let elsewhere = Options { settings: |builder| builder.namespace("other"), ..routed!(scope(tenant)) };
-        assert_served(&shop.replica_with(elsewhere).buy(&[("x-tenant", "north")]).await, "MISS");
-        assert_eq!(shop.counts(), (5, 5));
-
         let lookup =
             x402_idempotency_testkit::TestBuyer::new(shop.wiring.idempotency.outcome_lookup().scope(tenant));
         for (tenant, outcome) in [("north", "settled"), ("west", "no_record")] {
             let request = get("/", &[("x-tenant", tenant), ("payment-identifier", &shop.id)]);
             assert_eq!(json(&lookup.send(request, None).await.unwrap())["outcome"], outcome);
         }
+        for other in [&[("x-tenant", "south")][..], &[("x-tenant", "")], &[]] {
+            assert_served(&shop.buy(other).await, "MISS");
+        }
+        let elsewhere = Options { settings: |builder| builder.namespace("other"), ..routed!(scope(tenant)) };
+        assert_served(&shop.replica_with(elsewhere).buy(&[("x-tenant", "north")]).await, "MISS");
+        assert_eq!(shop.counts(), (5, 5));
     }
 }
 

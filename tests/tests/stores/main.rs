@@ -20,3 +20,4 @@ mod sql_behaviour;
 mod sql_format;
 mod sql_start;
 mod support;
+mod waiter_load;

@@ -23,7 +23,7 @@ async fn timed(request: impl Future<Output = Response<Bytes>>) -> (Response<Byte
 }
 
 #[tokio::test]
-async fn payment_header_may_be_16_kib() {
+async fn payment_header_may_be_64_kib() {
     for layering in both!() {
         let shop = Shop::new(layering);
         let send = async |json_length: usize| {
@@ -32,10 +32,10 @@ async fn payment_header_may_be_16_kib() {
             payment["padding"] = "x".repeat(json_length - payment.to_string().len()).into();
             shop.send(&[("payment-signature", &encode(&payment))]).await
         };
-        let detail = assert_problem(&send(12 * KIB + 1).await, 400, "payment_malformed", "none");
-        assert!(detail.contains("16 KiB"), "{detail}");
+        let detail = assert_problem(&send(48 * KIB + 1).await, 400, "payment_malformed", "none");
+        assert!(detail.contains("64 KiB"), "{detail}");
         shop.assert_untouched();
-        assert_served(&send(12 * KIB).await, "MISS");
+        assert_served(&send(48 * KIB).await, "MISS");
     }
 }
 

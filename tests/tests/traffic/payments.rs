@@ -106,10 +106,28 @@ async fn unreadable_payment_gets_400_with_its_cause_even_on_an_optional_route() 
             let detail = assert_problem(&response, 400, "payment_malformed", "none");
             assert!(detail.contains(cause), "{detail}");
         }
+        let other = encode(&shop.sign(Some(ID)).await);
         for second in ["payment-signature", "x-payment"] {
-            let response = shop.send(&[("payment-signature", &good), (second, &good)]).await;
+            let response = shop.send(&[("payment-signature", &good), (second, &other)]).await;
             assert!(assert_problem(&response, 400, "payment_malformed", "none").contains("more than one"));
         }
         shop.assert_untouched();
+    }
+}
+
+#[tokio::test]
+async fn same_payment_in_two_headers_is_one_payment() {
+    for (second, spell) in
+        [("x-payment", encode as fn(&Value) -> String), ("payment-signature", |it| SPELLINGS[3](it.clone()))]
+    {
+        for layering in both!() {
+            let shop = Shop::new(layering);
+            let payment = shop.sign(Some(ID)).await;
+            let headers = [("payment-signature", &*encode(&payment)), (second, &*spell(&payment))];
+            let first = shop.send(&headers).await;
+            assert_served(&first, "MISS");
+            assert_replays(&shop.send(&headers).await, &first);
+            shop.assert_charges_and_runs(1, 1);
+        }
     }
 }

@@ -1,14 +1,18 @@
 //! Who may replay.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
 
 use e2e::wire::{assert_problem, assert_replays, assert_served, identifier};
 use http::Response;
+use serde_json::Value;
 use x402_idempotency::Purchase;
-use x402_idempotency_testkit::Fault;
+use x402_idempotency_testkit::{Fault, MockFacilitator, price_tag};
 
 use crate::{
-    support::{ID, Shop, assert_differs, get, settings, steered},
+    support::{ID, Shop, assert_differs, get, meddler::Meddler, settings, steered},
     versions::v1_shop,
 };
 
@@ -114,6 +118,34 @@ async fn fresh_proof_refuses_all_that_an_onlooker_has() {
         }
         assert_eq!(shop.mock.settlements().len(), 1);
     }
+}
+
+fn proving_at(change: impl Fn(&Value, &mut Value) + Send + Sync + 'static) -> Shop {
+    let (route, meddler) = (guarded!(.replay_fresh_proof()), |mock| Meddler::new(mock, change));
+    Shop::wired(price_tag(1000), settings().build(), steered(), route, MockFacilitator::new(), meddler)
+}
+
+#[tokio::test]
+async fn facilitator_that_caches_by_identifier_passes_no_forged_proof() {
+    let cache = Mutex::new(HashMap::new());
+    let shop = proving_at(move |request, answer| {
+        if let Some(id) = request["paymentPayload"]["extensions"]["payment-identifier"]["info"]["id"].as_str()
+        {
+            *answer = cache.lock().unwrap().entry(id.to_owned()).or_insert(answer.clone()).clone();
+        }
+    });
+    let first = shop.buy(get(&[])).await;
+    let mut forged = shop.sign(Some(ID)).await;
+    forged["payload"]["signature"] = "0x00".into();
+    assert_denied(&shop.pay(&forged).await, "settled");
+    assert_replays(&shop.buy(get(&[])).await, &first);
+}
+
+#[tokio::test]
+async fn fresh_proof_needs_the_facilitator_to_name_the_payer() {
+    let shop = proving_at(|_, answer| answer["payer"] = "".into());
+    assert_served(&shop.buy(get(&[])).await, "MISS");
+    assert_denied(&shop.buy(get(&[])).await, "settled");
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use e2e::{
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use x402_chain_eip155::V1Eip155ExactClient;
+use x402_idempotency::Idempotency;
 use x402_idempotency_testkit::{Fault, price_tag};
 use x402_reqwest::X402Client;
 use x402_types::{chain::ChainId, proto::v1};
@@ -16,18 +17,22 @@ use x402_types::{chain::ChainId, proto::v1};
 use crate::support::{ID, Shop, assert_differs, encode, get, settings, steered};
 
 pub fn v1_shop(layering: Layering) -> Shop {
+    v1_shop_on("base-sepolia", settings().build(), layering)
+}
+
+fn v1_shop_on(network: &str, idempotency: Idempotency, layering: Layering) -> Shop {
     let terms = price_tag(1000).requirements;
     let price = v1::PriceTag {
         scheme: terms.scheme,
         pay_to: terms.pay_to,
         asset: terms.asset,
-        network: "base-sepolia".into(),
+        network: network.into(),
         amount: terms.amount,
         max_timeout_seconds: terms.max_timeout_seconds,
         extra: terms.extra,
         enricher: None,
     };
-    Shop::priced(price, settings().build(), steered(), layering)
+    Shop::priced(price, idempotency, steered(), layering)
 }
 
 #[tokio::test]
@@ -85,6 +90,26 @@ async fn lost_v1_settlement_is_recovered_with_a_receipt_where_v1_clients_look() 
     assert_served(&retry, "HIT");
     assert_ne!(header(&retry, "x-payment-response"), "");
     shop.assert_charges_and_runs(1, 1);
+}
+
+#[tokio::test]
+async fn v1_payment_on_a_newer_network_is_resolved_on_its_chain_and_bound_across_versions() {
+    for (name, id) in [("monad", "143"), ("monad-testnet", "10143"), ("megaeth", "4326"), ("flare", "14")] {
+        let shop = v1_shop_on(name, settings().build(), guarded!());
+        let payment = shop.sign(Some(ID)).await;
+        shop.mock.fail_settle(Fault::LoseAnswer);
+        assert_eq!(shop.pay(&payment).await.status(), 503);
+        let page = shop.idempotency.operator().unresolved(None).await.unwrap();
+        assert_eq!(page.purchases()[0].authorization().unwrap().network(), format!("eip155:{id}"));
+        assert_served(&shop.pay(&shop.sign(Some(ID)).await).await, "HIT");
+
+        let mut price = price_tag(1000);
+        price.requirements.network = ChainId::new("eip155", id);
+        let v2_shop = Shop::priced(price, shop.idempotency.clone(), steered(), guarded!());
+        let mut as_v2 = v2_shop.sign(Some(&identifier())).await;
+        as_v2["payload"] = payment["payload"].clone();
+        assert_problem(&v2_shop.pay(&as_v2).await, 409, "authorization_reused", "unknown");
+    }
 }
 
 #[tokio::test]

@@ -32,7 +32,8 @@ impl Attempt<'_> {
             }
             body = Body::empty();
         }
-        if let Some(_permit) = body::reserve(&body, route.max_response_bytes, &context.response_bytes) {
+        if let Some(_permit) = body::reserve(&body, route.max_response_bytes, &context.limits.response_bytes)
+        {
             let Ok(Ok(whole)) = self.lease.working(body::read(body)).await else {
                 return Err(self.leave_owed().await);
             };

@@ -34,6 +34,7 @@ pub(crate) struct Protection {
 impl Endpoint {
     pub(crate) fn new(context: Arc<Context>, mut route: RouteSettings, mode: Mode) -> Arc<Self> {
         route.retry.guarded = matches!(mode, Mode::Guarded(_));
+        context.limits.expect_responses_of(route.max_response_bytes);
         context.has_scoped_route.fetch_or(route.scope.is_some(), Ordering::Relaxed);
         Arc::new(Self { context, route, mode, unproven_warning: Once::new() })
     }

@@ -5,7 +5,7 @@ use http::{StatusCode, header};
 use tower::ServiceExt;
 
 use super::{endpoint::Protection, owner::Attempt};
-use crate::{base::telemetry, engine::Problem, record::Charged, wire::Purchase};
+use crate::{base::telemetry, engine::Problem, protocol::ReceiptHeader, record::Charged, wire::Purchase};
 
 pub(crate) async fn free_run(
     attempt: Attempt<'_>,
@@ -24,6 +24,7 @@ pub(crate) async fn free_run(
         lease.drop_lease().await;
         return Err(Problem::in_progress(Charged::Settled));
     };
+    ReceiptHeader::strip(response.headers_mut());
     protection.guard.facilitator.finish_response(response.headers_mut());
     if record.accepts_free_run(response.status()) {
         return attempt.deliver_with_receipt(response, "free_run").await;

@@ -19,7 +19,7 @@ pub(crate) struct Attempt<'a> {
 impl Attempt<'_> {
     /// Only once this succeeds may the buyer be told that nothing was charged: an owner that lost
     /// its lease may have a successor that was paid.
-    pub(super) async fn release(&self) -> Result<(), Problem> {
+    pub(crate) async fn release(&self) -> Result<(), Problem> {
         let Self { endpoint, lease, .. } = self;
         match lease.release().await {
             Ok(()) => Ok(()),

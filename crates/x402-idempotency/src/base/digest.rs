@@ -13,6 +13,7 @@ pub(crate) enum Domain {
     Payment = b'S',
     Part = b'F',
     Json = b'V',
+    Lifetimes = b'T',
 }
 
 pub(crate) struct Hasher(Sha256);

@@ -1,6 +1,6 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Mutex, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
 
@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use super::{event::Event, waiters::Waiters};
+use super::{event::Event, limits::Limits, waiters::Waiters};
 use crate::{
-    base::{Budget, Key, telemetry},
+    base::{Key, telemetry},
     record::{Charged, Record},
     store::{Fetch, StoreClient},
 };
@@ -20,12 +20,9 @@ pub(crate) struct Context {
     pub(crate) store: StoreClient,
     pub(crate) settings: Settings,
     pub(crate) waiters: Waiters,
-    /// Three budgets, so that neither uploads nor slow readers can keep a response from being stored.
-    pub(crate) request_bytes: Arc<Budget>,
-    pub(crate) response_bytes: Arc<Budget>,
-    pub(crate) replay_bytes: Arc<Budget>,
-    /// How many claims in doubt may be in the course of being taken back.
-    pub(crate) withdrawals: Arc<Budget>,
+    pub(crate) limits: Limits,
+    pub(crate) started: Instant,
+    pub(crate) short_ttl_noted_at: Mutex<Option<Instant>>,
     /// Whether a lookup with no scope could miss a purchase.
     pub(crate) has_scoped_route: AtomicBool,
     pub(crate) tasks: TaskTracker,

@@ -9,8 +9,9 @@ use crate::{base::BoxError, protocol::Receipt};
 /// A paywall's facilitator, as a [`Guard`](crate::guard::Guard) calls it. Requests and answers are the JSON bodies of
 /// `POST /verify` and `POST /settle`.
 ///
-/// An error is always a tolerable answer: from `settle` it leaves the purchase unresolved. `settle`
-/// must not retry, because only a refusal of the first presentation proves that nothing was charged.
+/// An error is always a tolerable answer: from `verify` it gives the buyer 503, and from `settle` it
+/// leaves the purchase unresolved. So report a payment that is refused as an answer. `settle` must not
+/// retry, because only a refusal of the first presentation proves that nothing was charged.
 #[async_trait]
 pub trait Facilitator: Send + Sync + 'static {
     /// Checks a payment. The answer has `isValid`.

@@ -6,22 +6,25 @@ mod context;
 mod event;
 mod facilitator;
 mod lease;
+mod limits;
 mod problem;
 mod proof;
 mod recover;
 mod refusal;
 mod resolver;
+mod retention;
 mod waiters;
 
 pub(crate) use self::{
-    bind::bind,
+    bind::{SoleBindings, check_unspent},
     calls::{GuardCore, Verification},
     context::{Context, Settings},
     lease::{Claim, Interrupted, Kept, Lease, Recorded, WriteError},
+    limits::Limits,
     problem::Problem,
     proof::Proof,
     recover::{Recovered, ask_resolver, record_proof, recover},
-    waiters::{Seen, Waiters, Watch},
+    waiters::{News, Seen, Waiters, Watch},
 };
 pub use self::{
     calls::GuardError,

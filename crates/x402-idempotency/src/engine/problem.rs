@@ -1,6 +1,6 @@
 //! The layer's own answers.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, time::Duration};
 
 use super::refusal::Refusal;
 use crate::{
@@ -31,6 +31,11 @@ impl Problem {
 
     pub(crate) fn charged(self, payment: Charged) -> Self {
         Self { payment, ..self }
+    }
+
+    /// For a purchase that is known to be unpaid. Its authorization may still have paid for another.
+    pub(crate) fn after_release(self) -> Self {
+        if self.refusal == Refusal::AuthorizationReused { self } else { self.charged(Charged::None) }
     }
 
     pub(crate) fn identifier_required() -> Self {
@@ -87,10 +92,36 @@ impl Problem {
         Self { differs, ..Self::new(Refusal::IdentifierConflict, charged, detail) }
     }
 
-    pub(crate) fn authorization_reused() -> Self {
-        let detail = "This authorization belongs to another purchase. Retry that one with its own identifier, \
-                      or sign a new authorization for this one.";
-        Self::new(Refusal::AuthorizationReused, Charged::None, detail)
+    pub(crate) fn authorization_reused(charged: Charged) -> Self {
+        let detail = match charged {
+            Charged::None => {
+                "This authorization belongs to another purchase. Retry that one with its own identifier, \
+                 or sign a new authorization for this one."
+            }
+            Charged::Unknown | Charged::Settled => {
+                "This authorization was presented for another purchase, and its money may have moved. Retry \
+                 that purchase with its own identifier. A new authorization under this one pays again."
+            }
+        };
+        Self::new(Refusal::AuthorizationReused, charged, detail)
+    }
+
+    pub(crate) fn valid_too_long(allowed: Duration) -> Self {
+        let detail = format!(
+            "This payment cannot be taken: it stays valid for more than {} seconds past `maxTimeoutSeconds`. \
+             Sign a new one from the challenge.",
+            allowed.as_secs()
+        );
+        Self::new(Refusal::PaymentUnsupported, Charged::None, detail)
+    }
+
+    pub(crate) fn facilitator_unavailable() -> Self {
+        let detail = format!("The seller cannot have the payment verified. Nothing was charged. {RETRY}");
+        Self::new(Refusal::FacilitatorUnavailable, Charged::None, detail)
+    }
+
+    pub(crate) fn too_many_attempts(charged: Charged) -> Self {
+        Self::new(Refusal::Overloaded, charged, format!("Too many purchases are still under way. {RETRY}"))
     }
 
     pub(crate) fn gone(receipt: ReceiptHeader) -> Self {

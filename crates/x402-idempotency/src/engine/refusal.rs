@@ -32,8 +32,10 @@ pub enum Refusal {
     StoreUnavailable,
     /// 503: the store has no room.
     StoreFull,
-    /// 503: too many request bodies or large replays are being buffered.
+    /// 503: too many bodies are being buffered, or too many attempts have outlived their buyers.
     Overloaded,
+    /// 503: the facilitator could not verify the payment. Nothing was charged.
+    FacilitatorUnavailable,
 }
 
 impl Refusal {
@@ -59,6 +61,7 @@ impl Refusal {
             Self::StoreUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable"),
             Self::StoreFull => (StatusCode::SERVICE_UNAVAILABLE, "store_full"),
             Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+            Self::FacilitatorUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "facilitator_unavailable"),
         }
     }
 }

@@ -30,9 +30,27 @@ pub(crate) struct Waiters {
 }
 
 pub(crate) struct Watch {
-    /// Told when an owner in this process has gone.
-    pub(crate) wake: Notify,
+    wake: Notify,
+    joined: Notify,
     seen: watch::Sender<Seen>,
+}
+
+pub(crate) enum News {
+    /// An owner in this process has gone.
+    OwnerLeft,
+    Joined,
+    Deserted,
+}
+
+impl Watch {
+    pub(crate) async fn news(&self) -> News {
+        tokio::select! {
+            biased;
+            () = self.wake.notified() => News::OwnerLeft,
+            () = self.joined.notified() => News::Joined,
+            () = self.seen.closed() => News::Deserted,
+        }
+    }
 }
 
 /// One waiting request.
@@ -54,10 +72,15 @@ impl Waiters {
             return None;
         }
         let watch = watches.entry(key).or_insert_with(|| {
-            let watch = Arc::new(Watch { wake: Notify::new(), seen: watch::Sender::new(Seen::Owned) });
+            let watch = Arc::new(Watch {
+                wake: Notify::new(),
+                joined: Notify::new(),
+                seen: watch::Sender::new(Seen::Owned),
+            });
             start(watch.clone());
             watch
         });
+        watch.joined.notify_one();
         telemetry::waiters(1.0);
         Some(Waiter { seen: watch.seen.subscribe(), _permit: permit })
     }

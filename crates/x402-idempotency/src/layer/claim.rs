@@ -65,12 +65,15 @@ impl PaidRequest<'_> {
             let is_own_copy = left_by_owner.is_none();
             let entry = match left_by_owner.take() {
                 Some(entry) => entry,
-                None => match Lease::claim(context, self.key, self.new_record(&fingerprint)?, route.deadline)
-                    .await?
-                {
-                    Claim::Won(lease) => return Ok(Claimed::First(lease)),
-                    Claim::Found(entry) => entry,
-                },
+                None => {
+                    let _room = context.limits.room_to_fetch(context.store.timeout).await?;
+                    match Lease::claim(context, self.key, self.new_record(&fingerprint)?, route.deadline)
+                        .await?
+                    {
+                        Claim::Won(lease) => return Ok(Claimed::First(lease)),
+                        Claim::Found(entry) => entry,
+                    }
+                }
             };
             let found = self.read(entry, &fingerprint, is_own_copy)?;
             match self.act(found, &mut history).await? {
@@ -111,7 +114,9 @@ impl PaidRequest<'_> {
         }
         let stored = entry.response().filter(|_| !record.has_owner(entry.age())).cloned();
         let mut counted = stored.clone();
-        if is_own_copy && !counted.iter_mut().all(|it| body::count_while_held(it, &context.replay_bytes)) {
+        if is_own_copy
+            && !counted.iter_mut().all(|it| body::count_while_held(it, &context.limits.replay_bytes))
+        {
             return Err(Problem::overloaded().charged(record.charged()));
         }
         let saved =
@@ -150,6 +155,9 @@ impl PaidRequest<'_> {
     /// `None` if somebody else wrote the record first.
     async fn take(&self, version: Version, record: Record) -> Result<Option<Lease>, Problem> {
         let (Endpoint { context, route, .. }, charged) = (&**self.endpoint, record.charged());
+        if !context.limits.may_start_attempt() {
+            return Err(Problem::too_many_attempts(charged));
+        }
         match Lease::take(context, self.key, version, record, route.deadline).await {
             Ok(lease) => Ok(Some(lease)),
             Err(WriteError::Lost) => Ok(None),
@@ -162,11 +170,12 @@ impl PaidRequest<'_> {
         let Mode::Guarded(protection) = &self.endpoint.mode else { return Err(Problem::unresolved()) };
         // Anybody may have the chain consulted, as a sweeper would: that can free the identifier.
         let admitted = history.admission.check(self, &found.record).await;
+        let may_present = admitted.is_ok() && self.endpoint.route.may_present_again(&found.record);
         let Some(lease) = self.take(found.version, found.record).await? else {
             history.outraced = true;
             return Ok(());
         };
-        let presenter = admitted.is_ok().then_some(&self.identifier);
+        let presenter = may_present.then_some(&self.identifier);
         match recover(&protection.guard, lease, found.stored, presenter).await? {
             Recovered::Paid => {}
             Recovered::Released => history.admission = Admission::default(),

@@ -12,7 +12,9 @@ use std::{
 
 use axum::response::Response;
 use futures_util::future::BoxFuture;
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::engine::Context;
 
 /// The future of an [`IdempotencyService`](crate::IdempotencyService).
 ///
@@ -51,10 +53,11 @@ impl<F: Future<Output = Result<Response, Infallible>>> Future for ResponseFuture
 impl<F> Drop for ResponseFuture<F> {
     fn drop(&mut self) {
         if let (Some(work), Some(must_finish)) = (self.work.take(), &self.must_finish)
-            && must_finish.0.0.load(Relaxed)
+            && must_finish.0.is_set.load(Relaxed)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(async move { drop(work.await) });
+            let counted = must_finish.0.context.limits.count_abandoned();
+            runtime.spawn(async move { drop((work.await, counted)) });
         }
     }
 }
@@ -68,14 +71,24 @@ impl<F> fmt::Debug for ResponseFuture<F> {
 /// Says whether a request must run to its end even if nobody waits for the answer. Shutdown waits
 /// for as long as one exists.
 #[derive(Clone)]
-pub(super) struct MustFinish(Arc<(AtomicBool, TaskTrackerToken)>);
+pub(super) struct MustFinish(Arc<Flag>);
+
+struct Flag {
+    is_set: AtomicBool,
+    context: Arc<Context>,
+    _task: TaskTrackerToken,
+}
 
 impl MustFinish {
-    pub(super) fn new(tasks: &TaskTracker) -> Self {
-        Self(Arc::new((AtomicBool::new(false), tasks.token())))
+    pub(super) fn new(context: &Arc<Context>) -> Self {
+        Self(Arc::new(Flag {
+            is_set: AtomicBool::new(false),
+            context: context.clone(),
+            _task: context.tasks.token(),
+        }))
     }
 
-    pub(super) fn set(&self, committed: bool) {
-        self.0.0.store(committed, Relaxed);
+    pub(super) fn set(&self, must_finish: bool) {
+        self.0.is_set.store(must_finish, Relaxed);
     }
 }

@@ -4,7 +4,7 @@ use super::paid_request::PaidRequest;
 use crate::{
     attempt::Mode,
     engine::{GuardCore, Problem, Verification},
-    protocol::{Payment, Term, lower_hex},
+    protocol::{Payment, lower_hex},
     record::Record,
     route::Policy,
     store::Fetch,
@@ -31,7 +31,10 @@ impl Admission {
             (Policy::SamePayload, _) if record.payment() == Some(payment.digest()) => Ok(()),
             (Policy::FreshProof, Mode::Guarded(protection)) => {
                 if self.proven_payer.is_none() {
+                    // This writes nothing, so it may end with its buyer.
+                    request.must_finish.set(false);
                     let proven = prove(request, &protection.guard, record).await;
+                    request.must_finish.set(true);
                     self.proven_payer = proven.map_err(|problem| problem.charged(record.charged()))?;
                 }
                 match (&self.proven_payer, record.payer()) {
@@ -46,7 +49,8 @@ impl Admission {
     }
 }
 
-/// The payer of this request's authorization, if that is new and the facilitator verifies it.
+/// The payer of this request's authorization, if that is new and the facilitator verifies it and
+/// names them.
 async fn prove(
     request: &PaidRequest<'_>,
     guard: &GuardCore,
@@ -56,14 +60,17 @@ async fn prove(
     let Some(call) = payment.verify_request(record.proof_terms()) else { return Ok(None) };
     let Ok(spend) = Payment::in_request(&call).and_then(|payment| payment.spend()) else { return Ok(None) };
     // An authorization that was ever presented may be public, although it is not yet spent.
-    if record.payment() == Some(payment.digest())
-        || endpoint.context.store.get(&spend.key, Fetch::Record).await?.is_some()
-    {
+    if record.payment() == Some(payment.digest()) {
         return Ok(None);
+    }
+    for key in spend.keys() {
+        if endpoint.context.store.get(&key, Fetch::Record).await?.is_some() {
+            return Ok(None);
+        }
     }
     let answer = guard.call_verify(&call, Some(identifier)).await;
     match Verification::of(&answer.map_err(|_| Problem::in_progress(record.charged()))?) {
-        Verification::Valid { payer } => Ok(payer.or_else(|| payment.term(Term::Payer).map(String::from))),
+        Verification::Valid { payer } => Ok(payer),
         Verification::Invalid => Ok(None),
     }
 }

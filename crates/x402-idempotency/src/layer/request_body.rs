@@ -1,10 +1,11 @@
 //! Takes in a request's body, within the limits, before anything is claimed.
 
 use axum::body::Body;
+use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use tokio::time::timeout;
+use tokio::{task::spawn_blocking, time::timeout};
 
 use crate::{
     attempt::{Endpoint, Mode},
@@ -13,6 +14,9 @@ use crate::{
     fingerprint::{Content, Part, TooDeep},
     protocol::{InvalidPayment, Payment},
 };
+
+/// A longer body is fingerprinted on another thread, since that can hold up a runtime's for milliseconds.
+const MAX_INLINE_BYTES: usize = 16 * 1024;
 
 /// Puts a buffered copy in the place of `body`, for the handler. The permit is that copy's.
 pub(super) async fn read(
@@ -29,9 +33,25 @@ pub(super) async fn read(
     }
     let reading = timeout(endpoint.route.body_timeout, read_whole(endpoint, body));
     let (whole, permit) = reading.await.map_err(|_| Problem::body_incomplete())??;
-    let content = Content::of(headers, &whole.data).map_err(|TooDeep| Problem::body_too_deep())?;
+    let fingerprinting = timeout(endpoint.route.body_timeout, content_of(endpoint, headers, &whole.data));
+    let content = fingerprinting.await.map_err(|_| Problem::overloaded())??;
     *body = whole.into_body();
     Ok((content, Some(permit)))
+}
+
+async fn content_of(endpoint: &Endpoint, headers: &HeaderMap, data: &Bytes) -> Result<Content, Problem> {
+    let content = if data.len() <= MAX_INLINE_BYTES {
+        Content::of(headers, data)
+    } else {
+        let turn = endpoint.context.limits.fingerprinting.clone().acquire_owned().await;
+        let (headers, data) = (headers.clone(), data.clone());
+        let working = spawn_blocking(move || {
+            let _turn = turn;
+            Content::of(&headers, &data)
+        });
+        working.await.map_err(|_| Problem::overloaded())?
+    };
+    content.map_err(|TooDeep| Problem::body_too_deep())
 }
 
 async fn read_whole(endpoint: &Endpoint, body: &mut Body) -> Result<(BufferedBody, Permit), Problem> {
@@ -40,7 +60,7 @@ async fn read_whole(endpoint: &Endpoint, body: &mut Body) -> Result<(BufferedBod
         return Err(Problem::body_too_large(limit));
     }
     // The budget is taken as bytes arrive, so that announcing a long body costs others nothing.
-    let mut permit = Permit::of(&endpoint.context.request_bytes, 0).ok_or_else(Problem::overloaded)?;
+    let mut permit = Permit::of(&endpoint.context.limits.request_bytes, 0).ok_or_else(Problem::overloaded)?;
     let mut buffer = BodyBuffer::default();
     while let Some(frame) = body.frame().await {
         // Empty frames reach no limit, so the timeout needs its turn.

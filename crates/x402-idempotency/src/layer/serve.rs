@@ -72,6 +72,8 @@ async fn answer(
 }
 
 async fn purchase(request: PaidRequest<'_>, body: Body, paywall: impl Paywall) -> Result<Response, Problem> {
+    // If this fails, the next request tries again. It must not keep a full store from replaying.
+    _ = request.endpoint.context.note_short_ttl().await;
     let (lease, is_first) = match request.claim().await? {
         Claimed::Answered(response) => return Ok(response),
         Claimed::First(lease) => (lease, true),
@@ -79,6 +81,9 @@ async fn purchase(request: PaidRequest<'_>, body: Body, paywall: impl Paywall) -
     };
     let PaidRequest { endpoint, payment, identifier, key, mut head, .. } = request;
     let attempt = Attempt { endpoint, lease, payment, is_head: head.method == Method::HEAD };
+    if is_first && !endpoint.context.limits.may_start_attempt() {
+        return attempt.release().await.and(Err(Problem::too_many_attempts(Charged::None)));
+    }
     head.extensions.insert(Purchase { key, payer: payment.term(Term::Payer).map(String::from) });
     let request = Request::from_parts(head, body);
     match &endpoint.mode {

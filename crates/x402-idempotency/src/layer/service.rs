@@ -55,7 +55,7 @@ where
         // The one that was polled ready is the one to call.
         let unpolled = self.paywall.clone();
         let paywall = std::mem::replace(&mut self.paywall, unpolled);
-        let must_finish = MustFinish::new(&self.endpoint.context.tasks);
+        let must_finish = MustFinish::new(&self.endpoint.context);
         ResponseFuture::new(
             serve(self.endpoint.clone(), paywall, request, must_finish.clone()),
             Some(must_finish),

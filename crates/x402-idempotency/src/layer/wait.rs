@@ -2,17 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     base::Key,
-    engine::{Context, Problem, Seen, Watch},
+    engine::{Context, News, Problem, Seen, Watch},
     record::{Charged, Record},
-    store::{Entry, Fetch, StoreError},
+    store::{Entry, Fetch},
 };
 
-/// How often a watch reads the record, for an owner in another process.
-const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// A watch reads the record this often, for an owner in another process, plus a tenth of the time
+/// that its newest waiter has waited.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// Waits until the purchase has no live owner, and returns its entry then.
 pub(super) async fn for_owner(
@@ -35,10 +36,20 @@ pub(super) async fn for_owner(
 }
 
 async fn keep_watch(context: Arc<Context>, key: Key, watch: Arc<Watch>) {
+    let mut newest = Instant::now();
     loop {
-        match look(&context, &key).await.unwrap_or_else(|error| Seen::Failed(error.into())) {
-            Seen::Owned => _ = timeout(POLL_INTERVAL, watch.wake.notified()).await,
+        let looked_at = Instant::now();
+        match look(&context, &key).await.unwrap_or_else(Seen::Failed) {
+            Seen::Owned => {}
             seen => return context.waiters.end(&key, seen),
+        }
+        let rested_from = Instant::now();
+        loop {
+            let pause = SHORTEST_PAUSE + looked_at.saturating_duration_since(newest) / 10;
+            match timeout_at(rested_from + pause, watch.news()).await {
+                Ok(News::Joined) => newest = Instant::now(),
+                Ok(News::OwnerLeft | News::Deserted) | Err(_) => break,
+            }
         }
         if context.waiters.end_if_deserted(&key) {
             return;
@@ -47,10 +58,11 @@ async fn keep_watch(context: Arc<Context>, key: Key, watch: Arc<Watch>) {
 }
 
 /// The response is fetched only once the purchase has no owner.
-async fn look(context: &Context, key: &Key) -> Result<Seen, StoreError> {
+async fn look(context: &Context, key: &Key) -> Result<Seen, Problem> {
     let Some(entry) = context.store.get(key, Fetch::Record).await? else { return Ok(Seen::Released) };
     if Record::decode(entry.record()).is_ok_and(|record| record.has_owner(entry.age())) {
         return Ok(Seen::Owned);
     }
+    let _room = context.limits.room_to_fetch(context.store.timeout).await?;
     Ok(context.store.get(key, Fetch::WithResponse).await?.map_or(Seen::Released, Seen::Left))
 }

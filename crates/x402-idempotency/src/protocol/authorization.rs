@@ -5,7 +5,11 @@ use std::{
 
 use serde_json::Value;
 
-use super::payment::{FacilitatorRequest, InvalidPayment, Payment, Term};
+use super::{
+    network,
+    payment::{FacilitatorRequest, InvalidPayment, Payment, Term},
+    rail::Rail,
+};
 use crate::base::JsonFault;
 
 /// One signed payment and the terms that it was presented under: what a
@@ -20,6 +24,7 @@ pub struct Authorization {
     recipient: Option<String>,
     payer: Option<String>,
     payload: Value,
+    rail: Rail,
     expires_at: Option<u64>,
     transaction: Option<String>,
     pinned_at: Option<SystemTime>,
@@ -34,12 +39,13 @@ impl Authorization {
         let term = |term| read.term(term).map(String::from);
         Ok(Self {
             scheme: term(Term::Scheme).unwrap_or_default(),
-            network: read.network().to_owned(),
+            network: network::chain(read.network()).to_owned(),
             asset: term(Term::Asset),
             amount: term(Term::Amount),
             charge: None,
             recipient: term(Term::Recipient),
             payer: term(Term::Payer),
+            rail: read.rail(),
             expires_at: read.expires_at(),
             payload: payment.get_mut("payload").map(Value::take).unwrap_or_default(),
             transaction: None,
@@ -108,6 +114,15 @@ impl Authorization {
     /// The signed part of the payment, whose form depends on the scheme and the network.
     pub fn payload(&self) -> &Value {
         &self.payload
+    }
+
+    /// Whether it is known to be an EIP-3009 or Permit2 transfer of the token itself, which can settle
+    /// only once and shows on the token's chain.
+    ///
+    /// It is `false` for a payment that only has that shape, such as one through Circle Gateway. The
+    /// token's state proves nothing about those.
+    pub fn is_on_known_rail(&self) -> bool {
+        self.rail != Rail::Opaque
     }
 
     /// When it stops being valid, on EVM chains. Only the chain's own clock proves that it has.

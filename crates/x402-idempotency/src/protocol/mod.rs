@@ -8,7 +8,7 @@ mod identifier;
 mod network;
 mod payment;
 mod rail;
-mod reasons;
+pub(crate) mod reasons;
 mod receipt;
 
 pub use self::{
@@ -21,5 +21,5 @@ pub(crate) use self::{
     identifier::{Identifier, InvalidIdentifier},
     payment::{Payment, Term, lower_hex},
     rail::Spend,
-    receipt::{Answer, ReceiptHeader, names_bad_signature},
+    receipt::ReceiptHeader,
 };

@@ -25,6 +25,22 @@ const V1_NAMES: &[(&str, &str)] = &[
     ("xrpl-evm", "eip155:1440000"),
 ];
 
+/// Names that format version 1 lacks, so no stored fingerprint holds what they stand for. The official
+/// SDKs disagree on `story`, `educhain` and `skale-base-sepolia`, so those are left unknown.
+const NEWER_V1_NAMES: &[(&str, &str)] = &[
+    ("flare", "eip155:14"),
+    ("megaeth", "eip155:4326"),
+    ("monad", "eip155:143"),
+    ("monad-testnet", "eip155:10143"),
+    ("stable", "eip155:988"),
+    ("stable-testnet", "eip155:2201"),
+];
+
+/// The chain that a canonical name stands for, for a resolver to look at.
+pub(super) fn chain(name: &str) -> &str {
+    NEWER_V1_NAMES.iter().find(|(nickname, _)| *nickname == name).map_or(name, |(_, caip2)| caip2)
+}
+
 /// The CAIP-2 name, where we know it. Fingerprints and bindings hold the result, so adding a name
 /// changes the stored format.
 pub(super) fn canonical(name: &str) -> &str {

@@ -1,7 +1,7 @@
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::{
     fields::{Field, Fields, Found},
@@ -44,6 +44,8 @@ pub(crate) struct Payment<'a> {
     text: &'a str,
     pub(super) fields: Fields<'a>,
     v1: bool,
+    /// Whether the buyer's terms or the seller's name another way to transfer than the token's own.
+    pub(super) is_redirected: bool,
 }
 
 /// The body of a facilitator's verify and settle calls.
@@ -82,6 +84,7 @@ impl<'a> Payment<'a> {
             Found::Absent => !fields.has(Field::Terms),
             version => *version == Found::Number(1),
         };
+        let is_redirected = is_redirected(&fields);
         if v1 {
             // A v1 paywall never reads `accepted`, so neither may we.
             for (term, shown_as) in V1_TERMS {
@@ -97,7 +100,7 @@ impl<'a> Payment<'a> {
         if fields.has(Field::Eip3009) && fields.has(Field::Permit2) {
             return Err(InvalidPayment("the payment holds two authorizations"));
         }
-        Ok(Self { text, fields, v1 })
+        Ok(Self { text, fields, v1, is_redirected })
     }
 
     pub(crate) fn from_bytes(json: &'a [u8]) -> Result<Self, InvalidPayment> {
@@ -112,6 +115,7 @@ impl<'a> Payment<'a> {
 
     pub(super) fn under(mut self, requirements: &'a str) -> Result<Self, InvalidPayment> {
         self.fields.read(Field::Terms, requirements)?;
+        self.is_redirected |= is_redirected(&self.fields);
         Ok(self)
     }
 
@@ -159,10 +163,21 @@ impl<'a> Payment<'a> {
         }
     }
 
-    /// A verify request for this payment under `requirements`, or else under its own terms.
+    /// A verify request for this payment under `requirements`, or else under its own terms. It has no
+    /// identifier, by which a facilitator may cache the answer for an earlier payment.
     pub(crate) fn verify_request(&self, requirements: Option<&str>) -> Option<String> {
-        let requirements = requirements.or(self.parts()?.accepted.map(RawValue::get))?;
-        let (version, payment) = (if self.v1 { 1 } else { 2 }, self.text);
+        type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+        let mut payment: Object<'_> = serde_json::from_str(self.text).ok()?;
+        let requirements = requirements.or(payment.get("accepted").map(|terms| terms.get()))?;
+        let extensions = payment.remove("extensions").and_then(|raw| serde_json::from_str(raw.get()).ok());
+        let mut extensions: Object<'_> = extensions.unwrap_or_default();
+        extensions.remove("payment-identifier");
+        let others = to_raw_value(&extensions).ok()?;
+        if !extensions.is_empty() {
+            payment.insert("extensions".into(), &others);
+        }
+        let (version, payment) = (if self.v1 { 1 } else { 2 }, serde_json::to_string(&payment).ok()?);
         Some(format!(
             r#"{{"x402Version":{version},"paymentPayload":{payment},"paymentRequirements":{requirements}}}"#
         ))
@@ -174,24 +189,27 @@ impl<'a> Payment<'a> {
     }
 
     pub(super) fn payload_text(&self) -> Option<&'a str> {
-        self.parts().map(|parts| parts.payload.get())
+        serde_json::from_str::<WithPayload<'a>>(self.text).ok().map(|it| it.payload.get())
     }
 
     pub(super) fn may_be_evm(&self) -> bool {
         network::may_be_evm(self.network())
     }
-
-    fn parts(&self) -> Option<Parts<'a>> {
-        serde_json::from_str(self.text).ok()
-    }
 }
 
 #[derive(Deserialize)]
-struct Parts<'a> {
+struct WithPayload<'a> {
     #[serde(borrow)]
     payload: &'a RawValue,
-    #[serde(borrow)]
-    accepted: Option<&'a RawValue>,
+}
+
+/// A payment through Circle Gateway has the shape of EIP-3009, and is signed for another contract.
+fn is_redirected(fields: &Fields<'_>) -> bool {
+    let address = |field| fields.text(field).map(lower_hex);
+    let is_token =
+        address(Field::Asset).is_some_and(|asset| Some(asset) == address(Field::VerifyingContract));
+    let is_usual = matches!(fields.text(Field::TransferMethod), Some("eip3009" | "permit2"));
+    (fields.has(Field::VerifyingContract) && !is_token) || (fields.has(Field::TransferMethod) && !is_usual)
 }
 
 /// Lowers the case of `0x` hex, where it means nothing. Base58 has no `0`, so it never changes.
@@ -217,7 +235,8 @@ mod tests {
             (r#"{"\u0065xtensions":{},"b":1}"#, r#"{"\u0065xtensions":{},"b":1}"#),
             (r#"{"a":1}"#, r#"{"a":1}"#),
         ] {
-            let payment = Payment { text, fields: Fields::of(text).unwrap(), v1: false };
+            let payment =
+                Payment { text, fields: Fields::of(text).unwrap(), v1: false, is_redirected: false };
             assert_eq!(payment.to_pin(), expected);
         }
     }

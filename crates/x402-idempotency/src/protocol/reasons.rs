@@ -1,7 +1,7 @@
 //! What a facilitator's `errorReason` proves. The set is open, so an unlisted code proves nothing.
 
-/// No earlier presentation of the authorization could have settled either.
-pub(super) fn is_bad_signature(reason: &str) -> bool {
+/// It proves nothing of an earlier presentation: a facilitator can say it when its node fails.
+pub(crate) fn is_bad_signature(reason: &str) -> bool {
     matches!(
         reason,
         "invalid_signature"
@@ -70,6 +70,41 @@ const REFUSALS: &[(&str, &[&str])] = &[
             "allowance_required",
             "insufficient_balance",
         ],
+    ),
+    // Coinbase's facilitator gives each of these from verify too, and screens before it settles.
+    (
+        "",
+        &[
+            "amount_too_low",
+            "invalid_amount",
+            "invalid_bazaar_extension",
+            "kyt_risk_detected",
+            "permit2_disabled",
+            "request_blocked_by_location",
+            "self_send_not_allowed",
+        ],
+    ),
+    (
+        "invalid_exact_evm_",
+        &[
+            "extra_field",
+            "failed_to_parse_signature",
+            "insufficient_funds",
+            "payload_authorization_from_address_kyt",
+            "payload_authorization_to_address_kyt",
+            "payload_authorization_typed_data_message",
+            "payload_authorization_value",
+            "payload_authorization_value_too_low",
+            "payload_missing_signature",
+            "payload_signature_address",
+            "required_amount",
+            "signature_format",
+            "unsupported_scheme",
+        ],
+    ),
+    (
+        "invalid_exact_evm_permit2_payload_",
+        &["allowance_required", "amount", "deadline", "recipient", "signature", "spender", "valid_after"],
     ),
     // The x402-rs facilitator.
     (

@@ -84,14 +84,6 @@ pub(crate) struct ReceiptHeader {
     pub(crate) value: Bytes,
 }
 
-/// What a receipt header proves, to someone who did not see the settle calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Answer {
-    Success,
-    BadSignature,
-    Unknown,
-}
-
 impl ReceiptHeader {
     pub(crate) fn new(receipt: &Receipt, v1: bool) -> Self {
         Self::from_value(&encoding::encode(receipt.0.to_string().as_bytes()), v1)
@@ -121,16 +113,16 @@ impl ReceiptHeader {
         serde_json::from_slice(&encoding::decode(&self.value)?).ok().filter(Value::is_object).map(Receipt)
     }
 
-    pub(crate) fn answer(&self) -> Answer {
+    pub(crate) fn is_success(&self) -> bool {
         let json = encoding::decode(&self.value).unwrap_or_default();
         let fields = Fields::of(str::from_utf8(&json).unwrap_or_default());
-        if fields.is_ok_and(|fields| *fields.get(Field::Success) == Found::True) {
-            return Answer::Success;
-        }
-        match self.decode() {
-            Some(receipt) if receipt.refusal().is_some_and(reasons::is_bad_signature) => Answer::BadSignature,
-            _ => Answer::Unknown,
-        }
+        fields.is_ok_and(|fields| *fields.get(Field::Success) == Found::True)
+    }
+
+    /// Takes any receipt out. One that a handler relays is of another payment than the buyer's.
+    pub(crate) fn strip(headers: &mut HeaderMap) {
+        headers.remove(PAYMENT_RESPONSE);
+        headers.remove(X_PAYMENT_RESPONSE);
     }
 
     pub(crate) fn add_to(&self, headers: &mut HeaderMap) {
@@ -138,13 +130,4 @@ impl ReceiptHeader {
             headers.insert(if self.v1 { X_PAYMENT_RESPONSE } else { PAYMENT_RESPONSE }, value);
         }
     }
-}
-
-/// Whether a 402's prose blames the signature, and shows no sign of a transaction.
-pub(crate) fn names_bad_signature(body: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(body);
-    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let is_hash = |word: &str| word.len() >= 64;
-    words.clone().any(reasons::is_bad_signature)
-        && !words.any(|word| is_hash(word) || word.contains("pending"))
 }

@@ -2,6 +2,7 @@
 
 mod binding;
 mod format;
+mod lifetimes;
 mod purchase;
 mod response;
 mod retry;
@@ -14,6 +15,7 @@ pub use self::standing::Standing;
 pub(crate) use self::{
     binding::Binding,
     format::{Unreadable, is_journal},
+    lifetimes::{Lifetimes, NOTE_INTERVAL, NOTE_TTL, USUAL_TTL},
     purchase::{Delivery, Record, Retention},
     response::{HeaderFilter, SavedResponse},
     retry::{RetryOptions, Step},

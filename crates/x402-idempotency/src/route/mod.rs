@@ -5,7 +5,8 @@ use http::{HeaderName, request, response};
 use crate::{
     base::bounded,
     fingerprint::{FingerprintSettings, Naming, Part},
-    record::{HeaderFilter, RetryOptions},
+    protocol::Authorization,
+    record::{HeaderFilter, Record, RetryOptions},
     wire::{Purchase, Verdict},
 };
 
@@ -39,6 +40,7 @@ pub enum Plain {}
 pub enum Guarded {}
 
 type Judge = dyn Fn(&response::Parts, &[u8]) -> Option<Verdict> + Send + Sync;
+type Repeatable = dyn Fn(&Authorization) -> bool + Send + Sync;
 type ReplayHook = dyn Fn(&request::Parts, &Purchase) -> bool + Send + Sync;
 
 #[derive(Clone)]
@@ -58,6 +60,17 @@ pub(crate) struct RouteSettings {
     pub(crate) judge: Option<Arc<Judge>>,
     pub(crate) retry: RetryOptions,
     pub(crate) bind_unidentified: bool,
+    pub(crate) max_extra_validity: Duration,
+    repeatable: Option<Arc<Repeatable>>,
+}
+
+impl RouteSettings {
+    /// Whether presenting a record's pinned payment once more cannot move money twice.
+    pub(crate) fn may_present_again(&self, record: &Record) -> bool {
+        record.authorization().is_some_and(|pinned| {
+            pinned.is_on_known_rail() || self.repeatable.as_ref().is_some_and(|is_safe| is_safe(&pinned))
+        })
+    }
 }
 
 /// What a replay needs beyond the identifier and the fingerprint.
@@ -87,6 +100,8 @@ impl<Mode> Route<Mode> {
             judge: None,
             retry: RetryOptions::default(),
             bind_unidentified: false,
+            max_extra_validity: Duration::from_secs(31 * 24 * 60 * 60),
+            repeatable: None,
         };
         Self(route, PhantomData)
     }
@@ -227,7 +242,7 @@ impl Route<Plain> {
 
 impl Route<Guarded> {
     /// Replays only for a new, unspent authorization that the facilitator verifies for the same
-    /// payer. It is never settled. Each replay costs a verify call, and needs a payer with funds.
+    /// payer, whom it must name. It is never settled. Each replay costs a verify call, and needs a payer with funds.
     ///
     /// A route has one policy: of this and [`replay_same_payload`](Self::replay_same_payload), the last wins.
     pub fn replay_fresh_proof(mut self) -> Self {
@@ -246,6 +261,31 @@ impl Route<Guarded> {
     /// three free runs in all.
     pub fn rerun_server_errors(mut self) -> Self {
         self.0.retry.rerun_server_errors = true;
+        self
+    }
+
+    /// How long past the price's `maxTimeoutSeconds` an authorization may stay valid; 31 days by
+    /// default. One that lasts longer gets 400.
+    ///
+    /// A purchase whose settle answer is lost can stay unresolved for as long as its authorization is valid.
+    pub fn max_extra_validity(mut self, extra: Duration) -> Self {
+        self.0.max_extra_validity = extra;
+        self
+    }
+
+    /// Names more payments that may be presented again after a lost answer, such as those of one
+    /// network or scheme. By default only those on a [known rail](Authorization::is_on_known_rail) are.
+    ///
+    /// Say `true` only where a payment can settle at most once, however often it is presented.
+    /// Anywhere else, each retry can charge the buyer again. A second call adds to the first.
+    pub fn present_again_if(
+        mut self,
+        is_safe: impl Fn(&Authorization) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let earlier = self.0.repeatable.take();
+        self.0.repeatable = Some(Arc::new(move |pinned| {
+            is_safe(pinned) || earlier.as_ref().is_some_and(|earlier| earlier(pinned))
+        }));
         self
     }
 

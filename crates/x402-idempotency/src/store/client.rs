@@ -1,6 +1,9 @@
-use std::time::Duration;
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{
     contract::{Entry, Fetch, Store, StoreError},
@@ -8,15 +11,20 @@ use super::{
 };
 use crate::base::{Key, Version, telemetry};
 
+/// A store that is full or down fails every call, so each kind of failure is logged only this often.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
 /// A store, with a timeout and telemetry on every call.
 pub(crate) struct StoreClient {
     store: Box<dyn Store>,
     pub(crate) timeout: Duration,
+    /// For a full store and for any other failure: when it was last logged, and how often it came since.
+    logged: Mutex<[(Option<Instant>, u64); 2]>,
 }
 
 impl StoreClient {
     pub(crate) fn new(store: impl Store, timeout: Duration) -> Self {
-        Self { store: Box::new(store), timeout }
+        Self { store: Box::new(store), timeout, logged: Mutex::default() }
     }
 
     pub(crate) async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
@@ -52,6 +60,16 @@ impl StoreClient {
         let result = telemetry::store_call(operation, timeout(self.timeout, call)).await;
         result
             .unwrap_or_else(|_| Err(StoreError::unavailable("it did not answer in time")))
-            .inspect_err(|error| tracing::warn!(operation, %error, "a store call failed"))
+            .inspect_err(|error| self.log(operation, error))
+    }
+
+    fn log(&self, operation: &'static str, error: &StoreError) {
+        let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);
+        let (at, failures) = &mut logged[usize::from(matches!(error, StoreError::Full))];
+        *failures += 1;
+        if at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
+            *at = Some(Instant::now());
+            tracing::warn!(operation, %error, failures = std::mem::take(failures), "a store call failed");
+        }
     }
 }

@@ -12,6 +12,7 @@
 //! | `P` | a purchase's record |
 //! | `B` | the binding of an authorization to its purchase |
 //! | `R` | a response |
+//! | `T` | a note of how long records were kept lately |
 //! | `J` | a record of a buyer's journal |
 
 mod client;

@@ -22,12 +22,6 @@ pub(super) fn has_header(status: StatusCode, headers: &HeaderMap) -> bool {
         && headers.contains_key(PAYMENT_REQUIRED)
 }
 
-/// Whether a body is a v1 challenge.
-pub(crate) fn is_v1_body(body: &[u8]) -> bool {
-    serde_json::from_slice::<serde_json::Value>(body)
-        .is_ok_and(|json| json["x402Version"] == 1 && json["accepts"].is_array())
-}
-
 /// Declares the extension in a challenge that does not. Any other response passes unchanged.
 pub(crate) async fn declare(response: Response, required: bool) -> Response {
     let challenge = response

@@ -49,7 +49,7 @@ impl OutcomeLookup {
     }
 
     /// Give it the [scope](crate::Route::scope) of the routes that it answers for. With any other,
-    /// it says `no_record` of purchases that were paid.
+    /// it says `no_record` of purchases that were paid. It finds those of routes with no scope too.
     ///
     /// If any route has a scope and the lookup has none, it vouches for nothing: it answers
     /// `remembers_seconds: 0`, and logs an error once. Where it answers only for routes with no scope,
@@ -80,10 +80,14 @@ impl OutcomeLookup {
         let Context { store, settings, .. } = &*self.context;
         let identifier = Identifier::find(None, &head.headers)?.ok_or_else(Problem::identifier_required)?;
         let scope = self.scope.as_ref().and_then(|scope| scope(&head));
-        let entry = store.get(&identifier.key(&settings.namespace, scope.as_deref()), Fetch::Record).await?;
+        let mut entry =
+            store.get(&identifier.key(&settings.namespace, scope.as_deref()), Fetch::Record).await?;
+        if entry.is_none() && scope.is_some() {
+            // The purchase may have been made on a route with no scope.
+            entry = store.get(&identifier.key(&settings.namespace, None), Fetch::Record).await?;
+        }
         // Read second, so that a wipe between the two shortens what is vouched for.
-        let remembers =
-            if self.can_vouch() { store.age().await?.min(settings.record_ttl) } else { Duration::ZERO };
+        let remembers = if self.can_vouch() { self.context.remembered().await? } else { Duration::ZERO };
 
         let mut answer = json!({ "outcome": "no_record", "remembers_seconds": remembers.as_secs() });
         if let Some(entry) = entry {

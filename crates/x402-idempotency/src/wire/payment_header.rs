@@ -1,45 +1,63 @@
 use http::{HeaderMap, HeaderName};
 
-use crate::protocol::{InvalidPayment, PAYMENT_SIGNATURE, Payment, X_PAYMENT, encoding};
+use crate::{
+    base::json,
+    protocol::{InvalidPayment, PAYMENT_SIGNATURE, Payment, X_PAYMENT, encoding},
+};
 
-const MAX_BYTES: usize = 16 * 1024;
+const NAMES: [HeaderName; 2] = [PAYMENT_SIGNATURE, X_PAYMENT];
+const MAX_BYTES: usize = 64 * 1024;
 
 pub(crate) fn has_payment(headers: &HeaderMap) -> bool {
-    headers.contains_key(PAYMENT_SIGNATURE) || headers.contains_key(X_PAYMENT)
+    NAMES.iter().any(|name| headers.contains_key(name))
 }
 
-/// A request's one payment header, decoded.
+/// A request's one payment, decoded. Some wallets send it in both headers.
 pub(crate) struct PaymentHeader {
     json: Vec<u8>,
-    /// The header's name, if its base64 is not of the prescribed form.
-    respelled: Option<HeaderName>,
+    /// Whether it came once, in the base64 that x402 prescribes.
+    is_regular: bool,
 }
 
 impl PaymentHeader {
     pub(crate) fn read(headers: &HeaderMap) -> Result<Self, InvalidPayment> {
-        let mut all = headers.iter().filter(|(name, _)| **name == PAYMENT_SIGNATURE || **name == X_PAYMENT);
-        let (Some((name, value)), None) = (all.next(), all.next()) else {
-            return Err(InvalidPayment("the request has more than one payment header"));
-        };
-        if value.len() > MAX_BYTES {
-            return Err(InvalidPayment("the payment header is over 16 KiB"));
+        let values = NAMES.into_iter().flat_map(|name| headers.get_all(name));
+        let mut all = values.map(|value| Self::decode(value.as_bytes()));
+        let mut first = all.next().unwrap_or(Err(InvalidPayment("the request has no payment header")))?;
+        for other in all {
+            if !first.is_same_as(&other?) {
+                return Err(InvalidPayment("the request has more than one payment, and they differ"));
+            }
+            first.is_regular = false;
         }
-        let (bytes, respelled) = match encoding::decode_standard(value.as_bytes()) {
-            Some(bytes) => (Some(bytes), None),
-            None => (encoding::decode(value.as_bytes().trim_ascii()), Some(name.clone())),
-        };
-        let json = bytes.ok_or(InvalidPayment("the payment header is not base64"))?;
-        Ok(Self { json, respelled })
+        Ok(first)
     }
 
     pub(crate) fn payment(&self) -> Result<Payment<'_>, InvalidPayment> {
         Payment::from_bytes(&self.json)
     }
 
-    /// Rewrites the header in the prescribed form, so that the paywall reads what we read.
+    /// Rewrites each payment header in the prescribed form, so that the paywall reads what we read.
     pub(crate) fn normalize(&self, headers: &mut HeaderMap) {
-        if let Some(name) = &self.respelled {
-            headers.insert(name.clone(), encoding::encode(&self.json));
+        for name in NAMES {
+            if !self.is_regular && headers.contains_key(&name) {
+                headers.insert(name, encoding::encode(&self.json));
+            }
         }
+    }
+
+    fn decode(value: &[u8]) -> Result<Self, InvalidPayment> {
+        if value.len() > MAX_BYTES {
+            return Err(InvalidPayment("the payment header is over 64 KiB"));
+        }
+        let regular = encoding::decode_standard(value);
+        let is_regular = regular.is_some();
+        let json = regular.or_else(|| encoding::decode(value.trim_ascii()));
+        Ok(Self { json: json.ok_or(InvalidPayment("the payment header is not base64"))?, is_regular })
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        let meaning = |it: &Self| json::digest(str::from_utf8(&it.json).ok()?).ok();
+        self.json == other.json || meaning(self).is_some_and(|ours| Some(ours) == meaning(other))
     }
 }

@@ -34,22 +34,26 @@ pub(super) fn unpaid_goods(audit: &Audit<'_>) -> Vec<String> {
     shown.chain(run_early).collect()
 }
 
-/// A nonce must not even get a second purchase as far as the handler or the facilitator.
+/// Once a nonce has been presented for one purchase, no other gets as far as the handler or the
+/// facilitator with it. Before that it passes to another only after its attempt has ended.
 pub(super) fn shared_authorizations(audit: &Audit<'_>) -> Vec<String> {
     let history = audit.history;
-    let admitted = history.runs.iter().filter(|run| !run.is_free).map(|run| &history.exchanges[run.exchange]);
-    let presented = history.presentations.iter();
-    let mut uses: Vec<_> = admitted
-        .map(|exchange| (audit.nonce(exchange), exchange.purchase))
-        .chain(
-            presented
-                .map(|presented| (history.authorizations[presented.authorization].nonce, presented.purchase)),
-        )
-        .collect();
-    uses.sort_unstable();
-    uses.dedup();
-    let shared = uses.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+    let admitted = history.runs.iter().filter(|run| !run.is_free).map(|run| {
+        let exchange = &history.exchanges[run.exchange];
+        (audit.nonce(exchange), exchange.purchase, run.at, exchange.left_paywall)
+    });
+    let presented = history.presentations.iter().map(|presented| {
+        (history.authorizations[presented.authorization].nonce, presented.purchase, presented.at, None)
+    });
+    let uses: Vec<_> = admitted.chain(presented).collect();
+    let mut shared = Vec::new();
+    for &(nonce, first, from, until) in &uses {
+        let overlapping = uses.iter().filter(|&&(same, other, at, _)| {
+            same == nonce && other != first && at > from && until.is_none_or(|until| at < until)
+        });
+        shared.extend(
+            overlapping.map(|(_, other, ..)| format!("nonce {nonce} was taken for p{first} and p{other}")),
+        );
+    }
     shared
-        .map(|pair| format!("nonce {} was taken for p{} and p{}", pair[0].0, pair[0].1, pair[1].1))
-        .collect()
 }

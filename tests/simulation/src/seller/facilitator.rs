@@ -20,7 +20,7 @@ pub(super) struct RemoteFacilitator(pub(super) Arc<Process>);
 #[async_trait]
 impl Facilitator for RemoteFacilitator {
     async fn verify(&self, request: &str) -> Result<Value, BoxError> {
-        let (_, authorization) = wire::read_request(request).expect("a verify request");
+        let authorization = wire::authorization_to_verify(request).expect("a verify request");
         let world = &self.0.world;
         let verifying = async {
             let (objection, payer) = {

@@ -102,7 +102,8 @@ impl Paywall {
             (answer, false) => {
                 let reason =
                     answer.map_or_else(|error| error.to_string(), |answer| answer["errorReason"].to_string());
-                (StatusCode::PAYMENT_REQUIRED, format!("Settlement failed: {reason}")).into_response()
+                let body = json!({ "error": "Settlement failed", "details": reason });
+                (StatusCode::PAYMENT_REQUIRED, body.to_string()).into_response()
             }
         };
         Err(refusal.into())

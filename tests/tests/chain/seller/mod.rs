@@ -2,6 +2,7 @@
 
 mod binding;
 mod crashes;
+mod look_alikes;
 mod lost_answers;
 mod terms;
 

@@ -1,6 +1,7 @@
 //! An `x402-axum` seller in this process, on the mock facilitator.
 
 pub mod feed;
+pub mod meddler;
 pub mod store;
 
 use std::sync::{
@@ -17,9 +18,10 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 use tower::{ServiceExt, util::MapRequestLayer};
 use x402_axum::{X402Middleware, paygate::PaygateProtocol};
-use x402_idempotency::{Idempotency, IdempotencyBuilder, headers, store::MemoryStore};
+use x402_idempotency::{BoxError, Idempotency, IdempotencyBuilder, headers, store::MemoryStore};
 use x402_idempotency_testkit::{MockFacilitator, TestBuyer, price_tag};
 use x402_idempotency_x402rs::Guard;
+use x402_types::facilitator::Facilitator;
 
 /// The plain layer and the guard, each with these calls made on its `Route`.
 macro_rules! both {
@@ -76,7 +78,19 @@ impl Shop {
         handler: MethodRouter,
         layering: Layering,
     ) -> Self {
-        let (mock, runs) = (MockFacilitator::new(), Arc::<AtomicUsize>::default());
+        Self::wired(price, idempotency, handler, layering, MockFacilitator::new(), |mock| mock)
+    }
+
+    /// `facilitator` stands in front of the mock.
+    pub fn wired<F: Facilitator<Error = BoxError> + Clone + Send + Sync + 'static>(
+        price: impl PaygateProtocol,
+        idempotency: Idempotency,
+        handler: MethodRouter,
+        layering: Layering,
+        mock: MockFacilitator,
+        facilitator: impl FnOnce(MockFacilitator) -> F,
+    ) -> Self {
+        let (facilitator, runs) = (facilitator(mock.clone()), Arc::<AtomicUsize>::default());
         let counted = runs.clone();
         let handler: MethodRouter = handler.layer(MapRequestLayer::new(move |request: Request<Body>| {
             counted.fetch_add(1, Relaxed);
@@ -87,11 +101,11 @@ impl Shop {
             Layering::Bare => unreachable!("every test here is of the layer"),
             Layering::Plain(route) => {
                 let paid: MethodRouter =
-                    handler.layer(X402Middleware::from_facilitator(mock.clone()).with_price_tag(price));
+                    handler.layer(X402Middleware::from_facilitator(facilitator).with_price_tag(price));
                 paid.layer(idempotency.layer_with(route))
             }
             Layering::Guarded(route) => {
-                let guard = Guard::new(idempotency.clone(), mock.clone(), mock.clone());
+                let guard = Guard::new(idempotency.clone(), facilitator, mock.clone());
                 let paywall = X402Middleware::from_facilitator(guard.facilitator()).with_price_tag(price);
                 handler.layer(guard.protect_with(paywall, route))
             }

@@ -1,7 +1,10 @@
 //! A memory store that a test can slow down and look into.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -15,11 +18,16 @@ pub struct Spy {
     store: MemoryStore,
     swap_takes: Duration,
     writes: Arc<Mutex<Vec<Write>>>,
+    reads: Arc<AtomicUsize>,
 }
 
 impl Spy {
     pub fn with_slow_swaps(swap_takes: Duration) -> Self {
         Self { swap_takes, ..Self::default() }
+    }
+
+    pub fn reads(&self) -> usize {
+        self.reads.load(Relaxed)
     }
 
     /// Whether any record or response that was ever written has this text.
@@ -40,6 +48,7 @@ impl Store for Spy {
     }
 
     async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
+        self.reads.fetch_add(1, Relaxed);
         self.store.get(key, fetch).await
     }
 

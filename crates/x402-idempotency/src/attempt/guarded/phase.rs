@@ -10,6 +10,8 @@ pub(super) enum Phase {
     /// The payment has no identifier, and the route lets it through as it is.
     Unwatched,
     Unverified,
+    /// The facilitator gave no answer to verify. The paywall may ask again.
+    Unreachable,
     /// The facilitator found valid the authorization that spends this, and it is bound.
     Verified(Key),
     /// The guard stopped the attempt before it presented anything. The buyer gets this answer.
@@ -61,13 +63,15 @@ pub(super) enum Conclusion {
     LeaveToSuccessor,
     LeaveUnresolved,
     Release,
+    /// The authorization was never pinned, so it may buy another purchase.
+    ReleaseAndUnbind,
     /// Release without making the buyer wait for a store that has just failed.
     ReleaseLater,
 }
 
 impl Phase {
     pub(super) fn may_verify(&self) -> bool {
-        matches!(self, Self::Unwatched | Self::Unverified | Self::Verified(_))
+        matches!(self, Self::Unwatched | Self::Unverified | Self::Unreachable | Self::Verified(_))
     }
 
     pub(super) fn may_run_handler(&self) -> bool {
@@ -80,7 +84,7 @@ impl Phase {
             Self::Unwatched => Settle::Present,
             Self::Verified(verified) if spends == Some(*verified) => Settle::Present,
             // Junk and spent authorizations must not get as far as being pinned.
-            Self::Unverified | Self::Verified(_) => Settle::VerifyFirst,
+            Self::Unverified | Self::Unreachable | Self::Verified(_) => Settle::VerifyFirst,
             Self::InDoubt { may_repeat: true } => Settle::PresentAgain,
             Self::InDoubt { may_repeat: false }
             | Self::Stopped(_)
@@ -112,8 +116,9 @@ impl Phase {
             (Self::Stopped(problem), _) if problem.refusal == Refusal::StoreUnavailable => {
                 Conclusion::ReleaseLater
             }
+            (Self::Verified(_), _) => Conclusion::ReleaseAndUnbind,
             (
-                Self::Unwatched | Self::Unverified | Self::Verified(_) | Self::Stopped(_) | Self::Refused,
+                Self::Unwatched | Self::Unverified | Self::Unreachable | Self::Stopped(_) | Self::Refused,
                 _,
             ) => Conclusion::Release,
         }
@@ -123,13 +128,13 @@ impl Phase {
 #[cfg(test)]
 mod tests {
     use super::{Conclusion::*, Settle::*, *};
-    use crate::store::StoreError;
+    use crate::{record::Charged, store::StoreError};
 
     const BOUND: Key = Key::from_bytes([1; 32]);
     const OTHER: Key = Key::from_bytes([2; 32]);
 
     fn stopped() -> Phase {
-        Phase::Stopped(Problem::authorization_reused())
+        Phase::Stopped(Problem::authorization_reused(Charged::None))
     }
 
     #[test]
@@ -137,6 +142,7 @@ mod tests {
         for (phase, bound, other, may_verify, may_run_handler) in [
             (Phase::Unwatched, Present, Present, true, true),
             (Phase::Unverified, VerifyFirst, VerifyFirst, true, true),
+            (Phase::Unreachable, VerifyFirst, VerifyFirst, true, true),
             (Phase::Verified(BOUND), Present, VerifyFirst, true, true),
             (stopped(), Refuse, Refuse, false, false),
             (Phase::InDoubt { may_repeat: true }, PresentAgain, PresentAgain, false, false),
@@ -161,7 +167,8 @@ mod tests {
         let store_failed = Phase::Stopped(StoreError::unavailable("down").into());
         for (phase, expected) in [
             (Phase::Unverified, [DeliverUnguarded, Release, Release]),
-            (Phase::Verified(BOUND), [DeliverUnguarded, Release, Release]),
+            (Phase::Unreachable, [DeliverUnguarded, Release, Release]),
+            (Phase::Verified(BOUND), [DeliverUnguarded, ReleaseAndUnbind, ReleaseAndUnbind]),
             (stopped(), [DeliverUnguarded, Release, Release]),
             (store_failed, [DeliverUnguarded, ReleaseLater, ReleaseLater]),
             (Phase::InDoubt { may_repeat: true }, [LeaveUnresolved; 3]),
@@ -182,7 +189,7 @@ mod tests {
             (Phase::InDoubt { may_repeat: true }, LeaveUnresolved),
             (Phase::Settled, DeliverStaged),
         ] {
-            phase.stop(Problem::authorization_reused());
+            phase.stop(Problem::authorization_reused(Charged::None));
             assert_eq!((phase.on_settle(Some(BOUND)), phase.conclude(Ending::Failure)), (Refuse, expected));
         }
     }

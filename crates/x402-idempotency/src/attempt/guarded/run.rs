@@ -14,12 +14,12 @@ use super::{
         owner::Attempt,
     },
     phase::{Conclusion, Ending, Phase},
-    session::{GuardSession, Owned},
+    session::{Closed, GuardSession, Owned},
 };
 use crate::{
     base::telemetry,
     engine::{GuardCore, Interrupted, Problem},
-    protocol::{Answer, Identifier, ReceiptHeader, Term},
+    protocol::{Identifier, ReceiptHeader, Term},
     record::{Charged, SavedResponse},
 };
 
@@ -35,10 +35,10 @@ pub(crate) async fn guarded(
     let session = GuardSession::new(guard, endpoint, Some(purchase));
     request.extensions_mut().insert(session.clone());
     let ended = lease.working(session.around(paywall.answer(request))).await;
-    let (phase, staged) = session.close().await;
+    let Closed { phase, bindings, staged } = session.close().await;
 
     let receipt = ended.as_ref().ok().and_then(|response| ReceiptHeader::find(response.headers()));
-    let receipt = receipt.filter(|receipt| receipt.answer() == Answer::Success);
+    let receipt = receipt.filter(ReceiptHeader::is_success);
     let ending = match &ended {
         _ if receipt.is_some() => Ending::Receipt,
         Ok(response) if response.status().as_u16() < 400 => Ending::Success,
@@ -54,9 +54,12 @@ pub(crate) async fn guarded(
     match (conclusion, ended, receipt) {
         (Conclusion::LeaveToSuccessor, ..) => Err(Problem::in_progress(Charged::Settled)),
         (Conclusion::LeaveUnresolved, ..) => Err(attempt.leave_unresolved().await),
-        (Conclusion::Release, ended, _) => {
+        (Conclusion::Release | Conclusion::ReleaseAndUnbind, ended, _) => {
             attempt.release().await?;
-            unpaid_answer(phase, ended).map_err(|problem| problem.charged(Charged::None))
+            if conclusion == Conclusion::ReleaseAndUnbind {
+                bindings.give_back(&endpoint.context).await;
+            }
+            unpaid_answer(phase, ended).map_err(Problem::after_release)
         }
         (Conclusion::ReleaseLater, ended, _) => {
             lease.release_later();
@@ -87,8 +90,8 @@ pub(crate) async fn pass_unidentified(
     let Mode::Guarded(protection) = &endpoint.mode else { return Ok(paywall.answer(request).await) };
     let session = GuardSession::new(&protection.guard, endpoint, None);
     let response = session.around(paywall.answer(request)).await;
-    match session.close().await {
-        (Phase::Stopped(problem), _) => Err(problem.charged(Charged::None)),
+    match session.close().await.phase {
+        Phase::Stopped(problem) => Err(problem.after_release()),
         _ => Ok(response),
     }
 }
@@ -96,6 +99,7 @@ pub(crate) async fn pass_unidentified(
 fn unpaid_answer(phase: Phase, ended: Result<Response, Interrupted>) -> Result<Response, Problem> {
     let response = match (phase, ended) {
         (Phase::Stopped(problem), _) => return Err(problem),
+        (Phase::Unreachable, _) => return Err(Problem::facilitator_unavailable()),
         (_, Err(Interrupted::Deadline)) => return Err(Problem::in_progress(Charged::None)),
         (_, Err(Interrupted::Panic)) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         (_, Ok(response)) => response,

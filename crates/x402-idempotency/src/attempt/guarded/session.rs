@@ -14,8 +14,11 @@ use super::{
 };
 use crate::{
     base::{Permit, body},
-    engine::{GuardCore, GuardError, Lease, Problem, Recorded, Verification, WriteError, bind},
-    protocol::{Identifier, Payment, Receipt, ReceiptHeader, Term},
+    engine::{
+        GuardCore, GuardError, Lease, Problem, Recorded, SoleBindings, Verification, WriteError,
+        check_unspent,
+    },
+    protocol::{Identifier, InvalidPayment, Payment, Receipt, ReceiptHeader, Spend, Term},
     record::{Charged, Presentation, Record, SavedResponse, Settlement},
     route::Policy,
     wire::Purchase,
@@ -45,8 +48,16 @@ pub(super) struct Owned {
 struct Observed {
     phase: Phase,
     payer: Option<String>,
+    bindings: SoleBindings,
     handler_ran: bool,
     staged: Option<(Bytes, Permit)>,
+}
+
+/// What a session has seen by the time that the paywall has answered.
+pub(super) struct Closed {
+    pub(super) phase: Phase,
+    pub(super) bindings: SoleBindings,
+    pub(super) staged: Option<Bytes>,
 }
 
 impl GuardSession {
@@ -57,7 +68,13 @@ impl GuardSession {
     ) -> Arc<Self> {
         let binds = purchase.is_some() || endpoint.route.bind_unidentified;
         let phase = if binds { Phase::Unverified } else { Phase::Unwatched };
-        let observed = Mutex::new(Observed { phase, payer: None, handler_ran: false, staged: None });
+        let observed = Mutex::new(Observed {
+            phase,
+            payer: None,
+            bindings: SoleBindings::default(),
+            handler_ran: false,
+            staged: None,
+        });
         Arc::new(Self { guard: guard.clone(), endpoint: endpoint.clone(), purchase, observed })
     }
 
@@ -75,12 +92,12 @@ impl GuardSession {
         CURRENT.scope(self.clone(), paywall)
     }
 
-    /// Refuses any later call, and returns the last phase and the staged response.
-    pub(super) async fn close(&self) -> (Phase, Option<Bytes>) {
-        let mut observed = self.observed.lock().await;
+    /// Refuses any later call.
+    pub(super) async fn close(&self) -> Closed {
+        let Observed { phase, bindings, staged, .. } = &mut *self.observed.lock().await;
         // Delivery takes a permit of its own.
-        let staged = observed.staged.take().map(|(bytes, _permit)| bytes);
-        (std::mem::replace(&mut observed.phase, Phase::Closed), staged)
+        let staged = staged.take().map(|(bytes, _permit)| bytes);
+        Closed { phase: std::mem::replace(phase, Phase::Closed), bindings: std::mem::take(bindings), staged }
     }
 
     pub(crate) async fn verify(&self, request: &str) -> Result<Value, GuardError> {
@@ -128,13 +145,14 @@ impl GuardSession {
     }
 
     /// Keeps a copy of a response that is yet to be paid for, for the write before settle.
-    pub(crate) async fn stage(&self, response: Response) -> Result<Response, axum::Error> {
+    pub(crate) async fn stage(&self, mut response: Response) -> Result<Response, axum::Error> {
+        ReceiptHeader::strip(response.headers_mut());
         let Endpoint { route, context, .. } = &*self.endpoint;
         // An inner router may have emptied a HEAD response, or may not; producing it again is simpler.
         let is_wanted = self.observed.lock().await.phase.may_verify()
             && self.purchase.as_ref().is_some_and(|purchase| !purchase.is_head)
             && !response.status().is_informational();
-        let permit = body::reserve(response.body(), route.max_response_bytes, &context.response_bytes);
+        let permit = body::reserve(response.body(), route.max_response_bytes, &context.limits.response_bytes);
         let Some(permit) = permit.filter(|_| is_wanted) else { return Ok(response) };
         let (head, content) = response.into_parts();
         let whole = body::read(content).await?;
@@ -147,20 +165,41 @@ impl GuardSession {
 
     /// Returns the facilitator's answer, and binds the authorization if that says it is valid.
     async fn verify_and_bind(&self, observed: &mut Observed, request: &str) -> Result<Value, GuardError> {
-        let Observed { phase, payer, .. } = observed;
+        let Observed { phase, payer, bindings, .. } = observed;
         let Endpoint { context, route, .. } = &*self.endpoint;
         let (key, identifier) =
             self.purchase.as_ref().map(|owned| (owned.lease.key, &owned.identifier)).unzip();
         let payment = Payment::in_request(request).map_err(|cause| phase.stop(cause.into()))?;
-        let spend = payment.guardable_spend(context.now().as_secs());
-        let spend = spend.map_err(|cause| phase.stop(Problem::unsupported(cause)))?;
-        let answer = self.guard.call_verify(request, identifier).await?;
-        if let Verification::Valid { payer: named } = Verification::of(&answer) {
-            bind(context, route.deadline, spend, key).await.map_err(|problem| phase.stop(problem))?;
-            *payer = named.or_else(|| payment.term(Term::Payer).map(String::from));
-            *phase = Phase::Verified(spend.key);
+        let spend = self.admit(&payment).map_err(|problem| phase.stop(problem))?;
+        if !matches!(phase, Phase::Verified(_)) {
+            *phase = Phase::Unreachable;
         }
+        let answer = self.guard.call_verify(request, identifier).await?;
+        if matches!(phase, Phase::Unreachable) {
+            *phase = Phase::Unverified;
+        }
+        let Verification::Valid { payer: named } = Verification::of(&answer) else {
+            check_unspent(context, spend, key).await.map_err(|problem| phase.stop(problem))?;
+            return Ok(answer);
+        };
+        bindings.bind(context, route.deadline, spend, key).await.map_err(|problem| phase.stop(problem))?;
+        *payer = named.or_else(|| payment.term(Term::Payer).map(String::from));
+        *phase = Phase::Verified(spend.key);
         Ok(answer)
+    }
+
+    /// What the payment spends, if a guard can take it.
+    fn admit(&self, payment: &Payment<'_>) -> Result<Spend, Problem> {
+        let Endpoint { context, route, .. } = &*self.endpoint;
+        let spend = if payment.settles_once() { payment.spend() } else { Err(InvalidPayment::FLOW) };
+        let spend = spend.map_err(Problem::unsupported)?;
+        let latest = context.now().saturating_add(route.max_extra_validity).as_secs();
+        match spend.expires_at {
+            Some(expiry) if expiry > latest.saturating_add(payment.asked_validity()) => {
+                Err(Problem::valid_too_long(route.max_extra_validity))
+            }
+            _ => Ok(spend),
+        }
     }
 
     /// The write before money moves. If it fails or is in doubt, nothing is presented.
@@ -194,7 +233,9 @@ impl GuardSession {
         payment: &Payment<'_>,
     ) -> Result<Value, GuardError> {
         // Set first, because the paywall can drop this call.
-        observed.phase = Phase::InDoubt { may_repeat: true };
+        observed.phase = Phase::InDoubt { may_repeat: false };
+        let may_repeat = lease.with_record(|record| self.endpoint.route.may_present_again(record)).await;
+        observed.phase = Phase::InDoubt { may_repeat };
         let answer = self.guard.call_settle(request, Some(identifier)).await?;
         match lease.with_record(|record| record.apply_settle_answer(Receipt::new(answer.clone()))).await {
             Ok(Settlement::Succeeded(receipt)) => {

@@ -33,7 +33,7 @@ pub(super) fn relay(attempt: &Attempt<'_>, head: &Parts, source: Body) -> Body {
     let (queue, relayed) = Queue::new(length);
     let announced = head.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
     let may_fit = source.size_hint().lower() <= endpoint.route.max_response_bytes as u64;
-    let permit = Permit::of(&endpoint.context.response_bytes, 0).filter(|_| may_fit);
+    let permit = Permit::of(&endpoint.context.limits.response_bytes, 0).filter(|_| may_fit);
     let pump = Pump {
         endpoint: Arc::clone(endpoint),
         source,
@@ -41,6 +41,7 @@ pub(super) fn relay(attempt: &Attempt<'_>, head: &Parts, source: Body) -> Body {
         length: 0,
         copy: permit.map(|permit| (BodyBuffer::default(), permit)),
         queue,
+        abandoned: None,
     };
     endpoint.context.spawn(pump.run(lease.clone(), head.status, head.headers.clone()));
     relayed
@@ -58,6 +59,8 @@ struct Pump {
     /// `None` once the body has outgrown its limit or the budget.
     copy: Option<(BodyBuffer, Permit)>,
     queue: Queue,
+    /// Counts this among the attempts whose buyers have left.
+    abandoned: Option<Permit>,
 }
 
 impl Pump {
@@ -107,13 +110,19 @@ impl Pump {
         tokio::task::coop::consume_budget().await;
         // A server drops a body of known length at its last byte, and that is no hang-up.
         let is_wanted = self.copy.is_some() || self.expected == Some(self.length);
-        tokio::select! {
-            biased;
-            frame = self.source.frame() => frame.transpose().map_err(|error| {
-                tracing::warn!(error = ?error.to_string(), "a paid response broke off");
-                CutOff
-            }),
-            () = self.queue.abandoned(), if !is_wanted => Err(CutOff),
+        loop {
+            tokio::select! {
+                biased;
+                frame = self.source.frame() => return frame.transpose().map_err(|error| {
+                    tracing::warn!(error = ?error.to_string(), "a paid response broke off");
+                    CutOff
+                }),
+                () = self.queue.abandoned(), if self.abandoned.is_none() || !is_wanted => {}
+            }
+            self.abandoned = self.endpoint.context.limits.count_abandoned();
+            if !is_wanted {
+                return Err(CutOff);
+            }
         }
     }
 
@@ -134,7 +143,7 @@ impl Pump {
         // While there is a copy to finish, the buyer's pace does not set the handler's. Slow readers
         // get only half of the budget for that, so that they cannot keep others' responses from being stored.
         let Endpoint { route, context, .. } = &*self.endpoint;
-        let budget = &context.response_bytes;
+        let budget = &context.limits.response_bytes;
         let may_lead = self.copy.is_some() && budget.used() < budget.limit() / 2;
         let permit = may_lead.then(|| Permit::of(budget, queue::cost(&frame))).flatten();
         let lead = if permit.is_some() { route.max_response_bytes.saturating_add(QUEUE_SLACK) } else { 0 };

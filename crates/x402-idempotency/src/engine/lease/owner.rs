@@ -149,7 +149,7 @@ impl Lease {
 
 /// Takes back a plain claim that may have landed. Left there, it would read as a payment in doubt.
 fn withdraw(context: &Arc<Context>, key: Key, version: Version, deadline: Duration) {
-    let Some(permit) = Permit::of(&context.withdrawals, 1) else { return };
+    let Some(permit) = Permit::of(&context.limits.withdrawals, 1) else { return };
     // The claim can still be on its way, so finding nothing settles it only after a while.
     let settled_at = Instant::now() + context.settings.lease;
     let held = Arc::new((context.clone(), permit));

@@ -12,7 +12,7 @@ use crate::base::{Digest, Domain, Hasher, Key};
 const PERMIT2: &str = "0x000000000022D473030F116dDEE9F6B43aC78BA3";
 
 /// One authorization is one nonce, of one payer, at one contract.
-pub(super) fn spend_key(payment: &Payment<'_>) -> Option<Key> {
+pub(super) fn spend_key(payment: &Payment<'_>, network: &str) -> Option<Key> {
     let fields = &payment.fields;
     let (contract, nonce) = if fields.has(Field::Permit2) {
         (PERMIT2, number(fields, Field::Nonce)?)
@@ -21,7 +21,7 @@ pub(super) fn spend_key(payment: &Payment<'_>) -> Option<Key> {
     };
     let payer = hex_value(fields.text(Field::From)?)?;
     let mut hasher = Hasher::new(Domain::Binding);
-    hasher.field(payment.network());
+    hasher.field(network);
     for value in [hex_value(contract)?, payer, nonce] {
         hasher.field(value.to_be_bytes::<32>());
     }

@@ -10,6 +10,7 @@ pub(super) enum Kind {
     Purchase = b'P',
     Binding = b'B',
     Response = b'R',
+    Lifetimes = b'T',
 }
 
 /// Stored bytes that this release cannot read. They are never treated as absent, or overwritten.

@@ -11,6 +11,7 @@ use self::frame::Kind;
 pub(crate) use self::frame::{Unreadable, is_journal};
 use super::{
     binding::Binding,
+    lifetimes::Lifetimes,
     purchase::Record,
     response::{HeaderFilter, SavedResponse},
 };
@@ -33,6 +34,16 @@ impl Binding {
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
         frame::open_whole::<v1::Bound>(Kind::Binding, 1, bytes).map(Self::from)
+    }
+}
+
+impl Lifetimes {
+    pub(crate) fn encode(self) -> Bytes {
+        frame::seal(Kind::Lifetimes, 1, &v1::NotedTtls(self.0), &[])
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+        frame::open_whole::<v1::NotedTtls>(Kind::Lifetimes, 1, bytes).map(|noted| Self(noted.0))
     }
 }
 

@@ -66,6 +66,10 @@ pub(super) struct Bound {
     expires_at: u64,
 }
 
+/// Each is a lifetime of records, and when it was noted, since the Unix epoch.
+#[derive(Serialize, Deserialize)]
+pub(super) struct NotedTtls(pub(super) Vec<(Duration, Duration)>);
+
 /// The body follows it, as the frame's tail.
 #[derive(Serialize, Deserialize)]
 pub(super) struct ResponseHead<'a> {

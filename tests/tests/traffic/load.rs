@@ -1,0 +1,87 @@
+//! Loads that must not take a process down with them.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use e2e::wire::{assert_problem, assert_replays, assert_served, identifier};
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+use x402_idempotency::Idempotency;
+use x402_idempotency_testkit::Fault;
+
+use crate::support::{ID, Shop, encode, feed::settle_down, get, post, settings, steered, store::Spy};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[tokio::test(start_paused = true)]
+async fn attempts_whose_buyers_left_are_capped_and_replays_go_on() {
+    for layering in both!() {
+        let shop = Shop::with(settings().max_abandoned_attempts(3), steered(), layering);
+        let first = shop.buy(get(&[])).await;
+        for _ in 0..3 {
+            shop.mock.fail_settle(Fault::StallRequest);
+            assert!(timeout(SECOND, shop.buy_as(&identifier(), get(&[]))).await.is_err());
+        }
+        let later = identifier();
+        assert_problem(&shop.buy_as(&later, get(&[])).await, 503, "overloaded", "none");
+        assert_replays(&shop.buy(get(&[])).await, &first);
+        assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (4, 4));
+
+        shop.mock.resume();
+        settle_down().await;
+        assert_served(&shop.buy_as(&later, get(&[])).await, "MISS");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_at_another_replica_ask_less_as_they_wait_and_still_answer_soon() {
+    let store = Spy::default();
+    let replica = || Shop::with(Idempotency::builder(store.clone()), steered(), guarded!());
+    let (here, mut elsewhere) = (replica(), replica());
+    elsewhere.buyer = here.buyer.clone();
+    let purchase = async |index: u64| {
+        let (id, delay) = (identifier(), 3100 + index * 97);
+        let answered_at = async |shop: &Shop, cache| {
+            assert_served(&shop.buy_as(&id, get(&[("x-test-delay-ms", &delay.to_string())])).await, cache);
+            Instant::now()
+        };
+        let (owner, waiter) =
+            tokio::join!(biased; answered_at(&here, "MISS"), answered_at(&elsewhere, "HIT"));
+        assert!(waiter - owner <= Duration::from_millis(delay / 10 + 25), "{delay}");
+    };
+    let (_, reads) = tokio::join!(join_all((0..100).map(purchase)), async {
+        sleep(2 * SECOND).await;
+        let before = store.reads();
+        sleep(SECOND).await;
+        store.reads() - before
+    });
+    // On Redis a read is three commands.
+    assert!((100..500).contains(&reads), "{reads} reads in the third second");
+}
+
+#[tokio::test]
+async fn long_json_body_is_fingerprinted_off_the_runtimes_thread() {
+    let shop = Shop::new(guarded!());
+    let body = serde_json::to_vec(&vec![[1; 10]; 80_000]).unwrap();
+    let mut request = post("application/json", body);
+    let mut payment = shop.sign(Some(ID)).await;
+    payment["payload"]["signature"] = "0x00".into();
+    request.headers_mut().insert("payment-signature", encode(&payment).parse().unwrap());
+
+    // This runtime has one thread, and nothing else in the purchase ever waits.
+    let others_served = AtomicUsize::new(0);
+    tokio::select! {
+        biased;
+        answer = tower::ServiceExt::oneshot(shop.app.clone(), request) => assert_eq!(answer.unwrap().status(), 402),
+        () = async {
+            loop {
+                shop.send(&[]).await;
+                others_served.fetch_add(1, Relaxed);
+                tokio::task::yield_now().await;
+            }
+        } => {}
+    }
+    assert!(others_served.into_inner() > 1);
+}
