@@ -17,7 +17,7 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tower::Service;
 use x402_idempotency::{
-    BoxError, ByHand, Idempotency, async_trait,
+    BoxError, ByHand, Guarded, Idempotency, Route, async_trait,
     guard::{Facilitator, Guard},
     headers,
     store::MemoryStore,
@@ -90,12 +90,17 @@ pub fn plain(idempotency: &Idempotency, bytes: usize) -> Router {
     app(handler(bytes).layer(idempotency.layer()))
 }
 
-/// A guard round [`handler`], with the least paywall there can be and a facilitator that answers at once.
+/// A guard round [`handler`].
 pub fn guarded(idempotency: &Idempotency, bytes: usize) -> Router {
+    guard_round(idempotency, handler(bytes), Route::new())
+}
+
+/// A guard with the least paywall there can be, and a facilitator that answers at once.
+pub fn guard_round(idempotency: &Idempotency, handler: MethodRouter, route: Route<Guarded>) -> Router {
     let guard = Guard::new(idempotency.clone(), Agreeable, ByHand);
     let hooks = guard.clone();
     let paywall = from_fn(move |request: Request, next: Next| pay(hooks.clone(), request, next));
-    app(handler(bytes).layer(guard.protect(paywall)))
+    app(handler.layer(guard.protect_with(paywall, route)))
 }
 
 async fn pay(guard: Guard, request: Request, next: Next) -> Response {

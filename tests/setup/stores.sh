@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Redis, Valkey, PostgreSQL and PgBouncer. Exports REDIS_SERVER, VALKEY_SERVER, POSTGRES_BIN and PGBOUNCER.
+# Redis, Valkey, PostgreSQL, PgBouncer and SeaweedFS. Exports REDIS_SERVER, VALKEY_SERVER, POSTGRES_BIN,
+# PGBOUNCER and WEED.
 
 # Installs a conda-forge package in $TOOLS/<folder>, unless its program is there.
 stores_install() {
     local folder="$TOOLS/$1" package="$2" program="$3"
     [[ -x "$folder/bin/$program" ]] && return
     if ! command -v micromamba >/dev/null; then
-        echo "The tests need $program (Redis 7.2 or later). Put it on PATH, or install micromamba." >&2
+        echo "The tests need $program (of Redis, 7.2 or later). Put it on PATH, or install micromamba." >&2
         return 1
     fi
     echo "Installing $package from conda-forge in $folder"
@@ -75,4 +76,12 @@ stores_find_pgbouncer() {
     export PGBOUNCER
 }
 
-stores_find_redis && stores_find_postgres && stores_find_pgbouncer
+stores_find_seaweedfs() {
+    if ! WEED="$(command -v weed)"; then
+        stores_install seaweedfs seaweedfs weed || return
+        WEED="$TOOLS/seaweedfs/bin/weed"
+    fi
+    export WEED
+}
+
+stores_find_redis && stores_find_postgres && stores_find_pgbouncer && stores_find_seaweedfs

@@ -7,12 +7,15 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodRouter, any},
 };
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use rand::distr::{Alphanumeric, SampleString};
 
 /// The cookie that the handler sets.
 pub const COOKIE: &str = "session=handler-cookie";
+
+const LONGEST_WHOLE: usize = 16 * 1024 * 1024;
 
 /// Takes any method, calls `on_start`, and answers with a body that is new each time.
 ///
@@ -38,7 +41,10 @@ async fn respond(headers: &HeaderMap) -> Response {
     assert!(!headers.contains_key("x-test-panic"), "the request asked for a panic");
     let mut response = match setting(headers, "x-test-chunks") {
         Some(count) => events(count),
-        None => random_text(setting(headers, "x-test-bytes").unwrap_or(32)).into_response(),
+        None => match setting(headers, "x-test-bytes").unwrap_or(32) {
+            length if length > LONGEST_WHOLE => download(length),
+            length => random_text(length).into_response(),
+        },
     };
     *response.status_mut() = setting(headers, "x-test-status").unwrap_or(StatusCode::OK);
     response.headers_mut().insert(header::SET_COOKIE, HeaderValue::from_static(COOKIE));
@@ -47,6 +53,21 @@ async fn respond(headers: &HeaderMap) -> Response {
         response.headers_mut().insert("settlement-overrides", overrides);
     }
     response
+}
+
+/// Made as it is read, so that the seller's memory is the layer's.
+fn download(length: usize) -> Response {
+    let block = Bytes::from(random_text(61 * 1024));
+    let blocks = (0..length).step_by(block.len()).map(move |at| block.slice(..block.len().min(length - at)));
+    let body = Body::from_stream(stream::iter(blocks).map(Ok::<_, Infallible>));
+    (
+        [
+            (header::CONTENT_TYPE, "text/plain; charset=utf-8".into()),
+            (header::CONTENT_LENGTH, length.to_string()),
+        ],
+        body,
+    )
+        .into_response()
 }
 
 fn events(count: usize) -> Response {

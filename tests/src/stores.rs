@@ -1,6 +1,10 @@
 //! Opens the store that a `--store` URL names.
 
-use std::sync::Arc;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use x402_idempotency::{BoxError, store::Store};
 use x402_idempotency_redis::RedisStore;
@@ -13,4 +17,10 @@ pub async fn open(url: &str) -> Result<Arc<dyn Store>, BoxError> {
     } else {
         Ok(Arc::new(RedisStore::connect(url).await?))
     }
+}
+
+/// Every file in a folder, at any depth.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }

@@ -6,6 +6,7 @@
 //!
 //! Each figure is for a first request through the plain layer, over a paywall that does no work and
 //! the memory store: the least of 50 runs, for the time and for the most heap in use beyond the request.
+//! The long downloads are guarded, and run once.
 
 use std::{
     convert::Infallible,
@@ -19,10 +20,12 @@ use axum::{
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::stream;
+use http::HeaderValue;
 use http_body_util::BodyExt;
 use peak_alloc::PeakAlloc;
 use tower::{Layer, ServiceExt, service_fn};
-use x402_idempotency::{Idempotency, headers, store::MemoryStore};
+use x402_idempotency::{Idempotency, Route, headers, store::MemoryStore};
+use x402_idempotency_objects::ObjectBodies;
 
 #[global_allocator]
 static HEAP: PeakAlloc = PeakAlloc;
@@ -75,6 +78,37 @@ async fn main() {
             kib_10 / kib,
         );
     }
+    println!(
+        "\n| Response in a folder, MiB | Store, ms | Heap, MiB | Replay, ms | Heap, MiB |\n|---|---|---|---|---|"
+    );
+    for mebibytes in [102, 1024] {
+        let [(storing, stored), (replaying, replayed)] = measure_download(mebibytes).await;
+        println!("| {mebibytes} | {storing} | {stored:.1} | {replaying} | {replayed:.1} |");
+        assert!(stored.max(replayed) < 64.0, "a download takes too much memory");
+    }
+}
+
+/// Milliseconds and MiB, for a guarded purchase and for its replay.
+async fn measure_download(mebibytes: usize) -> [(u128, f64); 2] {
+    const CHUNK: usize = 64 * 1024;
+    let folder = tempfile::tempdir().expect("a folder");
+    let bodies = ObjectBodies::open(&format!("file://{}", folder.path().display())).expect("a body store");
+    let idempotency = Idempotency::builder(MemoryStore::default()).body_store(bodies).build();
+    let chunks =
+        move || (0..(mebibytes << 20) / CHUNK).map(|index| Ok::<_, Infallible>(vec![index as u8; CHUNK]));
+    let handler = axum::routing::post(async move || Body::from_stream(stream::iter(chunks())));
+    let (seller, id) = (benches::guard_round(&idempotency, handler, Route::new()), benches::Id::random());
+    let buy = async |cache| {
+        HEAP.reset_peak_usage();
+        let (before, start, mut length) = (HEAP.current_usage(), Instant::now(), 0);
+        let Ok(mut response) = seller.clone().oneshot(id.request()).await;
+        while let Some(frame) = response.body_mut().frame().await {
+            length += frame.expect("the response is whole").data_ref().map_or(0, Bytes::len);
+        }
+        assert_eq!((length, &response.headers()[headers::CACHE]), (mebibytes << 20, &cache));
+        (start.elapsed().as_millis(), HEAP.peak_usage().saturating_sub(before) as f64 / f64::from(1 << 20))
+    };
+    [buy(HeaderValue::from_static("MISS")).await, buy(HeaderValue::from_static("HIT")).await]
 }
 
 /// Microseconds and KiB.

@@ -9,12 +9,12 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     base::bounded,
-    engine::{Context, Event, Limits, Settings, Waiters},
+    engine::{Context, Event, Limits, Settings, Streams, Waiters},
     layer::IdempotencyLayer,
     operator::Operator,
     record::USUAL_TTL,
     route::{Plain, Route},
-    store::{Store, StoreClient},
+    store::{BodyStore, Store, StoreClient},
     wire::OutcomeLookup,
 };
 
@@ -47,6 +47,8 @@ impl Idempotency {
                 lease: Duration::from_secs(15),
                 record_ttl: USUAL_TTL,
                 facilitator_timeout: Duration::from_secs(90),
+                bodies: None,
+                bodies_timeout: Duration::from_secs(10),
                 on_event: None,
                 clock: Box::new(SystemTime::now),
             },
@@ -146,6 +148,21 @@ impl IdempotencyBuilder {
         self
     }
 
+    /// Where to keep response bodies over [`Route::max_response_bytes`], which are otherwise sent and
+    /// not stored. Give every replica the same one, and run a
+    /// [sweeper](crate::operator::Operator::sweep_every), which deletes those that have expired.
+    pub fn body_store(mut self, bodies: impl BodyStore) -> Self {
+        self.settings.bodies = Some(Arc::new(bodies));
+        self
+    }
+
+    /// How long the body store may keep a response waiting; 10 seconds by default. Past it a first
+    /// response goes on without being stored, and a replay gets 503.
+    pub fn body_store_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.bodies_timeout = bounded(timeout);
+        self
+    }
+
     /// How long a guard waits for one verify or settle call; 90 seconds by default. A settle call
     /// that takes longer leaves its purchase unresolved. For a payment with no identifier, the paywall
     /// answers as it does when its facilitator fails.
@@ -207,6 +224,7 @@ impl IdempotencyBuilder {
             store: self.store,
             settings: self.settings,
             waiters: Waiters::new(self.waiters_per_purchase, self.waiters_in_all),
+            streams: Streams::default(),
             limits: Limits::new(self.buffer_bytes, self.max_abandoned),
             started: Instant::now(),
             short_ttl_noted_at: Mutex::default(),

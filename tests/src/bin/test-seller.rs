@@ -18,6 +18,7 @@ use x402_idempotency::{
     store::{MemoryStore, Store},
 };
 use x402_idempotency_evm::EvmResolver;
+use x402_idempotency_objects::ObjectBodies;
 
 #[derive(Parser)]
 struct Flags {
@@ -27,6 +28,9 @@ struct Flags {
     /// `memory`, or the URL of a Redis, SQLite or PostgreSQL store.
     #[arg(long, default_value = "memory")]
     store: String,
+    /// The body store, such as `file:///PATH`.
+    #[arg(long)]
+    bodies: Option<String>,
     #[arg(long, default_value = "x402-axum")]
     paywall: Paywall,
     /// Use the plain layer, with no guard.
@@ -70,7 +74,7 @@ async fn main() -> Result<(), BoxError> {
 
     let wiring = flags.wiring().await?;
     let app = flags.app(&wiring)?;
-    if flags.rpc.is_some() {
+    if flags.rpc.is_some() || flags.bodies.is_some() {
         tokio::spawn(wiring.idempotency.operator().sweep_every(SWEEP_INTERVAL, wiring.resolver.clone()));
     }
     let mut terminate = signal(SignalKind::terminate())?;
@@ -95,6 +99,9 @@ impl Flags {
         let mut idempotency = Idempotency::builder(store);
         if let Some(lease) = self.lease_ms {
             idempotency = idempotency.lease(Duration::from_millis(lease));
+        }
+        if let Some(url) = &self.bodies {
+            idempotency = idempotency.body_store(ObjectBodies::open(url)?);
         }
         let resolver: Arc<dyn Resolver> = match &self.rpc {
             Some(url) => Arc::new(EvmResolver::from_url(url)?),

@@ -7,6 +7,7 @@ mod endpoint;
 mod pgbouncer;
 mod postgres;
 mod redis;
+mod s3;
 mod sentinel;
 mod tls;
 
@@ -25,6 +26,7 @@ pub use self::{
     pgbouncer::PgBouncer,
     postgres::Postgres,
     redis::{DURABLE, Redis},
+    s3::S3,
     sentinel::Sentinel,
     tls::Tls,
 };

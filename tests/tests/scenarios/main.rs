@@ -2,6 +2,7 @@
 
 mod concurrency;
 mod conflict;
+mod delivery;
 mod guard;
 mod operator;
 mod processes;

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{Extension, routing::get as get_route};
 use e2e::{process::eventually, wire::*};
 use futures_util::future::join_all;
-use x402_idempotency::{Authorization, BoxError, Event, Resolution, Resolver, Route, async_trait};
+use x402_idempotency::{Authorization, BoxError, Event, Guarded, Resolution, Resolver, Route, async_trait};
 use x402_idempotency_testkit::Fault;
 use x402_types::proto::SettleResponse;
 
@@ -15,6 +15,11 @@ use crate::{
 };
 
 const SETTLES_FIRST: Mode = Mode { settle_first: true, ..USUAL };
+
+/// A route that hardly pauses between free runs.
+pub fn hasty() -> Route<Guarded> {
+    Route::new().free_run_pause(Duration::ZERO, Duration::ZERO)
+}
 
 impl Shop {
     /// A shop whose purchase met `fault` at settle.
@@ -186,8 +191,7 @@ async fn a_response_that_the_store_has_no_room_for_is_owed() {
 
 #[tokio::test]
 async fn a_lost_staged_response_is_owed() {
-    let options =
-        Options { guarded: Route::new().response_ttl(Duration::from_millis(1)), ..Options::default() };
+    let options = Options { guarded: hasty().response_ttl(Duration::from_millis(1)), ..Options::default() };
     let shop = Shop::open_with(USUAL, options).await;
     shop.mock.fail_settle(Fault::LoseAnswer);
     assert_eq!(shop.buy(&[]).await.status(), 503);
@@ -195,24 +199,12 @@ async fn a_lost_staged_response_is_owed() {
 
     // It was a success that was paid for, so a failure does not discharge it.
     for status in ["404", "402"] {
-        assert_ne!(shop.buy(&[("x-test-status", status)]).await.status(), 402);
+        let failed = shop.buy(&[("x-test-status", status)]).await;
+        assert_ne!(failed.status(), 402);
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
     assert_served(&shop.buy(&[]).await, "MISS");
     assert_eq!(shop.counts(), (1, 4));
-}
-
-#[tokio::test]
-async fn free_runs_stop_after_three() {
-    for mode in modes(|mode| mode.guarded && mode.settle_first) {
-        let shop = Shop::unresolved(mode, Fault::LoseAnswer).await;
-        assert_problem(&shop.buy(&[("x-test-panic", "1")]).await, 503, "in_progress", "settled");
-        for _ in 0..2 {
-            let failed = shop.buy(&[("x-test-status", "500")]).await;
-            assert_eq!((failed.status().as_u16(), transaction(&failed)), (500, shop.settled_transaction()));
-        }
-        assert_problem(&shop.buy(&[]).await, 410, "response_unavailable", "settled");
-        assert_eq!(shop.counts(), (1, 3));
-    }
 }
 
 #[tokio::test]
@@ -226,11 +218,12 @@ async fn a_free_run_has_the_extensions_of_the_paywall() {
 
 #[tokio::test]
 async fn a_route_can_rerun_a_paid_server_error() {
-    let options = Options { guarded: Route::new().rerun_server_errors(), ..Options::default() };
+    let options = Options { guarded: hasty().rerun_server_errors(), ..Options::default() };
     let shop = Shop::open_with(SETTLES_FIRST, options).await;
     for _ in 0..2 {
         assert_eq!(shop.buy(&[("x-test-status", "500")]).await.status(), 500);
     }
+    tokio::time::sleep(Duration::from_millis(10)).await;
     let served = shop.buy(&[]).await;
     assert_served(&served, "MISS");
     assert_replays(&shop.buy(&[]).await, &served);

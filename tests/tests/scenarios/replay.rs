@@ -67,7 +67,7 @@ async fn the_challenge_declares_the_identifier() {
 }
 
 #[tokio::test]
-async fn keyless_requests_are_unchanged_and_make_no_store_call() {
+async fn keyless_requests_are_only_marked_private_and_make_no_store_call() {
     for mode in modes(all) {
         let shop = Shop::open(mode).await;
         let mut names = Vec::new();
@@ -75,7 +75,15 @@ async fn keyless_requests_are_unchanged_and_make_no_store_call() {
             let payment = shop.buyer.sign(&get(path, &[]), None).await.unwrap();
             let response = shop.buyer.send(get(path, &[]), Some(&payment)).await.unwrap();
             assert_eq!((response.status().as_u16(), header(&response, "set-cookie")), (200, COOKIE));
-            names.push(response.headers().keys().cloned().collect::<Vec<_>>());
+            assert!(path == "/bare" || header(&response, "cache-control").contains("private"));
+            names.push(
+                response
+                    .headers()
+                    .keys()
+                    .filter(|name| *name != "cache-control")
+                    .cloned()
+                    .collect::<Vec<_>>(),
+            );
         }
         assert_eq!(names[0], names[1]);
         assert_eq!(
@@ -98,7 +106,13 @@ async fn store_round_trips_are_few() {
                 true => 4,
                 false => 2 + usize::from(streams),
             };
-            assert_eq!(shop.store.take_calls().len(), expected, "streams: {streams}");
+            // A guard's last write, that the response was delivered, follows its last byte.
+            shop.wiring.idempotency.shutdown().await;
+            assert_eq!(
+                shop.store.take_calls().len(),
+                expected + usize::from(mode.guarded),
+                "streams: {streams}"
+            );
 
             let before = shop.inspect().await.unwrap();
             shop.store.take_calls();
@@ -196,6 +210,7 @@ async fn an_expired_response_leaves_the_receipt() {
     for mode in modes(all) {
         let shop = Shop::open_with(mode, routed!(response_ttl(Duration::from_millis(1)))).await;
         shop.buy(&[]).await;
+        shop.wiring.idempotency.shutdown().await;
         let gone =
             eventually("expiry", async || Some(shop.buy(&[]).await).filter(|retry| retry.status() != 200))
                 .await;

@@ -1,5 +1,6 @@
 //! The stores, on real servers.
 
+mod bodies;
 mod broken;
 mod conformance;
 mod crashes;

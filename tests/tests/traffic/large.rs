@@ -23,7 +23,7 @@ async fn response_at_the_limit_is_replayed() {
 }
 
 #[tokio::test]
-async fn longer_response_arrives_whole_with_its_length_and_a_retry_gets_the_receipt() {
+async fn longer_response_arrives_whole_with_its_length_and_a_guard_makes_it_once_more() {
     for length in [MIB + 1, 20 * MIB] {
         for layering in both!() {
             let shop = Shop::new(layering);
@@ -36,24 +36,29 @@ async fn longer_response_arrives_whole_with_its_length_and_a_retry_gets_the_rece
             );
             // The handler repeats a block of 61 characters, so a misplaced slice would show.
             assert!(first.body()[61..] == first.body()[..length - 61]);
+            if shop.is_guarded {
+                assert_served(&buyer.buy(of_length(length), ID).await.unwrap(), "MISS");
+            }
             assert_gone(&buyer.buy(of_length(length), ID).await.unwrap());
-            shop.assert_charges_and_runs(1, 1);
+            shop.assert_charges_and_runs(1, 1 + usize::from(shop.is_guarded));
         }
     }
 }
 
 #[tokio::test]
 async fn download_that_is_dropped_part_way_is_produced_again_free() {
-    let shop = Shop::new(guarded!());
-    let buyer = TestBuyer::over_http(&serve(shop.app.clone()).await).unwrap();
-    // More than the sockets can buffer.
-    let request = || of_length(64 * MIB);
-    let payment = buyer.sign(&request(), Some(ID)).await.unwrap();
-    chunk(buyer.stream(request(), Some(&payment)).await.unwrap().body_mut()).await;
+    // What the sockets can buffer, and more than that.
+    for length in [3_000_000, 64 * MIB] {
+        let shop = Shop::new(guarded!());
+        let buyer = TestBuyer::over_http(&serve(shop.app.clone()).await).unwrap();
+        let request = || of_length(length);
+        let payment = buyer.sign(&request(), Some(ID)).await.unwrap();
+        chunk(buyer.stream(request(), Some(&payment)).await.unwrap().body_mut()).await;
 
-    let retry = buyer.buy(request(), ID).await.unwrap();
-    assert_eq!((retry.status().as_u16(), retry.body().len()), (200, 64 * MIB));
-    shop.assert_charges_and_runs(1, 2);
+        let retry = buyer.buy(request(), ID).await.unwrap();
+        assert_eq!((retry.status().as_u16(), retry.body().len()), (200, length));
+        shop.assert_charges_and_runs(1, 2);
+    }
 }
 
 #[tokio::test]

@@ -195,7 +195,7 @@ async fn uploads_past_the_budget_get_503_until_there_is_room() {
 #[tokio::test(start_paused = true)]
 async fn response_past_the_budget_is_still_delivered() {
     for steering in [("x-test-bytes", "120"), ("x-test-chunks", "5")] {
-        for layering in both!() {
+        for layering in [both!()[0].clone(), guarded!(.rerun_unstored_within(Duration::ZERO))] {
             let shop = Shop::with(settings().max_buffered_bytes(100), steered(), layering);
             let first = shop.buy(get(&[steering])).await;
             assert_served(&first, "MISS");

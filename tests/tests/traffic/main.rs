@@ -3,11 +3,14 @@
 #[macro_use]
 mod support;
 
+mod bodies;
 mod escaping;
+mod joining;
 mod large;
 mod limits;
 mod load;
 mod lookup;
+mod owed;
 mod payments;
 mod policies;
 mod rails;

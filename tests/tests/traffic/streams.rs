@@ -8,7 +8,7 @@ use e2e::wire::{assert_problem, assert_replays, assert_served, header, identifie
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep};
-use x402_idempotency::Idempotency;
+use x402_idempotency::{Idempotency, store::MemoryStore};
 
 use crate::support::{
     ID, KIB, MIB, Shop, assert_gone,
@@ -55,12 +55,15 @@ async fn chunks_wait_neither_for_the_next_nor_for_the_store() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn duplicate_waits_for_a_stream_that_outlasts_the_lease() {
+async fn duplicate_at_another_replica_waits_for_a_stream_that_outlasts_the_lease() {
     for layering in both!() {
-        let shop = Shop::new(layering);
+        let store = MemoryStore::default();
+        let [shop, mut other] =
+            [(); 2].map(|()| Shop::with(Idempotency::builder(store.clone()), steered(), layering.clone()));
+        other.buyer = shop.buyer.clone();
         let request = || get(&[("x-test-chunks", "250")]);
         let first = shop.open_as(ID, request()).await;
-        let (first, duplicate) = tokio::join!(whole(first), shop.buy(request()));
+        let (first, duplicate) = tokio::join!(whole(first), other.buy(request()));
         assert_served(&first, "MISS");
         assert_eq!(first.body().len(), 250 * "data: 0123456789abcdef\n\n".len());
         assert_replays(&duplicate, &first);
@@ -203,6 +206,7 @@ async fn slow_reader_cannot_hold_a_purchase_past_the_deadline() {
         let (mut body, feed) = (shop.open().await, feeds.next());
         (0..100).for_each(|_| feed.send("over the limit"));
         drop(feed);
+        settle_down().await;
         let reader = tokio::spawn(async move {
             while let Some(frame) = body.frame().await {
                 frame?;
@@ -218,7 +222,7 @@ async fn slow_reader_cannot_hold_a_purchase_past_the_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn unread_streams_get_half_of_the_budget_until_the_deadline() {
+async fn unread_streams_keep_no_response_from_being_stored_and_are_dropped_at_the_deadline() {
     for layering in both!(.deadline(MINUTE)) {
         let shop = Shop::with(settings().max_buffered_bytes(4 * KIB), steered(), layering);
         let is_stored = async |bytes: &str| {
@@ -226,15 +230,13 @@ async fn unread_streams_get_half_of_the_budget_until_the_deadline() {
             assert_served(&shop.buy_as(&id, get(&[("x-test-bytes", bytes)])).await, "MISS");
             header(&shop.buy_as(&id, get(&[])).await, "x-payment-identifier-cache") == "HIT"
         };
-        let mut unread = vec![shop.open_as(ID, get(&[("x-test-chunks", "10")])).await];
-        sleep(Duration::from_secs(5)).await;
-        assert_served(&shop.buy(get(&[])).await, "HIT");
-        assert!(!is_stored("4000").await, "the unread frames are outside the budget");
-
-        unread.push(shop.open_as(&identifier(), get(&[("x-test-chunks", "40")])).await);
-        sleep(Duration::from_secs(5)).await;
-        assert!(is_stored("1500").await);
-
+        let mut unread = Vec::new();
+        // The first fills the budget of replays, and the second has nowhere to move to.
+        for is_outside in [true, false] {
+            unread.push(shop.open_as(&identifier(), get(&[("x-test-chunks", "100")])).await);
+            sleep(Duration::from_secs(11)).await;
+            assert_eq!(is_stored("4000").await, is_outside);
+        }
         sleep(MINUTE).await;
         assert!(is_stored("4000").await);
         for response in unread {

@@ -1,19 +1,22 @@
 //! Stores a response that the buyer may have, and sends it.
 
 use axum::{body::Body, response::Response};
-use http::{HeaderValue, StatusCode, header::CONTENT_LENGTH};
+use http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_LENGTH};
 use http_body::Body as _;
+use tokio::sync::watch;
 
 use super::{
     endpoint::{Endpoint, Mode},
     owner::Attempt,
+    replay::replay,
     stream::relay,
+    track::{raising, track},
 };
 use crate::{
-    base::{body, telemetry},
-    engine::{Kept, Problem, Recorded},
+    base::{Signals, body, telemetry},
+    engine::{Kept, Lease, Problem, Recorded},
     protocol::{CACHE, ReceiptHeader},
-    record::{Charged, Record, SavedResponse},
+    record::{Charged, Record, SavedResponse, Showing},
     store::Entry,
 };
 
@@ -24,6 +27,10 @@ impl Attempt<'_> {
         outcome: &'static str,
     ) -> Result<Response, Problem> {
         let Endpoint { context, route, .. } = &**self.endpoint;
+        if !route.retry.keeps(response.status()) {
+            let problem = self.leave_owed().await;
+            return pass_failure(response, problem, outcome);
+        }
         let (mut head, mut body) = response.into_parts();
         if self.is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             // The server would never read this body, and it would count as owed.
@@ -32,31 +39,40 @@ impl Attempt<'_> {
             }
             body = Body::empty();
         }
-        if let Some(_permit) = body::reserve(&body, route.max_response_bytes, &context.limits.response_bytes)
-        {
-            let Ok(Ok(whole)) = self.lease.working(body::read(body)).await else {
-                return Err(self.leave_owed().await);
-            };
-            let kept = match head.status.is_informational() {
-                // An upgraded connection cannot be replayed.
-                true => Kept::Nothing,
-                false => {
-                    Kept::Response(SavedResponse::encode(head.status, &head.headers, &whole, &route.filter))
-                }
-            };
-            // The buyer has paid, so a failed write holds nothing back.
-            if let Ok(Recorded::Theirs(entry)) = self.lease.finish(kept).await
-                && let Some(stored_first) = replay_entry(&entry)
-            {
-                return Ok(stored_first);
-            }
-            body = whole.into_body();
-        } else {
-            body = relay(self, &head, body);
+        let Some(_permit) = body::reserve(&body, route.max_response_bytes, &context.limits.response_bytes)
+        else {
+            head.extensions.insert(self.signals.clone());
+            return Ok(made_now(relay(self, head, body).await, outcome));
+        };
+        let Ok(Ok(whole)) = self.lease.working(body::read(body)).await else {
+            return Err(self.leave_owed().await);
+        };
+        if self.signals.has_failed() {
+            let showing = if self.signals.has_hung_up() { Showing::Nothing } else { Showing::Part };
+            self.lease.conclude(showing, false).await;
+            head.extensions.insert(self.signals.clone());
+            return Ok(made_now(Response::from_parts(head, whole.into_body()), outcome));
         }
-        head.headers.insert(CACHE, HeaderValue::from_static("MISS"));
-        telemetry::outcome(outcome);
-        Ok(Response::from_parts(head, body))
+        let kept = match head.status.is_informational() {
+            // An upgraded connection cannot be replayed.
+            true => Kept::Nothing,
+            false => self.endpoint.keep(self.endpoint.encode(head.status, &head.headers, &whole)),
+        };
+        let is_watched = matches!(kept, Kept::Response(_));
+        // The buyer has paid, so a failed write holds nothing back.
+        let stored_first = match self.lease.finish(kept).await {
+            Ok(Recorded::Theirs(entry)) => self.replay_entry(&entry).await,
+            _ => None,
+        };
+        let response = match stored_first {
+            Some(response) => response,
+            None => made_now(Response::from_parts(head, whole.into_body()), outcome),
+        };
+        Ok(if is_watched {
+            see_out(self.endpoint, self.lease.clone(), response, self.signals)
+        } else {
+            response
+        })
     }
 
     /// Delivers a response that did not come through the paywall.
@@ -73,9 +89,11 @@ impl Attempt<'_> {
 
     /// Ends an attempt that has no response to give.
     pub(super) async fn leave_owed(&self) -> Problem {
-        _ = self.lease.finish(Kept::Owed).await;
+        self.lease.conclude(Showing::Nothing, false).await;
+        let pause = self.lease.with_record(|record| record.pause(&self.endpoint.route.retry)).await;
         match (self.receipt().await, &self.endpoint.mode) {
-            (Some(_), Mode::Guarded(_)) => Problem::in_progress(Charged::Settled),
+            (Some(_), Mode::Guarded(_)) if pause.is_zero() => Problem::in_progress(Charged::Settled),
+            (Some(_), Mode::Guarded(_)) => Problem::owed(pause),
             (Some(receipt), Mode::Plain) => Problem::gone(receipt),
             (None, _) => Problem::unresolved(),
         }
@@ -84,18 +102,39 @@ impl Attempt<'_> {
     async fn receipt(&self) -> Option<ReceiptHeader> {
         self.lease.with_record(|record| record.receipt().cloned()).await
     }
-}
 
-pub(crate) fn replay(saved: SavedResponse, record: &Record) -> Response {
-    let mut response = Response::from(saved);
-    if let Some(receipt) = record.receipt() {
-        receipt.add_to(response.headers_mut());
+    async fn replay_entry(&self, entry: &Entry) -> Option<Response> {
+        let Endpoint { context, route, .. } = &**self.endpoint;
+        let saved =
+            SavedResponse::decode(entry.response()?).ok().filter(|it| route.retry.keeps(it.status))?;
+        let response = replay(context, saved, &Record::decode(entry.record()).ok()?, &HeaderMap::new()).await;
+        response.ok()?.inspect(|_| telemetry::outcome("replayed"))
     }
-    response.headers_mut().insert(CACHE, HeaderValue::from_static("HIT"));
-    telemetry::outcome("replayed");
-    response
 }
 
-fn replay_entry(entry: &Entry) -> Option<Response> {
-    Some(replay(SavedResponse::decode(entry.response()?).ok()?, &Record::decode(entry.record()).ok()?))
+/// Has the record say how much of `response` its connection takes.
+pub(crate) fn see_out(endpoint: &Endpoint, lease: Lease, response: Response, buyer: &Signals) -> Response {
+    let (showing, shown) = watch::channel(Showing::Nothing);
+    let offers_rerun = endpoint.route.retry.offers_rerun();
+    endpoint.context.spawn(async move { lease.see_out(shown, offers_rerun).await });
+    track(response, buyer, raising(showing))
+}
+
+/// The handler's own failure, for a purchase that stays owed. A 402 would ask its buyer to pay again.
+pub(super) fn pass_failure(
+    response: Response,
+    instead: Problem,
+    outcome: &'static str,
+) -> Result<Response, Problem> {
+    if response.status() == StatusCode::PAYMENT_REQUIRED {
+        return Err(instead);
+    }
+    telemetry::outcome(outcome);
+    Ok(response)
+}
+
+fn made_now(mut response: Response, outcome: &'static str) -> Response {
+    response.headers_mut().insert(CACHE, HeaderValue::from_static("MISS"));
+    telemetry::outcome(outcome);
+    response
 }

@@ -4,10 +4,14 @@ use std::{
 };
 
 use axum::{extract::Request, response::Response};
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
 use tower::{Service, util::BoxCloneSyncService};
 
 use crate::{
-    engine::{Context, GuardCore},
+    base::BufferedBody,
+    engine::{Context, GuardCore, Kept},
+    record::{ResponseHead, Retention},
     route::RouteSettings,
 };
 
@@ -17,6 +21,7 @@ pub(crate) struct Endpoint {
     pub(crate) route: RouteSettings,
     pub(crate) mode: Mode,
     pub(super) unproven_warning: Once,
+    unstored_warning: Once,
 }
 
 pub(crate) enum Mode {
@@ -36,7 +41,36 @@ impl Endpoint {
         route.retry.guarded = matches!(mode, Mode::Guarded(_));
         context.limits.expect_responses_of(route.max_response_bytes);
         context.has_scoped_route.fetch_or(route.scope.is_some(), Ordering::Relaxed);
-        Arc::new(Self { context, route, mode, unproven_warning: Once::new() })
+        Arc::new(Self { context, route, mode, unproven_warning: Once::new(), unstored_warning: Once::new() })
+    }
+
+    pub(crate) fn retention(&self) -> Retention {
+        let record = self.context.settings.record_ttl;
+        Retention { record, response: self.route.response_ttl.min(record) }
+    }
+
+    /// Only a guarded route can make a response again, so only it watches for the delivery.
+    pub(super) fn keep(&self, response: Bytes) -> Kept {
+        match self.mode {
+            Mode::Plain => Kept::Delivered(response),
+            Mode::Guarded(_) => Kept::Response(response),
+        }
+    }
+
+    /// A paid response as it is stored.
+    pub(super) fn encode(&self, status: StatusCode, headers: &HeaderMap, body: &BufferedBody) -> Bytes {
+        ResponseHead { status, headers, trailers: body.trailers.as_deref(), filter: &self.route.filter }
+            .encode(&body.data)
+    }
+
+    pub(super) fn warn_of_unstored(&self) {
+        self.unstored_warning.call_once(|| {
+            tracing::warn!(
+                "a paid response was sent without being stored, so it cannot be replayed; to store it, raise \
+                 `Route::max_response_bytes`, or set `body_store` and see `Route::max_body_store_bytes` and \
+                 `max_buffered_bytes`"
+            );
+        });
     }
 }
 

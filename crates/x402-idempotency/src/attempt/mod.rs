@@ -6,13 +6,16 @@ mod free_run;
 mod guarded;
 mod owner;
 mod plain;
+mod replay;
 mod stream;
+mod track;
 
 pub(crate) use self::{
-    deliver::replay,
+    deliver::see_out,
     endpoint::{Endpoint, Mode, Paywall, Protection},
     free_run::free_run,
     guarded::{GuardSession, guarded, pass_unidentified},
     owner::Attempt,
     plain::plain,
+    replay::{join, replay},
 };

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use super::endpoint::Endpoint;
 use crate::{
+    base::Signals,
     engine::{Lease, Problem, WriteError},
     protocol::Payment,
     record::Charged,
@@ -13,6 +14,7 @@ pub(crate) struct Attempt<'a> {
     pub(crate) lease: Lease,
     /// This request's payment. In a free run it is not the one that was settled.
     pub(crate) payment: &'a Payment<'a>,
+    pub(crate) signals: &'a Signals,
     pub(crate) is_head: bool,
 }
 

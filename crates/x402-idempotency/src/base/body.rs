@@ -5,11 +5,14 @@ use std::{convert::Infallible, sync::Arc};
 use axum::body::Body;
 use bytes::{Bytes, BytesMut};
 use futures_util::stream;
-use http::HeaderMap;
+use http::{HeaderMap, header::CONTENT_LENGTH};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 
 use super::budget::{Budget, Permit};
+
+/// A server takes a frame whole, so a longer one would count as sent before much of it was.
+pub(crate) const MAX_FRAME_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Default)]
 pub(crate) struct BufferedBody {
@@ -64,6 +67,11 @@ impl BodyBuffer {
 
 pub(crate) fn data_len(frame: &Frame<Bytes>) -> usize {
     frame.data_ref().map_or(0, Bytes::len)
+}
+
+/// The length that a body or its headers announce.
+pub(crate) fn announced_length(headers: &HeaderMap, body: &Body) -> Option<u64> {
+    body.size_hint().exact().or_else(|| headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok())
 }
 
 /// Whether the body's length is known, and within `limit`.

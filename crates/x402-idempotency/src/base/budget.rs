@@ -47,6 +47,10 @@ impl Permit {
         budget.take(amount, 0).then(|| Self { budget: budget.clone(), amount })
     }
 
+    pub(crate) fn amount(&self) -> usize {
+        self.amount
+    }
+
     pub(crate) fn grow(&mut self, amount: usize) -> bool {
         let taken = self.budget.take(amount, 0);
         if taken {

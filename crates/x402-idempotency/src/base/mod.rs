@@ -5,15 +5,19 @@ mod budget;
 mod digest;
 pub(crate) mod json;
 mod key;
+mod signals;
+mod spool;
 pub(crate) mod telemetry;
 mod time;
 
 pub use self::key::{InvalidKey, Key, Version};
 pub(crate) use self::{
-    body::{BodyBuffer, BufferedBody, data_len},
+    body::{BodyBuffer, BufferedBody, MAX_FRAME_BYTES, data_len},
     budget::{Budget, Permit},
     digest::{Digest, Domain, Hasher},
     json::{JsonFault, MAX_DEPTH, ObjectKey},
+    signals::Signals,
+    spool::Spool,
     time::{bounded, from_unix},
 };
 

@@ -1,6 +1,6 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Mutex, atomic::AtomicBool},
+    sync::{Arc, Mutex, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
 
@@ -8,11 +8,11 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use super::{event::Event, limits::Limits, waiters::Waiters};
+use super::{event::Event, limits::Limits, streams::Streams, waiters::Waiters};
 use crate::{
     base::{Key, telemetry},
     record::{Charged, Record},
-    store::{Fetch, StoreClient},
+    store::{BodyStore, Fetch, StoreClient},
 };
 
 /// What an [`Idempotency`](crate::Idempotency) holds.
@@ -20,6 +20,7 @@ pub(crate) struct Context {
     pub(crate) store: StoreClient,
     pub(crate) settings: Settings,
     pub(crate) waiters: Waiters,
+    pub(crate) streams: Streams,
     pub(crate) limits: Limits,
     pub(crate) started: Instant,
     pub(crate) short_ttl_noted_at: Mutex<Option<Instant>>,
@@ -34,6 +35,8 @@ pub(crate) struct Settings {
     pub(crate) lease: Duration,
     pub(crate) record_ttl: Duration,
     pub(crate) facilitator_timeout: Duration,
+    pub(crate) bodies: Option<Arc<dyn BodyStore>>,
+    pub(crate) bodies_timeout: Duration,
     pub(crate) on_event: Option<Box<dyn Fn(Event) + Send + Sync>>,
     pub(crate) clock: Box<dyn Fn() -> SystemTime + Send + Sync>,
 }

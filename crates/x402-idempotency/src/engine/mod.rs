@@ -1,6 +1,7 @@
 //! What every way in shares: the lease, the binding, the facilitator's calls and recovery.
 
 mod bind;
+mod bodies;
 mod calls;
 mod context;
 mod event;
@@ -13,10 +14,12 @@ mod recover;
 mod refusal;
 mod resolver;
 mod retention;
+mod streams;
 mod waiters;
 
 pub(crate) use self::{
     bind::{SoleBindings, check_unspent},
+    bodies::Upload,
     calls::{GuardCore, Verification},
     context::{Context, Settings},
     lease::{Claim, Interrupted, Kept, Lease, Recorded, WriteError},
@@ -24,6 +27,7 @@ pub(crate) use self::{
     problem::Problem,
     proof::Proof,
     recover::{Recovered, ask_resolver, record_proof, recover},
+    streams::{Joinable, LiveResponse, Streams},
     waiters::{News, Seen, Waiters, Watch},
 };
 pub use self::{

@@ -19,6 +19,8 @@ pub(crate) struct Problem {
     pub(crate) detail: Cow<'static, str>,
     pub(crate) differs: Vec<Cow<'static, str>>,
     pub(crate) receipt: Option<ReceiptHeader>,
+    /// How long a retry would be refused for, where that is known.
+    pub(crate) pause: Option<Duration>,
 }
 
 const RETRY: &str = "Send the same request again later, with the same identifier.";
@@ -26,7 +28,7 @@ const GRAMMAR: &str = "16 to 128 characters of A-Z, a-z, 0-9, `_` and `-`";
 
 impl Problem {
     fn new(refusal: Refusal, payment: Charged, detail: impl Into<Cow<'static, str>>) -> Self {
-        Self { refusal, payment, detail: detail.into(), differs: Vec::new(), receipt: None }
+        Self { refusal, payment, detail: detail.into(), differs: Vec::new(), receipt: None, pause: None }
     }
 
     pub(crate) fn charged(self, payment: Charged) -> Self {
@@ -132,6 +134,12 @@ impl Problem {
 
     pub(crate) fn in_progress(payment: Charged) -> Self {
         Self::new(Refusal::InProgress, payment, format!("This purchase has no answer yet. {RETRY}"))
+    }
+
+    pub(crate) fn owed(pause: Duration) -> Self {
+        let detail =
+            format!("This purchase is paid, and the seller could not make its response yet. {RETRY}");
+        Self { pause: Some(pause), ..Self::new(Refusal::InProgress, Charged::Settled, detail) }
     }
 
     pub(crate) fn unresolved() -> Self {

@@ -92,6 +92,13 @@ impl Waiters {
         }
     }
 
+    /// Has this process's waiters look whether there is a response to join.
+    pub(crate) fn nudge(&self, key: &Key) {
+        if let Some(watch) = self.lock().get(key) {
+            watch.seen.send_modify(|_| {});
+        }
+    }
+
     /// Ends a watch, giving its waiters what it saw.
     pub(crate) fn end(&self, key: &Key, seen: Seen) {
         if let Some(watch) = self.lock().remove(key) {

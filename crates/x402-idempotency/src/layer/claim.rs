@@ -2,17 +2,16 @@
 //! an answer.
 
 use axum::response::Response;
-use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{paid_request::PaidRequest, replay_policy::Admission, wait};
+use super::{found::Found, paid_request::PaidRequest, replay_policy::Admission, wait};
 use crate::{
-    attempt::{Endpoint, Mode, replay},
-    base::{Version, body},
-    engine::{Claim, Lease, Problem, Recovered, Settings, WriteError, recover},
+    attempt::{Endpoint, Mode, join, replay, see_out},
+    base::{Version, telemetry},
+    engine::{Claim, Lease, Problem, Recovered, WriteError, recover},
     fingerprint::Fingerprint,
-    record::{Charged, Record, Retention, SavedResponse, Step},
-    store::{Entry, StoreError},
+    record::{Record, Step},
+    store::StoreError,
 };
 
 /// How often a request decides again, waits aside, before it tells the buyer to come back.
@@ -28,20 +27,8 @@ pub(super) enum Claimed {
 
 enum Next {
     Done(Claimed),
-    Wait(Charged),
+    Wait(Record),
     ClaimAgain,
-}
-
-/// A record that was in a request's way.
-struct InTheWay {
-    record: Record,
-    version: Version,
-    step: Step,
-    /// The response beside the record, as it is stored and, if it may be shown, decoded.
-    stored: Option<Bytes>,
-    saved: Option<SavedResponse>,
-    /// The copy that counts against the budget. It must not go back to the store, which may keep it.
-    _counted: Option<Bytes>,
 }
 
 /// What one request has done so far about the records that it found.
@@ -61,7 +48,7 @@ impl PaidRequest<'_> {
         let (mut history, mut left_by_owner) = (History::default(), None);
         loop {
             // From here on a write may land, and a hang-up must not leave it behind.
-            self.must_finish.set(true);
+            self.signals.set_must_finish(true);
             let is_own_copy = left_by_owner.is_none();
             let entry = match left_by_owner.take() {
                 Some(entry) => entry,
@@ -75,25 +62,29 @@ impl PaidRequest<'_> {
                     }
                 }
             };
-            let found = self.read(entry, &fingerprint, is_own_copy)?;
+            let found = Found::read(self, entry, &fingerprint, is_own_copy)?;
+            let charged = found.record.charged();
             match self.act(found, &mut history).await? {
                 Next::Done(claimed) => return Ok(claimed),
-                Next::ClaimAgain => {}
-                Next::Wait(charged) => {
+                Next::ClaimAgain if history.rounds + 1 == MAX_ROUNDS => {
+                    return Err(Problem::in_progress(charged));
+                }
+                Next::ClaimAgain => history.rounds += 1,
+                Next::Wait(record) => {
                     let until = *history.gives_up_at.get_or_insert_with(|| Instant::now() + route.wait);
-                    self.must_finish.set(false);
-                    left_by_owner = wait::for_owner(context, self.key, until, charged).await?;
+                    let has_stream = || context.streams.find(&self.key, record.fingerprint()).is_some();
+                    self.signals.set_must_finish(false);
+                    left_by_owner = wait::for_owner(context, self.key, until, charged, has_stream).await?;
                 }
             }
         }
     }
 
     fn new_record(&self, fingerprint: &Fingerprint) -> Result<Record, StoreError> {
-        let Endpoint { context, route, mode, .. } = &**self.endpoint;
-        let Settings { namespace, lease, record_ttl, .. } = &context.settings;
-        let retention = Retention { record: *record_ttl, response: route.response_ttl.min(*record_ttl) };
+        let Endpoint { context, mode, .. } = &**self.endpoint;
+        let (namespace, lease) = (context.settings.namespace.clone(), context.settings.lease);
         let mut record =
-            Record::claim(fingerprint.clone(), namespace.clone(), context.now(), *lease, retention);
+            Record::claim(fingerprint.clone(), namespace, context.now(), lease, self.endpoint.retention());
         // The plain layer cannot see settle begin, so it assumes that it has.
         if matches!(mode, Mode::Plain) {
             record.pin_payment(self.payment)?;
@@ -101,55 +92,86 @@ impl PaidRequest<'_> {
         Ok(record)
     }
 
-    /// Waiters share one copy of a response. A request's own copy counts against the budget for as
-    /// long as it is held.
-    fn read(&self, entry: Entry, fingerprint: &Fingerprint, is_own_copy: bool) -> Result<InTheWay, Problem> {
-        let Endpoint { context, route, .. } = &**self.endpoint;
-        let record = Record::decode(entry.record())?;
-        if record.fingerprint() != fingerprint {
-            let differences = self.subject().differences(record.fingerprint());
-            if !differences.is_empty() {
-                return Err(Problem::conflict(differences, record.charged()));
-            }
+    async fn act(&self, mut found: Found, history: &mut History) -> Result<Next, Problem> {
+        if !found.differences.is_empty() {
+            return self.conflict(found, history).await;
         }
-        let stored = entry.response().filter(|_| !record.has_owner(entry.age())).cloned();
-        let mut counted = stored.clone();
-        if is_own_copy
-            && !counted.iter_mut().all(|it| body::count_while_held(it, &context.limits.replay_bytes))
-        {
-            return Err(Problem::overloaded().charged(record.charged()));
-        }
-        let saved =
-            counted.as_ref().filter(|_| record.shows_response()).map(SavedResponse::decode).transpose();
-        let saved = saved.map_err(|cause| Problem::from(cause).charged(record.charged()))?;
-        let step = record.step(entry.age(), saved.as_ref().map(|saved| saved.status), route.retry);
-        Ok(InTheWay { record, version: entry.version(), step, stored, saved, _counted: counted })
-    }
-
-    async fn act(&self, mut found: InTheWay, history: &mut History) -> Result<Next, Problem> {
-        let charged = found.record.charged();
-        if matches!(found.step, Step::Replay | Step::Gone | Step::RunFree) {
+        if matches!(found.step, Step::Replay | Step::Gone | Step::RunFree | Step::Pause(_)) {
             history.admission.check(self, &found.record).await?;
         }
-        match (found.step, found.saved.take()) {
-            (Step::Wait, _) => return Ok(Next::Wait(charged)),
-            (Step::Replay, Some(saved)) => {
-                return Ok(Next::Done(Claimed::Answered(replay(saved, &found.record))));
-            }
-            (Step::RunFree, _) => {
+        if found.step == Step::Replay
+            && let Some(response) = self.replay(&mut found).await?
+        {
+            return Ok(Next::Done(Claimed::Answered(response)));
+        }
+        match found.step {
+            Step::Wait => self.join_or_wait(found.record, history).await,
+            Step::RunFree => {
                 found.record.start_free_run().map_err(StoreError::from)?;
-                if let Some(lease) = self.take(found.version, found.record).await? {
-                    return Ok(Next::Done(Claimed::Owed(lease)));
-                }
+                let lease = self.take(found.version, found.record).await?;
+                Ok(lease.map_or(Next::ClaimAgain, |lease| Next::Done(Claimed::Owed(lease))))
             }
+            Step::Pause(left) => Err(Problem::owed(left)),
             // Duplicates share one recovery, so that they do not each present the payment.
-            (Step::Recover, _) if !history.outraced => self.recover(found, history).await?,
-            (Step::Gone | Step::Replay | Step::Hold | Step::Recover, _) => {
-                return Err(found.record.receipt().cloned().map_or_else(Problem::unresolved, Problem::gone));
+            Step::Recover if !history.outraced => {
+                // Anybody may have the chain consulted, as a sweeper would: that can free the identifier.
+                let admitted = history.admission.check(self, &found.record).await;
+                let may_present = admitted.is_ok() && self.endpoint.route.may_present_again(&found.record);
+                self.recover(found, history, may_present)
+                    .await?
+                    .ok_or_else(|| admitted.err().unwrap_or_else(Problem::unresolved))
+            }
+            Step::Gone | Step::Replay | Step::Hold | Step::Recover => {
+                Err(found.record.receipt().cloned().map_or_else(Problem::unresolved, Problem::gone))
             }
         }
-        history.rounds += 1;
-        if history.rounds == MAX_ROUNDS { Err(Problem::in_progress(charged)) } else { Ok(Next::ClaimAgain) }
+    }
+
+    /// Refuses a request for something else than the record is of, unless that proves never to be paid.
+    async fn conflict(&self, mut found: Found, history: &mut History) -> Result<Next, Problem> {
+        let same_goods = found.differences.iter().all(|part| matches!(&**part, "amount" | "authorization"));
+        let mut problem = Problem::conflict(std::mem::take(&mut found.differences), found.record.charged());
+        match found.step {
+            Step::Recover if !history.outraced => {
+                return self.recover(found, history, false).await?.ok_or(problem);
+            }
+            Step::Wait if history.outraced && found.record.receipt().is_none() => {
+                return Ok(Next::Wait(found.record));
+            }
+            _ => {}
+        }
+        if let Some(receipt) = found.record.receipt().filter(|_| same_goods)
+            && history.admission.check(self, &found.record).await.is_ok()
+        {
+            problem.receipt = Some(receipt.clone());
+        }
+        Err(problem)
+    }
+
+    /// `None` if the response turns out to be gone, and then `found` says what to do about that.
+    async fn replay(&self, found: &mut Found) -> Result<Option<Response>, Problem> {
+        let Endpoint { context, route, .. } = &**self.endpoint;
+        let Some(saved) = found.saved.take() else { return Ok(None) };
+        let Some(response) = replay(context, saved, &found.record, &self.head.headers).await? else {
+            found.step = found.record.step(found.age, None, &route.retry);
+            return Ok(None);
+        };
+        telemetry::outcome("replayed");
+        if !found.record.awaits_showing() {
+            return Ok(Some(response));
+        }
+        let lease = Lease::for_replay(context, self.key, found.version, found.record.clone(), route.deadline);
+        Ok(Some(see_out(self.endpoint, lease.await, response, self.signals)))
+    }
+
+    async fn join_or_wait(&self, record: Record, history: &mut History) -> Result<Next, Problem> {
+        let find = || self.endpoint.context.streams.find(&self.key, record.fingerprint());
+        let Some(paid) = find().map(|live| live.record.clone()) else { return Ok(Next::Wait(record)) };
+        history.admission.check(self, &paid).await?;
+        // That may have taken a while.
+        let Some(live) = find() else { return Ok(Next::Wait(record)) };
+        telemetry::outcome("replayed");
+        Ok(Next::Done(Claimed::Answered(join(&live, &self.head.headers, self.signals)?)))
     }
 
     /// `None` if somebody else wrote the record first.
@@ -165,22 +187,24 @@ impl PaidRequest<'_> {
         }
     }
 
-    /// Returns once the record is worth reading again.
-    async fn recover(&self, found: InTheWay, history: &mut History) -> Result<(), Problem> {
-        let Mode::Guarded(protection) = &self.endpoint.mode else { return Err(Problem::unresolved()) };
-        // Anybody may have the chain consulted, as a sweeper would: that can free the identifier.
-        let admitted = history.admission.check(self, &found.record).await;
-        let may_present = admitted.is_ok() && self.endpoint.route.may_present_again(&found.record);
+    /// `None` if the purchase stays unresolved.
+    async fn recover(
+        &self,
+        found: Found,
+        history: &mut History,
+        may_present: bool,
+    ) -> Result<Option<Next>, Problem> {
+        let Mode::Guarded(protection) = &self.endpoint.mode else { return Ok(None) };
         let Some(lease) = self.take(found.version, found.record).await? else {
             history.outraced = true;
-            return Ok(());
+            return Ok(Some(Next::ClaimAgain));
         };
         let presenter = may_present.then_some(&self.identifier);
         match recover(&protection.guard, lease, found.stored, presenter).await? {
             Recovered::Paid => {}
             Recovered::Released => history.admission = Admission::default(),
-            Recovered::StillOpen => return Err(admitted.err().unwrap_or_else(Problem::unresolved)),
+            Recovered::StillOpen => return Ok(None),
         }
-        Ok(())
+        Ok(Some(Next::ClaimAgain))
     }
 }

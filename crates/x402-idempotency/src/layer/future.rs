@@ -3,10 +3,7 @@ use std::{
     fmt,
     marker::PhantomData,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::Arc,
     task::{self, Poll},
 };
 
@@ -14,7 +11,7 @@ use axum::response::Response;
 use futures_util::future::BoxFuture;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::engine::Context;
+use crate::{base::Signals, engine::Context};
 
 /// The future of an [`IdempotencyService`](crate::IdempotencyService).
 ///
@@ -22,16 +19,13 @@ use crate::engine::Context;
 pub struct ResponseFuture<F> {
     work: Option<BoxFuture<'static, Response>>,
     /// `None` for a request with no payment.
-    must_finish: Option<MustFinish>,
+    paying: Option<Paying>,
     paywall: PhantomData<fn() -> F>,
 }
 
 impl<F> ResponseFuture<F> {
-    pub(super) fn new(
-        work: impl Future<Output = Response> + Send + 'static,
-        must_finish: Option<MustFinish>,
-    ) -> Self {
-        Self { work: Some(Box::pin(work)), must_finish, paywall: PhantomData }
+    pub(super) fn new(work: impl Future<Output = Response> + Send + 'static, paying: Option<Paying>) -> Self {
+        Self { work: Some(Box::pin(work)), paying, paywall: PhantomData }
     }
 }
 
@@ -44,7 +38,7 @@ impl<F: Future<Output = Result<Response, Infallible>>> Future for ResponseFuture
         let polled = work.as_mut().poll(cx);
         match polled {
             Poll::Pending => self.work = Some(work),
-            Poll::Ready(_) => self.must_finish = None,
+            Poll::Ready(_) => self.paying = None,
         }
         polled.map(Ok)
     }
@@ -52,12 +46,13 @@ impl<F: Future<Output = Result<Response, Infallible>>> Future for ResponseFuture
 
 impl<F> Drop for ResponseFuture<F> {
     fn drop(&mut self) {
-        if let (Some(work), Some(must_finish)) = (self.work.take(), &self.must_finish)
-            && must_finish.0.is_set.load(Relaxed)
+        let (Some(work), Some(paying)) = (self.work.take(), self.paying.take()) else { return };
+        paying.signals.hang_up();
+        if paying.signals.must_finish()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let counted = must_finish.0.context.limits.count_abandoned();
-            runtime.spawn(async move { drop((work.await, counted)) });
+            let counted = paying.context.limits.count_abandoned();
+            runtime.spawn(async move { drop((work.await, counted, paying)) });
         }
     }
 }
@@ -68,27 +63,15 @@ impl<F> fmt::Debug for ResponseFuture<F> {
     }
 }
 
-/// Says whether a request must run to its end even if nobody waits for the answer. Shutdown waits
-/// for as long as one exists.
-#[derive(Clone)]
-pub(super) struct MustFinish(Arc<Flag>);
-
-struct Flag {
-    is_set: AtomicBool,
+/// A request with a payment. Shutdown waits for as long as one exists.
+pub(super) struct Paying {
+    signals: Signals,
     context: Arc<Context>,
     _task: TaskTrackerToken,
 }
 
-impl MustFinish {
-    pub(super) fn new(context: &Arc<Context>) -> Self {
-        Self(Arc::new(Flag {
-            is_set: AtomicBool::new(false),
-            context: context.clone(),
-            _task: context.tasks.token(),
-        }))
-    }
-
-    pub(super) fn set(&self, must_finish: bool) {
-        self.0.is_set.store(must_finish, Relaxed);
+impl Paying {
+    pub(super) fn new(context: &Arc<Context>, signals: Signals) -> Self {
+        Self { signals, context: context.clone(), _task: context.tasks.token() }
     }
 }

@@ -6,6 +6,7 @@
 //! 4. A request that owns the purchase goes on to [`crate::attempt`].
 
 mod claim;
+mod found;
 mod future;
 mod paid_request;
 mod replay_policy;

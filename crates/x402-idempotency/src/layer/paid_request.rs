@@ -2,10 +2,9 @@ use std::sync::Arc;
 
 use http::request::Parts;
 
-use super::future::MustFinish;
 use crate::{
     attempt::Endpoint,
-    base::Key,
+    base::{Key, Signals},
     fingerprint::{Content, Subject},
     protocol::{Identifier, Payment},
 };
@@ -13,7 +12,7 @@ use crate::{
 /// A request whose payment names a purchase.
 pub(super) struct PaidRequest<'a> {
     pub(super) endpoint: &'a Arc<Endpoint>,
-    pub(super) must_finish: &'a MustFinish,
+    pub(super) signals: &'a Signals,
     pub(super) payment: &'a Payment<'a>,
     pub(super) identifier: Identifier,
     pub(super) key: Key,

@@ -3,6 +3,7 @@
 use super::paid_request::PaidRequest;
 use crate::{
     attempt::Mode,
+    base::Signals,
     engine::{GuardCore, Problem, Verification},
     protocol::{Payment, lower_hex},
     record::Record,
@@ -22,7 +23,7 @@ impl Admission {
         let PaidRequest { endpoint, payment, key, head, .. } = request;
         let denied = |needs| Err(Problem::replay_denied(needs, record.charged()));
         if let Some(allowed) = &endpoint.route.replay_if
-            && !allowed(head, &Purchase { key: *key, payer: record.payer() })
+            && !allowed(head, &Purchase { key: *key, payer: record.payer(), signals: Signals::default() })
         {
             return denied("the seller's consent, which this request does not have");
         }
@@ -32,9 +33,9 @@ impl Admission {
             (Policy::FreshProof, Mode::Guarded(protection)) => {
                 if self.proven_payer.is_none() {
                     // This writes nothing, so it may end with its buyer.
-                    request.must_finish.set(false);
+                    request.signals.set_must_finish(false);
                     let proven = prove(request, &protection.guard, record).await;
-                    request.must_finish.set(true);
+                    request.signals.set_must_finish(true);
                     self.proven_payer = proven.map_err(|problem| problem.charged(record.charged()))?;
                 }
                 match (&self.proven_payer, record.payer()) {

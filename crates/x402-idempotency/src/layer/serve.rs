@@ -6,15 +6,15 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::stream;
-use http::{Method, request::Parts};
+use http::{HeaderValue, Method, StatusCode, header::CACHE_CONTROL, request::Parts};
 use tracing::Instrument;
 
-use super::{claim::Claimed, future::MustFinish, paid_request::PaidRequest, request_body};
+use super::{claim::Claimed, paid_request::PaidRequest, request_body};
 use crate::{
     attempt::{Attempt, Endpoint, Mode, Paywall, free_run, guarded, pass_unidentified, plain},
-    base::Key,
+    base::{Key, Signals},
     engine::Problem,
-    protocol::{CACHE, Identifier, Payment, Term},
+    protocol::{CACHE, Identifier, Payment, ReceiptHeader, Term},
     record::Charged,
     wire::{PaymentHeader, Purchase, challenge},
 };
@@ -24,24 +24,38 @@ pub(super) async fn serve(
     endpoint: Arc<Endpoint>,
     paywall: impl Paywall,
     request: Request,
-    must_finish: MustFinish,
+    signals: Signals,
 ) -> Response {
     let is_head = request.method() == Method::HEAD;
-    match answer(&endpoint, paywall, request, &must_finish).await {
-        Err(problem) => problem.into_response(),
-        // The body was dropped, and from an empty one a router would make up a length of 0.
-        Ok(response) if is_head && response.headers().contains_key(CACHE) => {
-            response.map(|_| Body::from_stream(stream::empty::<Result<Vec<u8>, Infallible>>()))
+    let mut response = match answer(&endpoint, paywall, request, &signals).await {
+        Ok(response) => response,
+        Err(problem) => return problem.into_response(),
+    };
+    let is_ours = response.headers().contains_key(CACHE);
+    if !is_ours {
+        match ReceiptHeader::find(response.headers()).filter(ReceiptHeader::is_success) {
+            // A payment with no identifier has no record, so nothing more can be done for it.
+            Some(receipt) if response.status() == StatusCode::PAYMENT_REQUIRED => {
+                return Problem::gone(receipt).into_response();
+            }
+            Some(_) => {}
+            None => return challenge::declare(response, endpoint.route.required).await,
         }
-        Ok(response) => challenge::declare(response, endpoint.route.required).await,
     }
+    // A shared cache would give it to those who have not paid.
+    response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("private"));
+    if is_head && is_ours {
+        // The body was dropped, and from an empty one a router would make up a length of 0.
+        return response.map(|_| Body::from_stream(stream::empty::<Result<Vec<u8>, Infallible>>()));
+    }
+    response
 }
 
 async fn answer(
     endpoint: &Arc<Endpoint>,
     paywall: impl Paywall,
     request: Request,
-    must_finish: &MustFinish,
+    signals: &Signals,
 ) -> Result<Response, Problem> {
     let (mut head, mut body) = request.into_parts();
     let header = PaymentHeader::read(&head.headers);
@@ -65,7 +79,7 @@ async fn answer(
             Err(problem) => return Err(problem.charged(endpoint.context.charged(&key).await)),
         };
         let request =
-            PaidRequest { endpoint, must_finish, payment: &payment, identifier, key, scoped, head, content };
+            PaidRequest { endpoint, signals, payment: &payment, identifier, key, scoped, head, content };
         purchase(request, body, paywall).await
     };
     purchasing.instrument(tracing::info_span!("purchase", %key)).await
@@ -79,12 +93,16 @@ async fn purchase(request: PaidRequest<'_>, body: Body, paywall: impl Paywall) -
         Claimed::First(lease) => (lease, true),
         Claimed::Owed(lease) => (lease, false),
     };
-    let PaidRequest { endpoint, payment, identifier, key, mut head, .. } = request;
-    let attempt = Attempt { endpoint, lease, payment, is_head: head.method == Method::HEAD };
+    let PaidRequest { endpoint, signals, payment, identifier, key, mut head, .. } = request;
+    let attempt = Attempt { endpoint, lease, payment, signals, is_head: head.method == Method::HEAD };
     if is_first && !endpoint.context.limits.may_start_attempt() {
         return attempt.release().await.and(Err(Problem::too_many_attempts(Charged::None)));
     }
-    head.extensions.insert(Purchase { key, payer: payment.term(Term::Payer).map(String::from) });
+    head.extensions.insert(Purchase {
+        key,
+        payer: payment.term(Term::Payer).map(String::from),
+        signals: signals.clone(),
+    });
     let request = Request::from_parts(head, body);
     match &endpoint.mode {
         Mode::Plain => plain(attempt, paywall, request).await,

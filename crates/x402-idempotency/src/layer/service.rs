@@ -9,11 +9,12 @@ use axum::{extract::Request, response::Response};
 use tower::Service;
 
 use super::{
-    future::{MustFinish, ResponseFuture},
+    future::{Paying, ResponseFuture},
     serve::serve,
 };
 use crate::{
     attempt::Endpoint,
+    base::Signals,
     wire::{challenge, has_payment},
 };
 
@@ -55,11 +56,9 @@ where
         // The one that was polled ready is the one to call.
         let unpolled = self.paywall.clone();
         let paywall = std::mem::replace(&mut self.paywall, unpolled);
-        let must_finish = MustFinish::new(&self.endpoint.context);
-        ResponseFuture::new(
-            serve(self.endpoint.clone(), paywall, request, must_finish.clone()),
-            Some(must_finish),
-        )
+        let signals = Signals::default();
+        let paying = Paying::new(&self.endpoint.context, signals.clone());
+        ResponseFuture::new(serve(self.endpoint.clone(), paywall, request, signals), Some(paying))
     }
 }
 

@@ -15,21 +15,30 @@ use crate::{
 /// that its newest waiter has waited.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
-/// Waits until the purchase has no live owner, and returns its entry then.
+/// Waits until the purchase has no live owner, and returns its entry then. `None` means that the store
+/// must be asked again: the purchase was released, or it `has_stream` to join.
 pub(super) async fn for_owner(
     context: &Arc<Context>,
     key: Key,
     until: Instant,
     charged: Charged,
+    has_stream: impl Fn() -> bool,
 ) -> Result<Option<Entry>, Problem> {
     let join = || context.waiters.join(key, |watch| context.spawn(keep_watch(context.clone(), key, watch)));
     let mut waiter = (Instant::now() < until).then(join).flatten().ok_or(Problem::in_progress(charged))?;
-    _ = timeout_at(until, waiter.seen.changed()).await;
+    let has_news = async {
+        while !has_stream() && matches!(*waiter.seen.borrow_and_update(), Seen::Owned) {
+            waiter.seen.changed().await.ok()?;
+        }
+        Some(())
+    };
+    let has_news = timeout_at(until, has_news).await == Ok(Some(()));
     let seen = waiter.seen.borrow().clone();
     match seen {
         Seen::Left(entry) => Ok(Some(entry)),
         Seen::Released => Ok(None),
         Seen::Failed(problem) => Err(problem),
+        Seen::Owned if has_news => Ok(None),
         // The purchase may have been paid in the meantime.
         Seen::Owned => Err(Problem::in_progress(context.charged(&key).await.max(charged))),
     }

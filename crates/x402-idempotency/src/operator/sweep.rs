@@ -51,7 +51,7 @@ impl Sweep {
 
 impl Operator {
     /// [Resolves](Self::resolve) every unresolved purchase of this namespace that `resolver` has
-    /// proof about. It is safe to run on every replica at once.
+    /// proof about, and deletes expired bodies from the body store. It is safe to run on every replica at once.
     pub async fn sweep(&self, resolver: &dyn Resolver) -> Result<Sweep, OperatorError> {
         let mut sweep = Sweep::default();
         let mut after = None;
@@ -76,6 +76,7 @@ impl Operator {
             after = page.next;
             if after.is_none() {
                 telemetry::sweep(sweep.unresolved, sweep.oldest.unwrap_or_default(), sweep.unreadable);
+                self.0.delete_expired_bodies().await;
                 return Ok(sweep);
             }
         }

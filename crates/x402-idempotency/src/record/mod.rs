@@ -1,6 +1,7 @@
 //! A purchase as the store holds it, and every decision about it. Nothing here does I/O.
 
 mod binding;
+mod delivery;
 mod format;
 mod lifetimes;
 mod purchase;
@@ -14,11 +15,12 @@ mod transitions;
 pub use self::standing::Standing;
 pub(crate) use self::{
     binding::Binding,
+    delivery::{Late, Rival, Sending, Showing, is_delivery},
     format::{Unreadable, is_journal},
     lifetimes::{Lifetimes, NOTE_INTERVAL, NOTE_TTL, USUAL_TTL},
     purchase::{Delivery, Record, Retention},
-    response::{HeaderFilter, SavedResponse},
+    response::{HeaderFilter, Object, ResponseHead, SavedResponse},
     retry::{RetryOptions, Step},
     standing::Charged,
-    transitions::{Late, Presentation, Settlement, WrongState},
+    transitions::{Presentation, Settlement, WrongState},
 };

@@ -27,6 +27,26 @@ pub(crate) struct Record {
     /// The terms to verify a fresh proof under, where a payment does not carry its own.
     pub(super) proof_terms: Option<String>,
     pub(super) state: State,
+    pub(super) notes: Notes,
+}
+
+/// What format version 1 has no place for. Most purchases never have any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Notes {
+    /// Whether the latest response came from a free run that has shown nothing yet.
+    pub(super) is_uncounted: bool,
+    /// How many free runs in a row have shown nothing.
+    pub(super) fruitless_runs: u8,
+    pub(super) second_chance: SecondChance,
+}
+
+/// The one free run for a response that was sent and not stored, and may have died in a socket's buffer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum SecondChance {
+    #[default]
+    None,
+    Open,
+    Taken,
 }
 
 #[derive(Clone, Copy)]
@@ -66,14 +86,15 @@ pub(super) struct Paid {
     pub(super) receipt: ReceiptHeader,
     pub(super) payment: Digest,
     pub(super) delivery: Delivery,
+    /// How many free runs have shown goods.
     pub(super) free_runs: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Delivery {
-    /// No response was stored, and none reached the server whole.
+    /// No response was delivered. One may be stored.
     Owed,
-    /// A response was stored. It may have expired since.
+    /// A response was delivered, and stored. It may have expired since.
     Stored,
     /// No response was stored, and none is owed.
     NotKept,

@@ -1,7 +1,7 @@
 use axum::response::Response;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
-use crate::base::BufferedBody;
+use crate::base::{BufferedBody, Digest};
 
 /// Decides which of a response's headers and trailers are stored.
 #[derive(Clone, Default)]
@@ -41,11 +41,31 @@ fn is_private_or_transient(name: &HeaderName) -> bool {
     )
 }
 
+/// All of a response that is stored, apart from its body.
+#[derive(Clone, Copy)]
+pub(crate) struct ResponseHead<'a> {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: &'a HeaderMap,
+    pub(crate) trailers: Option<&'a HeaderMap>,
+    pub(crate) filter: &'a HeaderFilter,
+}
+
+/// A body in the body store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Object {
+    pub(crate) name: String,
+    pub(crate) length: u64,
+    /// The SHA-256 of its bytes.
+    pub(crate) digest: Digest,
+}
+
 /// A response, ready to replay.
 pub(crate) struct SavedResponse {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
     pub(crate) body: BufferedBody,
+    /// Where the body's data is, if it is not here.
+    pub(crate) object: Option<Object>,
 }
 
 impl From<SavedResponse> for Response {

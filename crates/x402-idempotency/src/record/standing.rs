@@ -45,6 +45,11 @@ impl Record {
         matches!(self.state, State::Running) || self.lease.is_some_and(|lease| age < lease)
     }
 
+    /// Whether its last writer has not given the lease up.
+    pub(crate) fn has_lease(&self) -> bool {
+        self.lease.is_some()
+    }
+
     pub(crate) fn charged(&self) -> Charged {
         if self.paid().is_some() { Charged::Settled } else { Charged::Unknown }
     }

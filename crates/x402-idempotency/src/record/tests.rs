@@ -3,7 +3,7 @@ use std::time::Duration;
 use http::StatusCode;
 use serde_json::json;
 
-use super::{purchase::*, retry::*, standing::*, transitions::*};
+use super::{delivery::*, purchase::*, retry::*, standing::*, transitions::*};
 use crate::{
     base::Version,
     fingerprint::Fingerprint,
@@ -11,10 +11,12 @@ use crate::{
 };
 
 const LEASE: Duration = Duration::from_secs(15);
-const GUARDED: RetryOptions =
-    RetryOptions { guarded: true, rerun_when_gone: false, rerun_server_errors: false };
 const PAYMENT: &str =
     r#"{"x402Version":1,"scheme":"exact","network":"solana","payload":{"transaction":"AQID"}}"#;
+
+fn guarded() -> RetryOptions {
+    RetryOptions { guarded: true, ..RetryOptions::default() }
+}
 
 fn running() -> Record {
     let retention = Retention { record: LEASE * 100, response: LEASE * 10 };
@@ -52,7 +54,10 @@ fn paid(delivery: Option<Delivery>) -> Record {
     let mut record = settling();
     let payment = record.payment().unwrap();
     record.settle(ReceiptHeader::new(&Receipt::proven("0x1", "solana", None), true), payment, None);
-    delivery.inspect(|delivery| record.finish(*delivery).unwrap());
+    if let Some(delivery) = delivery {
+        record.set_delivery(delivery).unwrap();
+        record.set_lease(None);
+    }
     record
 }
 
@@ -67,7 +72,7 @@ fn a_transition_from_the_wrong_state_is_an_error_and_changes_nothing() {
         (|record| record.apply_settle_answer(Receipt::new(json!({}))).map(drop), [false, true, false, false]),
         (Record::serve_unproven, [false, true, false, false]),
         (Record::start_free_run, [false, false, false, true]),
-        (|record| record.finish(Delivery::Stored), [false, false, true, true]),
+        (|record| record.set_delivery(Delivery::Stored), [false, false, true, true]),
     ];
     for (row, (transition, allowed)) in table.into_iter().enumerate() {
         for (mut record, allowed) in [running(), settling(), unproven(), paid(None)].into_iter().zip(allowed)
@@ -97,8 +102,11 @@ fn a_purchase_stands_by_its_state_and_its_lease() {
 #[test]
 fn a_live_lease_is_waited_for_in_every_state() {
     for record in [running(), settling(), paid(None)] {
-        for retry in [RetryOptions::default(), GUARDED] {
-            assert_eq!(record.step(LEASE - Duration::from_nanos(1), Some(StatusCode::OK), retry), Step::Wait);
+        for retry in [RetryOptions::default(), guarded()] {
+            assert_eq!(
+                record.step(LEASE - Duration::from_nanos(1), Some(StatusCode::OK), &retry),
+                Step::Wait
+            );
         }
     }
 }
@@ -106,17 +114,19 @@ fn a_live_lease_is_waited_for_in_every_state() {
 #[test]
 fn a_lapsed_lease_leads_to_the_step_of_its_state() {
     let ok = Some(StatusCode::OK);
-    for (record, saved, plain, guarded) in [
+    for (record, saved, plain, with_guard) in [
         (settling(), ok, Step::Hold, Step::Recover),
         (paid(None), ok, Step::Replay, Step::Replay),
         (paid(None), None, Step::Gone, Step::RunFree),
-        (paid(Some(Delivery::Stored)), Some(StatusCode::BAD_GATEWAY), Step::Replay, Step::Replay),
+        (paid(None), Some(StatusCode::INTERNAL_SERVER_ERROR), Step::Replay, Step::Replay),
+        (paid(Some(Delivery::Stored)), Some(StatusCode::BAD_GATEWAY), Step::Replay, Step::RunFree),
+        (paid(Some(Delivery::Stored)), Some(StatusCode::PAYMENT_REQUIRED), Step::Gone, Step::RunFree),
         (paid(Some(Delivery::Stored)), None, Step::Gone, Step::Gone),
         (paid(Some(Delivery::NotKept)), None, Step::Gone, Step::Gone),
     ] {
         assert_eq!(
-            [RetryOptions::default(), GUARDED].map(|retry| record.step(LEASE, saved, retry)),
-            [plain, guarded]
+            [RetryOptions::default(), guarded()].map(|retry| record.step(LEASE, saved, &retry)),
+            [plain, with_guard]
         );
     }
 }
@@ -164,20 +174,76 @@ fn only_a_listed_refusal_of_a_first_presentation_with_no_hash_is_definite() {
 
 #[test]
 fn a_late_owner_overwrites_only_what_it_knows_better() {
-    let overwrite = Late::Overwrite;
+    use Late::*;
     let other = pinned_plain(&PAYMENT.replace("AQID", "BAUG"));
-    for (theirs, with_response, without) in [
-        (running(), Late::Orphan, Late::Orphan),
-        (other, Late::Orphan, Late::Orphan),
-        (settling(), overwrite, overwrite),
-        (paid(Some(Delivery::Owed)), overwrite, overwrite),
-        (paid(None), overwrite, Late::Yield),
-        (paid(Some(Delivery::NotKept)), overwrite, Late::Yield),
-        (paid(Some(Delivery::Stored)), Late::Yield, Late::Yield),
+    // Ours: with a response to store, with none, and with news of a delivery.
+    for (theirs, has_response, expected) in [
+        (running(), false, [Orphan; 3]),
+        (other, false, [Orphan; 3]),
+        (settling(), true, [Overwrite; 3]),
+        (paid(Some(Delivery::Owed)), false, [Overwrite; 3]),
+        (paid(Some(Delivery::Owed)), true, [Yield, Yield, Overwrite]),
+        (paid(None), false, [Overwrite, Yield, Yield]),
+        (paid(Some(Delivery::NotKept)), false, [Overwrite, Yield, Yield]),
+        (paid(Some(Delivery::Stored)), true, [Yield; 3]),
+        (paid(Some(Delivery::Stored)), false, [Yield; 3]),
     ] {
-        let late = |delivery| paid(Some(delivery)).reconcile(&theirs, Duration::ZERO);
-        assert_eq!((late(Delivery::Stored), late(Delivery::Owed)), (with_response, without));
+        let theirs = Rival { record: &theirs, age: Duration::ZERO, has_response };
+        let ours = [(Delivery::Owed, true), (Delivery::Owed, false), (Delivery::Stored, false)];
+        assert_eq!(ours.map(|(delivery, has)| paid(Some(delivery)).reconcile(has, &theirs)), expected);
     }
+}
+
+fn run_free(record: &mut Record, showing: Showing, is_stored: bool) {
+    record.start_free_run().unwrap();
+    record.accept_free_run();
+    record.note_sending(Sending { showing, is_stored, offers_rerun: true });
+    *record = Record::decode(&record.encode()).unwrap();
+}
+
+#[test]
+fn a_free_run_that_shows_nothing_is_given_back_and_the_pause_doubles_to_a_minute() {
+    let mut record = paid(Some(Delivery::Owed));
+    for run in 0..300 {
+        run_free(&mut record, Showing::Nothing, false);
+        let pause = Duration::from_secs(60.min(1 << run.min(6)));
+        assert_eq!(
+            [Duration::ZERO, pause].map(|age| record.step(age, None, &guarded())),
+            [Step::Pause(pause), Step::RunFree]
+        );
+    }
+    for next in [Step::RunFree, Step::RunFree, Step::Gone] {
+        run_free(&mut record, Showing::Part, false);
+        assert_eq!(record.step(Duration::ZERO, None, &guarded()), next);
+    }
+}
+
+#[test]
+fn a_stored_free_run_counts_when_it_is_first_shown() {
+    let mut record = paid(Some(Delivery::Owed));
+    (0..5).for_each(|_| run_free(&mut record, Showing::Nothing, true));
+    let shown = Sending { showing: Showing::Part, is_stored: true, offers_rerun: true };
+    assert_eq!([record.note_sending(shown), record.note_sending(shown)], [true, false]);
+    assert_eq!(record.paid().unwrap().free_runs, 1);
+}
+
+#[test]
+fn a_run_that_died_before_it_showed_anything_is_not_counted() {
+    let mut record = paid(Some(Delivery::Owed));
+    (0..5).for_each(|_| record.start_free_run().unwrap());
+    assert_eq!(record.step(Duration::ZERO, None, &guarded()), Step::RunFree);
+}
+
+#[test]
+fn an_unstored_response_has_one_second_chance_for_a_while() {
+    let (mut record, window) = (paid(Some(Delivery::Owed)), guarded().rerun_unstored_within);
+    record.note_sending(Sending { showing: Showing::Whole, is_stored: false, offers_rerun: true });
+    assert_eq!(
+        [window / 2, window].map(|age| record.step(age, None, &guarded())),
+        [Step::RunFree, Step::Gone]
+    );
+    run_free(&mut record, Showing::Whole, false);
+    assert_eq!((record.step(Duration::ZERO, None, &guarded()), record.encode()[1]), (Step::Gone, 1));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Every change to a record.
+//! Every change to a record until it is paid. The rest are in [`super::delivery`].
 //!
 //! ```text
 //! absent ──claim──▶ Running ──pin──▶ Settling ──settle──▶ Paid
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::purchase::{Delivery, Paid, Pinned, Record, Retention, Source, State};
+use super::purchase::{Delivery, Notes, Paid, Pinned, Record, Retention, Source, State};
 use crate::{
     base::{Digest, Version},
     fingerprint::Fingerprint,
@@ -21,7 +21,7 @@ use crate::{
 /// A transition that the record's state does not allow. The record is left as it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the record is in no state to {0}")]
-pub(crate) struct WrongState(&'static str);
+pub(crate) struct WrongState(pub(super) &'static str);
 
 // After a failed write nothing is charged or released, which is what a wrong state calls for too.
 impl From<WrongState> for StoreError {
@@ -48,15 +48,6 @@ pub(crate) enum Settlement {
     Unknown,
 }
 
-/// What an owner that knows of a payment does on finding that somebody else wrote its record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Late {
-    Overwrite,
-    Yield,
-    /// The record is not about this payment.
-    Orphan,
-}
-
 impl Record {
     pub(crate) fn claim(
         fingerprint: Fingerprint,
@@ -75,6 +66,7 @@ impl Record {
             settled_first: false,
             proof_terms: None,
             state: State::Running,
+            notes: Notes::default(),
         }
     }
 
@@ -130,40 +122,6 @@ impl Record {
         let State::Settling(pinned) = &self.state else { return Err(WrongState("serve with no receipt")) };
         self.state = State::Unproven(pinned.clone());
         Ok(())
-    }
-
-    pub(crate) fn start_free_run(&mut self) -> Result<(), WrongState> {
-        let State::Paid(paid) = &mut self.state else { return Err(WrongState("run for free")) };
-        paid.free_runs = paid.free_runs.saturating_add(1);
-        Ok(())
-    }
-
-    /// Gives up the lease, saying what became of the response.
-    pub(crate) fn finish(&mut self, delivery: Delivery) -> Result<(), WrongState> {
-        match &mut self.state {
-            State::Paid(paid) => paid.delivery = delivery,
-            State::Unproven(_) => {}
-            State::Running | State::Settling(_) => return Err(WrongState("finish")),
-        }
-        self.lease = None;
-        Ok(())
-    }
-
-    /// Weighs this view, of an owner that lost its lease, against the record in the store. One that
-    /// is to overwrite it takes over its count of free runs.
-    pub(crate) fn reconcile(&mut self, theirs: &Self, age: Duration) -> Late {
-        let State::Paid(ours) = &mut self.state else { return Late::Orphan };
-        if theirs.payment() != Some(ours.payment) {
-            return Late::Orphan;
-        }
-        let Some(paid) = theirs.paid() else { return Late::Overwrite };
-        let first_to_store = ours.delivery == Delivery::Stored && paid.delivery != Delivery::Stored;
-        let nobody_is_serving = paid.delivery == Delivery::Owed && !theirs.has_owner(age);
-        if !(first_to_store || nobody_is_serving) {
-            return Late::Yield;
-        }
-        ours.free_runs = ours.free_runs.max(paid.free_runs);
-        Late::Overwrite
     }
 
     /// The write that stores this record, with the expiry that its state calls for. With no

@@ -15,6 +15,7 @@
 //! | `T` | a note of how long records were kept lately |
 //! | `J` | a record of a buyer's journal |
 
+mod bodies;
 mod client;
 mod contract;
 mod memory;
@@ -25,6 +26,7 @@ pub use bytes::Bytes;
 
 pub(crate) use self::client::StoreClient;
 pub use self::{
+    bodies::BodyStore,
     contract::{DurableStore, Entry, Fetch, Store, StoreError},
     memory::MemoryStore,
     write::{ResponseWrite, Write},

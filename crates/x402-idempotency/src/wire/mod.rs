@@ -1,18 +1,20 @@
 //! HTTP as buyers and paywalls speak it.
 
 pub(crate) mod challenge;
+mod events;
 mod judge;
 mod lookup;
 mod payment_header;
 mod problem_json;
 mod purchase;
 
+pub(crate) use self::{
+    events::EventSearch,
+    judge::judge,
+    payment_header::{PaymentHeader, has_payment},
+};
 pub use self::{
     judge::Verdict,
     lookup::OutcomeLookup,
     purchase::{MissingPurchase, Purchase},
-};
-pub(crate) use self::{
-    judge::judge,
-    payment_header::{PaymentHeader, has_payment},
 };

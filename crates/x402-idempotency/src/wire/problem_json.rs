@@ -11,7 +11,7 @@ use crate::{
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Self { refusal, payment, detail, differs, receipt } = self;
+        let Self { refusal, payment, detail, differs, receipt, pause } = self;
         let (status, code) = refusal.wire();
         telemetry::outcome(code);
         let mut body = json!({
@@ -26,7 +26,8 @@ impl IntoResponse for Problem {
         }
         let mut response = json_response(status, "application/problem+json", &body);
         if status == StatusCode::SERVICE_UNAVAILABLE {
-            let seconds = if refusal == Refusal::StoreFull { 30 } else { 2 };
+            let usual = if refusal == Refusal::StoreFull { 30 } else { 2 };
+            let seconds = pause.map_or(usual, |pause| pause.as_secs() + u64::from(pause.subsec_nanos() > 0));
             response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
         }
         if let Some(receipt) = receipt {

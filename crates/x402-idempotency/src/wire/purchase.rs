@@ -6,7 +6,7 @@ use axum::{
 };
 use http::{StatusCode, request::Parts};
 
-use crate::base::Key;
+use crate::base::{Key, Signals};
 
 /// The purchase that a handler is serving.
 ///
@@ -28,6 +28,7 @@ use crate::base::Key;
 pub struct Purchase {
     pub(crate) key: Key,
     pub(crate) payer: Option<String>,
+    pub(crate) signals: Signals,
 }
 
 impl Purchase {
@@ -44,6 +45,15 @@ impl Purchase {
     /// which the paywall checks before the handler runs, and has that only on EVM chains.
     pub fn payer(&self) -> Option<&str> {
         self.payer.as_deref()
+    }
+
+    /// Says that the response is not what was paid for, although its status says so: a stream that has to
+    /// end in an error event, for one. Call it before the body ends.
+    ///
+    /// The response is still sent, but it is never replayed, and the purchase stays owed. A retry gets a
+    /// free run on a guarded route, and 410 with the receipt on a plain one.
+    pub fn mark_failed(&self) {
+        self.signals.fail();
     }
 }
 

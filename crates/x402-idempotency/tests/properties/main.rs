@@ -1,4 +1,4 @@
-//! Seeded properties of the payment parser, the fingerprint and the record codec.
+//! Seeded properties of the payment parser, the fingerprint, the record codec and the search in events.
 //!
 //! Each check makes its case from bytes, so that the fuzz targets in `tests/fuzz` run the same ones.
 //! `PROPTEST_RNG_SEED` picks other cases.
@@ -56,4 +56,10 @@ fn any_response_replays_as_it_was_sent() {
 #[test]
 fn damaged_record_never_reaches_the_paywall() {
     holds(checks::codec::damage);
+}
+
+#[test]
+fn events_resume_after_the_last_event_id() {
+    holds(checks::events::resumes_after_the_event);
+    holds(checks::events::any_body_keeps_its_end);
 }

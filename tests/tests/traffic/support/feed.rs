@@ -45,15 +45,17 @@ impl Feeds {
     }
 }
 
-/// A handler that streams what its feed is sent. `x-test-length` sets its `Content-Length`.
+/// A handler that streams what its feed is sent. `x-test-length` and `x-test-type` set its length and media type.
 pub fn fed() -> (MethodRouter, Feeds) {
     let (runs, feeds) = mpsc::unbounded_channel();
     let handler = any(async move |request: HeaderMap| {
         let (feed, body) = Feed::new();
         runs.send(feed).unwrap();
         let mut response = Response::new(body);
-        if let Some(length) = request.get("x-test-length") {
-            response.headers_mut().insert("content-length", length.clone());
+        for (asked, name) in [("x-test-length", "content-length"), ("x-test-type", "content-type")] {
+            if let Some(value) = request.get(asked) {
+                response.headers_mut().insert(name, value.clone());
+            }
         }
         response
     });

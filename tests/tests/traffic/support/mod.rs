@@ -18,7 +18,9 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 use tower::{ServiceExt, util::MapRequestLayer};
 use x402_axum::{X402Middleware, paygate::PaygateProtocol};
-use x402_idempotency::{BoxError, Idempotency, IdempotencyBuilder, headers, store::MemoryStore};
+use x402_idempotency::{
+    BoxError, Guarded, Idempotency, IdempotencyBuilder, Route, headers, store::MemoryStore,
+};
 use x402_idempotency_testkit::{MockFacilitator, TestBuyer, price_tag};
 use x402_idempotency_x402rs::Guard;
 use x402_types::facilitator::Facilitator;
@@ -79,6 +81,19 @@ impl Shop {
         layering: Layering,
     ) -> Self {
         Self::wired(price, idempotency, handler, layering, MockFacilitator::new(), |mock| mock)
+    }
+
+    /// Guarded, with a paywall that settles before the handler.
+    pub fn settling_first(settings: IdempotencyBuilder, route: Route<Guarded>) -> Self {
+        let mut shop = Self::with(settings, steered(), guarded!());
+        let guard = Guard::new(shop.idempotency.clone(), shop.mock.clone(), shop.mock.clone());
+        let paywall = X402Middleware::from_facilitator(guard.facilitator()).settle_before_execution();
+        let runs = shop.runs.clone();
+        let handler = handler::steered(move || _ = runs.fetch_add(1, Relaxed));
+        let paid = handler.layer(guard.protect_with(paywall.with_price_tag(price_tag(1000)), route));
+        shop.app = Router::new().route("/{*path}", paid);
+        shop.buyer = TestBuyer::new(shop.app.clone());
+        shop
     }
 
     /// `facilitator` stands in front of the mock.

@@ -30,8 +30,13 @@ pub(crate) async fn guarded(
     paywall: impl Paywall,
     mut request: Request,
 ) -> Result<Response, Problem> {
-    let Attempt { endpoint, lease, payment, is_head } = &attempt;
-    let purchase = Owned { lease: lease.clone(), identifier: identifier.clone(), is_head: *is_head };
+    let Attempt { endpoint, lease, payment, signals, is_head } = &attempt;
+    let purchase = Owned {
+        lease: lease.clone(),
+        identifier: identifier.clone(),
+        signals: (*signals).clone(),
+        is_head: *is_head,
+    };
     let session = GuardSession::new(guard, endpoint, Some(purchase));
     request.extensions_mut().insert(session.clone());
     let ended = lease.working(session.around(paywall.answer(request))).await;

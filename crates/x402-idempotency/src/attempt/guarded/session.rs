@@ -13,13 +13,13 @@ use super::{
     phase::{Phase, Settle},
 };
 use crate::{
-    base::{Permit, body},
+    base::{Permit, Signals, body},
     engine::{
         GuardCore, GuardError, Lease, Problem, Recorded, SoleBindings, Verification, WriteError,
         check_unspent,
     },
     protocol::{Identifier, InvalidPayment, Payment, Receipt, ReceiptHeader, Spend, Term},
-    record::{Charged, Presentation, Record, SavedResponse, Settlement},
+    record::{Charged, Presentation, Record, Settlement},
     route::Policy,
     wire::Purchase,
 };
@@ -42,6 +42,7 @@ pub(crate) struct GuardSession {
 pub(super) struct Owned {
     pub(super) lease: Lease,
     pub(super) identifier: Identifier,
+    pub(super) signals: Signals,
     pub(super) is_head: bool,
 }
 
@@ -138,8 +139,12 @@ impl GuardSession {
     pub(crate) async fn enter_handler(&self, extensions: &mut Extensions) -> bool {
         let mut observed = self.observed.lock().await;
         observed.handler_ran = true;
-        if let Some(Owned { lease, .. }) = &self.purchase {
-            extensions.insert(Purchase { key: lease.key, payer: observed.payer.clone() });
+        if let Some(Owned { lease, signals, .. }) = &self.purchase {
+            extensions.insert(Purchase {
+                key: lease.key,
+                payer: observed.payer.clone(),
+                signals: signals.clone(),
+            });
         }
         observed.phase.may_run_handler()
     }
@@ -158,8 +163,10 @@ impl GuardSession {
         let whole = body::read(content).await?;
         let mut headers = head.headers.clone();
         self.guard.facilitator.finish_response(&mut headers);
-        let staged = SavedResponse::encode(head.status, &headers, &whole, &route.filter);
-        self.observed.lock().await.staged = Some((staged, permit));
+        if !self.purchase.as_ref().is_some_and(|purchase| purchase.signals.has_failed()) {
+            self.observed.lock().await.staged =
+                Some((self.endpoint.encode(head.status, &headers, &whole), permit));
+        }
         Ok(Response::from_parts(head, whole.into_body()))
     }
 

@@ -1,7 +1,10 @@
 //! The ways in which an owner is done with a record: paid, released, or left for the next.
 
 use bytes::Bytes;
-use tokio::time::Instant;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     super::event::Event,
@@ -11,18 +14,30 @@ use super::{
 use crate::{
     base::Digest,
     protocol::{Receipt, ReceiptHeader},
-    record::{Delivery, Late, Record},
+    record::{Delivery, Late, Record, Rival, Sending, Showing},
     store::{Entry, Fetch, StoreError},
 };
 
 /// What an owner leaves for a retry. With no response to store, a staged one stays.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Kept {
+    /// It stays owed until it is seen to be delivered.
     Response(Bytes),
-    /// The buyer is owed a response.
+    /// On a plain route a response counts as delivered once it is stored.
+    Delivered(Bytes),
+    /// No response.
     Owed,
-    /// The buyer has had the response, and it cannot be stored.
+    /// No response, and none is owed.
     Nothing,
+}
+
+impl Kept {
+    fn response(&self) -> Option<&Bytes> {
+        match self {
+            Self::Response(response) | Self::Delivered(response) => Some(response),
+            Self::Owed | Self::Nothing => None,
+        }
+    }
 }
 
 /// Whose account of a paid purchase the store ends up with.
@@ -68,7 +83,7 @@ impl Lease {
                 let kept = kept.clone();
                 async move {
                     // A response can be what the store chokes on, and the receipt matters more.
-                    if matches!(kept, Kept::Response(_)) {
+                    if kept.response().is_some() {
                         lease.hold_as_owed().await;
                     }
                     lease.try_finish(&kept).await.is_ok()
@@ -76,6 +91,29 @@ impl Lease {
             });
         }
         recorded
+    }
+
+    /// Waits until a connection has taken the whole response or all have gone, and writes that.
+    pub(crate) async fn see_out(&self, mut showing: watch::Receiver<Showing>, offers_rerun: bool) {
+        let watching = async { _ = showing.wait_for(|showing| *showing == Showing::Whole).await };
+        if self.with_record(|record| record.has_lease()).await {
+            _ = self.working(watching).await;
+        } else {
+            _ = self.context.stopping.run_until_cancelled(timeout_at(self.deadline, watching)).await;
+        }
+        let showing = *showing.borrow();
+        self.conclude(showing, offers_rerun).await;
+    }
+
+    /// Writes what became of the response, if that is news, and gives up the lease.
+    pub(crate) async fn conclude(&self, showing: Showing, offers_rerun: bool) {
+        let mut held = self.held.lock().await;
+        let sending = Sending { showing, is_stored: held.is_stored, offers_rerun };
+        let is_news = held.record.note_sending(sending) || held.record.has_lease();
+        drop(held);
+        if is_news {
+            _ = self.finish(Kept::Owed).await;
+        }
     }
 
     /// Removes the record, because nothing was charged. If the store fails it is retried in the background.
@@ -111,9 +149,8 @@ impl Lease {
     /// Writes the payment without the response, under a lease, so that retries wait for that.
     async fn hold_as_owed(&self) {
         let is_paid = self.with_record(|record| {
-            let is_owed = record.finish(Delivery::Owed).is_ok() && record.receipt().is_some();
             record.set_lease(Some(self.context.settings.lease));
-            is_owed
+            record.receipt().is_some()
         });
         if is_paid.await {
             _ = self.write_paid().await;
@@ -128,20 +165,26 @@ impl Lease {
 
     async fn try_finish(&self, mut kept: &Kept) -> Result<Recorded, StoreError> {
         let mut held = self.held.lock().await;
+        held.record.set_lease(None);
         let recorded = loop {
-            let (delivery, response) = match kept {
-                Kept::Response(response) => (Delivery::Stored, Some(response)),
-                Kept::Owed => (Delivery::Owed, None),
-                Kept::Nothing => (Delivery::NotKept, None),
-            };
-            held.record.finish(delivery)?;
-            match self.record_outcome(&mut held, response).await {
-                // The receipt matters more. Nothing says that the response arrives, so it stays owed.
-                Err(StoreError::Full) if response.is_some() => kept = const { &Kept::Owed },
+            match kept {
+                Kept::Delivered(_) => held.record.set_delivery(Delivery::Stored)?,
+                Kept::Nothing => held.record.set_delivery(Delivery::NotKept)?,
+                Kept::Response(_) | Kept::Owed => {}
+            }
+            let recorded = self.record_outcome(&mut held, kept.response()).await;
+            if recorded.is_err() && matches!(kept, Kept::Delivered(_)) {
+                held.record.set_delivery(Delivery::Owed)?;
+            }
+            match recorded {
+                // The receipt matters more.
+                Err(StoreError::Full) if kept.response().is_some() => kept = const { &Kept::Owed },
                 recorded => break recorded?,
             }
         };
-        if let (Recorded::Nobodys, Some(receipt)) = (&recorded, held.record.receipt()) {
+        held.is_stored |= kept.response().is_some() && matches!(recorded, Recorded::Ours);
+        let is_news = !std::mem::replace(&mut held.is_accounted_for, true);
+        if let (Recorded::Nobodys, Some(receipt), true) = (&recorded, held.record.receipt(), is_news) {
             let receipt = decoded(receipt);
             tracing::error!(transaction = ?receipt.transaction(), "a payment settled, and no record matches it");
             self.context.raise("orphaned", || Event::Orphaned { key: self.key, receipt });
@@ -163,10 +206,13 @@ impl Lease {
                 Err(WriteError::Store(error)) => return Err(error),
                 Err(WriteError::Lost) => {}
             }
-            let Some(entry) = store.get(&self.key, Fetch::WithResponse).await? else {
-                return Ok(Recorded::Nobodys);
-            };
-            match Record::decode(entry.record()).map(|theirs| held.record.reconcile(&theirs, entry.age())) {
+            let fetch = if held.is_stored { Fetch::Record } else { Fetch::WithResponse };
+            let Some(entry) = store.get(&self.key, fetch).await? else { return Ok(Recorded::Nobodys) };
+            let (age, has_response) = (entry.age(), held.is_stored || entry.response().is_some());
+            let late = Record::decode(entry.record()).map(|record| {
+                held.record.reconcile(response.is_some(), &Rival { record: &record, age, has_response })
+            });
+            match late {
                 Ok(Late::Overwrite) => held.at = entry.version(),
                 Ok(Late::Yield) => return Ok(Recorded::Theirs(entry)),
                 Ok(Late::Orphan) | Err(_) => return Ok(Recorded::Nobodys),

@@ -57,11 +57,24 @@ pub(super) struct Held {
     pub(super) record: Record,
     /// Whether the store knows that the purchase is paid.
     pub(super) wrote_paid: bool,
+    /// Whether the store has the response that this owner is sending.
+    pub(super) is_stored: bool,
+    /// Whether it is too late for news that the payment has no record.
+    pub(super) is_accounted_for: bool,
 }
 
 impl Held {
     pub(super) fn new(key: Key, versions: Versions, at: Version, record: Record) -> Self {
-        Self { key, versions, at, in_doubt: false, record, wrote_paid: false }
+        Self {
+            key,
+            versions,
+            at,
+            in_doubt: false,
+            record,
+            wrote_paid: false,
+            is_stored: false,
+            is_accounted_for: false,
+        }
     }
 
     /// Writes the owner's view or, durably, the one `ahead` of it.

@@ -82,6 +82,22 @@ impl Lease {
         Ok(lease)
     }
 
+    /// For a request that replays an owed response, and takes no lease, to write what became of that.
+    pub(crate) async fn for_replay(
+        context: &Arc<Context>,
+        key: Key,
+        at: Version,
+        mut record: Record,
+        deadline: Duration,
+    ) -> Self {
+        record.set_lease(None);
+        let lease = Self::new(context, key, deadline, Versions::new(), at, record);
+        let mut held = lease.held.lock().await;
+        (held.is_stored, held.is_accounted_for) = (true, true);
+        drop(held);
+        lease
+    }
+
     /// Reads the record, or notes something in it for the next write.
     pub(crate) async fn with_record<T>(&self, access: impl FnOnce(&mut Record) -> T) -> T {
         access(&mut self.held.lock().await.record)

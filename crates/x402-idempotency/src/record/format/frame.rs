@@ -34,6 +34,10 @@ pub(super) fn seal(kind: Kind, version: u8, value: &impl Serialize, tail: &[u8])
     bytes.into()
 }
 
+pub(super) fn version(bytes: &[u8]) -> Option<u8> {
+    bytes.get(1).copied()
+}
+
 /// The value and the tail. The version is read first, since a later one may check its bytes in another way.
 pub(super) fn open<'a, T: Deserialize<'a>>(
     kind: Kind,

@@ -3,27 +3,36 @@
 
 mod frame;
 mod v1;
+mod v2;
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
 
 use self::frame::Kind;
 pub(crate) use self::frame::{Unreadable, is_journal};
 use super::{
     binding::Binding,
     lifetimes::Lifetimes,
-    purchase::Record,
-    response::{HeaderFilter, SavedResponse},
+    purchase::{Notes, Record},
+    response::{Object, ResponseHead, SavedResponse},
 };
-use crate::base::BufferedBody;
 
 impl Record {
     pub(crate) fn encode(&self) -> Bytes {
-        frame::seal(Kind::Purchase, 1, &v1::Purchase::from(self), &[])
+        let purchase = v1::Purchase::from(self);
+        if self.notes == Notes::default() {
+            frame::seal(Kind::Purchase, 1, &purchase, &[])
+        } else {
+            frame::seal(Kind::Purchase, 2, &(purchase, v2::Appendix::from(self.notes)), &[])
+        }
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
-        frame::open_whole::<v1::Purchase>(Kind::Purchase, 1, bytes).map(Self::from)
+        if frame::version(bytes) != Some(2) {
+            return frame::open_whole::<v1::Purchase>(Kind::Purchase, 1, bytes).map(Self::from);
+        }
+        let (purchase, appendix) =
+            frame::open_whole::<(v1::Purchase, v2::Appendix)>(Kind::Purchase, 2, bytes)?;
+        Ok(Self { notes: appendix.into(), ..purchase.into() })
     }
 }
 
@@ -47,19 +56,23 @@ impl Lifetimes {
     }
 }
 
-impl SavedResponse {
-    pub(crate) fn encode(
-        status: StatusCode,
-        headers: &HeaderMap,
-        body: &BufferedBody,
-        filter: &HeaderFilter,
-    ) -> Bytes {
-        let head = v1::ResponseHead::new(status, headers, body.trailers.as_deref(), filter);
-        frame::seal(Kind::Response, 1, &head, &body.data)
+impl ResponseHead<'_> {
+    pub(crate) fn encode(self, body: &[u8]) -> Bytes {
+        frame::seal(Kind::Response, 1, &v1::Head::new(self), body)
     }
 
+    pub(crate) fn encode_pointing_to(self, object: &Object) -> Bytes {
+        frame::seal(Kind::Response, 2, &(v1::Head::new(self), v2::Pointer::from(object)), &[])
+    }
+}
+
+impl SavedResponse {
     pub(crate) fn decode(bytes: &Bytes) -> Result<Self, Unreadable> {
-        let (head, data) = frame::open::<v1::ResponseHead>(Kind::Response, 1, bytes)?;
-        head.with_body(bytes.slice_ref(data)).ok_or(Unreadable::Corrupt)
+        if frame::version(bytes) != Some(2) {
+            let (head, data) = frame::open::<v1::Head>(Kind::Response, 1, bytes)?;
+            return head.with_body(bytes.slice_ref(data)).ok_or(Unreadable::Corrupt);
+        }
+        let (head, pointer) = frame::open_whole::<(v1::Head, v2::Pointer)>(Kind::Response, 2, bytes)?;
+        Ok(Self { object: Some(pointer.into()), ..head.with_body(Bytes::new()).ok_or(Unreadable::Corrupt)? })
     }
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::super::{
     binding::Binding,
-    purchase::{Delivery, Paid, Pinned, Record, Retention, Source, State},
-    response::{HeaderFilter, SavedResponse},
+    purchase::{Delivery, Notes, Paid, Pinned, Record, Retention, Source, State},
+    response::{ResponseHead, SavedResponse},
 };
 use crate::{
     base::{BufferedBody, Key},
@@ -72,7 +72,7 @@ pub(super) struct NotedTtls(pub(super) Vec<(Duration, Duration)>);
 
 /// The body follows it, as the frame's tail.
 #[derive(Serialize, Deserialize)]
-pub(super) struct ResponseHead<'a> {
+pub(super) struct Head<'a> {
     status: u16,
     #[serde(borrow)]
     headers: Vec<(Raw<'a>, Raw<'a>)>,
@@ -150,6 +150,7 @@ impl From<Purchase<'_>> for Record {
             settled_first: stored.settled_first,
             proof_terms: stored.proof_terms.map(String::from),
             state,
+            notes: Notes::default(),
         }
     }
 }
@@ -186,13 +187,8 @@ impl From<Bound> for Binding {
     }
 }
 
-impl<'a> ResponseHead<'a> {
-    pub(super) fn new(
-        status: StatusCode,
-        headers: &'a HeaderMap,
-        trailers: Option<&'a HeaderMap>,
-        filter: &HeaderFilter,
-    ) -> Self {
+impl<'a> Head<'a> {
+    pub(super) fn new(ResponseHead { status, headers, trailers, filter }: ResponseHead<'a>) -> Self {
         let list =
             |map| filter.apply(map).map(|(name, value)| (Raw(name.as_ref()), Raw(value.as_ref()))).collect();
         Self { status: status.as_u16(), headers: list(headers), trailers: trailers.map(list) }
@@ -207,6 +203,7 @@ impl<'a> ResponseHead<'a> {
             status: StatusCode::from_u16(self.status).ok()?,
             headers: header_map(self.headers)?,
             body: BufferedBody { data, trailers },
+            object: None,
         })
     }
 }

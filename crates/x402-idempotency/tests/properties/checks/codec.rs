@@ -90,7 +90,9 @@ fn seal(content: &[u8]) -> Bytes {
 }
 
 fn any_response(dice: &mut Dice<'_>) -> Response<Body> {
-    let status = StatusCode::from_u16(200 + dice.below(800) as u16).unwrap();
+    // A paid 402 is never shown.
+    let status = Some(200 + dice.below(800) as u16).filter(|status| *status != 402).unwrap_or(200);
+    let status = StatusCode::from_u16(status).unwrap();
     let headers = any_headers(dice);
     let body = if dice.flip() {
         let mut frames: Vec<_> = dice.several(3, |dice| Frame::data(Bytes::copy_from_slice(dice.bytes(40))));

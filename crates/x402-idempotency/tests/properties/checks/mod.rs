@@ -2,6 +2,7 @@
 
 pub mod codec;
 mod dice;
+pub mod events;
 pub mod fingerprint;
 mod json;
 pub mod payment;

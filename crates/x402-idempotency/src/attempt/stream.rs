@@ -1,0 +1,212 @@
+//! A body that reaches the buyer as it is produced, and is copied on the way.
+//!
+//! A task reads the handler's body, so the copy goes on if the buyer hangs up or reads slowly.
+
+use std::sync::Arc;
+
+use axum::{body::Body, response::Response};
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header::CONTENT_LENGTH, response::Parts};
+use http_body::{Body as _, Frame};
+use http_body_util::BodyExt;
+use tokio::{sync::watch, time::Instant};
+
+use super::{
+    endpoint::Endpoint,
+    owner::Attempt,
+    track::{raising, track},
+};
+use crate::{
+    base::{MAX_FRAME_BYTES, Permit, Signals, Spool},
+    engine::{Joinable, Lease, LiveResponse, Upload},
+    record::{ResponseHead, Showing},
+};
+
+pub(super) async fn relay(attempt: &Attempt<'_>, mut head: Parts, source: Body) -> Response {
+    let Attempt { endpoint, lease, signals, .. } = attempt;
+    let Endpoint { context, route, .. } = &***endpoint;
+    if let Some(length) = source.size_hint().exact() {
+        head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
+    }
+    let (spool, (showing, shown)) = (Spool::default(), watch::channel(Showing::Nothing));
+    let mut pump = Pump {
+        endpoint: Arc::clone(endpoint),
+        lease: lease.clone(),
+        signals: (*signals).clone(),
+        status: head.status,
+        headers: head.headers.clone(),
+        trailers: None,
+        expected: head.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok()),
+        length: 0,
+        copy: Copy::Nowhere,
+        spool: spool.clone(),
+        abandoned: None,
+    };
+    if pump.expected.unwrap_or(source.size_hint().lower()) <= route.max_response_bytes as u64 {
+        let live = LiveResponse {
+            record: lease.with_record(|record| record.clone()).await,
+            head: pump.head().encode(&[]),
+            spool: spool.clone(),
+            showing: showing.clone(),
+            producer: (*signals).clone(),
+        };
+        pump.copy = Copy::Spooled(context.streams.offer(lease.key, live));
+        context.waiters.nudge(&lease.key);
+    } else {
+        pump.copy = pump.start_upload().map_or(Copy::Nowhere, Copy::uploading);
+    }
+    let response = track(Response::from_parts(head, spool.reader()), signals, raising(showing));
+    context.spawn(pump.run(source, shown));
+    response
+}
+
+/// The body will not reach its end.
+struct CutOff;
+
+/// Where the whole body is, so far.
+enum Copy {
+    Spooled(#[expect(dead_code, reason = "held to be dropped")] Joinable),
+    Uploading(Box<Upload>),
+    Nowhere,
+}
+
+impl Copy {
+    fn uploading(upload: Upload) -> Self {
+        Self::Uploading(Box::new(upload))
+    }
+}
+
+struct Pump {
+    endpoint: Arc<Endpoint>,
+    lease: Lease,
+    signals: Signals,
+    status: StatusCode,
+    headers: HeaderMap,
+    trailers: Option<HeaderMap>,
+    expected: Option<u64>,
+    /// How many bytes the source has given.
+    length: u64,
+    copy: Copy,
+    spool: Spool,
+    /// Counts this among the attempts whose buyers have left.
+    abandoned: Option<Permit>,
+}
+
+impl Pump {
+    async fn run(mut self, source: Body, shown: watch::Receiver<Showing>) {
+        let (endpoint, lease) = (self.endpoint.clone(), self.lease.clone());
+        let Endpoint { context, route, .. } = &*endpoint;
+        let deadline = Instant::now() + route.deadline;
+        // Side by side, so that the first chunk does not wait for the store.
+        let pumping = async { tokio::join!(biased; self.pump(source), lease.write_paid()).0 };
+        let pumped = lease.working(pumping).await.unwrap_or(Err(CutOff));
+        let is_goods = pumped.is_ok() && !self.signals.has_failed();
+        match &pumped {
+            Ok(Some(response)) => _ = lease.finish(endpoint.keep(response.clone())).await,
+            Ok(None) if is_goods => endpoint.warn_of_unstored(),
+            Ok(None) | Err(CutOff) => {
+                // A reader may yet take what is spooled, and must not hold up the retry that is owed.
+                let may_show = self.spool.has_readers() && self.length > 0;
+                let showing = if may_show { Showing::Part } else { *shown.borrow() };
+                lease.conclude(showing, false).await;
+            }
+        }
+        let Self { spool, trailers, copy, abandoned, .. } = self;
+        drop((copy, abandoned));
+        if pumped.is_ok() {
+            spool.end(trailers);
+        }
+        spool.close(&context.limits.replay_bytes, deadline);
+        if is_goods {
+            lease.see_out(shown, route.retry.offers_rerun()).await;
+        }
+    }
+
+    /// The response to store, if there is one.
+    async fn pump(&mut self, mut source: Body) -> Result<Option<Bytes>, CutOff> {
+        while let Some(frame) = self.next_frame(&mut source).await? {
+            match frame.into_data() {
+                Ok(mut data) => {
+                    while !data.is_empty() {
+                        self.forward(data.split_to(data.len().min(MAX_FRAME_BYTES))).await?;
+                    }
+                }
+                Err(frame) => self.trailers = frame.into_trailers().ok(),
+            }
+        }
+        if self.expected.is_some_and(|expected| expected != self.length) {
+            return Err(CutOff);
+        }
+        if self.signals.has_failed() {
+            return Ok(None);
+        }
+        if let Copy::Spooled(_) = self.copy {
+            return Ok(Some(self.spool.with_data(|data| self.head().encode(data))));
+        }
+        let Copy::Uploading(upload) = std::mem::replace(&mut self.copy, Copy::Nowhere) else {
+            return Ok(None);
+        };
+        Ok(upload.finish().await.map(|object| self.head().encode_pointing_to(&object)))
+    }
+
+    async fn next_frame(&mut self, source: &mut Body) -> Result<Option<Frame<Bytes>>, CutOff> {
+        // A source that is always ready must not starve the renewals.
+        tokio::task::coop::consume_budget().await;
+        let is_copied = !matches!(self.copy, Copy::Nowhere);
+        loop {
+            tokio::select! {
+                biased;
+                () = self.spool.deserted(), if self.abandoned.is_none() || !is_copied => {}
+                frame = source.frame() => return frame.transpose().map_err(|error| {
+                    tracing::warn!(error = ?error.to_string(), "a paid response broke off");
+                    CutOff
+                }),
+            }
+            self.abandoned = self.endpoint.context.limits.count_abandoned();
+            if !is_copied {
+                return Err(CutOff);
+            }
+        }
+    }
+
+    async fn forward(&mut self, data: Bytes) -> Result<(), CutOff> {
+        let Endpoint { route, context, .. } = &*self.endpoint;
+        self.length += data.len() as u64;
+        if self.expected.is_some_and(|expected| self.length > expected) {
+            return Err(CutOff);
+        }
+        // While the spool has it all, the buyer's pace does not set the handler's.
+        let stays_spooled = matches!(self.copy, Copy::Spooled(_))
+            && self.length <= route.max_response_bytes as u64
+            && self.spool.reserve(&context.limits.response_bytes, data.len());
+        if !stays_spooled {
+            self.copy = self.upload(data.clone()).await.map_or(Copy::Nowhere, Copy::uploading);
+            self.spool.wind_on().await;
+        }
+        // A buyer that has the last byte must find the response stored.
+        self.spool.push(&data, self.expected == Some(self.length));
+        Ok(())
+    }
+
+    async fn upload(&mut self, data: Bytes) -> Option<Upload> {
+        let upload = match std::mem::replace(&mut self.copy, Copy::Nowhere) {
+            Copy::Spooled(_) => {
+                self.start_upload()?.send(self.spool.with_data(Bytes::copy_from_slice)).await?
+            }
+            Copy::Uploading(upload) => *upload,
+            Copy::Nowhere => return None,
+        };
+        if self.length <= self.endpoint.route.max_body_store_bytes { upload.send(data).await } else { None }
+    }
+
+    fn start_upload(&self) -> Option<Upload> {
+        let Endpoint { route, context, .. } = &*self.endpoint;
+        let may_fit = self.expected.unwrap_or(self.length) <= route.max_body_store_bytes;
+        may_fit.then(|| Upload::start(context, self.lease.key, self.endpoint.retention().response)).flatten()
+    }
+
+    fn head(&self) -> ResponseHead<'_> {
+        let Self { status, headers, trailers, endpoint, .. } = self;
+        ResponseHead { status: *status, headers, trailers: trailers.as_ref(), filter: &endpoint.route.filter }
+    }
+}

@@ -1,0 +1,45 @@
+//! What the server, the layer and the handler tell each other about one request.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Signals(Arc<Flags>);
+
+#[derive(Debug, Default)]
+struct Flags {
+    must_finish: AtomicBool,
+    hung_up: AtomicBool,
+    failed: AtomicBool,
+}
+
+impl Signals {
+    /// Whether the request must run to its end even if nobody waits for the answer.
+    pub(crate) fn must_finish(&self) -> bool {
+        self.0.must_finish.load(Relaxed)
+    }
+
+    pub(crate) fn set_must_finish(&self, must_finish: bool) {
+        self.0.must_finish.store(must_finish, Relaxed);
+    }
+
+    /// Whether the server dropped the request before it had a response.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        self.0.hung_up.load(Relaxed)
+    }
+
+    pub(crate) fn hang_up(&self) {
+        self.0.hung_up.store(true, Relaxed);
+    }
+
+    /// Whether the handler has said that its response is not the goods.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.0.failed.load(Relaxed)
+    }
+
+    pub(crate) fn fail(&self) {
+        self.0.failed.store(true, Relaxed);
+    }
+}

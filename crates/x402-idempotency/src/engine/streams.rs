@@ -1,0 +1,60 @@
+//! The paid responses that this process is still producing, which a retry can join.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use bytes::Bytes;
+use tokio::sync::watch;
+
+use crate::{
+    base::{Key, Signals, Spool},
+    fingerprint::Fingerprint,
+    record::{Record, Showing},
+};
+
+pub(crate) struct LiveResponse {
+    /// The owner's view, which is ahead of the store's.
+    pub(crate) record: Record,
+    /// The response as it would be stored, with no body.
+    pub(crate) head: Bytes,
+    pub(crate) spool: Spool,
+    /// The most that any reader has been shown.
+    pub(crate) showing: watch::Sender<Showing>,
+    /// Of the request whose handler is producing it.
+    pub(crate) producer: Signals,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Streams(Arc<Mutex<HashMap<Key, Arc<LiveResponse>>>>);
+
+/// A response can be joined for as long as this is held.
+pub(crate) struct Joinable(Streams, Key, Arc<LiveResponse>);
+
+impl Streams {
+    pub(crate) fn offer(&self, key: Key, response: LiveResponse) -> Joinable {
+        let response = Arc::new(response);
+        self.lock().insert(key, response.clone());
+        Joinable(self.clone(), key, response)
+    }
+
+    /// After a forced release, a key can name another request than the one that is being served.
+    pub(crate) fn find(&self, key: &Key, fingerprint: &Fingerprint) -> Option<Arc<LiveResponse>> {
+        self.lock().get(key).filter(|live| live.record.fingerprint() == fingerprint).cloned()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Arc<LiveResponse>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Joinable {
+    fn drop(&mut self) {
+        let Self(streams, key, ours) = self;
+        let mut streams = streams.lock();
+        if streams.get(key).is_some_and(|offered| Arc::ptr_eq(offered, ours)) {
+            streams.remove(key);
+        }
+    }
+}

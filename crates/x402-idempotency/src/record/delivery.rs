@@ -1,0 +1,141 @@
+//! The changes to a paid record: what became of its response.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::{
+    purchase::{Delivery, Record, SecondChance, State},
+    transitions::WrongState,
+};
+
+/// How much of the goods a connection took while its buyer was there, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Showing {
+    #[default]
+    Nothing,
+    Part,
+    /// The last byte of a response that is a [delivery](is_delivery).
+    Whole,
+}
+
+/// What became of one response.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sending {
+    pub(crate) showing: Showing,
+    pub(crate) is_stored: bool,
+    /// Whether the route gives a second chance for a response that is not stored.
+    pub(crate) offers_rerun: bool,
+}
+
+/// What an owner that knows of a payment does on finding that somebody else wrote its record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Late {
+    Overwrite,
+    Yield,
+    /// The record is not about this payment.
+    Orphan,
+}
+
+/// The record that such an owner finds.
+pub(crate) struct Rival<'a> {
+    pub(crate) record: &'a Record,
+    pub(crate) age: Duration,
+    pub(crate) has_response: bool,
+}
+
+/// Whether a paid response of this status tells its buyer to try again, and so is not worth storing.
+pub(crate) fn says_try_again(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 402 | 408 | 425 | 429 | 502..=504)
+}
+
+/// Whether a response of this status can be what was paid for.
+pub(crate) fn is_delivery(status: StatusCode) -> bool {
+    status.as_u16() < 500 && !says_try_again(status)
+}
+
+impl Record {
+    pub(crate) fn is_owed(&self) -> bool {
+        self.paid().is_some_and(|paid| paid.delivery == Delivery::Owed)
+    }
+
+    /// Whether showing its stored response would change the record.
+    pub(crate) fn awaits_showing(&self) -> bool {
+        self.is_owed() || self.notes.is_uncounted
+    }
+
+    /// Says what became of the response, where that is known before it is sent.
+    pub(crate) fn set_delivery(&mut self, delivery: Delivery) -> Result<(), WrongState> {
+        match &mut self.state {
+            State::Paid(paid) => paid.delivery = delivery,
+            State::Unproven(_) => {}
+            State::Running | State::Settling(_) => return Err(WrongState("deliver")),
+        }
+        Ok(())
+    }
+
+    /// Nothing is counted yet, so a crash or a lost lease from here on costs the buyer nothing.
+    pub(crate) fn start_free_run(&mut self) -> Result<(), WrongState> {
+        let State::Paid(paid) = &mut self.state else { return Err(WrongState("run for free")) };
+        if self.notes.second_chance == SecondChance::Open {
+            (paid.delivery, self.notes.second_chance) = (Delivery::Owed, SecondChance::Taken);
+        }
+        Ok(())
+    }
+
+    /// The free run has a response, which counts once any of it is shown.
+    pub(crate) fn accept_free_run(&mut self) {
+        self.notes.is_uncounted = true;
+    }
+
+    /// The free run showed nothing, and the next waits.
+    pub(crate) fn give_back_free_run(&mut self) {
+        self.notes.is_uncounted = false;
+        self.notes.fruitless_runs = self.notes.fruitless_runs.saturating_add(1);
+    }
+
+    /// Returns whether that changed anything.
+    pub(crate) fn note_sending(&mut self, Sending { showing, is_stored, offers_rerun }: Sending) -> bool {
+        let State::Paid(paid) = &mut self.state else { return false };
+        let before = (paid.delivery, self.notes);
+        if showing == Showing::Whole {
+            paid.delivery = if is_stored { Delivery::Stored } else { Delivery::NotKept };
+            let is_open = offers_rerun && !is_stored && self.notes.second_chance != SecondChance::Taken;
+            self.notes.second_chance = if is_open { SecondChance::Open } else { SecondChance::None };
+        }
+        let delivery = paid.delivery;
+        if showing != Showing::Nothing {
+            paid.free_runs = paid.free_runs.saturating_add(self.notes.is_uncounted.into());
+            (self.notes.is_uncounted, self.notes.fruitless_runs) = (false, 0);
+        } else if self.notes.is_uncounted && !is_stored {
+            self.give_back_free_run();
+        }
+        before != (delivery, self.notes)
+    }
+
+    /// Weighs this view, of an owner that lost its lease, against the record in the store. One that
+    /// is to overwrite it takes over what that has counted.
+    pub(crate) fn reconcile(&mut self, has_response: bool, theirs: &Rival<'_>) -> Late {
+        let State::Paid(ours) = &mut self.state else { return Late::Orphan };
+        if theirs.record.payment() != Some(ours.payment) {
+            return Late::Orphan;
+        }
+        let Some(paid) = theirs.record.paid() else { return Late::Overwrite };
+        let is_unserved = paid.delivery == Delivery::Owed && !theirs.record.has_owner(theirs.age);
+        let has_shown = ours.delivery != Delivery::Owed || ours.free_runs > paid.free_runs;
+        let knows_better = match (has_response, theirs.has_response) {
+            (true, true) => false,
+            (true, false) => paid.delivery != Delivery::Stored,
+            (false, true) => is_unserved && has_shown,
+            (false, false) => is_unserved,
+        };
+        if !knows_better {
+            return Late::Yield;
+        }
+        ours.free_runs = ours.free_runs.max(paid.free_runs);
+        if ours.delivery == Delivery::Owed {
+            (ours.delivery, self.notes.second_chance) = (paid.delivery, theirs.record.notes.second_chance);
+        }
+        Late::Overwrite
+    }
+}

@@ -1,0 +1,90 @@
+//! The settings that only a guard can honour.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    builder::{Guarded, Route},
+    settings::Policy,
+};
+use crate::{base::bounded, protocol::Authorization};
+
+impl Route<Guarded> {
+    /// Replays only for a new, unspent authorization that the facilitator verifies for the same
+    /// payer, whom it must name. It is never settled. Each replay costs a verify call, and needs a payer with funds.
+    ///
+    /// A route has one policy: of this and [`replay_same_payload`](Self::replay_same_payload), the last wins.
+    pub fn replay_fresh_proof(mut self) -> Self {
+        self.0.policy = Policy::FreshProof;
+        self
+    }
+
+    /// Runs the handler for free, in place of 410, once a delivered response has expired or was too long
+    /// to store. These count against [`max_free_runs`](Self::max_free_runs).
+    pub fn rerun_when_gone(mut self) -> Self {
+        self.0.retry.rerun_when_gone = true;
+        self
+    }
+
+    /// Runs the handler for free, in place of replaying any 5xx that was paid for. A 502, 503 or 504 is
+    /// never replayed anyway.
+    pub fn rerun_server_errors(mut self) -> Self {
+        self.0.retry.rerun_server_errors = true;
+        self
+    }
+
+    /// For how long a retry gets one free run after a response that was sent and not stored; 15 minutes
+    /// by default. Such a response may have been lost in a socket's buffer.
+    ///
+    /// It lets a buyer have two long responses for one payment. Zero turns it off.
+    pub fn rerun_unstored_within(mut self, period: Duration) -> Self {
+        self.0.retry.rerun_unstored_within = period;
+        self
+    }
+
+    /// How many free runs of one purchase may show goods; 3 by default. After them a retry gets 410.
+    /// A run that fails, or whose buyer has left, does not count.
+    pub fn max_free_runs(mut self, runs: u8) -> Self {
+        self.0.retry.max_free_runs = runs;
+        self
+    }
+
+    /// How long a purchase waits after a free run that showed nothing: a second at first, doubling up to a
+    /// minute, by default. Meanwhile a retry gets 503 with `Retry-After`.
+    pub fn free_run_pause(mut self, first: Duration, longest: Duration) -> Self {
+        (self.0.retry.first_pause, self.0.retry.longest_pause) = (bounded(first), bounded(longest));
+        self
+    }
+
+    /// How long past the price's `maxTimeoutSeconds` an authorization may stay valid; 31 days by
+    /// default. One that lasts longer gets 400.
+    ///
+    /// A purchase whose settle answer is lost can stay unresolved for as long as its authorization is valid.
+    pub fn max_extra_validity(mut self, extra: Duration) -> Self {
+        self.0.max_extra_validity = extra;
+        self
+    }
+
+    /// Names more payments that may be presented again after a lost answer, such as those of one
+    /// network or scheme. By default only those on a [known rail](Authorization::is_on_known_rail) are.
+    ///
+    /// Say `true` only where a payment can settle at most once, however often it is presented.
+    /// Anywhere else, each retry can charge the buyer again. A second call adds to the first.
+    pub fn present_again_if(
+        mut self,
+        is_safe: impl Fn(&Authorization) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let earlier = self.0.repeatable.take();
+        self.0.repeatable = Some(Arc::new(move |pinned| {
+            is_safe(pinned) || earlier.as_ref().is_some_and(|earlier| earlier(pinned))
+        }));
+        self
+    }
+
+    /// On an [`optional`](Self::optional) route, binds payments with no identifier too, at one
+    /// store call each. Without it a buyer can race one authorization through this route and
+    /// another of the same price, and be served by both.
+    pub fn bind_unidentified(mut self) -> Self {
+        self.0.bind_unidentified = true;
+        self
+    }
+}

@@ -1,0 +1,78 @@
+use std::{sync::Arc, time::Duration};
+
+use http::{request, response};
+
+use crate::{
+    fingerprint::{FingerprintSettings, Naming},
+    protocol::Authorization,
+    record::{HeaderFilter, Record, RetryOptions},
+    wire::{Purchase, Verdict},
+};
+
+type Judge = dyn Fn(&response::Parts, &[u8]) -> Option<Verdict> + Send + Sync;
+type Repeatable = dyn Fn(&Authorization) -> bool + Send + Sync;
+type ReplayHook = dyn Fn(&request::Parts, &Purchase) -> bool + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct RouteSettings {
+    pub(crate) required: bool,
+    pub(crate) scope: Option<Naming>,
+    pub(crate) fingerprint: FingerprintSettings,
+    pub(crate) policy: Policy,
+    pub(crate) replay_if: Option<Arc<ReplayHook>>,
+    pub(crate) filter: HeaderFilter,
+    pub(crate) response_ttl: Duration,
+    pub(crate) wait: Duration,
+    pub(crate) deadline: Duration,
+    pub(crate) body_timeout: Duration,
+    pub(crate) max_request_bytes: usize,
+    pub(crate) max_response_bytes: usize,
+    pub(crate) max_body_store_bytes: u64,
+    pub(crate) judge: Option<Arc<Judge>>,
+    pub(crate) retry: RetryOptions,
+    pub(crate) bind_unidentified: bool,
+    pub(crate) max_extra_validity: Duration,
+    pub(super) repeatable: Option<Arc<Repeatable>>,
+}
+
+impl Default for RouteSettings {
+    fn default() -> Self {
+        Self {
+            required: true,
+            scope: None,
+            fingerprint: FingerprintSettings::default(),
+            policy: Policy::SamePayer,
+            replay_if: None,
+            filter: HeaderFilter::default(),
+            response_ttl: Duration::from_secs(24 * 60 * 60),
+            wait: Duration::from_secs(30),
+            deadline: Duration::from_secs(10 * 60),
+            body_timeout: Duration::from_secs(30),
+            max_request_bytes: 2 * 1024 * 1024,
+            max_response_bytes: 1024 * 1024,
+            max_body_store_bytes: 1024 * 1024 * 1024,
+            judge: None,
+            retry: RetryOptions::default(),
+            bind_unidentified: false,
+            max_extra_validity: Duration::from_secs(31 * 24 * 60 * 60),
+            repeatable: None,
+        }
+    }
+}
+
+impl RouteSettings {
+    /// Whether presenting a record's pinned payment once more cannot move money twice.
+    pub(crate) fn may_present_again(&self, record: &Record) -> bool {
+        record.authorization().is_some_and(|pinned| {
+            pinned.is_on_known_rail() || self.repeatable.as_ref().is_some_and(|is_safe| is_safe(&pinned))
+        })
+    }
+}
+
+/// What a replay needs beyond the identifier and the fingerprint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Policy {
+    SamePayer,
+    SamePayload,
+    FreshProof,
+}

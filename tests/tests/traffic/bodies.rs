@@ -1,0 +1,164 @@
+//! The layer's side of the body store. `stores/bodies.rs` has the real servers.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use axum::{body::Body, routing::MethodRouter};
+use e2e::{
+    paywall::Layering,
+    stores::files_under,
+    wire::{assert_problem, assert_replays, assert_served, header},
+};
+use http::HeaderMap;
+use http_body_util::BodyExt;
+use tempfile::TempDir;
+use x402_idempotency::{
+    BoxError, ByHand, Idempotency, async_trait,
+    store::{BodyStore, MemoryStore},
+};
+use x402_idempotency_objects::ObjectBodies;
+
+use crate::support::{
+    ID, Shop, assert_gone,
+    feed::{chunk, fed},
+    get, settings, steered,
+};
+
+const LONG: (&str, &str) = ("x-test-bytes", "300000");
+
+fn in_folder(folder: &Path) -> ObjectBodies {
+    ObjectBodies::open(&format!("file://{}", folder.display())).unwrap()
+}
+
+fn selling(handler: MethodRouter, layering: Layering) -> (Shop, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    (Shop::with(settings().body_store(in_folder(folder.path())), handler, layering), folder)
+}
+
+fn only_file(folder: &TempDir) -> PathBuf {
+    let [file] = <[_; 1]>::try_from(files_under(folder.path())).unwrap();
+    file
+}
+
+#[tokio::test]
+async fn stream_that_outgrows_the_store_moves_to_the_body_store_and_resumes_from_there() {
+    for layering in both!(.max_response_bytes(20)) {
+        let (handler, mut feeds) = fed();
+        let (shop, _folder) = selling(handler, layering);
+        let mut body = shop.open_as(ID, get(&[("x-test-type", "text/event-stream")])).await.into_body();
+        let feed = feeds.next();
+        for event in ["id: 1\ndata: a\n\n", "id: 2\ndata: b\n\n"] {
+            feed.send(event);
+            assert_eq!(chunk(&mut body).await, event);
+        }
+        drop(body);
+        feed.send("id: 3\ndata: c\n\n");
+        drop(feed);
+
+        let replay = shop.buy(get(&[])).await;
+        assert_served(&replay, "HIT");
+        assert_eq!((replay.body().len(), header(&replay, "content-length")), (45, "45"));
+        assert_eq!(shop.buy(get(&[("last-event-id", "2")])).await.body(), "id: 3\ndata: c\n\n");
+        shop.assert_charges_and_runs(1, 1);
+    }
+}
+
+#[tokio::test]
+async fn trailers_of_a_long_body_are_replayed() {
+    let handler = axum::routing::any(async || {
+        let trailers = HeaderMap::from_iter([("x-sum".parse().unwrap(), 7.into())]);
+        Body::new(Body::from("longer than the limit").with_trailers(async { Some(Ok(trailers)) }))
+    });
+    let (shop, _folder) = selling(handler, guarded!(.max_response_bytes(8)));
+    for _ in ["first", "replay"] {
+        assert_eq!(shop.open().await.collect().await.unwrap().trailers().unwrap()["x-sum"], "7");
+    }
+    shop.assert_charges_and_runs(1, 1);
+}
+
+#[tokio::test]
+async fn body_past_the_limit_of_the_body_store_is_sent_and_leaves_nothing() {
+    for steering in [LONG, ("x-test-chunks", "6")] {
+        let route =
+            guarded!(.max_response_bytes(30).max_body_store_bytes(100).rerun_unstored_within(Duration::ZERO));
+        let (shop, folder) = selling(steered(), route);
+        assert_served(&shop.buy(get(&[steering])).await, "MISS");
+        assert_gone(&shop.buy(get(&[])).await);
+        shop.idempotency.shutdown().await;
+        assert_eq!(files_under(folder.path()), [""; 0].map(PathBuf::from));
+    }
+}
+
+#[tokio::test]
+async fn damaged_body_never_arrives_whole_and_an_owed_one_is_then_made_again() {
+    let (shop, folder) = selling(steered(), guarded!(.max_response_bytes(1000)));
+    drop(shop.open_as(ID, get(&[LONG])).await);
+    drop(shop.open().await);
+    fs::write(only_file(&folder), vec![b'?'; 300_000]).unwrap();
+
+    assert!(shop.open().await.collect().await.is_err());
+    let again = shop.buy(get(&[LONG])).await;
+    assert_served(&again, "MISS");
+    assert_replays(&shop.buy(get(&[])).await, &again);
+    shop.assert_charges_and_runs(1, 2);
+}
+
+#[tokio::test]
+async fn replica_with_no_body_store_does_not_call_the_response_gone() {
+    let (store, folder) = (MemoryStore::default(), tempfile::tempdir().unwrap());
+    let replica = |settings| Shop::with(settings, steered(), guarded!(.max_response_bytes(1000)));
+    let shop = replica(Idempotency::builder(store.clone()).body_store(in_folder(folder.path())));
+    let mut bare = replica(Idempotency::builder(store));
+    bare.buyer = shop.buyer.clone();
+    shop.buy(get(&[LONG])).await;
+    assert_problem(&bare.buy(get(&[])).await, 503, "store_unavailable", "settled");
+}
+
+#[tokio::test]
+async fn sweep_deletes_a_body_only_after_its_response_has_expired() {
+    let (shop, folder) = selling(steered(), guarded!(.max_response_bytes(1000)));
+    shop.buy(get(&[LONG])).await;
+    fs::create_dir_all(folder.path().join("0000000001/not-ours")).unwrap();
+    for (hours, files) in [(24, 1), (27, 0)] {
+        let then = SystemTime::now() + Duration::from_secs(hours * 3600);
+        let later = settings().body_store(in_folder(folder.path())).clock(move || then).build();
+        later.operator().sweep(&ByHand).await.unwrap();
+        assert_eq!(files_under(folder.path()).len(), files);
+    }
+    assert!(folder.path().join("0000000001/not-ours").exists());
+}
+
+struct Silent;
+
+#[async_trait]
+impl BodyStore for Silent {
+    async fn put(&self, _: &str, _unread: Body) -> Result<(), BoxError> {
+        std::future::pending().await
+    }
+
+    async fn get(&self, _: &str) -> Result<Option<(u64, Body)>, BoxError> {
+        std::future::pending().await
+    }
+
+    async fn delete(&self, _: &str) -> Result<(), BoxError> {
+        std::future::pending().await
+    }
+
+    async fn delete_expired(&self, _: u64) -> Result<(), BoxError> {
+        std::future::pending().await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn silent_body_store_holds_a_response_up_once_and_shutdown_not_for_ever() {
+    for length in [2_000, 3_000_000] {
+        let shop = Shop::with(settings().body_store(Silent), steered(), guarded!(.max_response_bytes(1000)));
+        let start = tokio::time::Instant::now();
+        assert_eq!(shop.buy(get(&[("x-test-bytes", &length.to_string())])).await.body().len(), length);
+        assert_eq!(start.elapsed().as_secs(), 10);
+        shop.idempotency.shutdown().await;
+    }
+}
