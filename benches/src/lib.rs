@@ -55,6 +55,18 @@ impl Id {
     }
 }
 
+/// A stock client's request: a new nonce and signature, and nothing that names a purchase.
+pub fn stock_request() -> Request {
+    let mut request = Id::random().request();
+    let all = request.headers_mut();
+    let mut payment: Value =
+        serde_json::from_slice(&STANDARD.decode(&all[headers::PAYMENT_SIGNATURE]).unwrap()).unwrap();
+    payment["extensions"] = json!({});
+    all.insert(headers::PAYMENT_SIGNATURE, STANDARD.encode(payment.to_string()).parse().unwrap());
+    all.remove("idempotency-key");
+    request
+}
+
 /// A request with no payment.
 pub fn unpaid_request() -> Request {
     Request::post("/paid").header("host", "localhost").header("accept", "*/*").body(Body::empty()).unwrap()

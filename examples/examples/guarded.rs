@@ -7,7 +7,7 @@ use std::{env, sync::Arc, time::Duration};
 use axum::{Router, routing::get};
 use x402_axum::{X402Middleware, facilitator_client::FacilitatorClient};
 use x402_chain_eip155::{KnownNetworkEip155, V2Eip155Exact, chain::ChecksummedAddress};
-use x402_idempotency::{Event, Idempotency, Purchase};
+use x402_idempotency::{Event, Idempotency, Purchase, Route};
 use x402_idempotency_evm::EvmResolver;
 use x402_idempotency_redis::RedisStore;
 use x402_idempotency_x402rs::Guard;
@@ -28,7 +28,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let paywall = X402Middleware::from_facilitator(guard.facilitator()).with_price_tag(price);
 
     let app = Router::new()
-        .route("/weather", get(weather).layer(guard.protect(paywall)))
+        .route("/weather", get(weather).layer(guard.protect_with(paywall, Route::new().any_buyer())))
         .route_service("/outcome", idempotency.outcome_lookup());
     let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
     axum::serve(listener, app).with_graceful_shutdown(async { _ = tokio::signal::ctrl_c().await }).await?;

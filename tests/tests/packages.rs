@@ -9,7 +9,7 @@ use std::{
 
 use e2e::{
     process::{Process, eventually},
-    wire::{assert_replays, assert_served, identifier},
+    wire::{assert_replays, assert_served, get, identifier},
 };
 use x402_idempotency_testkit::{MockFacilitator, TestBuyer};
 
@@ -65,10 +65,12 @@ async fn runs_the_seller(dependencies: &str) {
         );
         eventually("the seller", async || TcpStream::connect(address).ok()).await;
         answers.push(buyer.get("/weather", &id).await.unwrap());
+        let stock = buyer.sign(&get("/weather", &[]), None).await.unwrap();
+        assert_served(&buyer.send(get("/weather", &[]), Some(&stock)).await.unwrap(), "MISS");
     }
     assert_served(&answers[0], "MISS");
     assert_replays(&answers[1], &answers[0]);
-    assert_eq!(mock.settlements().len(), 1);
+    assert_eq!(mock.settlements().len(), 1 + 2);
 }
 
 #[tokio::test]

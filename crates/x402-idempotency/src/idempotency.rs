@@ -9,7 +9,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     base::bounded,
-    engine::{Context, Event, Limits, Settings, Streams, Waiters},
+    engine::{Context, Event, Limits, Lines, Settings, Streams, Waiters},
     layer::IdempotencyLayer,
     operator::Operator,
     record::USUAL_TTL,
@@ -225,6 +225,7 @@ impl IdempotencyBuilder {
             settings: self.settings,
             waiters: Waiters::new(self.waiters_per_purchase, self.waiters_in_all),
             streams: Streams::default(),
+            lines: Lines::default(),
             limits: Limits::new(self.buffer_bytes, self.max_abandoned),
             started: Instant::now(),
             short_ttl_noted_at: Mutex::default(),

@@ -28,7 +28,7 @@ fn sources(folder: &Path, parent: &[String], found: &mut BTreeMap<Module, String
         let module = if name == "mod" { parent.to_vec() } else { [parent, &[name.to_owned()]].concat() };
         if path.is_dir() {
             sources(&path, &module, found);
-        } else if !["lib", "tests"].contains(&name) {
+        } else if name != "lib" && !name.ends_with("tests") {
             let text = fs::read_to_string(&path).unwrap();
             let lines = text.lines().take_while(|line| *line != "mod tests {");
             found.insert(module, lines.filter(|line| !line.trim().starts_with("//")).collect());

@@ -5,7 +5,10 @@ mod seller;
 
 use std::process::ExitCode;
 
-use axum::{body::Bytes, http::Response};
+use axum::{
+    body::Bytes,
+    http::{Request, Response},
+};
 use futures_util::future::try_join_all;
 use x402_idempotency::{BoxError, Receipt, headers::CACHE};
 use x402_idempotency_testkit::Fault;
@@ -25,6 +28,14 @@ async fn main() -> Result<ExitCode, BoxError> {
         row("the settle answer is lost", (1, 1, "503, 200 HIT, same transaction"), lost_answer).await?,
         row("the seller crashes after settling", (1, 1, "no answer, 200 HIT, same transaction"), crash)
             .await?,
+        row("stock client retries, without it", (2, 2, "402, 200"), async |shop| {
+            stock(shop, "/unprotected").await
+        })
+        .await?,
+        row("stock client retries, with it", (1, 1, "503, 200 HIT"), async |shop| {
+            stock(shop, "/weather").await
+        })
+        .await?,
     ];
     Ok(if rows.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -97,6 +108,15 @@ async fn crash(shop: &Shop) -> Result<String, BoxError> {
     let replica = Seller::start(shop)?;
     let retry = replica.buyer()?.get("/weather", ID).await?;
     Ok(format!("{first}, {}, {}", summary(&retry), sameness(shop, &[retry])))
+}
+
+/// A buyer with no identifier, whose settle answer is lost.
+async fn stock(shop: &Shop, path: &str) -> Result<String, BoxError> {
+    let seller = Seller::start(shop)?;
+    let (buyer, request) = (seller.buyer()?, Request::get(path).body(Bytes::new())?);
+    let buy = async || buyer.send(request.clone(), Some(&buyer.sign(&request, None).await?)).await;
+    shop.facilitator.fail_settle(Fault::LoseAnswer);
+    Ok(format!("{}, {}", summary(&buy().await?), summary(&buy().await?)))
 }
 
 fn summary(response: &Response<Bytes>) -> String {

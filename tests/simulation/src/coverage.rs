@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use crate::{
     fault::{Fault, Touch},
-    history::{Cache, EventKind, History, Reply},
+    history::{Cache, EventKind, Exchange, History, Reply},
     plan::Plan,
 };
 
@@ -70,6 +70,17 @@ const EXPECTED: &[(&str, &[&str])] = &[
     ("event", &["settled", "recovered", "unresolved"]),
     ("operator", &["marks as settled", "releases", "is too late"]),
     ("store", &["stale write", "response expired"]),
+    ("bodies", &["stored", "fetched", "missing"]),
+    (
+        "stock",
+        &[
+            "a retry is served for an earlier payment",
+            "another purchase takes a payment over",
+            "a key replays",
+            "a stranger is served",
+            "a stranger gets 410",
+        ],
+    ),
     (
         "path",
         &[
@@ -136,6 +147,13 @@ impl Tally {
             };
             self.count("event", kind);
         }
+        if plan.stock {
+            return history
+                .exchanges
+                .iter()
+                .filter_map(|it| stock_path(plan, history, it))
+                .for_each(|path| self.count("stock", path));
+        }
         for purchase in 0..plan.purchases.len() {
             paths_of(history, purchase).into_iter().for_each(|path| self.count("path", path));
         }
@@ -157,6 +175,19 @@ fn kind_of(reply: &Reply) -> String {
         (None, Some(Cache::Hit)) => format!("{status} replayed"),
         (None, Some(Cache::Miss)) => format!("{status} made now"),
     }
+}
+
+fn stock_path(plan: &Plan, history: &History, exchange: &Exchange) -> Option<&'static str> {
+    let reply = exchange.reply.as_ref().filter(|reply| reply.serves())?;
+    let paying = history.presentations[reply.receipt?];
+    Some(match exchange.is_stranger {
+        true if reply.status == 410 => "a stranger gets 410",
+        true => "a stranger is served",
+        false if paying.authorization == exchange.authorization => return None,
+        false if plan.purchases[exchange.purchase].keyed => "a key replays",
+        false if paying.purchase == exchange.purchase => "a retry is served for an earlier payment",
+        false => "another purchase takes a payment over",
+    })
 }
 
 fn paths_of(history: &History, purchase: usize) -> Vec<&'static str> {

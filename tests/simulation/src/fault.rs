@@ -32,6 +32,9 @@ faults! {
     StoreSlow 0.15 "store call stalls",
     StoreFull 0.2 "store is full",
     Eviction 0.3 "response is evicted",
+    BodyStoreFails 0.3 "body store fails",
+    BodyStoreHangs 0.1 "body store never answers",
+    BodyLost 0.2 "stored body is lost or damaged",
     VerifyFails 0.2 "verify fails",
     SettleUnreachable 0.4 "settle never arrives",
     SettleArrivesLate 0.4 "settle arrives late",
@@ -45,6 +48,8 @@ faults! {
     RpcHangs 0.1 "resolver never answers",
     HandlerFails 0.3 "handler answers 500",
     HandlerRefuses 0.15 "handler answers 404",
+    HandlerBusy 0.3 "handler answers 503 or 402",
+    HandlerGivesUp 0.15 "handler marks its response as failed",
     HandlerPanics 0.3 "handler panics",
     HandlerSlow 0.5 "handler outlasts a lease",
     HandlerHangs 0.1 "handler never answers",
@@ -59,6 +64,7 @@ faults! {
     Garbled 0.1 "buyer's payment is cut short",
     Cancel 0.3 "buyer cancels",
     Drain 0.4 "buyer empties its wallet",
+    Stranger 0.5 "stranger sends a payment from the chain",
     OtherItem 0.15 "buyer asks for something else",
 }
 
@@ -80,11 +86,13 @@ pub enum Sabotage {
     VersionCheck,
     /// Bindings are acknowledged, and not kept.
     Binding,
+    /// Lines of identical purchases are acknowledged, and not kept.
+    Line,
 }
 
 impl Sabotage {
     /// Each of them.
-    pub const ALL: [Self; 3] = [Self::WriteBeforeSettle, Self::VersionCheck, Self::Binding];
+    pub const ALL: [Self; 4] = [Self::WriteBeforeSettle, Self::VersionCheck, Self::Binding, Self::Line];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
@@ -92,6 +100,7 @@ impl Sabotage {
             Self::WriteBeforeSettle => "write-before-settle",
             Self::VersionCheck => "version-check",
             Self::Binding => "binding",
+            Self::Line => "line",
         }
     }
 }
@@ -104,6 +113,7 @@ pub(crate) enum Touch {
     Swap,
     Remove,
     List,
+    Bodies,
     Verify,
     Settle,
     Resolve,
@@ -113,12 +123,13 @@ pub(crate) enum Touch {
 }
 
 impl Touch {
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Insert,
         Self::Read,
         Self::Swap,
         Self::Remove,
         Self::List,
+        Self::Bodies,
         Self::Verify,
         Self::Settle,
         Self::Resolve,
@@ -135,6 +146,7 @@ impl Touch {
             Self::Swap => ["before a swap", "after a swap"],
             Self::Remove => ["before a removal", "after a removal"],
             Self::List => ["before a listing", "after a listing"],
+            Self::Bodies => ["before the body store", "after the body store"],
             Self::Verify => ["before verify", "after verify"],
             Self::Settle => ["before settle", "after settle"],
             Self::Resolve => ["before the resolver", "after the resolver"],
@@ -151,7 +163,7 @@ impl Touch {
             Self::Read => 0.15,
             Self::Insert | Self::List | Self::Answer => 0.3,
             Self::Remove | Self::Verify => 0.6,
-            Self::Swap | Self::Resolve | Self::Chunk => 1.0,
+            Self::Swap | Self::Bodies | Self::Resolve | Self::Chunk => 1.0,
             Self::Handler => 2.0,
             Self::Settle => 5.0,
         }

@@ -25,8 +25,10 @@ pub(crate) struct History {
     pub(crate) writes: Vec<Written>,
     /// Each time that a purchase's response left the store.
     pub(crate) lost_responses: Vec<(usize, Moment)>,
-    /// Each swap that landed, was sent again after another's write, and so was answered as refused.
-    pub(crate) denied_swaps: Vec<(usize, Moment)>,
+    /// Each purchase that lost a body from the body store.
+    pub(crate) lost_bodies: Vec<usize>,
+    /// Each time that a process crashed, stalled or had a store call go wrong.
+    pub(crate) troubles: Vec<(usize, Moment)>,
     pub(crate) aftermath: Aftermath,
 }
 
@@ -66,6 +68,12 @@ pub(crate) struct Exchange {
     pub(crate) purchase: usize,
     pub(crate) item: usize,
     pub(crate) authorization: usize,
+    /// The process that it went to.
+    pub(crate) process: usize,
+    /// Whether its sender only read the payment off the chain.
+    pub(crate) is_stranger: bool,
+    /// What the layer gave the server to send, whether or not any of it left.
+    pub(crate) offered: Option<Offer>,
     /// When the paywall answered it, or was dropped.
     pub(crate) left_paywall: Option<Moment>,
     /// Whether the server took the last byte of a handler's body, whatever became of it then.
@@ -73,6 +81,13 @@ pub(crate) struct Exchange {
     pub(crate) reply: Option<Reply>,
     /// Whether it was still unanswered long after every limit.
     pub(crate) is_stuck: bool,
+}
+
+/// A response that the layer marked as a purchase's own.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Offer {
+    pub(crate) run: usize,
+    pub(crate) receipt: Option<usize>,
 }
 
 /// As much of a response as reached the buyer.
@@ -92,12 +107,17 @@ pub(crate) struct Reply {
     pub(crate) problem: Option<Problem>,
     pub(crate) body: Vec<u8>,
     pub(crate) is_whole: bool,
+    /// Whether it ends in an error that its status does not show.
+    pub(crate) has_failed: bool,
 }
 
 impl Reply {
     /// Whether it is the purchase's answer, or the receipt in its place.
     pub(crate) fn serves(&self) -> bool {
-        self.is_whole && self.receipt.is_some() && (self.cache.is_some() || self.status == 410)
+        self.is_whole
+            && !self.has_failed
+            && self.receipt.is_some()
+            && (self.cache.is_some() || self.status == 410)
     }
 }
 
@@ -122,7 +142,14 @@ pub(crate) struct HandlerRun {
     /// Since when the store had held a response for the purchase, without a break.
     pub(crate) saved_since: Option<Moment>,
     pub(crate) status: u16,
+    pub(crate) has_failed: bool,
     pub(crate) body: Bytes,
+}
+
+impl HandlerRun {
+    pub(crate) fn is_goods(&self) -> bool {
+        !self.has_failed && matches!(self.status, 200 | 404)
+    }
 }
 
 #[derive(Debug)]
@@ -170,7 +197,9 @@ pub(crate) struct Aftermath {
     pub(crate) stuck_shutdowns: usize,
     /// Calls that were begun long after the last request.
     pub(crate) stray_calls: usize,
-    /// Records that outlived every expiry.
+    /// Responses that were stored although their handler had marked them as failed.
+    pub(crate) stored_failures: usize,
+    /// Records and bodies that outlived every expiry.
     pub(crate) leftovers: usize,
     /// Panics other than a handler's own, and those of a handler that got past the layer.
     pub(crate) panics: Vec<String>,

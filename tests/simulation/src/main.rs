@@ -14,7 +14,7 @@ Usage: simulation [--seeds N] [--from SEED] [--every-await] [--without SAFEGUARD
   --seed SEED        play one seed, and print its trace
   --crash-at N       add a crash at the Nth such await
   --stall-at N       add a stall there
-  --without NAME     undo a safeguard: write-before-settle, version-check or binding";
+  --without NAME     undo a safeguard: write-before-settle, version-check, binding or line";
 
 /// From this many seeds on, a path that none reached is a failure.
 const SEEDS_TO_REACH_ALL: u64 = 10_000;

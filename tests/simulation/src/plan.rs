@@ -30,6 +30,8 @@ pub(crate) struct Plan {
     pub(crate) storm: Millis,
     /// Whether the last sweep comes only after paid records have expired.
     pub(crate) dormant: bool,
+    /// Whether the buyers send no identifier, to a route that takes any buyer.
+    pub(crate) stock: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +73,8 @@ pub(crate) struct Settings {
     pub(crate) by_hand: bool,
     pub(crate) rerun_when_gone: bool,
     pub(crate) rerun_server_errors: bool,
+    pub(crate) rerun_unstored: bool,
+    pub(crate) has_body_store: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +93,8 @@ pub(crate) struct PurchasePlan {
     pub(crate) persistent: bool,
     /// Whether its buyer mostly signs the same nonce again, until that is spent.
     pub(crate) keeps_nonce: bool,
+    /// Whether a stock buyer sends an `Idempotency-Key`.
+    pub(crate) keyed: bool,
 }
 
 impl Plan {
@@ -125,9 +131,10 @@ impl Plan {
                 .map(|_| PurchasePlan {
                     payer: dice.random_range(0..2),
                     streamed: dice.random_bool(0.3),
-                    oversized: dice.random_bool(0.2),
+                    oversized: dice.random_bool(0.3),
                     persistent: dice.random_bool(0.8),
                     keeps_nonce: dice.random_bool(0.2),
+                    keyed: dice.random_bool(0.2),
                 })
                 .collect(),
             confirmation,
@@ -135,6 +142,7 @@ impl Plan {
             validity,
             storm,
             dormant: dice.random_bool(0.3),
+            stock: all_guarded && dice.random_bool(0.35),
         }
     }
 
@@ -171,6 +179,8 @@ impl Settings {
             by_hand: dice.random_bool(0.15),
             rerun_when_gone: dice.random_bool(0.15),
             rerun_server_errors: dice.random_bool(0.15),
+            rerun_unstored: dice.random_bool(0.7),
+            has_body_store: dice.random_bool(0.5),
         }
     }
 }

@@ -36,11 +36,12 @@ pub(crate) async fn play(world: Arc<World>) {
     sleep(if world.plan.dormant { 4 * RECORD_TTL } else { DAY }).await;
     let last = Replica::start(&world, 0);
     last.sweep().await;
-    for purchase in purchases {
+    for purchase in purchases.filter(|_| !world.plan.stock) {
         buyer::look_up(&last, purchase, true).await;
     }
 
     sleep(RECORD_TTL + DAY).await;
+    last.sweep().await;
     let mut state = world.state();
     state.history.aftermath.leftovers = state.count_records();
 }

@@ -14,6 +14,8 @@ pub(crate) const NETWORK: &str = "eip155:31337";
 pub(crate) const EXCHANGE: HeaderName = HeaderName::from_static("x-exchange");
 /// Names the handler run that made a response.
 pub(crate) const RUN: HeaderName = HeaderName::from_static("x-run");
+/// Marks a response that is going to fail, and starts its body.
+pub(crate) const FAILED: &str = "x-failed";
 /// The last byte of every handler's body.
 pub(crate) const LAST_BYTE: u8 = b'$';
 
@@ -46,7 +48,8 @@ pub(crate) fn terms() -> Value {
     })
 }
 
-pub(crate) fn payment(purchase: usize, authorization: usize, signed: Signed) -> Value {
+/// `purchase` is `None` for a stock buyer.
+pub(crate) fn payment(purchase: Option<usize>, authorization: usize, signed: Signed) -> Value {
     json!({
         "x402Version": 2,
         "accepted": terms(),
@@ -57,7 +60,7 @@ pub(crate) fn payment(purchase: usize, authorization: usize, signed: Signed) -> 
                 "validBefore": (EPOCH + signed.valid_before / 1000).to_string(), "nonce": word(signed.nonce),
             },
         },
-        "extensions": { "payment-identifier": { "info": { "id": identifier(purchase) } } },
+        "extensions": purchase.map(|purchase| json!({ "payment-identifier": { "info": { "id": identifier(purchase) } } })),
     })
 }
 
@@ -66,16 +69,13 @@ pub(crate) fn authorization_in(payload: &Value) -> Option<usize> {
     read_word(payload["signature"].as_str()?)
 }
 
-pub(crate) fn authorization_to_verify(request: &str) -> Option<usize> {
-    authorization_in(&serde_json::from_str::<Value>(request).ok()?["paymentPayload"]["payload"])
-}
-
-/// The purchase and the authorization in a settle request.
-pub(crate) fn read_request(request: &str) -> Option<(usize, usize)> {
+/// The purchase that a verify or settle request names, if it names one, and its authorization.
+pub(crate) fn read_request(request: &str) -> Option<(Option<usize>, usize)> {
     let request: Value = serde_json::from_str(request).ok()?;
     let payment = &request["paymentPayload"];
-    let identifier = payment["extensions"]["payment-identifier"]["info"]["id"].as_str()?;
-    Some((identifier.strip_prefix(IDENTIFIER_PREFIX)?.parse().ok()?, authorization_in(&payment["payload"])?))
+    let identifier = payment["extensions"]["payment-identifier"]["info"]["id"].as_str();
+    let purchase = identifier.and_then(|identifier| identifier.strip_prefix(IDENTIFIER_PREFIX)?.parse().ok());
+    Some((purchase, authorization_in(&payment["payload"])?))
 }
 
 /// The transaction in a receipt that reports a success.

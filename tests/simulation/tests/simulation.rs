@@ -79,6 +79,11 @@ fn without_the_binding_one_authorization_buys_two_purchases() {
     assert_breaks(Sabotage::Binding, &[Promise::ServedMeansPaid, Promise::Truthful]);
 }
 
+#[test]
+fn without_the_line_a_stock_buyer_pays_twice() {
+    assert_breaks(Sabotage::Line, &[Promise::ChargedOnce]);
+}
+
 fn simulate(arguments: &str) -> (Option<i32>, String) {
     let output = Command::new(env!("CARGO_BIN_EXE_simulation")).args(arguments.split(' ')).output().unwrap();
     (output.status.code(), String::from_utf8(output.stdout).unwrap())

@@ -119,13 +119,18 @@ impl Flags {
     }
 
     fn app(&self, wiring: &Wiring) -> Result<Router, BoxError> {
-        let paid = |optional| wiring.wrap(handler::steered(|| println!("handler")), self.layering(optional)?);
-        Ok(Router::new()
+        let sell = |layering| wiring.wrap(handler::steered(|| println!("handler")), layering);
+        let paid = |optional| sell(self.layering(optional)?);
+        let app = Router::new()
             .route("/paid", paid(false)?)
             .nest("/a", Router::new().route("/paid", paid(false)?))
             .nest("/b", Router::new().route("/paid", paid(false)?))
             .route("/optional", paid(true)?)
-            .route_service("/outcome", wiring.idempotency.outcome_lookup()))
+            .route_service("/outcome", wiring.idempotency.outcome_lookup());
+        Ok(match self.layering(false)? {
+            Layering::Guarded(route) => app.route("/any", sell(Layering::Guarded(route.any_buyer()))?),
+            _ => app,
+        })
     }
 
     fn layering(&self, optional: bool) -> Result<Layering, BoxError> {

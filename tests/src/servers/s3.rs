@@ -49,8 +49,11 @@ impl S3 {
         eventually("SeaweedFS to take a write", async || {
             assert!(server.process.ended().is_none(), "SeaweedFS ended:\n{}", server.process.stderr());
             http.post(format!("http://127.0.0.1:{filer}/buckets/{BUCKET}/")).send().await.ok()?;
-            // A short object is kept in the index, and needs no volume.
-            objects.put(&"ready".into(), vec![0; 1 << 20].into()).await.ok()
+            // Just after the start, the second write waits many seconds for more volumes.
+            for name in ["first", "second", "third"] {
+                objects.put(&name.into(), vec![0; 1 << 20].into()).await.ok()?;
+            }
+            Some(())
         })
         .await;
         server

@@ -3,10 +3,10 @@ use std::{collections::BTreeMap, path::Path, process::Command};
 use bytes::Bytes;
 use e2e::{
     chain::{Wallet, node_build},
-    process::Process,
+    process::{Process, eventually},
 };
 use http::Response;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// An official x402 client.
 #[derive(Clone, Copy, Debug)]
@@ -29,28 +29,65 @@ struct Report {
     status: u16,
     headers: BTreeMap<String, String>,
     body: String,
+    #[serde(default)]
     nonce: String,
 }
 
 impl Client {
     /// Buys `url` in a process of its own, which remembers no earlier run.
     pub async fn buy(self, wallet: &Wallet, url: &str, identifier: &str) -> Run {
+        let mut process = self.spawn("buyer", wallet, &[url, identifier]);
+        assert!(process.wait().await.success(), "{self:?} failed");
+        let report: Report = serde_json::from_str(&process.stdout().concat()).unwrap();
+        Run { response: report.response(), nonce: report.nonce }
+    }
+
+    /// Starts the client as it comes. It takes the steps in turn, and the orders of one step at once.
+    pub fn start_stock(self, wallet: &Wallet, steps: &[Vec<Order>]) -> StockRun {
+        StockRun(self.spawn("stock-buyer", wallet, &[&serde_json::to_string(steps).unwrap()]))
+    }
+
+    fn spawn(self, name: &str, wallet: &Wallet, arguments: &[&str]) -> Process {
         let (interpreter, script) = match self {
-            Self::TypeScript => ("node".into(), node_build("buyer.js")),
+            Self::TypeScript => ("node".into(), node_build(&format!("{name}.js"))),
             Self::Python => (
                 std::env::var_os("TEST_PYTHON").expect("TEST_PYTHON is not set: use tests/run"),
-                Path::new(env!("CARGO_MANIFEST_DIR")).join("python/buyer.py"),
+                Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("python/{}.py", name.replace('-', "_"))),
             ),
         };
-        let mut command = Command::new(interpreter);
-        command.arg(script).args([url, identifier]).env("BUYER_KEY", wallet.key());
-        let mut process = Process::spawn(&mut command);
-        assert!(process.wait().await.success(), "{self:?} failed");
+        Process::spawn(Command::new(interpreter).arg(script).args(arguments).env("BUYER_KEY", wallet.key()))
+    }
+}
 
-        let report: Report = serde_json::from_str(&process.stdout().concat()).unwrap();
+impl Report {
+    fn response(&self) -> Response<Bytes> {
         let head =
-            report.headers.iter().fold(Response::builder(), |head, (name, value)| head.header(name, value));
-        let response = head.status(report.status).body(hex::decode(report.body).unwrap().into()).unwrap();
-        Run { response, nonce: report.nonce }
+            self.headers.iter().fold(Response::builder(), |head, (name, value)| head.header(name, value));
+        head.status(self.status).body(hex::decode(&self.body).unwrap().into()).unwrap()
+    }
+}
+
+/// One request of a stock client.
+#[derive(Clone, Serialize)]
+pub struct Order {
+    pub url: String,
+    pub headers: BTreeMap<&'static str, &'static str>,
+    pub seconds: u64,
+}
+
+pub struct StockRun(Process);
+
+impl StockRun {
+    /// Waits until this many orders have ended.
+    pub async fn reached(&self, orders: usize) {
+        eventually("the client", async || (self.0.stdout().len() >= orders).then_some(())).await;
+    }
+
+    /// Each order's response, or `None` where none came.
+    pub async fn responses(mut self) -> Vec<Option<Response<Bytes>>> {
+        assert!(self.0.wait().await.success(), "the client failed");
+        let read =
+            |line: &String| serde_json::from_str::<Option<Report>>(line).unwrap().map(|it| it.response());
+        self.0.stdout().iter().map(read).collect()
     }
 }

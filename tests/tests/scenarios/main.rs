@@ -1,5 +1,6 @@
 //! Purchases through real paywalls, counted at the mock facilitator.
 
+mod any_buyer;
 mod concurrency;
 mod conflict;
 mod delivery;

@@ -81,6 +81,12 @@ impl Default for Options {
     }
 }
 
+impl Options {
+    pub fn for_any_buyer() -> Self {
+        Self { guarded: Route::new().any_buyer(), ..Self::default() }
+    }
+}
+
 /// Options with one route setting, whichever the mode.
 macro_rules! routed {
     ($($setting:tt)+) => {
@@ -196,6 +202,15 @@ impl Shop {
     pub fn start_buying(&self, headers: &'static [(&str, &str)]) -> JoinHandle<Response<Bytes>> {
         let shop = self.clone();
         tokio::spawn(async move { shop.buy(headers).await })
+    }
+
+    /// As a stock client does: a new authorization, and no identifier.
+    pub async fn buy_stock(&self, headers: &[(&str, &str)]) -> Response<Bytes> {
+        self.pay(&self.sign_stock().await, headers).await
+    }
+
+    pub async fn sign_stock(&self) -> Value {
+        self.buyer.sign(&get("/paid", &[]), None).await.unwrap()
     }
 
     pub async fn sign(&self) -> Value {

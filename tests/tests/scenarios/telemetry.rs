@@ -84,6 +84,25 @@ impl Recorder for Readings {
 }
 
 #[tokio::test]
+async fn metrics_count_hand_overs() {
+    let readings = Readings::default();
+    let _recorder = metrics::set_default_local_recorder(&readings);
+    let shop = Shop::open_with(USUAL, Options::for_any_buyer()).await;
+    shop.mock.fail_settle(Fault::LoseAnswer);
+    for _ in 0..3 {
+        shop.buy_stock(&[]).await;
+    }
+    for name in [
+        "events_total:handed_over",
+        "events_total:recovered",
+        "requests_total:replayed",
+        "requests_total:paid",
+    ] {
+        assert_eq!(readings.get(name), 1.0, "{name}");
+    }
+}
+
+#[tokio::test]
 async fn metrics_report_outcomes_waiters_and_unresolved_purchases() {
     let readings = Readings::default();
     let _recorder = metrics::set_default_local_recorder(&readings);

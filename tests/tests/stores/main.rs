@@ -1,5 +1,6 @@
 //! The stores, on real servers.
 
+mod any_buyer;
 mod bodies;
 mod broken;
 mod conformance;

@@ -5,6 +5,8 @@ mod support;
 
 mod bodies;
 mod escaping;
+mod hand_over;
+mod idempotency_keys;
 mod joining;
 mod large;
 mod limits;
@@ -15,6 +17,7 @@ mod payments;
 mod policies;
 mod rails;
 mod requests;
+mod resent;
 mod settings;
 mod shapes;
 mod soak;

@@ -31,6 +31,7 @@ impl Attempt<'_> {
             let problem = self.leave_owed().await;
             return pass_failure(response, problem, outcome);
         }
+        self.lease.send_to(self.recipient.filter(|_| !response.status().is_informational())).await;
         let (mut head, mut body) = response.into_parts();
         if self.is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             // The server would never read this body, and it would count as owed.
@@ -61,6 +62,10 @@ impl Attempt<'_> {
         let is_watched = matches!(kept, Kept::Response(_));
         // The buyer has paid, so a failed write holds nothing back.
         let stored_first = match self.lease.finish(kept).await {
+            // It may have been handed over meanwhile. If not, the buyer's retry gets it.
+            Ok(Recorded::Theirs(_)) if self.recipient.is_some() => {
+                return Err(Problem::in_progress(Charged::Settled));
+            }
             Ok(Recorded::Theirs(entry)) => self.replay_entry(&entry).await,
             _ => None,
         };

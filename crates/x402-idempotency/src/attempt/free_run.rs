@@ -5,7 +5,12 @@ use http::header;
 use tower::ServiceExt;
 
 use super::{deliver::pass_failure, endpoint::Protection, owner::Attempt};
-use crate::{engine::Problem, protocol::ReceiptHeader, record::Record, wire::Purchase};
+use crate::{
+    engine::{Problem, Recipient},
+    protocol::ReceiptHeader,
+    record::Record,
+    wire::Purchase,
+};
 
 pub(crate) async fn free_run(
     attempt: Attempt<'_>,
@@ -25,16 +30,27 @@ pub(crate) async fn free_run(
     protection.guard.facilitator.prepare_request(request.extensions_mut(), settled.as_ref());
 
     let ended = lease.working(protection.handler.clone().oneshot(request)).await;
-    // From here on the run either shows goods and counts, or is given back.
-    lease.with_record(Record::accept_free_run).await;
-    let Ok(Ok(mut response)) = ended else { return Err(attempt.leave_owed().await) };
-    ReceiptHeader::strip(response.headers_mut());
-    protection.guard.facilitator.finish_response(response.headers_mut());
-    if record.accepts_free_run(response.status()) {
-        return attempt.deliver_with_receipt(response, "free_run").await;
+    let response = ended.ok().map(|Ok(mut response)| {
+        ReceiptHeader::strip(response.headers_mut());
+        protection.guard.facilitator.finish_response(response.headers_mut());
+        receipt.inspect(|receipt| receipt.add_to(response.headers_mut()));
+        response
+    });
+    let is_accepted = response.as_ref().is_some_and(|response| record.accepts_free_run(response.status()));
+    // From here on the run either shows goods and counts, or is given back. A stranger's one answer is
+    // counted apart, so that it takes nothing from the buyer.
+    let is_stranger = attempt.recipient == Some(Recipient::Stranger);
+    if !(is_stranger && is_accepted) {
+        lease.with_record(Record::accept_free_run).await;
     }
-    receipt.inspect(|receipt| receipt.add_to(response.headers_mut()));
-    pass_failure(response, attempt.leave_owed().await, "free_run")
+    if is_stranger {
+        lease.with_record(|record| record.set_resent(is_accepted)).await;
+    }
+    match response {
+        Some(response) if is_accepted => attempt.deliver(response, "free_run").await,
+        Some(response) => pass_failure(response, attempt.leave_owed().await, "free_run"),
+        None => Err(attempt.leave_owed().await),
+    }
 }
 
 /// The response is stored for every later retry, so this one must not narrow it to a 206, a 304 or

@@ -14,8 +14,9 @@ pub(crate) use self::{
     deliver::see_out,
     endpoint::{Endpoint, Mode, Paywall, Protection},
     free_run::free_run,
-    guarded::{GuardSession, guarded, pass_unidentified},
+    guarded::{Checkout, GuardSession, Verified, Verifying, guarded, pass_unidentified},
     owner::Attempt,
     plain::plain,
     replay::{join, replay},
+    track::track,
 };

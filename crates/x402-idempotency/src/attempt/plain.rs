@@ -51,7 +51,7 @@ pub(crate) async fn plain(
             attempt.deliver(response, "unproven").await
         }
         Verdict::Unpaid => {
-            attempt.release().await?;
+            lease.release_unpaid().await?;
             telemetry::outcome("released");
             Ok(response)
         }

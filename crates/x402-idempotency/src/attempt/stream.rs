@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     base::{MAX_FRAME_BYTES, Permit, Signals, Spool},
-    engine::{Joinable, Lease, LiveResponse, Upload},
+    engine::{Joinable, Lease, LiveResponse, Recorded, Upload},
     record::{ResponseHead, Showing},
 };
 
@@ -41,6 +41,7 @@ pub(super) async fn relay(attempt: &Attempt<'_>, mut head: Parts, source: Body) 
         copy: Copy::Nowhere,
         spool: spool.clone(),
         abandoned: None,
+        is_unnamed: attempt.recipient.is_some(),
     };
     if pump.expected.unwrap_or(source.size_hint().lower()) <= route.max_response_bytes as u64 {
         let live = LiveResponse {
@@ -90,6 +91,7 @@ struct Pump {
     spool: Spool,
     /// Counts this among the attempts whose buyers have left.
     abandoned: Option<Permit>,
+    is_unnamed: bool,
 }
 
 impl Pump {
@@ -98,11 +100,19 @@ impl Pump {
         let Endpoint { context, route, .. } = &*endpoint;
         let deadline = Instant::now() + route.deadline;
         // Side by side, so that the first chunk does not wait for the store.
-        let pumping = async { tokio::join!(biased; self.pump(source), lease.write_paid()).0 };
-        let pumped = lease.working(pumping).await.unwrap_or(Err(CutOff));
+        let pumping = async { tokio::join!(biased; self.pump(source), lease.write_paid()) };
+        let (mut pumped, mut recorded) =
+            lease.working(pumping).await.unwrap_or((Err(CutOff), Ok(Recorded::Ours)));
+        if let Ok(Some(response)) = &pumped {
+            recorded = lease.finish(endpoint.keep(response.clone())).await;
+        }
+        if self.is_unnamed && matches!(recorded, Ok(Recorded::Theirs(_))) {
+            // It may have been handed over meanwhile.
+            pumped = Err(CutOff);
+        }
         let is_goods = pumped.is_ok() && !self.signals.has_failed();
         match &pumped {
-            Ok(Some(response)) => _ = lease.finish(endpoint.keep(response.clone())).await,
+            Ok(Some(_)) => {}
             Ok(None) if is_goods => endpoint.warn_of_unstored(),
             Ok(None) | Err(CutOff) => {
                 // A reader may yet take what is spooled, and must not hold up the retry that is owed.
@@ -117,7 +127,7 @@ impl Pump {
             spool.end(trailers);
         }
         spool.close(&context.limits.replay_bytes, deadline);
-        if is_goods {
+        if is_goods || matches!(pumped, Ok(Some(_))) {
             lease.see_out(shown, route.retry.offers_rerun()).await;
         }
     }

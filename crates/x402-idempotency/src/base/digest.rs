@@ -14,6 +14,13 @@ pub(crate) enum Domain {
     Part = b'F',
     Json = b'V',
     Lifetimes = b'T',
+    /// A purchase that its authorization names.
+    Unnamed = b'U',
+    /// A purchase that an `Idempotency-Key` names.
+    Keyed = b'K',
+    /// What identical requests have in common.
+    Likeness = b'I',
+    Line = b'L',
 }
 
 pub(crate) struct Hasher(Sha256);

@@ -1,8 +1,13 @@
 //! What the server, the layer and the handler tell each other about one request.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::Poll,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -28,6 +33,24 @@ impl Signals {
     /// Whether the server dropped the request before it had a response.
     pub(crate) fn has_hung_up(&self) -> bool {
         self.0.hung_up.load(Relaxed)
+    }
+
+    /// Runs `work` until the buyer has hung up while it `may_stop`. Only the request's own future can use this:
+    /// it needs no waker, because that is polled again just after a hang-up.
+    pub(crate) async fn unless_hung_up<T>(
+        &self,
+        work: impl Future<Output = T>,
+        may_stop: impl Fn() -> bool,
+    ) -> Option<T> {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            if self.has_hung_up() && may_stop() {
+                Poll::Ready(None)
+            } else {
+                work.as_mut().poll(cx).map(Some)
+            }
+        })
+        .await
     }
 
     pub(crate) fn hang_up(&self) {

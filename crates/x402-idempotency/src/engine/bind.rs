@@ -101,6 +101,18 @@ pub(crate) async fn check_unspent(
     Ok(())
 }
 
+/// The purchase that an authorization is bound to. One that has no record to name is an error.
+pub(crate) async fn bound_to(context: &Context, spend: Spend) -> Result<Option<Key>, Problem> {
+    for key in spend.keys() {
+        let Some(entry) = context.store.get(&key, Fetch::Record).await? else { continue };
+        let found = Binding::decode(entry.record())?;
+        if !found.is_free() {
+            return found.purchase.map(Some).ok_or(Problem::authorization_reused(Charged::Unknown));
+        }
+    }
+    Ok(None)
+}
+
 /// If another purchase holds the binding: whether the authorization may have been presented for it.
 async fn rival(context: &Context, found: Binding, ours: Option<Key>) -> Option<Charged> {
     if found.is_free() || found.purchase == ours {

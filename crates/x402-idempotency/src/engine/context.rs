@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use super::{event::Event, limits::Limits, streams::Streams, waiters::Waiters};
+use super::{desks::Lines, event::Event, limits::Limits, streams::Streams, waiters::Waiters};
 use crate::{
     base::{Key, telemetry},
     record::{Charged, Record},
@@ -21,6 +21,7 @@ pub(crate) struct Context {
     pub(crate) settings: Settings,
     pub(crate) waiters: Waiters,
     pub(crate) streams: Streams,
+    pub(crate) lines: Lines,
     pub(crate) limits: Limits,
     pub(crate) started: Instant,
     pub(crate) short_ttl_noted_at: Mutex<Option<Instant>>,

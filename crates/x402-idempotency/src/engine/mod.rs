@@ -1,13 +1,16 @@
 //! What every way in shares: the lease, the binding, the facilitator's calls and recovery.
 
+mod advice;
 mod bind;
 mod bodies;
 mod calls;
 mod context;
+mod desks;
 mod event;
 mod facilitator;
 mod lease;
 mod limits;
+mod lines;
 mod problem;
 mod proof;
 mod recover;
@@ -18,12 +21,15 @@ mod streams;
 mod waiters;
 
 pub(crate) use self::{
-    bind::{SoleBindings, check_unspent},
+    advice::SafeRetry,
+    bind::{SoleBindings, bound_to, check_unspent},
     bodies::Upload,
     calls::{GuardCore, Verification},
     context::{Context, Settings},
-    lease::{Claim, Interrupted, Kept, Lease, Recorded, WriteError},
+    desks::Lines,
+    lease::{Claim, Interrupted, Kept, Lease, Recipient, Recorded, WriteError},
     limits::Limits,
+    lines::Seat,
     problem::Problem,
     proof::Proof,
     recover::{Recovered, ask_resolver, record_proof, recover},

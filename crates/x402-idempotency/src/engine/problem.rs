@@ -2,10 +2,12 @@
 
 use std::{borrow::Cow, time::Duration};
 
+use http::StatusCode;
+
 use super::refusal::Refusal;
 use crate::{
     base::json,
-    protocol::{InvalidIdentifier, InvalidPayment, ReceiptHeader},
+    protocol::{InvalidIdempotencyKey, InvalidIdentifier, InvalidPayment, ReceiptHeader},
     record::{Charged, Unreadable},
     store::StoreError,
 };
@@ -15,8 +17,10 @@ use crate::{
 pub(crate) struct Problem {
     pub(crate) refusal: Refusal,
     pub(crate) payment: Charged,
-    /// What is wrong and what to do next. It never quotes the buyer.
+    /// What is wrong. It never quotes the buyer.
     pub(crate) detail: Cow<'static, str>,
+    /// What to do next, where that depends on what names the purchase.
+    pub(crate) advice: Cow<'static, str>,
     pub(crate) differs: Vec<Cow<'static, str>>,
     pub(crate) receipt: Option<ReceiptHeader>,
     /// How long a retry would be refused for, where that is known.
@@ -28,16 +32,33 @@ const GRAMMAR: &str = "16 to 128 characters of A-Z, a-z, 0-9, `_` and `-`";
 
 impl Problem {
     fn new(refusal: Refusal, payment: Charged, detail: impl Into<Cow<'static, str>>) -> Self {
-        Self { refusal, payment, detail: detail.into(), differs: Vec::new(), receipt: None, pause: None }
+        let advice = if refusal.wire().0 == StatusCode::SERVICE_UNAVAILABLE { RETRY } else { "" };
+        Self {
+            refusal,
+            payment,
+            detail: detail.into(),
+            advice: advice.into(),
+            differs: Vec::new(),
+            receipt: None,
+            pause: None,
+        }
+    }
+
+    pub(super) fn advising(self, advice: impl Into<Cow<'static, str>>) -> Self {
+        Self { advice: advice.into(), ..self }
     }
 
     pub(crate) fn charged(self, payment: Charged) -> Self {
         Self { payment, ..self }
     }
 
-    /// For a purchase that is known to be unpaid. Its authorization may still have paid for another.
+    /// For a purchase that is known to stand so. The request's authorization may still have paid for another.
+    pub(crate) fn of_purchase(self, payment: Charged) -> Self {
+        if self.refusal == Refusal::AuthorizationReused { self } else { self.charged(payment) }
+    }
+
     pub(crate) fn after_release(self) -> Self {
-        if self.refusal == Refusal::AuthorizationReused { self } else { self.charged(Charged::None) }
+        self.of_purchase(Charged::None)
     }
 
     pub(crate) fn identifier_required() -> Self {
@@ -59,9 +80,8 @@ impl Problem {
     }
 
     pub(crate) fn body_incomplete() -> Self {
-        let detail =
-            "The request body broke off or came too slowly. Send it again, with the same identifier.";
-        Self::new(Refusal::BodyIncomplete, Charged::Unknown, detail)
+        Self::new(Refusal::BodyIncomplete, Charged::Unknown, "The request body broke off or came too slowly.")
+            .advising("Send it again, with the same identifier.")
     }
 
     pub(crate) fn body_too_large(limit: usize) -> Self {
@@ -75,7 +95,7 @@ impl Problem {
     }
 
     pub(crate) fn overloaded() -> Self {
-        let detail = format!("Too many large transfers are under way. {RETRY}");
+        let detail = "Too many large transfers are under way.";
         Self::new(Refusal::Overloaded, Charged::Unknown, detail)
     }
 
@@ -95,17 +115,17 @@ impl Problem {
     }
 
     pub(crate) fn authorization_reused(charged: Charged) -> Self {
-        let detail = match charged {
-            Charged::None => {
-                "This authorization belongs to another purchase. Retry that one with its own identifier, \
-                 or sign a new authorization for this one."
-            }
-            Charged::Unknown | Charged::Settled => {
-                "This authorization was presented for another purchase, and its money may have moved. Retry \
-                 that purchase with its own identifier. A new authorization under this one pays again."
-            }
+        let (detail, advice) = match charged {
+            Charged::None => (
+                "This authorization belongs to another purchase.",
+                "Retry that one with its own identifier, or sign a new authorization for this one.",
+            ),
+            Charged::Unknown | Charged::Settled => (
+                "This authorization was presented for another purchase, and its money may have moved.",
+                "Retry that purchase with its own identifier. A new authorization under this one pays again.",
+            ),
         };
-        Self::new(Refusal::AuthorizationReused, charged, detail)
+        Self::new(Refusal::AuthorizationReused, charged, detail).advising(advice)
     }
 
     pub(crate) fn valid_too_long(allowed: Duration) -> Self {
@@ -118,33 +138,33 @@ impl Problem {
     }
 
     pub(crate) fn facilitator_unavailable() -> Self {
-        let detail = format!("The seller cannot have the payment verified. Nothing was charged. {RETRY}");
+        let detail = "The seller cannot have the payment verified. Nothing was charged.";
         Self::new(Refusal::FacilitatorUnavailable, Charged::None, detail)
     }
 
     pub(crate) fn too_many_attempts(charged: Charged) -> Self {
-        Self::new(Refusal::Overloaded, charged, format!("Too many purchases are still under way. {RETRY}"))
+        Self::new(Refusal::Overloaded, charged, "Too many purchases are still under way.")
     }
 
     pub(crate) fn gone(receipt: ReceiptHeader) -> Self {
         let detail = "This purchase is paid, and its response is no longer available. The receipt is in this \
-                      response's header. A new identifier makes a new purchase, and pays again.";
+                      response's header.";
         Self { receipt: Some(receipt), ..Self::new(Refusal::ResponseUnavailable, Charged::Settled, detail) }
+            .advising("A new identifier makes a new purchase, and pays again.")
     }
 
     pub(crate) fn in_progress(payment: Charged) -> Self {
-        Self::new(Refusal::InProgress, payment, format!("This purchase has no answer yet. {RETRY}"))
+        Self::new(Refusal::InProgress, payment, "This purchase has no answer yet.")
     }
 
     pub(crate) fn owed(pause: Duration) -> Self {
-        let detail =
-            format!("This purchase is paid, and the seller could not make its response yet. {RETRY}");
+        let detail = "This purchase is paid, and the seller could not make its response yet.";
         Self { pause: Some(pause), ..Self::new(Refusal::InProgress, Charged::Settled, detail) }
     }
 
     pub(crate) fn unresolved() -> Self {
-        let detail = format!("The payment may have settled. Do not pay under a new identifier. {RETRY}");
-        Self::new(Refusal::PaymentUnresolved, Charged::Unknown, detail)
+        Self::new(Refusal::PaymentUnresolved, Charged::Unknown, "The payment may have settled.")
+            .advising(format!("Do not pay under a new identifier. {RETRY}"))
     }
 }
 
@@ -156,6 +176,13 @@ impl From<InvalidIdentifier> for Problem {
                 "The request names two payment identifiers. Send only one.".into()
             }
         };
+        Self::new(Refusal::IdentifierInvalid, Charged::None, detail)
+    }
+}
+
+impl From<InvalidIdempotencyKey> for Problem {
+    fn from(_: InvalidIdempotencyKey) -> Self {
+        let detail = "Send one `Idempotency-Key` of 1 to 255 visible ASCII characters, with no spaces.";
         Self::new(Refusal::IdentifierInvalid, Charged::None, detail)
     }
 }
@@ -176,14 +203,14 @@ impl From<StoreError> for Problem {
             StoreError::Full => (Refusal::StoreFull, Charged::None, "has no room for new purchases"),
             _ => (Refusal::StoreUnavailable, Charged::Unknown, "cannot reach its record of purchases"),
         };
-        Self::new(refusal, payment, format!("The seller {cause}. {RETRY}"))
+        Self::new(refusal, payment, format!("The seller {cause}."))
     }
 }
 
 impl From<Unreadable> for Problem {
     fn from(cause: Unreadable) -> Self {
         tracing::error!(%cause, "a stored record cannot be read");
-        let detail = format!("The seller cannot read its record of this purchase. {RETRY}");
+        let detail = "The seller cannot read its record of this purchase.";
         Self::new(Refusal::StoreUnavailable, Charged::Unknown, detail)
     }
 }

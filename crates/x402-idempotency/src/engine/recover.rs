@@ -30,14 +30,15 @@ pub(crate) enum Recovered {
     StillOpen,
 }
 
-/// `presenter` is the purchase's identifier, if this request may have the payment presented again.
+/// The purchase's `identifier` is kept out of the logs.
 pub(crate) async fn recover(
     guard: &GuardCore,
     lease: Lease,
     staged: Option<Bytes>,
-    presenter: Option<&Identifier>,
+    may_present: bool,
+    identifier: Option<&Identifier>,
 ) -> Result<Recovered, Problem> {
-    match lease.working(inquire(guard, &lease, presenter)).await {
+    match lease.working(inquire(guard, &lease, may_present, identifier)).await {
         Ok(Finding::Paid(proof)) => match record_proof(&lease, proof, staged).await {
             Ok(()) => Ok(Recovered::Paid),
             Err(error) => Err(Problem::from(error).charged(Charged::Settled)),
@@ -77,14 +78,19 @@ pub(crate) async fn record_proof(
     lease.finish(goods_of(&record, staged)).await.map(drop)
 }
 
-async fn inquire(guard: &GuardCore, lease: &Lease, presenter: Option<&Identifier>) -> Finding {
+async fn inquire(
+    guard: &GuardCore,
+    lease: &Lease,
+    may_present: bool,
+    identifier: Option<&Identifier>,
+) -> Finding {
     let record = lease.with_record(|record| record.clone()).await;
     let resolution = ask_resolver(&*guard.resolver, &record).await.unwrap_or(Resolution::Open);
     // The plain layer never saw a settle request, so it left none to send.
-    let request = record.settle_request().filter(|_| presenter.is_some());
+    let request = record.settle_request().filter(|_| may_present);
     match (Inquiry::Asked(resolution).finding(request.is_some()), request) {
         (Finding::PresentAgain, Some(request)) => {
-            let settlement = present_again(guard, lease, request, presenter).await;
+            let settlement = present_again(guard, lease, request, identifier).await;
             Inquiry::Presented(settlement.unwrap_or(Settlement::Unknown)).finding(false)
         }
         (finding, _) => finding,

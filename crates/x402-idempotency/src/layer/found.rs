@@ -10,7 +10,7 @@ use crate::{
     base::{Version, body},
     engine::Problem,
     fingerprint::Fingerprint,
-    record::{Record, SavedResponse, Step},
+    record::{Asker, Record, SavedResponse, Step},
     store::Entry,
 };
 
@@ -20,6 +20,7 @@ pub(super) struct Found {
     pub(super) age: Duration,
     /// The parts in which the request is not the one that the record is of.
     pub(super) differences: Vec<Cow<'static, str>>,
+    pub(super) asker: Asker,
     pub(super) step: Step,
     /// The response beside the record, as it is stored and, if it may be shown, decoded.
     pub(super) stored: Option<Bytes>,
@@ -41,7 +42,7 @@ impl Found {
         let (record, age) = (Record::decode(entry.record())?, entry.age());
         let differences = match record.fingerprint() {
             first if first == fingerprint => Vec::new(),
-            first => request.subject().differences(first),
+            first => request.subject.differences(first),
         };
         // A request for something else needs only a staged response, which its recovery would keep.
         let is_needed = !record.has_owner(age) && (differences.is_empty() || !record.shows_response());
@@ -55,12 +56,14 @@ impl Found {
         let saved =
             counted.as_ref().filter(|_| record.shows_response()).map(SavedResponse::decode).transpose();
         let saved = saved.map_err(|cause| Problem::from(cause).charged(record.charged()))?;
-        let step = record.step(age, saved.as_ref().map(|saved| saved.status), &route.retry);
+        let asker = request.asker(&record);
+        let step = record.step(age, saved.as_ref().map(|saved| saved.status), &route.retry, asker);
         Ok(Self {
             record,
             version: entry.version(),
             age,
             differences,
+            asker,
             step,
             stored,
             saved,

@@ -2,15 +2,18 @@
 //!
 //! 1. [`service`] lets a request with no payment through, and hands any other to [`serve`].
 //! 2. [`serve`] reads the payment and, through [`request_body`], the body.
-//! 3. [`claim`] claims the purchase, or else replays, refuses, [`wait`]s or recovers.
+//!    A payment with no identifier goes to [`any_buyer`], which finds its purchase.
+//! 3. [`claim`] claims the purchase. Otherwise [`retry`] replays, refuses or recovers, or it [`wait`]s.
 //! 4. A request that owns the purchase goes on to [`crate::attempt`].
 
+mod any_buyer;
 mod claim;
 mod found;
 mod future;
 mod paid_request;
 mod replay_policy;
 mod request_body;
+mod retry;
 mod serve;
 mod service;
 mod wait;

@@ -20,15 +20,20 @@ pub(super) struct Admission {
 
 impl Admission {
     pub(super) async fn check(&mut self, request: &PaidRequest<'_>, record: &Record) -> Result<(), Problem> {
-        let PaidRequest { endpoint, payment, key, head, .. } = request;
+        let (PaidRequest { endpoint, key, .. }, payment) = (request, request.payment());
         let denied = |needs| Err(Problem::replay_denied(needs, record.charged()));
         if let Some(allowed) = &endpoint.route.replay_if
-            && !allowed(head, &Purchase { key: *key, payer: record.payer(), signals: Signals::default() })
+            && !allowed(
+                request.head(),
+                &Purchase { key: *key, payer: record.payer(), signals: Signals::default() },
+            )
         {
             return denied("the seller's consent, which this request does not have");
         }
         match (endpoint.route.policy, &endpoint.mode) {
             (Policy::SamePayer, _) => Ok(()),
+            // With no identifier, a retry has already given the strongest proof that there is.
+            _ if request.new_spend(record).is_some() => Ok(()),
             (Policy::SamePayload, _) if record.payment() == Some(payment.digest()) => Ok(()),
             (Policy::FreshProof, Mode::Guarded(protection)) => {
                 if self.proven_payer.is_none() {
@@ -57,7 +62,7 @@ async fn prove(
     guard: &GuardCore,
     record: &Record,
 ) -> Result<Option<String>, Problem> {
-    let PaidRequest { endpoint, payment, identifier, .. } = request;
+    let (endpoint, payment) = (request.endpoint, request.payment());
     let Some(call) = payment.verify_request(record.proof_terms()) else { return Ok(None) };
     let Ok(spend) = Payment::in_request(&call).and_then(|payment| payment.spend()) else { return Ok(None) };
     // An authorization that was ever presented may be public, although it is not yet spent.
@@ -69,7 +74,7 @@ async fn prove(
             return Ok(None);
         }
     }
-    let answer = guard.call_verify(&call, Some(identifier)).await;
+    let answer = guard.call_verify(&call, request.identifier()).await;
     match Verification::of(&answer.map_err(|_| Problem::in_progress(record.charged()))?) {
         Verification::Valid { payer } => Ok(payer),
         Verification::Invalid => Ok(None),

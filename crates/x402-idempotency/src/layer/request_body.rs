@@ -18,25 +18,38 @@ use crate::{
 /// A longer body is fingerprinted on another thread, since that can hold up a runtime's for milliseconds.
 const MAX_INLINE_BYTES: usize = 16 * 1024;
 
-/// Puts a buffered copy in the place of `body`, for the handler. The permit is that copy's.
+/// A request's body, held whole.
+#[derive(Default)]
+pub(super) struct RequestBody {
+    pub(super) whole: BufferedBody,
+    pub(super) content: Content,
+    _permit: Option<Permit>,
+}
+
+/// `None`, with `body` left as it is, if nothing needs it. One that is left out of the fingerprint is read
+/// only if it `must_be_kept`.
 pub(super) async fn read(
     endpoint: &Endpoint,
     payment: &Payment<'_>,
     headers: &HeaderMap,
     body: &mut Body,
-) -> Result<(Content, Option<Permit>), Problem> {
+    must_be_kept: bool,
+) -> Result<Option<RequestBody>, Problem> {
     if matches!(endpoint.mode, Mode::Guarded(_)) && !payment.settles_once() {
         return Err(Problem::unsupported(InvalidPayment::FLOW));
     }
-    if body.is_end_stream() || endpoint.route.fingerprint.left_out.contains(&Part::Body) {
-        return Ok((Content::default(), None));
+    let is_left_out = endpoint.route.fingerprint.left_out.contains(&Part::Body);
+    if body.is_end_stream() || (is_left_out && !must_be_kept) {
+        return Ok(None);
     }
     let reading = timeout(endpoint.route.body_timeout, read_whole(endpoint, body));
     let (whole, permit) = reading.await.map_err(|_| Problem::body_incomplete())??;
-    let fingerprinting = timeout(endpoint.route.body_timeout, content_of(endpoint, headers, &whole.data));
-    let content = fingerprinting.await.map_err(|_| Problem::overloaded())??;
-    *body = whole.into_body();
-    Ok((content, Some(permit)))
+    let mut content = Content::default();
+    if !is_left_out {
+        let fingerprinting = timeout(endpoint.route.body_timeout, content_of(endpoint, headers, &whole.data));
+        content = fingerprinting.await.map_err(|_| Problem::overloaded())??;
+    }
+    Ok(Some(RequestBody { whole, content, _permit: Some(permit) }))
 }
 
 async fn content_of(endpoint: &Endpoint, headers: &HeaderMap, data: &Bytes) -> Result<Content, Problem> {

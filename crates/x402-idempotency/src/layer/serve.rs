@@ -9,11 +9,17 @@ use futures_util::stream;
 use http::{HeaderValue, Method, StatusCode, header::CACHE_CONTROL, request::Parts};
 use tracing::Instrument;
 
-use super::{claim::Claimed, paid_request::PaidRequest, request_body};
+use super::{
+    any_buyer,
+    claim::Claimed,
+    paid_request::{PaidRequest, Role},
+    request_body,
+};
 use crate::{
-    attempt::{Attempt, Endpoint, Mode, Paywall, free_run, guarded, pass_unidentified, plain},
+    attempt::{Attempt, Checkout, Endpoint, Mode, Paywall, free_run, guarded, pass_unidentified, plain},
     base::{Key, Signals},
     engine::Problem,
+    fingerprint::Subject,
     protocol::{CACHE, Identifier, Payment, ReceiptHeader, Term},
     record::Charged,
     wire::{PaymentHeader, Purchase, challenge},
@@ -67,48 +73,60 @@ async fn answer(
     let identifier = match Identifier::find(Some(&payment), &head.headers) {
         Ok(Some(identifier)) => identifier,
         Ok(None) if endpoint.route.required => return Err(Problem::identifier_required()),
+        Ok(None) if endpoint.route.any_buyer => {
+            header.normalize(&mut head.headers);
+            return any_buyer::serve(endpoint, signals, &payment, Request::from_parts(head, body), paywall)
+                .await;
+        }
         Ok(None) => return pass_unidentified(endpoint, paywall, Request::from_parts(head, body)).await,
         Err(cause) => return Err(refuse(endpoint, cause.into(), Some(&payment), &head).await),
     };
     header.normalize(&mut head.headers);
     let (key, scoped) = key_of(endpoint, &identifier, &head);
     let purchasing = async {
-        let (content, _permit) = match request_body::read(endpoint, &payment, &head.headers, &mut body).await
-        {
+        let read = match request_body::read(endpoint, &payment, &head.headers, &mut body, false).await {
             Ok(read) => read,
             Err(problem) => return Err(problem.charged(endpoint.context.charged(&key).await)),
         };
-        let request =
-            PaidRequest { endpoint, signals, payment: &payment, identifier, key, scoped, head, content };
-        purchase(request, body, paywall).await
+        let body = read.as_ref().map_or(body, |read| read.whole.clone().into_body());
+        let (read, settings) = (read.unwrap_or_default(), &endpoint.route.fingerprint);
+        let subject = Subject {
+            settings,
+            salt: identifier.expose(),
+            scoped,
+            payment: &payment,
+            head: &head,
+            content: &read.content,
+        };
+        // If this fails, the next request tries again. It must not keep a full store from replaying.
+        _ = endpoint.context.note_short_ttl().await;
+        let request = PaidRequest { endpoint, signals, subject, key, role: Role::Identified(&identifier) };
+        let (lease, is_first) = match request.claim().await? {
+            Claimed::Answered(response) => return Ok(response),
+            Claimed::First(lease) => (lease, true),
+            Claimed::Owed(lease, _) => (lease, false),
+            Claimed::Nothing => return Err(Problem::in_progress(Charged::Unknown)),
+        };
+        let is_head = head.method == Method::HEAD;
+        let attempt = Attempt { endpoint, lease, payment: &payment, signals, recipient: None, is_head };
+        let payer = payment.term(Term::Payer).map(String::from);
+        head.extensions.insert(Purchase { key, payer, signals: signals.clone() });
+        let request = Request::from_parts(head, body);
+        match &endpoint.mode {
+            Mode::Plain => plain(attempt, paywall, request).await,
+            Mode::Guarded(it) if is_first => {
+                guarded(
+                    attempt,
+                    Checkout::new(endpoint, &it.guard, paywall, request),
+                    Some(identifier),
+                    false,
+                )
+                .await
+            }
+            Mode::Guarded(protection) => free_run(attempt, protection, request).await,
+        }
     };
     purchasing.instrument(tracing::info_span!("purchase", %key)).await
-}
-
-async fn purchase(request: PaidRequest<'_>, body: Body, paywall: impl Paywall) -> Result<Response, Problem> {
-    // If this fails, the next request tries again. It must not keep a full store from replaying.
-    _ = request.endpoint.context.note_short_ttl().await;
-    let (lease, is_first) = match request.claim().await? {
-        Claimed::Answered(response) => return Ok(response),
-        Claimed::First(lease) => (lease, true),
-        Claimed::Owed(lease) => (lease, false),
-    };
-    let PaidRequest { endpoint, signals, payment, identifier, key, mut head, .. } = request;
-    let attempt = Attempt { endpoint, lease, payment, signals, is_head: head.method == Method::HEAD };
-    if is_first && !endpoint.context.limits.may_start_attempt() {
-        return attempt.release().await.and(Err(Problem::too_many_attempts(Charged::None)));
-    }
-    head.extensions.insert(Purchase {
-        key,
-        payer: payment.term(Term::Payer).map(String::from),
-        signals: signals.clone(),
-    });
-    let request = Request::from_parts(head, body);
-    match &endpoint.mode {
-        Mode::Plain => plain(attempt, paywall, request).await,
-        Mode::Guarded(it) if is_first => guarded(attempt, &it.guard, &identifier, paywall, request).await,
-        Mode::Guarded(protection) => free_run(attempt, protection, request).await,
-    }
 }
 
 /// The purchase's key, and whether it is in a scope.

@@ -4,6 +4,8 @@ use http::HeaderName;
 
 /// Carries the identifier of a request whose payment has none, and of an outcome lookup.
 pub const PAYMENT_IDENTIFIER: HeaderName = HeaderName::from_static("payment-identifier");
+/// Names a purchase of one payer, on a route that takes [any buyer](crate::Route::any_buyer).
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 /// `MISS` on a paid response that was made for this request, `HIT` on a replay.
 pub const CACHE: HeaderName = HeaderName::from_static("x-payment-identifier-cache");
 /// The x402 v2 challenge.
@@ -20,7 +22,13 @@ pub const X_PAYMENT_RESPONSE: HeaderName = HeaderName::from_static("x-payment-re
 /// The request headers that CORS must allow for a buyer in a browser.
 pub fn cors_allowed() -> Vec<HeaderName> {
     // `@x402/fetch` puts this response header on its paid requests.
-    vec![PAYMENT_SIGNATURE, X_PAYMENT, PAYMENT_IDENTIFIER, http::header::ACCESS_CONTROL_EXPOSE_HEADERS]
+    vec![
+        PAYMENT_SIGNATURE,
+        X_PAYMENT,
+        PAYMENT_IDENTIFIER,
+        IDEMPOTENCY_KEY,
+        http::header::ACCESS_CONTROL_EXPOSE_HEADERS,
+    ]
 }
 
 /// The response headers that CORS must expose to a buyer in a browser.

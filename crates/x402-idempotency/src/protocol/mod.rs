@@ -4,6 +4,7 @@ mod authorization;
 pub(crate) mod encoding;
 mod fields;
 pub mod headers;
+mod idempotency_key;
 mod identifier;
 mod network;
 mod payment;
@@ -18,6 +19,7 @@ pub use self::{
     receipt::Receipt,
 };
 pub(crate) use self::{
+    idempotency_key::{InvalidIdempotencyKey, idempotency_key},
     identifier::{Identifier, InvalidIdentifier},
     payment::{Payment, Term, lower_hex},
     rail::Spend,

@@ -88,8 +88,13 @@ impl Record {
         self.notes.is_uncounted = true;
     }
 
+    /// Uses up, or gives back, the one answer for whoever sends the purchase's payment again.
+    pub(crate) fn set_resent(&mut self, was_resent: bool) {
+        self.notes.was_resent = was_resent;
+    }
+
     /// The free run showed nothing, and the next waits.
-    pub(crate) fn give_back_free_run(&mut self) {
+    fn give_back_free_run(&mut self) {
         self.notes.is_uncounted = false;
         self.notes.fruitless_runs = self.notes.fruitless_runs.saturating_add(1);
     }
@@ -125,6 +130,8 @@ impl Record {
         let has_shown = ours.delivery != Delivery::Owed || ours.free_runs > paid.free_runs;
         let knows_better = match (has_response, theirs.has_response) {
             (true, true) => false,
+            // With no identifier, whoever was served meanwhile may be another buyer.
+            (true, false) if self.notes.is_unnamed => is_unserved,
             (true, false) => paid.delivery != Delivery::Stored,
             (false, true) => is_unserved && has_shown,
             (false, false) => is_unserved,
@@ -133,6 +140,7 @@ impl Record {
             return Late::Yield;
         }
         ours.free_runs = ours.free_runs.max(paid.free_runs);
+        self.notes.was_resent |= theirs.record.notes.was_resent;
         if ours.delivery == Delivery::Owed {
             (ours.delivery, self.notes.second_chance) = (paid.delivery, theirs.record.notes.second_chance);
         }

@@ -4,6 +4,9 @@ mod binding;
 mod delivery;
 mod format;
 mod lifetimes;
+mod line;
+#[cfg(test)]
+mod line_tests;
 mod purchase;
 mod response;
 mod retry;
@@ -18,9 +21,10 @@ pub(crate) use self::{
     delivery::{Late, Rival, Sending, Showing, is_delivery},
     format::{Unreadable, is_journal},
     lifetimes::{Lifetimes, NOTE_INTERVAL, NOTE_TTL, USUAL_TTL},
+    line::{Departure, Guest, Guests, Keeper, Line, LineRules, Turn, Wish},
     purchase::{Delivery, Record, Retention},
     response::{HeaderFilter, Object, ResponseHead, SavedResponse},
-    retry::{RetryOptions, Step},
+    retry::{Asker, RetryOptions, Step},
     standing::Charged,
     transitions::{Presentation, Settlement, WrongState},
 };

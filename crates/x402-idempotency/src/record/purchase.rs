@@ -38,6 +38,10 @@ pub(super) struct Notes {
     /// How many free runs in a row have shown nothing.
     pub(super) fruitless_runs: u8,
     pub(super) second_chance: SecondChance,
+    /// Whether it was bought with no identifier, so that no secret names it.
+    pub(super) is_unnamed: bool,
+    /// Whether it was served to somebody who only sent its payment again.
+    pub(super) was_resent: bool,
 }
 
 /// The one free run for a response that was sent and not stored, and may have died in a socket's buffer.
@@ -111,6 +115,10 @@ impl Record {
 
     pub(crate) fn claimed_at(&self) -> SystemTime {
         from_unix(self.claimed_at)
+    }
+
+    pub(crate) fn is_unnamed(&self) -> bool {
+        self.notes.is_unnamed
     }
 
     pub(crate) fn settled_first(&self) -> bool {

@@ -49,6 +49,19 @@ impl RetryOptions {
     }
 }
 
+/// What a request has to do with the purchase that it has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Asker {
+    /// It has shown that the purchase is its own.
+    Buyer,
+    /// It has a new payment for the same request, and the purchase is abandoned.
+    Heir { pays_more: bool },
+    /// It has the purchase's payment, which anybody can read off the chain.
+    Stranger,
+    /// It has the payer and the nonce, and another signature.
+    Onlooker,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     Wait,
@@ -66,21 +79,44 @@ pub(crate) enum Step {
 
 impl Record {
     /// `saved` is the status of the response beside the record, if there is one.
-    pub(crate) fn step(&self, age: Duration, saved: Option<StatusCode>, options: &RetryOptions) -> Step {
-        // An earlier release stored every status.
-        let can_replay = saved.is_some_and(|status| options.keeps(status));
+    pub(crate) fn step(
+        &self,
+        age: Duration,
+        saved: Option<StatusCode>,
+        options: &RetryOptions,
+        asker: Asker,
+    ) -> Step {
+        // An earlier release stored every status. An error was meant only for the buyer that it was made for.
+        let can_replay = saved
+            .is_some_and(|status| options.keeps(status) && (asker == Asker::Buyer || status.as_u16() < 400));
+        let wants_free_run = match asker {
+            Asker::Buyer => self.wants_free_run(age, saved, options),
+            _ => !can_replay && asker != Asker::Heir { pays_more: true },
+        };
         match self.standing(age) {
             Standing::InProgress => Step::Wait,
             Standing::Unresolved if options.guarded => Step::Recover,
             Standing::Unproven if can_replay => Step::Replay,
             Standing::Unresolved | Standing::Unproven => Step::Hold,
             Standing::Settled if self.has_owner(age) => Step::Wait,
-            Standing::Settled if self.wants_free_run(age, saved, options) && self.may_run_free(options) => {
+            Standing::Settled if !self.is_open_to(asker) => Step::Gone,
+            Standing::Settled if wants_free_run && self.may_run_free(options) => {
                 let left = self.pause(options).saturating_sub(age);
                 if left.is_zero() { Step::RunFree } else { Step::Pause(left) }
             }
             Standing::Settled if can_replay => Step::Replay,
             Standing::Settled => Step::Gone,
+        }
+    }
+
+    /// Whether the goods may go to this asker. Only its buyer gets what has been delivered.
+    pub(crate) fn is_open_to(&self, asker: Asker) -> bool {
+        let is_undelivered = self.is_owed() && self.notes.second_chance != SecondChance::Taken;
+        match asker {
+            Asker::Buyer => true,
+            Asker::Heir { .. } => is_undelivered,
+            Asker::Stranger => is_undelivered && !self.notes.was_resent,
+            Asker::Onlooker => false,
         }
     }
 

@@ -104,7 +104,7 @@ fn a_live_lease_is_waited_for_in_every_state() {
     for record in [running(), settling(), paid(None)] {
         for retry in [RetryOptions::default(), guarded()] {
             assert_eq!(
-                record.step(LEASE - Duration::from_nanos(1), Some(StatusCode::OK), &retry),
+                record.step(LEASE - Duration::from_nanos(1), Some(StatusCode::OK), &retry, Asker::Buyer),
                 Step::Wait
             );
         }
@@ -125,7 +125,7 @@ fn a_lapsed_lease_leads_to_the_step_of_its_state() {
         (paid(Some(Delivery::NotKept)), None, Step::Gone, Step::Gone),
     ] {
         assert_eq!(
-            [RetryOptions::default(), guarded()].map(|retry| record.step(LEASE, saved, &retry)),
+            [RetryOptions::default(), guarded()].map(|retry| record.step(LEASE, saved, &retry, Asker::Buyer)),
             [plain, with_guard]
         );
     }
@@ -194,6 +194,36 @@ fn a_late_owner_overwrites_only_what_it_knows_better() {
     }
 }
 
+#[test]
+fn only_its_buyer_gets_a_delivered_response_or_a_stored_error() {
+    use Step::*;
+    let askers = [
+        Asker::Buyer,
+        Asker::Heir { pays_more: false },
+        Asker::Heir { pays_more: true },
+        Asker::Stranger,
+        Asker::Onlooker,
+    ];
+    let (ok, error, owed) =
+        (Some(StatusCode::OK), Some(StatusCode::INTERNAL_SERVER_ERROR), || paid(Some(Delivery::Owed)));
+    let (mut resent, mut unstored) = (owed(), owed());
+    resent.set_resent(true);
+    unstored.note_sending(Sending { showing: Showing::Whole, is_stored: false, offers_rerun: true });
+    let mut on_second_chance = unstored.clone();
+    on_second_chance.start_free_run().unwrap();
+    for (record, saved, expected) in [
+        (owed(), ok, [Replay, Replay, Replay, Replay, Gone]),
+        (resent, ok, [Replay, Replay, Replay, Gone, Gone]),
+        (owed(), None, [RunFree, RunFree, Gone, RunFree, Gone]),
+        (owed(), error, [Replay, RunFree, Gone, RunFree, Gone]),
+        (paid(Some(Delivery::Stored)), ok, [Replay, Gone, Gone, Gone, Gone]),
+        (unstored, None, [RunFree, Gone, Gone, Gone, Gone]),
+        (on_second_chance, None, [RunFree, Gone, Gone, Gone, Gone]),
+    ] {
+        assert_eq!(askers.map(|asker| record.step(Duration::ZERO, saved, &guarded(), asker)), expected);
+    }
+}
+
 fn run_free(record: &mut Record, showing: Showing, is_stored: bool) {
     record.start_free_run().unwrap();
     record.accept_free_run();
@@ -208,13 +238,13 @@ fn a_free_run_that_shows_nothing_is_given_back_and_the_pause_doubles_to_a_minute
         run_free(&mut record, Showing::Nothing, false);
         let pause = Duration::from_secs(60.min(1 << run.min(6)));
         assert_eq!(
-            [Duration::ZERO, pause].map(|age| record.step(age, None, &guarded())),
+            [Duration::ZERO, pause].map(|age| record.step(age, None, &guarded(), Asker::Buyer)),
             [Step::Pause(pause), Step::RunFree]
         );
     }
     for next in [Step::RunFree, Step::RunFree, Step::Gone] {
         run_free(&mut record, Showing::Part, false);
-        assert_eq!(record.step(Duration::ZERO, None, &guarded()), next);
+        assert_eq!(record.step(Duration::ZERO, None, &guarded(), Asker::Buyer), next);
     }
 }
 
@@ -231,7 +261,7 @@ fn a_stored_free_run_counts_when_it_is_first_shown() {
 fn a_run_that_died_before_it_showed_anything_is_not_counted() {
     let mut record = paid(Some(Delivery::Owed));
     (0..5).for_each(|_| record.start_free_run().unwrap());
-    assert_eq!(record.step(Duration::ZERO, None, &guarded()), Step::RunFree);
+    assert_eq!(record.step(Duration::ZERO, None, &guarded(), Asker::Buyer), Step::RunFree);
 }
 
 #[test]
@@ -239,11 +269,14 @@ fn an_unstored_response_has_one_second_chance_for_a_while() {
     let (mut record, window) = (paid(Some(Delivery::Owed)), guarded().rerun_unstored_within);
     record.note_sending(Sending { showing: Showing::Whole, is_stored: false, offers_rerun: true });
     assert_eq!(
-        [window / 2, window].map(|age| record.step(age, None, &guarded())),
+        [window / 2, window].map(|age| record.step(age, None, &guarded(), Asker::Buyer)),
         [Step::RunFree, Step::Gone]
     );
     run_free(&mut record, Showing::Whole, false);
-    assert_eq!((record.step(Duration::ZERO, None, &guarded()), record.encode()[1]), (Step::Gone, 1));
+    assert_eq!(
+        (record.step(Duration::ZERO, None, &guarded(), Asker::Buyer), record.encode()[1]),
+        (Step::Gone, 1)
+    );
 }
 
 #[test]

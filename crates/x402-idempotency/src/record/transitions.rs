@@ -70,6 +70,10 @@ impl Record {
         }
     }
 
+    pub(crate) fn mark_unnamed(&mut self) {
+        self.notes.is_unnamed = true;
+    }
+
     /// `None` gives the lease up.
     pub(crate) fn set_lease(&mut self, lease: Option<Duration>) {
         self.lease = lease;

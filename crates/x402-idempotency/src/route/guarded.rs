@@ -9,6 +9,44 @@ use super::{
 use crate::{base::bounded, protocol::Authorization};
 
 impl Route<Guarded> {
+    /// Protects payments that have no identifier too, as those of the official clients have none.
+    ///
+    /// Such a purchase is named by its `Idempotency-Key` header, or else by its authorization. If it is
+    /// paid and its buyer has hung up or was given an error, the same payer's next payment for the same
+    /// request gets its response, and is not settled. A purchase whose buyer is still waiting is never
+    /// handed over, so identical requests at once are as many sales.
+    ///
+    /// Turn it on only once every replica on the store has a release that knows it. The body of a request
+    /// with no identifier is always buffered, even where it is [left out](Self::leave_out).
+    pub fn any_buyer(mut self) -> Self {
+        (self.0.any_buyer, self.0.required) = (true, false);
+        self
+    }
+
+    /// For how long an abandoned purchase of [any buyer](Self::any_buyer) can be handed over; 15 minutes
+    /// by default.
+    pub fn hand_over_within(mut self, period: Duration) -> Self {
+        self.0.line.window = bounded(period);
+        self
+    }
+
+    /// How many identical purchases of one payer can be handed over; 256 by default. One more still goes
+    /// ahead. Each adds about 50 bytes to a record that all of them write.
+    pub fn max_identical_purchases(mut self, purchases: usize) -> Self {
+        self.0.line.max_places = purchases;
+        self
+    }
+
+    /// Replays a purchase of [any buyer](Self::any_buyer) to whoever sends its payment again. That payment
+    /// is public once it has settled, so do this only where the response is no secret.
+    ///
+    /// By default that needs a [scope](Self::scope), or the first request's `Authorization` header. Without
+    /// either, an undelivered purchase is served once, and after that the answer is 410.
+    pub fn replay_resent_payments(mut self) -> Self {
+        self.0.replays_resent_payments = true;
+        self
+    }
+
     /// Replays only for a new, unspent authorization that the facilitator verifies for the same
     /// payer, whom it must name. It is never settled. Each replay costs a verify call, and needs a payer with funds.
     ///

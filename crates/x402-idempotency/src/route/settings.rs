@@ -5,7 +5,7 @@ use http::{request, response};
 use crate::{
     fingerprint::{FingerprintSettings, Naming},
     protocol::Authorization,
-    record::{HeaderFilter, Record, RetryOptions},
+    record::{HeaderFilter, LineRules, Record, RetryOptions},
     wire::{Purchase, Verdict},
 };
 
@@ -30,6 +30,9 @@ pub(crate) struct RouteSettings {
     pub(crate) max_body_store_bytes: u64,
     pub(crate) judge: Option<Arc<Judge>>,
     pub(crate) retry: RetryOptions,
+    pub(crate) any_buyer: bool,
+    pub(crate) line: LineRules,
+    pub(crate) replays_resent_payments: bool,
     pub(crate) bind_unidentified: bool,
     pub(crate) max_extra_validity: Duration,
     pub(super) repeatable: Option<Arc<Repeatable>>,
@@ -53,6 +56,9 @@ impl Default for RouteSettings {
             max_body_store_bytes: 1024 * 1024 * 1024,
             judge: None,
             retry: RetryOptions::default(),
+            any_buyer: false,
+            line: LineRules::default(),
+            replays_resent_payments: false,
             bind_unidentified: false,
             max_extra_validity: Duration::from_secs(31 * 24 * 60 * 60),
             repeatable: None,

@@ -13,6 +13,7 @@
 //! | `B` | the binding of an authorization to its purchase |
 //! | `R` | a response |
 //! | `T` | a note of how long records were kept lately |
+//! | `L` | a list of one payer's identical purchases |
 //! | `J` | a record of a buyer's journal |
 
 mod bodies;

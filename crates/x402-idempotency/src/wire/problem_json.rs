@@ -11,14 +11,14 @@ use crate::{
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Self { refusal, payment, detail, differs, receipt, pause } = self;
+        let Self { refusal, payment, detail, advice, differs, receipt, pause } = self;
         let (status, code) = refusal.wire();
         telemetry::outcome(code);
         let mut body = json!({
             "title": status.canonical_reason(),
             "status": status.as_u16(),
             "code": code,
-            "detail": detail,
+            "detail": format!("{detail} {advice}").trim_end(),
             "payment": payment,
         });
         if !differs.is_empty() {

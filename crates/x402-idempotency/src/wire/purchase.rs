@@ -22,7 +22,7 @@ use crate::base::{Key, Signals};
 /// # let _: axum::routing::MethodRouter = axum::routing::post(order);
 /// ```
 ///
-/// Extract `Option<Purchase>` on a route that takes requests with no identifier or no payment.
+/// Extract `Option<Purchase>` on an [optional](crate::Route::optional) route, or one that takes requests with no payment.
 /// There the bare extractor answers 500.
 #[derive(Clone, Debug)]
 pub struct Purchase {

@@ -1,5 +1,7 @@
 //! Nothing grows or waits without limit, and nothing is charged that the store does not know of.
 
+use std::collections::BTreeSet;
+
 use super::Audit;
 use crate::plan::{LONGEST_DELAY, MAX_RESPONSE_BYTES};
 
@@ -51,16 +53,16 @@ pub(super) fn large_writes(audit: &Audit<'_>) -> Vec<String> {
     large.map(|write| format!("too much was stored: {write:?}")).collect()
 }
 
+/// A run is counted after it is shown, so each crash, stall or failed write can lose one count.
 pub(super) fn extra_free_runs(audit: &Audit<'_>) -> Vec<String> {
     let history = audit.history;
     let too_many = |purchase| {
-        let free = history
-            .runs
-            .iter()
-            .filter(|run| run.is_free && history.exchanges[run.exchange].purchase == purchase);
-        Some(free.count())
-            .filter(|runs| *runs > FREE_RUNS)
-            .map(|runs| format!("p{purchase} had {runs} free runs"))
+        let shown = audit
+            .exchanges(purchase)
+            .filter(|it| it.reply.as_ref().is_some_and(|reply| !reply.body.is_empty()));
+        let runs: BTreeSet<_> = shown.filter_map(|exchange| Some(exchange.offered?.run)).collect();
+        let free = runs.into_iter().filter(|run| history.runs[*run].is_free).count();
+        (free > FREE_RUNS + history.troubles.len()).then(|| format!("p{purchase} was shown {free} free runs"))
     };
     audit.purchases().filter_map(too_many).collect()
 }
@@ -70,7 +72,8 @@ pub(super) fn remains(audit: &Audit<'_>) -> Vec<String> {
     let counts = [
         (aftermath.stuck_shutdowns, "shutdowns never ended"),
         (aftermath.stray_calls, "calls came from work that never ends"),
-        (aftermath.leftovers, "records never expired"),
+        (aftermath.stored_failures, "failed responses were stored"),
+        (aftermath.leftovers, "records or bodies never expired"),
     ];
     let counted =
         counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));

@@ -5,12 +5,13 @@ mod bounds;
 mod money;
 mod service;
 mod statements;
+mod stock;
 
 use std::fmt;
 
 use crate::{
     history::{Exchange, History, Moment, Reply, Transfer},
-    plan::Plan,
+    plan::{LONGEST_DELAY, Plan},
 };
 
 /// What the auditor checks.
@@ -54,7 +55,8 @@ impl fmt::Display for Violation {
 type Check = fn(&Audit<'_>) -> Vec<String>;
 
 pub(crate) fn audit(plan: &Plan, history: &History) -> Vec<Violation> {
-    let everywhere: &[(Promise, Check)] = &[
+    let everywhere: &[(Promise, Check)] = &[(Promise::Bounded, bounds::remains)];
+    let identified: &[(Promise, Check)] = &[
         (Promise::ChargedOnce, money::second_charges),
         (Promise::NeverAPriceForAnUnknown, money::prices_for_unknowns),
         (Promise::ServedMeansPaid, money::unpaid_goods),
@@ -66,7 +68,6 @@ pub(crate) fn audit(plan: &Plan, history: &History) -> Vec<Violation> {
         (Promise::Bounded, bounds::long_waits),
         (Promise::Bounded, bounds::large_writes),
         (Promise::Bounded, bounds::extra_free_runs),
-        (Promise::Bounded, bounds::remains),
         (Promise::Truthful, statements::false_replies),
         (Promise::Truthful, statements::false_lookups),
         (Promise::Booked, statements::wrong_books),
@@ -75,9 +76,21 @@ pub(crate) fn audit(plan: &Plan, history: &History) -> Vec<Violation> {
     let guarded: &[(Promise, Check)] = &[
         (Promise::ServedMeansPaid, money::shared_authorizations),
         (Promise::PaidMeansServed, service::withheld_responses),
+        (Promise::PaidMeansServed, service::undelivered_purchases),
+    ];
+    let stock: &[(Promise, Check)] = &[
+        (Promise::ChargedOnce, stock::payments_for_nothing),
+        (Promise::NeverAPriceForAnUnknown, stock::prices_for_used_payments),
+        (Promise::ServedMeansPaid, stock::wrong_goods),
+        (Promise::ServedMeansPaid, stock::shared_responses),
+        (Promise::ServedMeansPaid, stock::served_strangers),
+        (Promise::Booked, stock::wrong_books),
+        (Promise::Live, stock::unserved_buyers),
     ];
     let audit = Audit { plan, history };
-    let checks = everywhere.iter().chain(guarded.iter().filter(|_| plan.is_guarded()));
+    let by_buyers = if plan.stock { stock } else { identified };
+    let checks =
+        everywhere.iter().chain(by_buyers).chain(guarded.iter().filter(|_| plan.is_guarded() && !plan.stock));
     checks
         .flat_map(|&(promise, check)| {
             check(&audit).into_iter().map(move |detail| Violation { promise, detail })
@@ -146,6 +159,18 @@ impl Audit<'_> {
     /// The same for a reply, which must also take in all that happened while the paywall ran.
     fn charge_behind(&self, exchange: &Exchange, reply: &Reply) -> Option<usize> {
         self.charge_in_the_air(exchange.purchase, exchange.left_paywall.unwrap_or(exchange.sent), reply.at)
+    }
+
+    /// Whether the server took the last byte of goods.
+    fn is_delivery(&self, exchange: &Exchange) -> bool {
+        exchange.handed_over && exchange.offered.is_some_and(|offer| self.history.runs[offer.run].is_goods())
+    }
+
+    /// Whether its process crashed, stalled or lost touch with the store, from then until `by`.
+    fn met_trouble(&self, exchange: &Exchange, by: Moment) -> bool {
+        let stall = self.plan.settings.lease * LONGEST_DELAY;
+        let is_near = |at: Moment| at.time + stall >= exchange.sent.time && at < by;
+        self.history.troubles.iter().any(|&(process, at)| process == exchange.process && is_near(at))
     }
 
     fn nonce(&self, exchange: &Exchange) -> usize {

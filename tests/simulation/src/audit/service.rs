@@ -1,7 +1,12 @@
 //! Buyers get what they paid for, and it is made once.
 
+use std::collections::BTreeSet;
+
 use super::{Audit, bounds::FREE_RUNS};
-use crate::history::{Cache, Exchange, Reply};
+use crate::{
+    history::{Cache, Exchange, History, Moment, Reply},
+    plan::MAX_RESPONSE_BYTES,
+};
 
 pub(super) fn wrong_goods(audit: &Audit<'_>) -> Vec<String> {
     let check = |(index, exchange, reply): (usize, &Exchange, &Reply)| {
@@ -23,39 +28,34 @@ pub(super) fn wrong_goods(audit: &Audit<'_>) -> Vec<String> {
     audit.replies().filter_map(check).collect()
 }
 
-/// A receipt alone will do only once the response was stored as paid, or went to the server whole,
-/// or its three tries may be used up. A request makes one try, and one more for each write that
-/// landed but that the store answered as refused.
+/// Whether a purchase was delivered, or three free runs were offered, to requests sent before `by`.
+fn is_discharged(audit: &Audit<'_>, purchase: usize, by: impl Fn(Moment) -> bool) -> bool {
+    let earlier = || audit.exchanges(purchase).filter(|exchange| by(exchange.sent));
+    let offered = earlier().filter_map(|exchange| Some(exchange.offered?.run));
+    let free_runs: BTreeSet<_> = offered.filter(|run| audit.history.runs[*run].is_free).collect();
+    earlier().any(|exchange| audit.is_delivery(exchange)) || free_runs.len() >= FREE_RUNS
+}
+
 pub(super) fn withheld_responses(audit: &Audit<'_>) -> Vec<String> {
-    let history = audit.history;
-    let is_excused = |exchange: &Exchange, reply: &Reply| {
-        let purchase = exchange.purchase;
-        let was_stored = history.writes.iter().any(|write| {
-            write.purchase == purchase
-                && write.at < reply.at
-                && !write.is_open
-                && write.response_bytes.is_some()
-        });
-        let earlier = || audit.exchanges(purchase).filter(|other| other.sent < reply.at);
-        let was_sent = earlier().any(|other| {
-            other.handed_over && other.reply.as_ref().is_some_and(|reply| reply.cache.is_some())
-        });
-        let could_run_free = |other: &&Exchange| {
-            other.left_paywall.is_none()
-                && other
-                    .reply
-                    .as_ref()
-                    .is_none_or(|reply| reply.status != 410 && audit.is_paid(purchase, reply.at))
-        };
-        let denied = history
-            .denied_swaps
-            .iter()
-            .filter(|(denied, at)| *denied == purchase && *at < reply.at && audit.is_paid(purchase, *at));
-        was_stored || was_sent || earlier().filter(could_run_free).count() + denied.count() >= FREE_RUNS
-    };
-    let withheld =
-        audit.replies().filter(|(_, exchange, reply)| reply.status == 410 && !is_excused(exchange, reply));
+    let withheld = audit.replies().filter(|(_, exchange, reply)| {
+        reply.status == 410 && !is_discharged(audit, exchange.purchase, |sent| sent < reply.at)
+    });
     withheld.map(|(index, ..)| format!("e{index} got 410, although its response was owed")).collect()
+}
+
+/// Once the faults stop, a buyer that keeps retrying a paid purchase gets a delivery or a stored 500.
+pub(super) fn undelivered_purchases(audit: &Audit<'_>) -> Vec<String> {
+    let has_500 = |purchase| {
+        audit
+            .exchanges(purchase)
+            .any(|it| it.reply.as_ref().is_some_and(|reply| reply.serves() && reply.status == 500))
+    };
+    let retried = audit.purchases().filter(|purchase| audit.plan.purchases[*purchase].persistent);
+    retried
+        .filter(|&purchase| audit.charges(purchase).next().is_some())
+        .filter(|&purchase| !is_discharged(audit, purchase, |_| true) && !has_500(purchase))
+        .map(|purchase| format!("p{purchase} was paid, and never delivered"))
+        .collect()
 }
 
 pub(super) fn needless_runs(audit: &Audit<'_>) -> Vec<String> {
@@ -63,7 +63,7 @@ pub(super) fn needless_runs(audit: &Audit<'_>) -> Vec<String> {
     runs.filter_map(|(index, run)| {
         let exchange = &audit.history.exchanges[run.exchange];
         let was_saved = run.saved_since.is_some_and(|since| since < exchange.sent);
-        (was_saved && !may_replace_an_error(audit, exchange.purchase)).then(|| {
+        (was_saved && !may_be_made_again(audit, exchange.purchase)).then(|| {
             format!("run {index} started, although an answer was saved all through e{}", run.exchange)
         })
     })
@@ -74,21 +74,30 @@ pub(super) fn needless_runs(audit: &Audit<'_>) -> Vec<String> {
 pub(super) fn discarded_answers(audit: &Audit<'_>) -> Vec<String> {
     let discards = audit.history.writes.iter().filter(|write| write.discards_response);
     discards
-        .filter(|write| {
-            audit.is_paid(write.purchase, write.at) && !may_replace_an_error(audit, write.purchase)
-        })
+        .filter(|write| audit.is_paid(write.purchase, write.at) && !may_be_made_again(audit, write.purchase))
         .map(|write| format!("p{}'s paid response was discarded at {} ms", write.purchase, write.at.time))
         .collect()
 }
 
 /// The first stored response wins, for as long as the store keeps it.
 pub(super) fn changed_answers(audit: &Audit<'_>) -> Vec<String> {
-    let replays: Vec<_> = audit.replies().filter(|(_, _, reply)| reply.cache == Some(Cache::Hit)).collect();
+    let History { runs, exchanges, .. } = audit.history;
+    // At the replica that is making it, a retry can join a response that is never stored.
+    let may_be_joined = |exchange: &Exchange, run: usize| {
+        let is_relayed = audit.plan.purchases[exchange.purchase].streamed
+            || audit.plan.settings.buffered_bytes < MAX_RESPONSE_BYTES;
+        is_relayed && exchanges[runs[run].exchange].process == exchange.process
+    };
+    let is_from_store = |exchange, reply: &Reply| {
+        reply.cache == Some(Cache::Hit) && reply.run.is_some_and(|run| !may_be_joined(exchange, run))
+    };
+    let replays: Vec<_> =
+        audit.replies().filter(|(_, exchange, reply)| is_from_store(exchange, reply)).collect();
     let mut found = Vec::new();
     for (position, (first, earlier, one)) in replays.iter().enumerate() {
         for (second, later, other) in &replays[position + 1..] {
             let purchase = earlier.purchase;
-            if later.purchase != purchase || one.run == other.run || may_replace_an_error(audit, purchase) {
+            if later.purchase != purchase || one.run == other.run || may_be_made_again(audit, purchase) {
                 continue;
             }
             let between = earlier.sent..one.at.max(other.at);
@@ -126,13 +135,15 @@ pub(super) fn unserved_buyers(audit: &Audit<'_>) -> Vec<String> {
         .collect()
 }
 
-/// Whether the route asked for paid server errors to be made again, and the purchase had one.
-fn may_replace_an_error(audit: &Audit<'_>, purchase: usize) -> bool {
-    let history = audit.history;
-    audit.plan.settings.rerun_server_errors
-        && audit.plan.paywall.settles_first
-        && history
-            .runs
-            .iter()
-            .any(|run| run.status == 500 && history.exchanges[run.exchange].purchase == purchase)
+/// Whether the purchase lost a body, or may have a paid error stored that a guard makes again.
+fn may_be_made_again(audit: &Audit<'_>, purchase: usize) -> bool {
+    let Audit { plan, history } = audit;
+    let mut runs = history.runs.iter().filter(|run| history.exchanges[run.exchange].purchase == purchase);
+    let has_error = runs.any(|run| match run.status {
+        500 => plan.settings.rerun_server_errors,
+        // Only a plain replica stores this.
+        503 => !plan.is_guarded(),
+        _ => false,
+    });
+    history.lost_bodies.contains(&purchase) || (plan.paywall.settles_first && has_error)
 }

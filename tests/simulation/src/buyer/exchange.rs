@@ -4,15 +4,17 @@ use std::{cell::Cell, future::pending, panic::AssertUnwindSafe, sync::Arc};
 
 use axum::{Error, body::Body, extract::Request, response::Response};
 use futures_util::StreamExt;
-use http::header::CONTENT_TYPE;
+use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use serde_json::Value;
 use tower::ServiceExt;
-use x402_idempotency::headers::{CACHE, PAYMENT_IDENTIFIER, PAYMENT_RESPONSE, PAYMENT_SIGNATURE};
+use x402_idempotency::headers::{
+    CACHE, IDEMPOTENCY_KEY, PAYMENT_IDENTIFIER, PAYMENT_RESPONSE, PAYMENT_SIGNATURE,
+};
 
 use crate::{
     fault::{Fault, Touch},
-    history::{Cache, Exchange, Lookup, Moment, Problem, Reply},
+    history::{Cache, Exchange, Lookup, Moment, Offer, Problem, Reply},
     plan::Millis,
     seller::{Replica, Seller, TIME_OUTSIDE},
     wire,
@@ -24,6 +26,7 @@ pub(super) struct Order {
     pub(super) purchase: usize,
     pub(super) item: usize,
     pub(super) authorization: usize,
+    pub(super) is_stranger: bool,
 }
 
 /// Sends a paid request to some replica, and returns as much of the answer as came.
@@ -84,7 +87,7 @@ pub(crate) async fn look_up(replica: &Replica, purchase: usize, is_last: bool) {
     state.history.lookups.push(lookup);
 }
 
-fn open(replica: &Replica, Order { purchase, item, authorization }: Order) -> (usize, Request) {
+fn open(replica: &Replica, Order { purchase, item, authorization, is_stranger }: Order) -> (usize, Request) {
     let mut state = replica.process.world.state();
     let (sent, exchange) = (state.moment(), state.history.exchanges.len());
     state.history.exchanges.push(Exchange {
@@ -92,23 +95,38 @@ fn open(replica: &Replica, Order { purchase, item, authorization }: Order) -> (u
         purchase,
         item,
         authorization,
+        process: replica.process.id,
+        is_stranger,
+        offered: None,
         left_paywall: None,
         handed_over: false,
         reply: None,
         is_stuck: false,
     });
     state.note(|| {
-        format!("e{exchange} asks {} for p{purchase}, item {item}, with a{authorization}", replica.process)
+        format!(
+            "e{exchange} asks {} for p{purchase}, item {item}, with a{authorization}{}",
+            replica.process,
+            if is_stranger { ", as a stranger" } else { "" }
+        )
     });
-    let payment = wire::payment(purchase, authorization, state.history.authorizations[authorization]);
+    let plan = &replica.process.world.plan;
+    let payment = wire::payment(
+        (!plan.stock).then_some(purchase),
+        authorization,
+        state.history.authorizations[authorization],
+    );
     let payment = wire::encode(&payment);
     let length = if state.strikes(Fault::Garbled, 1.0) { payment.len() / 2 } else { payment.len() };
     let request = Request::get(format!("/items/{item}"))
         .header(PAYMENT_SIGNATURE, &payment.as_bytes()[..length])
-        .header(PAYMENT_IDENTIFIER, wire::identifier(purchase))
-        .header(wire::EXCHANGE, exchange)
-        .body(Body::empty());
-    (exchange, request.expect("a valid request"))
+        .header(wire::EXCHANGE, exchange);
+    let request = match (plan.stock, plan.purchases[purchase].keyed) {
+        (false, _) => request.header(PAYMENT_IDENTIFIER, wire::identifier(purchase)),
+        (true, true) => request.header(IDEMPOTENCY_KEY, purchase),
+        (true, false) => request,
+    };
+    (exchange, request.body(Body::empty()).expect("a valid request"))
 }
 
 async fn serve(replica: &Replica, exchange: usize, request: Request) {
@@ -118,6 +136,10 @@ async fn serve(replica: &Replica, exchange: usize, request: Request) {
     let answering = async { (replica.app.clone().oneshot(request).await, TIME_OUTSIDE.with(Cell::get)) };
     let (Ok(response), time_outside) = TIME_OUTSIDE.scope(Cell::new(0), answering).await;
     let waited = (world.state().now() - started).saturating_sub(time_outside);
+    let run =
+        wire::number_in(response.headers(), wire::RUN).filter(|_| response.headers().contains_key(CACHE));
+    world.state().history.exchanges[exchange].offered =
+        run.map(|run| Offer { run, receipt: receipt_in(response.headers()) });
     process.before(Touch::Answer).await;
     let at = world.state().moment();
     let (reply, mut body) = read_head(response, at, process.stalled() - stalled_before, waited).await;
@@ -162,20 +184,24 @@ async fn read_head(response: Response, at: Moment, stalled: Millis, waited: Mill
         let text = |field: &str| json[field].as_str().unwrap_or_default().to_owned();
         problem = Some(Problem { code: text("code"), payment: text("payment") });
     }
-    let receipt = head.headers.get(PAYMENT_RESPONSE).and_then(wire::decode);
     let reply = Reply {
         at,
         stalled,
         waited,
         status: head.status.as_u16(),
         cache: head.headers.get(CACHE).map(|cache| if cache == "HIT" { Cache::Hit } else { Cache::Miss }),
-        receipt: receipt.and_then(|receipt| wire::settled_in(&serde_json::from_str(&receipt).ok()?)),
+        receipt: receipt_in(&head.headers),
         run: wire::number_in(&head.headers, wire::RUN),
         problem,
         body: Vec::new(),
         is_whole: false,
+        has_failed: head.headers.contains_key(wire::FAILED),
     };
     (reply, body)
+}
+
+fn receipt_in(headers: &HeaderMap) -> Option<usize> {
+    wire::settled_in(&serde_json::from_str(&wire::decode(headers.get(PAYMENT_RESPONSE)?)?).ok()?)
 }
 
 fn describe(reply: &Reply) -> String {

@@ -1,6 +1,7 @@
 //! A buyer, who is careless or sly during the storm and does as it is told afterwards.
 
 mod exchange;
+mod stock;
 
 use std::sync::Arc;
 
@@ -25,9 +26,12 @@ pub(crate) async fn buy(seller: Arc<Seller>, purchase: usize) {
     if world.chance(0.5) {
         world.pause(0..3).await;
     }
+    if world.plan.stock {
+        return stock::buy(seller, purchase).await;
+    }
     let plan = world.plan.purchases[purchase];
     let authorization = world.state().sign(plan.payer, None, true);
-    let order = Order { purchase, item: 0, authorization };
+    let order = Order { purchase, item: 0, authorization, is_stranger: false };
     let mut buyer =
         Buyer { seller, world, plan, order, sent: Vec::new(), denials: 0, racing: JoinSet::new() };
     buyer.fund();

@@ -20,7 +20,7 @@ pub(super) struct RemoteFacilitator(pub(super) Arc<Process>);
 #[async_trait]
 impl Facilitator for RemoteFacilitator {
     async fn verify(&self, request: &str) -> Result<Value, BoxError> {
-        let authorization = wire::authorization_to_verify(request).expect("a verify request");
+        let (_, authorization) = wire::read_request(request).expect("a verify request");
         let world = &self.0.world;
         let verifying = async {
             let (objection, payer) = {
@@ -47,6 +47,8 @@ impl Facilitator for RemoteFacilitator {
             let presentation = {
                 let mut state = world.state();
                 let (at, presentation) = (state.moment(), state.history.presentations.len());
+                let first = state.history.exchanges.iter().find(|sent| sent.authorization == authorization);
+                let purchase = purchase.or(first.map(|exchange| exchange.purchase)).expect("it was sent");
                 state.history.presentations.push(Presentation {
                     at,
                     purchase,

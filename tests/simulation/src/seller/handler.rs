@@ -11,6 +11,8 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{HeaderValue, StatusCode};
 
+use x402_idempotency::Purchase;
+
 use super::{Process, paywall::Admitted};
 use crate::{
     fault::{Fault, Touch},
@@ -24,23 +26,28 @@ const CHUNKS: usize = 3;
 pub(super) async fn handle(process: Arc<Process>, request: Request) -> Response {
     let exchange = wire::number_in(request.headers(), wire::EXCHANGE).expect("an exchange");
     let is_free = request.extensions().get::<Admitted>().is_none();
-    process.touch(Touch::Handler, run(&process, exchange, is_free)).await
+    let purchase = request.extensions().get::<Purchase>().expect("a purchase").clone();
+    process.touch(Touch::Handler, run(&process, exchange, is_free, purchase)).await
 }
 
-async fn run(process: &Arc<Process>, exchange: usize, is_free: bool) -> Response {
+async fn run(process: &Arc<Process>, exchange: usize, is_free: bool, serving: Purchase) -> Response {
     let world = &process.world;
     let status = if world.strikes(Fault::HandlerFails) {
         StatusCode::INTERNAL_SERVER_ERROR
     } else if world.strikes(Fault::HandlerRefuses) {
         StatusCode::NOT_FOUND
+    } else if world.strikes(Fault::HandlerBusy) {
+        if world.chance(0.7) { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::PAYMENT_REQUIRED }
     } else {
         StatusCode::OK
     };
+    let has_failed = status == StatusCode::OK && world.strikes(Fault::HandlerGivesUp);
     let (run, plan, content) = {
         let mut state = world.state();
         let (run, purchase) = (state.history.runs.len(), state.history.exchanges[exchange].purchase);
         let plan = world.plan.purchases[purchase];
-        let (saved_since, at, body) = (state.saved_since(purchase), state.moment(), content(run, plan));
+        let (saved_since, at, body) =
+            (state.saved_since(purchase), state.moment(), content(run, plan, has_failed));
         let status = status.as_u16();
         state.history.runs.push(HandlerRun {
             at,
@@ -48,6 +55,7 @@ async fn run(process: &Arc<Process>, exchange: usize, is_free: bool) -> Response
             is_free,
             saved_since,
             status,
+            has_failed,
             body: body.clone(),
         });
         state.note(|| {
@@ -65,21 +73,34 @@ async fn run(process: &Arc<Process>, exchange: usize, is_free: bool) -> Response
     if world.strikes(Fault::HandlerPanics) {
         panic_quietly();
     }
-    let body = if plan.streamed { streamed(process.clone(), content) } else { content.into() };
-    (status, [(wire::RUN, HeaderValue::from(run))], body).into_response()
+    let failing = Some(serving).filter(|_| has_failed);
+    let body = match plan.streamed {
+        true => streamed(process.clone(), content, failing),
+        false => {
+            failing.inspect(Purchase::mark_failed);
+            content.into()
+        }
+    };
+    (status, [(wire::RUN, HeaderValue::from(run))], has_failed.then_some([(wire::FAILED, "1")]), body)
+        .into_response()
 }
 
-fn content(run: usize, plan: PurchasePlan) -> Bytes {
+fn content(run: usize, plan: PurchasePlan, has_failed: bool) -> Bytes {
     let length = if plan.oversized { 2 * MAX_RESPONSE_BYTES } else { MAX_RESPONSE_BYTES / 4 };
-    let mut content: Vec<u8> = format!("run {run};").bytes().cycle().take(length).collect();
+    let mut content: Vec<u8> = format!("{} {run};", if has_failed { wire::FAILED } else { "run" })
+        .bytes()
+        .cycle()
+        .take(length)
+        .collect();
     content.push(wire::LAST_BYTE);
     content.into()
 }
 
-fn streamed(process: Arc<Process>, content: Bytes) -> Body {
+fn streamed(process: Arc<Process>, content: Bytes, failing: Option<Purchase>) -> Body {
     let chunks = content.chunks(content.len().div_ceil(CHUNKS)).map(|chunk| content.slice_ref(chunk));
     Body::from_stream(stream::iter(chunks.collect::<Vec<_>>()).then(move |chunk| {
         let process = process.clone();
+        failing.as_ref().filter(|_| chunk.last() == Some(&wire::LAST_BYTE)).inspect(|it| it.mark_failed());
         async move {
             let world = &process.world;
             let producing = async {

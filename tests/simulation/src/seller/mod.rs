@@ -1,5 +1,6 @@
 //! The seller: replicas of the real product, and stand-ins for all that they call.
 
+mod bodies;
 mod facilitator;
 mod handler;
 mod paywall;

@@ -39,6 +39,8 @@ impl Drop for Stopwatch {
 
 pub(crate) struct Process {
     pub(crate) world: Arc<World>,
+    /// No two lives share one.
+    pub(crate) id: usize,
     replica: usize,
     is_dead: AtomicBool,
     death: Notify,
@@ -48,8 +50,10 @@ pub(crate) struct Process {
 
 impl Process {
     pub(super) fn new(world: Arc<World>, replica: usize) -> Arc<Self> {
+        let id = world.state().count_process();
         Arc::new(Self {
             world,
+            id,
             replica,
             is_dead: AtomicBool::new(false),
             death: Notify::new(),
@@ -108,6 +112,7 @@ impl Process {
 
     fn suffer(&self, blow: Blow, place: &'static str) {
         let mut state = self.world.state();
+        state.note_trouble(self.id);
         match blow {
             Blow::Crash => {
                 state.tally.count("crash", place);

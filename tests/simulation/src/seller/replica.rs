@@ -9,12 +9,12 @@ use tower::{Layer, service_fn};
 use x402_idempotency::{ByHand, Event, Guarded, Idempotency, Route, guard::Guard};
 
 use super::{
-    App, Process, facilitator::RemoteFacilitator, handler, paywall::Paywall, resolver::NodeResolver,
-    store::FaultyStore,
+    App, Process, bodies::FaultyBodies, facilitator::RemoteFacilitator, handler, paywall::Paywall,
+    resolver::NodeResolver, store::FaultyStore,
 };
 use crate::{
     history::{EventKind, Raised},
-    plan::{Caretaker, MAX_RESPONSE_BYTES, Policy, RECORD_TTL, Settings},
+    plan::{Caretaker, DAY, MAX_RESPONSE_BYTES, Plan, Policy, RECORD_TTL, Settings},
     wire,
     world::World,
 };
@@ -44,7 +44,7 @@ impl Replica {
                 false => Guard::new(idempotency.clone(), facilitator.clone(), NodeResolver(process.clone())),
             };
             let paywall = Paywall { facilitator, guard: Some(guard.clone()) };
-            App::new(guard.protect_with(paywall, guarded_route(settings)).layer(handler))
+            App::new(guard.protect_with(paywall, guarded_route(&world.plan)).layer(handler))
         } else {
             let paywall = Paywall { facilitator, guard: None };
             App::new(idempotency.layer_with(route(settings)).layer(paywall.layer(handler)))
@@ -81,7 +81,9 @@ fn idempotency(process: &Arc<Process>, skew_seconds: i64) -> Idempotency {
     let started = SystemTime::UNIX_EPOCH
         + Duration::from_secs(wire::EPOCH.saturating_add_signed(skew_seconds))
         + Duration::from_millis(process.world.state().now());
-    Idempotency::builder(FaultyStore::new(process.clone()))
+    let builder = Idempotency::builder(FaultyStore::new(process.clone()));
+    if settings.has_body_store { builder.body_store(FaultyBodies(process.clone())) } else { builder }
+        .body_store_timeout(Duration::from_millis(settings.lease))
         .lease(Duration::from_millis(settings.lease))
         .record_ttl(Duration::from_millis(RECORD_TTL))
         .store_timeout(Duration::from_millis(settings.store_timeout))
@@ -103,8 +105,16 @@ fn route<Mode>(settings: &Settings) -> Route<Mode> {
     if settings.policy == Policy::SamePayload { route.replay_same_payload() } else { route }
 }
 
-fn guarded_route(settings: &Settings) -> Route<Guarded> {
-    let mut route = route(settings);
+fn guarded_route(plan: &Plan) -> Route<Guarded> {
+    let (settings, lease) = (&plan.settings, Duration::from_millis(plan.settings.lease));
+    let mut route = route(settings).free_run_pause(lease / 4, lease * 2);
+    if plan.stock {
+        // Longer than any buyer keeps trying.
+        route = route.any_buyer().hand_over_within(Duration::from_millis(DAY / 2));
+    }
+    if !settings.rerun_unstored {
+        route = route.rerun_unstored_within(Duration::ZERO);
+    }
     if settings.policy == Policy::FreshProof {
         route = route.replay_fresh_proof();
     }

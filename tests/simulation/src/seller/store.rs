@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -63,6 +63,9 @@ impl FaultyStore {
             fate = Some(Fault::Outage);
         } else if fate.is_none() && needs_room && state.strikes(Fault::StoreFull, 1.0) {
             fate = Some(Fault::StoreFull);
+        }
+        if fate.is_some() {
+            state.note_trouble(self.process.id);
         }
         if let Some(key) = key.filter(|_| touch != Touch::Read || fate.is_some()) {
             let name = state.name_of(key);
@@ -124,20 +127,7 @@ impl Store for FaultyStore {
     }
 
     async fn swap(&self, &key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        let landed = Arc::new(AtomicBool::new(false));
-        let landing = landed.clone();
-        let swap = move |state: &mut State| {
-            let swapped = state.swap(key, expected, &write);
-            landing.fetch_or(swapped, Relaxed);
-            swapped
-        };
-        let swapped = self.call(Touch::Swap, Some(key), swap).await?;
-        let mut state = self.process.world.state();
-        if let Some(purchase) = state.purchase_at(key).filter(|_| !swapped && landed.load(Relaxed)) {
-            let at = state.moment();
-            state.history.denied_swaps.push((purchase, at));
-        }
-        Ok(swapped)
+        self.call(Touch::Swap, Some(key), move |state| state.swap(key, expected, &write)).await
     }
 
     async fn remove(&self, &key: &Key, expected: Version) -> Result<bool, StoreError> {

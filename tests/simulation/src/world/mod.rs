@@ -1,15 +1,18 @@
 //! All that outlives a replica: the clock, the dice, the chain, the store's contents and the history.
 
+mod bodies;
 mod chain;
 mod shelf;
 mod turnstile;
 
 use std::{
+    collections::BTreeMap,
     ops::Range,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
+use bytes::Bytes;
 use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
 
@@ -44,6 +47,8 @@ pub(crate) struct State {
     plan: Arc<Plan>,
     chain: Chain,
     shelf: Shelf,
+    bodies: BTreeMap<String, Bytes>,
+    processes: usize,
     dice: Dice,
     rates: Vec<f64>,
     born: Instant,
@@ -65,6 +70,8 @@ impl World {
             plan: plan.clone(),
             chain: Chain::default(),
             shelf: Shelf::new(plan.purchases.len()),
+            bodies: BTreeMap::new(),
+            processes: 0,
             rates: plan::draw_rates(&mut dice),
             dice,
             born: Instant::now(),
@@ -123,6 +130,16 @@ impl State {
     pub(crate) fn moment(&mut self) -> Moment {
         self.ticks += 1;
         Moment { tick: self.ticks, time: self.now() }
+    }
+
+    pub(crate) fn count_process(&mut self) -> usize {
+        self.processes += 1;
+        self.processes
+    }
+
+    pub(crate) fn note_trouble(&mut self, process: usize) {
+        let at = self.moment();
+        self.history.troubles.push((process, at));
     }
 
     pub(crate) fn is_stormy(&self) -> bool {

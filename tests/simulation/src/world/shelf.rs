@@ -19,7 +19,7 @@ use crate::{
 
 pub(super) struct Shelf {
     slots: BTreeMap<Key, Slot>,
-    /// Each purchase's key. Any other is a binding's.
+    /// Each purchase's key. A stock buyer's are not known.
     keys: Vec<Key>,
 }
 
@@ -48,7 +48,12 @@ impl Shelf {
 
 impl State {
     pub(crate) fn insert(&mut self, key: Key, write: &Write) -> Option<Entry> {
-        if self.is_sabotaged(Sabotage::Binding) && self.purchase_at(key).is_none() {
+        let forgets = |(sabotage, kind)| self.is_sabotaged(sabotage) && write.record().starts_with(kind);
+        if [(Sabotage::Binding, b"B"), (Sabotage::Line, b"L")]
+            .map(|(it, kind)| (it, &kind[..]))
+            .into_iter()
+            .any(forgets)
+        {
             return None;
         }
         let found = self.get(key, Fetch::WithResponse);
@@ -120,7 +125,12 @@ impl State {
 
     pub(crate) fn count_records(&mut self) -> usize {
         let keys: Vec<_> = self.shelf.slots.keys().copied().collect();
-        keys.into_iter().filter(|key| self.version(*key).is_some()).count()
+        keys.into_iter().filter(|key| self.version(*key).is_some()).count() + self.bodies.len()
+    }
+
+    pub(super) fn note_if_failed(&mut self, stored: &[u8]) {
+        let has_failed = stored.windows(wire::FAILED.len()).any(|text| text == wire::FAILED.as_bytes());
+        self.history.aftermath.stored_failures += usize::from(has_failed);
     }
 
     fn is_at(&mut self, key: Key, expected: Version) -> bool {
@@ -141,6 +151,9 @@ impl State {
         if discards_response {
             self.lose_response(key);
         }
+        if let ResponseWrite::Put(bytes, _) = write.response() {
+            self.note_if_failed(bytes);
+        }
         let at = self.moment();
         let kept = self.shelf.slots.remove(&key).and_then(|slot| slot.response);
         let response = match write.response() {
@@ -155,7 +168,12 @@ impl State {
         self.note(|| {
             let lasting = write.ttl().map_or("open".into(), |ttl| format!("for {ttl:?}"));
             let durable = if write.is_durable() { ", durable" } else { "" };
-            format!("store: {} is written, {lasting}{durable}, response {:?}", name(), write.response())
+            let kind = char::from(write.record()[0]);
+            format!(
+                "store: {} is written as {kind}, {lasting}{durable}, response {:?}",
+                name(),
+                write.response()
+            )
         });
         if let Some(purchase) = self.purchase_at(key) {
             self.history.writes.push(Written {
@@ -201,6 +219,6 @@ impl State {
     /// For the trace, which is seldom kept.
     pub(crate) fn name_of(&self, key: Key) -> impl Fn() -> String + use<> {
         let purchase = self.purchase_at(key);
-        move || purchase.map_or_else(|| format!("binding {key:.6}"), |purchase| format!("p{purchase}"))
+        move || purchase.map_or_else(|| format!("{key:.6}"), |purchase| format!("p{purchase}"))
     }
 }

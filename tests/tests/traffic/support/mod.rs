@@ -2,6 +2,7 @@
 
 pub mod feed;
 pub mod meddler;
+pub mod stock;
 pub mod store;
 
 use std::sync::{

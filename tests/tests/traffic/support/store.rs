@@ -30,6 +30,11 @@ impl Spy {
         self.reads.load(Relaxed)
     }
 
+    /// Its reads, inserts and swaps so far.
+    pub fn calls(&self) -> usize {
+        self.reads() + self.writes.lock().unwrap().len()
+    }
+
     /// Whether any record or response that was ever written has this text.
     pub fn was_given(&self, text: &str) -> bool {
         let has = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(text);

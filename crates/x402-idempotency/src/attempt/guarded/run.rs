@@ -1,11 +1,12 @@
 //! Runs a guarded paywall, and acts on what the guard saw.
 
-use std::sync::Arc;
+use std::{future::poll_fn, sync::Arc, task::Poll};
 
 use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
+use futures_util::future::{BoxFuture, Either};
 use http::StatusCode;
 
 use super::{
@@ -14,33 +15,75 @@ use super::{
         owner::Attempt,
     },
     phase::{Conclusion, Ending, Phase},
-    session::{Closed, GuardSession, Owned},
+    session::{Closed, GuardSession, Owned, Verified},
 };
 use crate::{
     base::telemetry,
     engine::{GuardCore, Interrupted, Problem},
-    protocol::{Identifier, ReceiptHeader, Term},
+    protocol::{Identifier, ReceiptHeader, Spend, Term},
     record::{Charged, SavedResponse},
 };
 
+/// A request on its way through a guarded paywall, which runs only while this is polled.
+pub(crate) struct Checkout<'a> {
+    session: Arc<GuardSession>,
+    answering: BoxFuture<'a, Response>,
+}
+
+/// How far a paywall got with a payment that has no purchase yet.
+pub(crate) enum Verifying<'a> {
+    /// It is held up until [`guarded`] takes it on, and stops if it is dropped.
+    Valid(Checkout<'a>, Verified),
+    /// It answered without taking the payment. With what that spends, if it got as far as verify.
+    Answered(Result<Response, Problem>, Option<Spend>),
+}
+
+impl<'a> Checkout<'a> {
+    pub(crate) fn new(
+        endpoint: &Arc<Endpoint>,
+        guard: &Arc<GuardCore>,
+        paywall: impl Paywall + 'a,
+        mut request: Request,
+    ) -> Self {
+        let session = GuardSession::new(guard, endpoint, true);
+        request.extensions_mut().insert(session.clone());
+        Self { answering: Box::pin(session.around(paywall.answer(request))), session }
+    }
+
+    /// Runs the paywall as far as a verify that succeeds. Nothing is written.
+    pub(crate) async fn verify(mut self) -> Verifying<'a> {
+        let polling = poll_fn(|cx| match (self.answering.as_mut().poll(cx), self.session.verified()) {
+            (Poll::Ready(response), _) => Poll::Ready(Either::Left(response)),
+            (Poll::Pending, Some(verified)) => Poll::Ready(Either::Right(verified.clone())),
+            (Poll::Pending, None) => Poll::Pending,
+        });
+        let response = match polling.await {
+            Either::Left(response) => response,
+            Either::Right(verified) => return Verifying::Valid(self, verified),
+        };
+        drop(self.answering);
+        let Closed { phase, spend, .. } = self.session.close().await;
+        if ReceiptHeader::find(response.headers()).is_some_and(|receipt| receipt.is_success()) {
+            report_unguarded();
+        }
+        Verifying::Answered(unpaid_answer(phase, Ok(response)).map_err(Problem::after_release), spend)
+    }
+}
+
+/// Runs a paywall to its end for the purchase that `attempt` owns. Where that `needs_buyer`, a hang-up
+/// before settle ends it.
 pub(crate) async fn guarded(
     attempt: Attempt<'_>,
-    guard: &Arc<GuardCore>,
-    identifier: &Identifier,
-    paywall: impl Paywall,
-    mut request: Request,
+    Checkout { session, answering }: Checkout<'_>,
+    identifier: Option<Identifier>,
+    needs_buyer: bool,
 ) -> Result<Response, Problem> {
-    let Attempt { endpoint, lease, payment, signals, is_head } = &attempt;
-    let purchase = Owned {
-        lease: lease.clone(),
-        identifier: identifier.clone(),
-        signals: (*signals).clone(),
-        is_head: *is_head,
-    };
-    let session = GuardSession::new(guard, endpoint, Some(purchase));
-    request.extensions_mut().insert(session.clone());
-    let ended = lease.working(session.around(paywall.answer(request))).await;
-    let Closed { phase, bindings, staged } = session.close().await;
+    let Attempt { endpoint, lease, payment, signals, is_head, .. } = &attempt;
+    session.own(Owned { lease: lease.clone(), identifier, signals: (*signals).clone(), is_head: *is_head });
+    let answering = signals.unless_hung_up(answering, || needs_buyer && !session.has_presented());
+    // Nobody is left to see which error it was.
+    let ended = lease.working(answering).await.and_then(|response| response.ok_or(Interrupted::Deadline));
+    let Closed { phase, bindings, staged, .. } = session.close().await;
 
     let receipt = ended.as_ref().ok().and_then(|response| ReceiptHeader::find(response.headers()));
     let receipt = receipt.filter(ReceiptHeader::is_success);
@@ -51,16 +94,13 @@ pub(crate) async fn guarded(
     };
     let conclusion = phase.conclude(ending);
     if conclusion == Conclusion::DeliverUnguarded {
-        tracing::error!(
-            "the paywall settled without the guard, so this route can charge twice; \
-             build the paywall on the guard's facilitator"
-        );
+        report_unguarded();
     }
     match (conclusion, ended, receipt) {
         (Conclusion::LeaveToSuccessor, ..) => Err(Problem::in_progress(Charged::Settled)),
         (Conclusion::LeaveUnresolved, ..) => Err(attempt.leave_unresolved().await),
         (Conclusion::Release | Conclusion::ReleaseAndUnbind, ended, _) => {
-            attempt.release().await?;
+            lease.release_unpaid().await?;
             if conclusion == Conclusion::ReleaseAndUnbind {
                 bindings.give_back(&endpoint.context).await;
             }
@@ -93,12 +133,19 @@ pub(crate) async fn pass_unidentified(
     request: Request,
 ) -> Result<Response, Problem> {
     let Mode::Guarded(protection) = &endpoint.mode else { return Ok(paywall.answer(request).await) };
-    let session = GuardSession::new(&protection.guard, endpoint, None);
+    let session = GuardSession::new(&protection.guard, endpoint, false);
     let response = session.around(paywall.answer(request)).await;
     match session.close().await.phase {
         Phase::Stopped(problem) => Err(problem.after_release()),
         _ => Ok(response),
     }
+}
+
+fn report_unguarded() {
+    tracing::error!(
+        "the paywall settled without the guard, so this route can charge twice; \
+         build the paywall on the guard's facilitator"
+    );
 }
 
 fn unpaid_answer(phase: Phase, ended: Result<Response, Interrupted>) -> Result<Response, Problem> {

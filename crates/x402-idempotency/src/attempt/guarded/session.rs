@@ -1,12 +1,15 @@
 //! What the guard does, call by call, for one request. What it may do is decided in [`super::phase`].
 
-use std::sync::Arc;
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use axum::response::Response;
 use bytes::Bytes;
 use http::Extensions;
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 
 use super::{
     super::endpoint::Endpoint,
@@ -32,8 +35,13 @@ tokio::task_local! {
 pub(crate) struct GuardSession {
     guard: Arc<GuardCore>,
     endpoint: Arc<Endpoint>,
-    /// `None` for a payment with no identifier, which has no record.
-    purchase: Option<Owned>,
+    /// Never set for a payment that an optional route lets through, which has no record.
+    purchase: OnceLock<Owned>,
+    /// Whether the paywall is held up after verify, until the layer has found a purchase for the payment.
+    awaits_purchase: bool,
+    verified: OnceLock<Verified>,
+    has_purchase: Notify,
+    has_presented: AtomicBool,
     /// Locked across each facilitator call, so that they happen one at a time.
     observed: Mutex<Observed>,
 }
@@ -41,13 +49,24 @@ pub(crate) struct GuardSession {
 /// The purchase that a session's request owns.
 pub(super) struct Owned {
     pub(super) lease: Lease,
-    pub(super) identifier: Identifier,
+    pub(super) identifier: Option<Identifier>,
     pub(super) signals: Signals,
     pub(super) is_head: bool,
 }
 
+/// A payment that the facilitator has found valid, under the paywall's own terms.
+#[derive(Clone)]
+pub(crate) struct Verified {
+    pub(crate) payer: Option<String>,
+    pub(crate) spend: Spend,
+    /// An amount that cannot be read counts as the highest.
+    pub(crate) price: u128,
+}
+
 struct Observed {
     phase: Phase,
+    /// What the last payment that the paywall asked about spends.
+    spend: Option<Spend>,
     payer: Option<String>,
     bindings: SoleBindings,
     handler_ran: bool,
@@ -57,26 +76,46 @@ struct Observed {
 /// What a session has seen by the time that the paywall has answered.
 pub(super) struct Closed {
     pub(super) phase: Phase,
+    pub(super) spend: Option<Spend>,
     pub(super) bindings: SoleBindings,
     pub(super) staged: Option<Bytes>,
 }
 
 impl GuardSession {
-    pub(super) fn new(
-        guard: &Arc<GuardCore>,
-        endpoint: &Arc<Endpoint>,
-        purchase: Option<Owned>,
-    ) -> Arc<Self> {
-        let binds = purchase.is_some() || endpoint.route.bind_unidentified;
-        let phase = if binds { Phase::Unverified } else { Phase::Unwatched };
+    pub(super) fn new(guard: &Arc<GuardCore>, endpoint: &Arc<Endpoint>, awaits_purchase: bool) -> Arc<Self> {
+        let binds = awaits_purchase || endpoint.route.bind_unidentified;
         let observed = Mutex::new(Observed {
-            phase,
+            phase: if binds { Phase::Unverified } else { Phase::Unwatched },
+            spend: None,
             payer: None,
             bindings: SoleBindings::default(),
             handler_ran: false,
             staged: None,
         });
-        Arc::new(Self { guard: guard.clone(), endpoint: endpoint.clone(), purchase, observed })
+        Arc::new(Self {
+            guard: guard.clone(),
+            endpoint: endpoint.clone(),
+            purchase: OnceLock::new(),
+            awaits_purchase,
+            verified: OnceLock::new(),
+            has_purchase: Notify::new(),
+            has_presented: AtomicBool::new(false),
+            observed,
+        })
+    }
+
+    /// The payment, once the paywall is being held up for its purchase.
+    pub(super) fn verified(&self) -> Option<&Verified> {
+        self.verified.get()
+    }
+
+    pub(super) fn own(&self, purchase: Owned) {
+        _ = self.purchase.set(purchase);
+        self.has_purchase.notify_one();
+    }
+
+    pub(super) fn has_presented(&self) -> bool {
+        self.has_presented.load(Relaxed)
     }
 
     /// The session of the request on this task, if that is inside `guard`.
@@ -95,10 +134,15 @@ impl GuardSession {
 
     /// Refuses any later call.
     pub(super) async fn close(&self) -> Closed {
-        let Observed { phase, bindings, staged, .. } = &mut *self.observed.lock().await;
+        let Observed { phase, spend, bindings, staged, .. } = &mut *self.observed.lock().await;
         // Delivery takes a permit of its own.
         let staged = staged.take().map(|(bytes, _permit)| bytes);
-        Closed { phase: std::mem::replace(phase, Phase::Closed), bindings: std::mem::take(bindings), staged }
+        Closed {
+            phase: std::mem::replace(phase, Phase::Closed),
+            spend: *spend,
+            bindings: std::mem::take(bindings),
+            staged,
+        }
     }
 
     pub(crate) async fn verify(&self, request: &str) -> Result<Value, GuardError> {
@@ -120,7 +164,7 @@ impl GuardSession {
                 return Ok(refused_settlement(&answer, payment));
             }
         }
-        match (observed.phase.on_settle(spends), &self.purchase, payment) {
+        match (observed.phase.on_settle(spends), self.purchase.get(), payment) {
             (Settle::Refuse | Settle::VerifyFirst, ..) => Err(GuardError::Refused),
             (_, None, _) => self.guard.call_settle(request, None).await,
             (_, _, Err(cause)) => Err(observed.phase.stop(cause.into())),
@@ -139,7 +183,7 @@ impl GuardSession {
     pub(crate) async fn enter_handler(&self, extensions: &mut Extensions) -> bool {
         let mut observed = self.observed.lock().await;
         observed.handler_ran = true;
-        if let Some(Owned { lease, signals, .. }) = &self.purchase {
+        if let Some(Owned { lease, signals, .. }) = self.purchase.get() {
             extensions.insert(Purchase {
                 key: lease.key,
                 payer: observed.payer.clone(),
@@ -155,7 +199,7 @@ impl GuardSession {
         let Endpoint { route, context, .. } = &*self.endpoint;
         // An inner router may have emptied a HEAD response, or may not; producing it again is simpler.
         let is_wanted = self.observed.lock().await.phase.may_verify()
-            && self.purchase.as_ref().is_some_and(|purchase| !purchase.is_head)
+            && self.purchase.get().is_some_and(|purchase| !purchase.is_head)
             && !response.status().is_informational();
         let permit = body::reserve(response.body(), route.max_response_bytes, &context.limits.response_bytes);
         let Some(permit) = permit.filter(|_| is_wanted) else { return Ok(response) };
@@ -163,7 +207,7 @@ impl GuardSession {
         let whole = body::read(content).await?;
         let mut headers = head.headers.clone();
         self.guard.facilitator.finish_response(&mut headers);
-        if !self.purchase.as_ref().is_some_and(|purchase| purchase.signals.has_failed()) {
+        if !self.purchase.get().is_some_and(|purchase| purchase.signals.has_failed()) {
             self.observed.lock().await.staged =
                 Some((self.endpoint.encode(head.status, &headers, &whole), permit));
         }
@@ -172,12 +216,13 @@ impl GuardSession {
 
     /// Returns the facilitator's answer, and binds the authorization if that says it is valid.
     async fn verify_and_bind(&self, observed: &mut Observed, request: &str) -> Result<Value, GuardError> {
-        let Observed { phase, payer, bindings, .. } = observed;
+        let Observed { phase, spend: last_spend, payer, bindings, .. } = observed;
         let Endpoint { context, route, .. } = &*self.endpoint;
-        let (key, identifier) =
-            self.purchase.as_ref().map(|owned| (owned.lease.key, &owned.identifier)).unzip();
+        let key = || self.purchase.get().map(|owned| owned.lease.key);
+        let identifier = self.purchase.get().and_then(|owned| owned.identifier.as_ref());
         let payment = Payment::in_request(request).map_err(|cause| phase.stop(cause.into()))?;
         let spend = self.admit(&payment).map_err(|problem| phase.stop(problem))?;
+        *last_spend = Some(spend);
         if !matches!(phase, Phase::Verified(_)) {
             *phase = Phase::Unreachable;
         }
@@ -185,11 +230,25 @@ impl GuardSession {
         if matches!(phase, Phase::Unreachable) {
             *phase = Phase::Unverified;
         }
+        let lacks_purchase = self.awaits_purchase && key().is_none();
         let Verification::Valid { payer: named } = Verification::of(&answer) else {
-            check_unspent(context, spend, key).await.map_err(|problem| phase.stop(problem))?;
+            // Otherwise the layer looks for the purchase that the authorization was spent on.
+            if !lacks_purchase {
+                check_unspent(context, spend, key()).await.map_err(|problem| phase.stop(problem))?;
+            }
             return Ok(answer);
         };
-        bindings.bind(context, route.deadline, spend, key).await.map_err(|problem| phase.stop(problem))?;
+        if lacks_purchase {
+            let price =
+                payment.term(Term::Amount).and_then(|amount| amount.parse().ok()).unwrap_or(u128::MAX);
+            _ = self.verified.set(Verified {
+                payer: named.clone().or_else(|| payment.signer()),
+                spend,
+                price,
+            });
+            self.has_purchase.notified().await;
+        }
+        bindings.bind(context, route.deadline, spend, key()).await.map_err(|problem| phase.stop(problem))?;
         *payer = named.or_else(|| payment.term(Term::Payer).map(String::from));
         *phase = Phase::Verified(spend.key);
         Ok(answer)
@@ -241,9 +300,10 @@ impl GuardSession {
     ) -> Result<Value, GuardError> {
         // Set first, because the paywall can drop this call.
         observed.phase = Phase::InDoubt { may_repeat: false };
+        self.has_presented.store(true, Relaxed);
         let may_repeat = lease.with_record(|record| self.endpoint.route.may_present_again(record)).await;
         observed.phase = Phase::InDoubt { may_repeat };
-        let answer = self.guard.call_settle(request, Some(identifier)).await?;
+        let answer = self.guard.call_settle(request, identifier.as_ref()).await?;
         match lease.with_record(|record| record.apply_settle_answer(Receipt::new(answer.clone()))).await {
             Ok(Settlement::Succeeded(receipt)) => {
                 let receipt = ReceiptHeader::new(&receipt, payment.is_v1());

@@ -7,14 +7,14 @@ use tokio::{
 };
 
 use super::{
-    super::event::Event,
-    held::{Held, WriteError},
+    super::{event::Event, problem::Problem},
+    held::{Held, Recipient, WriteError},
     owner::Lease,
 };
 use crate::{
     base::Digest,
     protocol::{Receipt, ReceiptHeader},
-    record::{Delivery, Late, Record, Rival, Sending, Showing},
+    record::{Charged, Delivery, Late, Record, Rival, Sending, Showing},
     store::{Entry, Fetch, StoreError},
 };
 
@@ -108,6 +108,8 @@ impl Lease {
     /// Writes what became of the response, if that is news, and gives up the lease.
     pub(crate) async fn conclude(&self, showing: Showing, offers_rerun: bool) {
         let mut held = self.held.lock().await;
+        let showing =
+            if held.recipient.take() == Some(Recipient::Stranger) { Showing::Nothing } else { showing };
         let sending = Sending { showing, is_stored: held.is_stored, offers_rerun };
         let is_news = held.record.note_sending(sending) || held.record.has_lease();
         drop(held);
@@ -123,6 +125,16 @@ impl Lease {
             self.release_later();
         }
         released
+    }
+
+    /// Only once this succeeds may the buyer be told that nothing was charged: an owner that lost
+    /// its lease may have a successor that was paid.
+    pub(crate) async fn release_unpaid(&self) -> Result<(), Problem> {
+        match self.release().await {
+            Ok(()) => Ok(()),
+            Err(WriteError::Lost) => Err(Problem::in_progress(self.context.charged(&self.key).await)),
+            Err(WriteError::Store(error)) => Err(Problem::from(error).charged(Charged::Unknown)),
+        }
     }
 
     /// Releases without making the buyer wait for a store that has just failed.
@@ -165,7 +177,9 @@ impl Lease {
 
     async fn try_finish(&self, mut kept: &Kept) -> Result<Recorded, StoreError> {
         let mut held = self.held.lock().await;
-        held.record.set_lease(None);
+        if held.recipient != Some(Recipient::Buyer) {
+            held.record.set_lease(None);
+        }
         let recorded = loop {
             match kept {
                 Kept::Delivered(_) => held.record.set_delivery(Delivery::Stored)?,

@@ -9,6 +9,6 @@ mod owner;
 
 pub(crate) use self::{
     ending::{Kept, Recorded},
-    held::WriteError,
+    held::{Recipient, WriteError},
     owner::{Claim, Interrupted, Lease},
 };

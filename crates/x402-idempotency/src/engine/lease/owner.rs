@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{
     super::context::Context,
-    held::{Held, Versions, WriteError},
+    held::{Held, Recipient, Versions, WriteError},
 };
 use crate::{
     base::{Key, Permit, Version},
@@ -82,8 +82,8 @@ impl Lease {
         Ok(lease)
     }
 
-    /// For a request that replays an owed response, and takes no lease, to write what became of that.
-    pub(crate) async fn for_replay(
+    /// For a request that takes no lease, and may yet have something to write.
+    pub(crate) fn untaken(
         context: &Arc<Context>,
         key: Key,
         at: Version,
@@ -91,11 +91,19 @@ impl Lease {
         deadline: Duration,
     ) -> Self {
         record.set_lease(None);
-        let lease = Self::new(context, key, deadline, Versions::new(), at, record);
-        let mut held = lease.held.lock().await;
+        Self::new(context, key, deadline, Versions::new(), at, record)
+    }
+
+    /// Says that the response being sent came from the store.
+    pub(crate) async fn replaying(self) -> Self {
+        let mut held = self.held.lock().await;
         (held.is_stored, held.is_accounted_for) = (true, true);
         drop(held);
-        lease
+        self
+    }
+
+    pub(crate) async fn send_to(&self, recipient: Option<Recipient>) {
+        self.held.lock().await.recipient = recipient;
     }
 
     /// Reads the record, or notes something in it for the next write.

@@ -7,7 +7,7 @@ mod opaque;
 use super::{
     fields::Field,
     network,
-    payment::{InvalidPayment, Payment},
+    payment::{InvalidPayment, Payment, Term},
 };
 use crate::base::{Digest, Domain, Hasher, Key};
 
@@ -40,6 +40,11 @@ impl Payment<'_> {
         };
         let is_evm = has_nonce && self.may_be_evm() && !self.is_redirected && !fields.has(Field::Delegation);
         if is_evm { Rail::Evm } else { Rail::Opaque }
+    }
+
+    /// Whose signature a facilitator has checked if it finds this payment valid, where the rail shows that.
+    pub(crate) fn signer(&self) -> Option<String> {
+        self.term(Term::Payer).filter(|_| self.rail() == Rail::Evm).map(String::from)
     }
 
     /// How long the seller asked for it to stay valid, in seconds.

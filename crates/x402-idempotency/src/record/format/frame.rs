@@ -11,6 +11,7 @@ pub(super) enum Kind {
     Binding = b'B',
     Response = b'R',
     Lifetimes = b'T',
+    Line = b'L',
 }
 
 /// Stored bytes that this release cannot read. They are never treated as absent, or overwritten.

@@ -2,6 +2,7 @@
 //! that can hold it, so that older replicas read as much as they can.
 
 mod frame;
+mod line;
 mod v1;
 mod v2;
 
@@ -12,6 +13,7 @@ pub(crate) use self::frame::{Unreadable, is_journal};
 use super::{
     binding::Binding,
     lifetimes::Lifetimes,
+    line::Line,
     purchase::{Notes, Record},
     response::{Object, ResponseHead, SavedResponse},
 };
@@ -53,6 +55,16 @@ impl Lifetimes {
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
         frame::open_whole::<v1::NotedTtls>(Kind::Lifetimes, 1, bytes).map(|noted| Self(noted.0))
+    }
+}
+
+impl Line {
+    pub(crate) fn encode(&self) -> Bytes {
+        frame::seal(Kind::Line, 1, &line::StoredLine::from(self), &[])
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+        frame::open_whole::<line::StoredLine>(Kind::Line, 1, bytes).map(Self::from)
     }
 }
 

@@ -13,6 +13,8 @@ pub(super) struct Appendix {
     is_uncounted: bool,
     fruitless_runs: u8,
     second_chance: Chance,
+    is_unnamed: bool,
+    was_resent: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,24 +33,26 @@ pub(super) struct Pointer<'a> {
 }
 
 impl From<Notes> for Appendix {
-    fn from(Notes { is_uncounted, fruitless_runs, second_chance }: Notes) -> Self {
+    fn from(Notes { is_uncounted, fruitless_runs, second_chance, is_unnamed, was_resent }: Notes) -> Self {
         let second_chance = match second_chance {
             SecondChance::None => Chance::None,
             SecondChance::Open => Chance::Open,
             SecondChance::Taken => Chance::Taken,
         };
-        Self { is_uncounted, fruitless_runs, second_chance }
+        Self { is_uncounted, fruitless_runs, second_chance, is_unnamed, was_resent }
     }
 }
 
 impl From<Appendix> for Notes {
-    fn from(Appendix { is_uncounted, fruitless_runs, second_chance }: Appendix) -> Self {
+    fn from(
+        Appendix { is_uncounted, fruitless_runs, second_chance, is_unnamed, was_resent }: Appendix,
+    ) -> Self {
         let second_chance = match second_chance {
             Chance::None => SecondChance::None,
             Chance::Open => SecondChance::Open,
             Chance::Taken => SecondChance::Taken,
         };
-        Self { is_uncounted, fruitless_runs, second_chance }
+        Self { is_uncounted, fruitless_runs, second_chance, is_unnamed, was_resent }
     }
 }
 

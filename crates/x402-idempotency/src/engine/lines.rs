@@ -1,0 +1,182 @@
+//! Keeps this process's part of each [line](Line). One task writes a line for all of the requests in it,
+//! so they never contend with each other.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{context::Context, problem::Problem};
+use crate::{
+    base::{Key, Signals, Version},
+    record::{Charged, Departure, Guest, Guests, Keeper, Line, LineRules, Showing, Turn, Wish},
+    store::{Entry, Fetch, Write},
+};
+
+/// How often a keeper looks for the answers that its requests wait for, and for others' questions.
+const ANSWER_PAUSE: Duration = Duration::from_millis(50);
+const QUESTION_PAUSE: Duration = Duration::from_millis(400);
+
+/// Says that a request's buyer is waiting. Once it is dropped, the purchase counts as abandoned unless
+/// it was shown whole.
+pub(crate) struct Seat {
+    context: Arc<Context>,
+    line: Key,
+    ticket: u64,
+    departure: Departure,
+}
+
+impl Seat {
+    /// Waits until the guest may go on with its own purchase, or has an abandoned one.
+    pub(crate) async fn take(
+        context: &Arc<Context>,
+        line: Key,
+        rules: LineRules,
+        guest: Guest,
+        signals: &Signals,
+    ) -> Result<(Self, Turn), Problem> {
+        let start = |news| context.spawn(keep(context.clone(), line, rules, news));
+        let (ticket, answered) = context.lines.enter(line, guest, signals.clone(), start);
+        let mut seat = Self { context: context.clone(), line, ticket, departure: Departure::Withdraw };
+        let turn = answered.await.unwrap_or_else(|_| Err(Problem::in_progress(Charged::Unknown)))?;
+        seat.note(Showing::Nothing);
+        Ok((seat, turn))
+    }
+
+    pub(crate) fn note(&mut self, showing: Showing) {
+        self.departure = match showing {
+            Showing::Whole => Departure::Done,
+            _ => Departure::Abandon { was_shown: showing == Showing::Part },
+        };
+    }
+
+    /// Nothing is owed for the purchase.
+    pub(crate) fn strike_off(mut self) {
+        self.departure = Departure::Done;
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.context.lines.leave(self.line, self.ticket, self.departure);
+    }
+}
+
+/// A line as a keeper last read or wrote it.
+struct View {
+    /// `None` if the store has no such line.
+    version: Option<Version>,
+    line: Line,
+    /// How old it was at `seen_at`.
+    age: Duration,
+    seen_at: Instant,
+}
+
+impl View {
+    fn of(entry: Option<Entry>) -> Result<Self, Problem> {
+        let line = entry.as_ref().map(|entry| Line::decode(entry.record())).transpose()?.unwrap_or_default();
+        let (version, age) = entry.map(|entry| (entry.version(), entry.age())).unzip();
+        Ok(Self { version, line, age: age.unwrap_or_default(), seen_at: Instant::now() })
+    }
+}
+
+async fn keep(context: Arc<Context>, key: Key, rules: LineRules, news: Arc<Notify>) {
+    let (lines, lease) = (&context.lines, context.settings.lease);
+    let mut keeper = Keeper { id: rand::random(), beat: 0, lease, rules };
+    // Most lines are absent, and an insert says so if this one is not.
+    let (mut view, mut worked_at) = (View::of(None).ok(), Instant::now());
+    loop {
+        let started = Instant::now();
+        match serve_guests(&context, key, &mut keeper, view.take()).await {
+            Ok(seen) => (view, worked_at) = (Some(seen), Instant::now()),
+            Err(problem) => lines.with_visits(key, |visits| {
+                visits.values_mut().for_each(|visit| visit.answer(Err(problem.clone())));
+                // By now the others take this keeper for dead, and look at its purchases' records.
+                visits.retain(|_, visit| {
+                    worked_at.elapsed() < lease || !matches!(visit.guest().wish, Wish::Leave(_))
+                });
+            }),
+        }
+        if lines.close_if_empty(key) {
+            return;
+        }
+        // A keeper that wrote without a break would outrace the others for ever.
+        let rest = if view.is_some() { (started.elapsed() * 3).min(ANSWER_PAUSE) } else { ANSWER_PAUSE };
+        if !rest.is_zero() {
+            sleep(rest).await;
+        }
+        let has_askers = lines.with_visits(key, |visits| visits.values().any(|visit| visit.is_asking()));
+        let pause = if has_askers { ANSWER_PAUSE } else { QUESTION_PAUSE }.min(lease / 6);
+        _ = timeout(pause.saturating_sub(rest), news.notified()).await;
+        view = view.filter(|view| view.seen_at.elapsed() < pause);
+    }
+}
+
+/// Brings the stored line up to date with this process's requests, and gives them their turns.
+async fn serve_guests(
+    context: &Context,
+    key: Key,
+    keeper: &mut Keeper,
+    mut known: Option<View>,
+) -> Result<View, Problem> {
+    let (guests, view) = loop {
+        let view = match known.take() {
+            Some(view) => view,
+            None => View::of(context.store.get(&key, Fetch::Record).await?)?,
+        };
+        let guests: Guests = context.lines.with_visits(key, |visits| {
+            visits.iter().map(|(ticket, visit)| (*ticket, visit.guest())).collect()
+        });
+        keeper.beat += 1;
+        let Some(line) = view.line.updated(view.age + view.seen_at.elapsed(), *keeper, &guests) else {
+            break (guests, view);
+        };
+        match write(context, key, view.version, line, keeper.rules).await? {
+            Written::Ours(view) => break (guests, view),
+            Written::Outraced(theirs) => known = theirs,
+        }
+    };
+    context.lines.with_visits(key, |visits| {
+        for (ticket, guest) in guests {
+            let Some(visit) = visits.get_mut(&ticket) else { continue };
+            if matches!(guest.wish, Wish::Leave(_)) {
+                visits.remove(&ticket);
+            } else if let Wish::Ask(beats) = &mut visit.guest.wish {
+                beats.get_or_insert_with(|| view.line.beats(keeper.id));
+                view.line.turn(keeper.id, ticket, &visit.guest).inspect(|turn| visit.answer(Ok(*turn)));
+            }
+        }
+    });
+    Ok(view)
+}
+
+enum Written {
+    Ours(View),
+    /// With what is there, if the store said.
+    Outraced(Option<View>),
+}
+
+async fn write(
+    context: &Context,
+    key: Key,
+    at: Option<Version>,
+    line: Line,
+    rules: LineRules,
+) -> Result<Written, Problem> {
+    let (store, version, seen_at) = (&context.store, Version::random(), Instant::now());
+    // Money may move once a request has its place.
+    let write = Write::new(version, line.encode()).with_ttl(line.ttl(rules)).durable();
+    let has_landed = match at {
+        Some(at) if line.is_empty() => store.remove(&key, at).await?,
+        Some(at) => store.swap(&key, at, write).await?,
+        None if line.is_empty() => true,
+        None => match store.insert(&key, write).await? {
+            Some(theirs) => return Ok(Written::Outraced(Some(View::of(Some(theirs))?))),
+            None => true,
+        },
+    };
+    let view = View { version: (!line.is_empty()).then_some(version), line, age: Duration::ZERO, seen_at };
+    Ok(if has_landed { Written::Ours(view) } else { Written::Outraced(None) })
+}

@@ -1,0 +1,25 @@
+//! The `Idempotency-Key` header.
+
+use http::HeaderMap;
+
+use super::headers::IDEMPOTENCY_KEY;
+
+/// It is not 1 to 255 visible characters, or there are two that differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct InvalidIdempotencyKey;
+
+/// The one key that a request's headers give, if they give any.
+pub(crate) fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, InvalidIdempotencyKey> {
+    let mut all = headers.get_all(IDEMPOTENCY_KEY).iter().map(|value| read(value.to_str().ok()?.trim()));
+    let Some(first) = all.next() else { return Ok(None) };
+    first
+        .filter(|first| all.all(|other| other.as_ref() == Some(first)))
+        .map(Some)
+        .ok_or(InvalidIdempotencyKey)
+}
+
+fn read(text: &str) -> Option<String> {
+    // A quoted string of HTTP is also one of JSON.
+    let key = if text.starts_with('"') { serde_json::from_str(text).ok()? } else { text.to_owned() };
+    ((1..=255).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_graphic())).then_some(key)
+}

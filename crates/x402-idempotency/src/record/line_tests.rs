@@ -1,0 +1,116 @@
+use std::time::Duration;
+
+use super::line::*;
+use crate::base::Key;
+
+const LEASE: Duration = Duration::from_secs(15);
+const NOW: Duration = Duration::ZERO;
+const OWN: Option<Turn> = Some(Turn::Own { has_place: true });
+
+fn key(number: u8) -> Key {
+    Key::from_bytes([number; 32])
+}
+
+fn heir_of(number: u8) -> Option<Turn> {
+    Some(Turn::Heir { purchase: key(number), pays_more: false })
+}
+
+/// A keeper and its guests. A guest's ticket is the number of its own purchase.
+struct Replica(Keeper, Guests);
+
+impl Replica {
+    fn new(id: u64) -> Self {
+        Self(
+            Keeper { id, beat: 0, lease: LEASE, rules: LineRules { max_places: 3, ..LineRules::default() } },
+            Guests::new(),
+        )
+    }
+
+    fn wish(&mut self, line: &mut Line, age: Duration, number: u8, wish: Wish) -> Option<Turn> {
+        self.1.insert(number.into(), Guest { own: key(number), price: 10, passed_over: Vec::new(), wish });
+        self.write(line, age, number)
+    }
+
+    fn ask(&mut self, line: &mut Line, age: Duration, number: u8) -> Option<Turn> {
+        self.wish(line, age, number, Wish::Ask(None))
+    }
+
+    fn leave(&mut self, line: &mut Line, number: u8, departure: Departure) {
+        self.wish(line, NOW, number, Wish::Leave(departure));
+    }
+
+    fn write(&mut self, line: &mut Line, age: Duration, number: u8) -> Option<Turn> {
+        let Self(keeper, guests) = self;
+        keeper.beat += 1;
+        if let Some(updated) = line.updated(age, *keeper, guests) {
+            assert_eq!(updated.updated(NOW, *keeper, guests).unwrap_or(updated.clone()), updated);
+            *line = Line::decode(&updated.encode()).unwrap();
+        }
+        let guest = guests.get_mut(&number.into()).unwrap();
+        if guest.wish == Wish::Ask(None) {
+            guest.wish = Wish::Ask(Some(line.beats(keeper.id)));
+        }
+        let turn = line.turn(keeper.id, number.into(), guest);
+        match turn {
+            Some(Turn::Heir { purchase, .. }) => guest.wish = Wish::Stay(purchase),
+            Some(Turn::Own { .. }) => guest.wish = Wish::Stay(guest.own),
+            None => {}
+        }
+        turn
+    }
+}
+
+#[test]
+fn abandoned_purchases_go_to_one_request_each_oldest_first() {
+    let (mut line, mut here) = (Line::default(), Replica::new(1));
+    let turns = [1, 2, 3, 4].map(|number| here.ask(&mut line, NOW, number));
+    assert_eq!(turns, [OWN, OWN, OWN, Some(Turn::Own { has_place: false })]);
+    for number in [3, 1, 4] {
+        here.leave(&mut line, number, Departure::Abandon { was_shown: false });
+    }
+    here.leave(&mut line, 2, Departure::Done);
+    assert_eq!([5, 6, 7].map(|number| here.ask(&mut line, NOW, number)), [heir_of(1), heir_of(3), OWN]);
+    [5, 6, 7].into_iter().for_each(|number| here.leave(&mut line, number, Departure::Done));
+    assert_eq!(line, Line::default());
+}
+
+#[test]
+fn a_purchase_at_another_replica_is_waited_for_until_that_shows_life_or_lapses() {
+    for is_alive in [true, false] {
+        let (mut line, mut here, mut there) = (Line::default(), Replica::new(1), Replica::new(2));
+        there.ask(&mut line, NOW, 1);
+        assert_eq!(here.ask(&mut line, NOW, 2), None);
+        assert_eq!(here.write(&mut line, LEASE / 2, 2), None);
+        if is_alive {
+            there.write(&mut line, NOW, 1);
+            assert_eq!(here.write(&mut line, NOW, 2), OWN);
+        } else {
+            assert_eq!(here.write(&mut line, LEASE / 2, 2), heir_of(1));
+        }
+    }
+}
+
+#[test]
+fn a_purchase_is_handed_over_no_more_after_three_showings_or_its_window() {
+    let minute = Duration::from_secs(60);
+    for (was_shown, pause, heirs) in [(true, NOW, 2), (false, minute * 4, 3)] {
+        let (mut line, mut here) = (Line::default(), Replica::new(1));
+        here.ask(&mut line, NOW, 0);
+        for number in 0..=heirs {
+            here.leave(&mut line, number, Departure::Abandon { was_shown });
+            assert_eq!(here.ask(&mut line, pause, number + 1), if number < heirs { heir_of(0) } else { OWN });
+        }
+    }
+}
+
+#[test]
+fn a_guest_that_withdraws_takes_only_its_own_place_away() {
+    let (mut line, mut here) = (Line::default(), Replica::new(1));
+    here.ask(&mut line, NOW, 1);
+    here.leave(&mut line, 1, Departure::Withdraw);
+    assert_eq!(here.ask(&mut line, NOW, 2), OWN);
+    here.leave(&mut line, 2, Departure::Abandon { was_shown: false });
+    here.ask(&mut line, NOW, 3);
+    here.leave(&mut line, 3, Departure::Withdraw);
+    assert_eq!(here.ask(&mut line, NOW, 4), heir_of(2));
+}

@@ -1,0 +1,134 @@
+//! The promises to buyers that send no identifier. Their requests are all alike, so a payment can serve
+//! any purchase that its payer meant.
+
+use super::Audit;
+use crate::history::{EventKind, Exchange, Reply};
+
+/// After this many showings a purchase is handed over no more.
+const SHOWINGS: usize = 3;
+
+impl Audit<'_> {
+    /// Purchases that can stand in for each other share a pool.
+    fn pool(&self, purchase: usize) -> (usize, Option<usize>) {
+        let plan = self.plan.purchases[purchase];
+        (plan.payer, plan.keyed.then_some(purchase))
+    }
+
+    fn offers_of(&self, transaction: usize) -> impl Iterator<Item = &Exchange> {
+        let exchanges = self.history.exchanges.iter();
+        exchanges
+            .filter(move |exchange| exchange.offered.is_some_and(|offer| offer.receipt == Some(transaction)))
+    }
+
+    /// The goods that arrived whole.
+    fn arrivals(&self) -> impl Iterator<Item = (usize, &Exchange, &Reply)> {
+        self.replies().filter(|(_, exchange, reply)| reply.is_whole && self.is_delivery(exchange))
+    }
+}
+
+/// A buyer that keeps retrying pays for no more than it is delivered.
+pub(super) fn payments_for_nothing(audit: &Audit<'_>) -> Vec<String> {
+    let check = |purchase| {
+        let pool = audit.pool(purchase);
+        let paid: Vec<_> =
+            audit.history.transfers.iter().filter(|it| audit.pool(it.purchase) == pool).collect();
+        let own =
+            audit.history.exchanges.iter().filter(|it| !it.is_stranger && audit.pool(it.purchase) == pool);
+        let delivered = own.filter(|exchange| audit.is_delivery(exchange)).count();
+        let shown_out = paid.iter().filter(|transfer| {
+            let offers: Vec<_> =
+                audit.offers_of(transfer.presentation).filter(|it| !it.is_stranger).collect();
+            offers.len() >= SHOWINGS && !offers.iter().any(|exchange| audit.is_delivery(exchange))
+        });
+        let allowed = if pool.1.is_some() { 1 } else { delivered + shown_out.count() };
+        (paid.len() > allowed)
+            .then(|| format!("p{purchase}'s payer paid {} times for {allowed} deliveries", paid.len()))
+    };
+    audit.purchases().filter_map(check).collect()
+}
+
+/// No payment serves two purchases that were both meant, unless a replica could not record the first.
+pub(super) fn shared_responses(audit: &Audit<'_>) -> Vec<String> {
+    let arrivals: Vec<_> = audit.arrivals().filter(|(_, exchange, _)| !exchange.is_stranger).collect();
+    let mut found = Vec::new();
+    for (position, (first, earlier, one)) in arrivals.iter().enumerate() {
+        for (second, later, other) in &arrivals[position + 1..] {
+            let by = one.at.max(other.at);
+            let is_excused = audit.met_trouble(earlier, by) || audit.met_trouble(later, by);
+            if earlier.purchase != later.purchase && one.receipt == other.receipt && !is_excused {
+                found.push(format!("e{first} and e{second} were both served for one payment"));
+            }
+        }
+    }
+    found
+}
+
+/// Somebody who reads the chain is served once at most, and never what the buyer has been delivered.
+pub(super) fn served_strangers(audit: &Audit<'_>) -> Vec<String> {
+    let strangers = audit.arrivals().filter(|(_, exchange, _)| exchange.is_stranger);
+    let check = |(index, _, reply): (usize, &Exchange, &Reply)| {
+        let mut others =
+            audit.arrivals().filter(|(_, _, other)| other.receipt == reply.receipt && other.at < reply.at);
+        let (earlier, ..) = others.find(|(_, it, _)| it.is_stranger || !audit.met_trouble(it, reply.at))?;
+        Some(format!("e{index}, a stranger, got what e{earlier} had"))
+    };
+    strangers.filter_map(check).collect()
+}
+
+pub(super) fn prices_for_used_payments(audit: &Audit<'_>) -> Vec<String> {
+    let history = audit.history;
+    let has_paid = |exchange: &Exchange| {
+        history
+            .transfers
+            .iter()
+            .any(|it| history.presentations[it.presentation].authorization == exchange.authorization)
+    };
+    let prices = audit.replies().filter(|(_, exchange, reply)| reply.status == 402 && has_paid(exchange));
+    prices.map(|(index, ..)| format!("e{index} got 402 for a payment that moved money")).collect()
+}
+
+/// Goods are a handler's own, made for and paid by the same pool, and paid before they are shown.
+pub(super) fn wrong_goods(audit: &Audit<'_>) -> Vec<String> {
+    let history = audit.history;
+    let is_right = |exchange: &Exchange, reply: &Reply| {
+        let (pool, run) = (audit.pool(exchange.purchase), &history.runs[reply.run?]);
+        let transfer =
+            history.transfers.iter().find(|transfer| Some(transfer.presentation) == reply.receipt)?;
+        let is_intact =
+            if reply.is_whole { run.body == reply.body } else { run.body.starts_with(&reply.body) };
+        let pools = [transfer.purchase, history.exchanges[run.exchange].purchase].map(|it| audit.pool(it));
+        Some(is_intact && transfer.at < reply.at && pools == [pool; 2])
+    };
+    let served = audit.replies().filter(|(_, _, reply)| reply.cache.is_some() || reply.status == 200);
+    let wrong = served.filter(|(_, exchange, reply)| is_right(exchange, reply) != Some(true));
+    wrong.map(|(index, ..)| format!("e{index} got goods that are not its payer's")).collect()
+}
+
+pub(super) fn wrong_books(audit: &Audit<'_>) -> Vec<String> {
+    let history = audit.history;
+    let booked = |kind| if let EventKind::Settled { transaction, .. } = kind { transaction } else { None };
+    let unbooked = history
+        .transfers
+        .iter()
+        .filter(|it| !history.events.iter().any(|event| booked(event.kind) == Some(it.presentation)));
+    let untrue = history.events.iter().filter(|event| {
+        event.kind != EventKind::Unresolved
+            && !history.transfers.iter().any(|it| Some(it.presentation) == booked(event.kind))
+    });
+    unbooked
+        .map(|transfer| format!("t{} raised no event", transfer.presentation))
+        .chain(untrue.map(|event| format!("a false event: {event:?}")))
+        .collect()
+}
+
+pub(super) fn unserved_buyers(audit: &Audit<'_>) -> Vec<String> {
+    let is_served = |purchase| {
+        audit.exchanges(purchase).any(|it| !it.is_stranger && it.reply.as_ref().is_some_and(Reply::serves))
+    };
+    let unserved = audit.purchases().filter(|purchase| !is_served(*purchase));
+    let stuck = audit.history.exchanges.iter().enumerate().filter(|(_, exchange)| exchange.is_stuck);
+    unserved
+        .map(|purchase| format!("p{purchase} was never served"))
+        .chain(stuck.map(|(index, _)| format!("e{index} never ended")))
+        .collect()
+}

@@ -1,0 +1,120 @@
+//! A payment with no identifier that is sent again, perhaps by somebody who read it off the chain.
+
+use std::time::Duration;
+
+use e2e::wire::{assert_problem, assert_replays, assert_served, identifier};
+use tokio::time::sleep;
+use x402_idempotency::Route;
+use x402_idempotency_testkit::Fault;
+
+use crate::support::{
+    assert_gone, get,
+    stock::{Headers, Market},
+};
+
+#[tokio::test(start_paused = true)]
+async fn an_undelivered_purchase_is_served_once_and_its_buyer_still_gets_it() {
+    for is_stored in [true, false] {
+        let market = Market::default();
+        let shop = market.seller_with(
+            1000,
+            Route::new().max_response_bytes(if is_stored { 100 } else { 1 }).max_free_runs(1),
+        );
+        let payment = shop.abandon(&[]).await;
+        assert_eq!(shop.resend(&payment, &[]).await.status(), 200);
+        assert_gone(&shop.resend(&payment, &[]).await);
+        assert_eq!((shop.buy_stock(&[]).await.status().as_u16(), market.sales()), (200, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stranger_that_does_not_read_holds_the_buyer_up_for_no_time() {
+    let market = Market::default();
+    let shop = market.seller();
+    let payment = shop.abandon(&[]).await;
+    let _unread = shop.buyer.stream(get(&[]), Some(&payment)).await.unwrap();
+    assert_served(&shop.buy_stock(&[]).await, "HIT");
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_waits_while_the_purchase_is_under_way_and_gets_nothing_that_is_then_delivered() {
+    for steering in [("x-test-bytes", "32"), ("x-test-chunks", "20")] {
+        let market = Market::default();
+        let (shop, payment) = (market.seller(), market.seller().sign(None).await);
+        market.mock.fail_settle(Fault::StallAnswer);
+        let slow_buyer = async {
+            let response = shop.buyer.stream(get(&[steering]), Some(&payment)).await.unwrap();
+            sleep(Duration::from_secs(20)).await;
+            crate::support::whole(response).await
+        };
+        let (first, copy, ()) = tokio::join!(biased; slow_buyer, async {
+            market.mock.stalled().await;
+            shop.resend(&payment, &[]).await
+        }, async {
+            sleep(Duration::from_secs(1)).await;
+            market.mock.resume();
+        });
+        assert_served(&first, "MISS");
+        assert_gone(&copy);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_payer_and_the_nonce_are_not_enough() {
+    let market = Market::default();
+    let shop = market.seller_with(1000, Route::new().replay_resent_payments());
+    let mut forged = shop.abandon(&[]).await;
+    forged["payload"]["signature"] = "0x00".into();
+    assert_gone(&shop.resend(&forged, &[]).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_replayed_freely_under_a_scope_with_credentials_or_where_the_route_says_so() {
+    let routes: [(_, Headers); 3] = [
+        (Route::new().scope(|_| Some("ann".into())), &[]),
+        (Route::new(), &[("authorization", "Bearer ann")]),
+        (Route::new().replay_resent_payments(), &[]),
+    ];
+    for (route, headers) in routes {
+        let shop = Market::default().seller_with(1000, route);
+        let payment = shop.sign(None).await;
+        let first = shop.resend(&payment, headers).await;
+        // Also once its binding has expired.
+        for hours in [0, 0, 5] {
+            sleep(Duration::from_secs(hours * 3600)).await;
+            assert_replays(&shop.resend(&payment, headers).await, &first);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn credentials_of_its_own_get_a_stranger_nothing() {
+    let shop = Market::default().seller();
+    let payments: [(_, Headers); 3] =
+        [(None, &[]), (None, &[("idempotency-key", "1")]), (Some(identifier()), &[])];
+    for (identifier, headers) in payments {
+        let mut payment = shop.sign(identifier.as_deref()).await;
+        assert_served(&shop.resend(&payment, headers).await, "MISS");
+        payment["extensions"].take();
+        let answer =
+            shop.resend(&payment, &[headers, &[("authorization", "Bearer stranger")]].concat()).await;
+        assert!(matches!(answer.status().as_u16(), 409 | 410), "{answer:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_payment_that_was_served_from_another_purchase_buys_nothing_else() {
+    let market = Market::default();
+    let shop = market.seller();
+    shop.abandon(&[]).await;
+    let mut retry = shop.sign(None).await;
+    assert_served(&shop.resend(&retry, &[]).await, "HIT");
+    assert_gone(&shop.resend(&retry, &[]).await);
+
+    shop.abandon(&[]).await;
+    assert_gone(&shop.resend(&retry, &[]).await);
+    retry["extensions"] = shop.sign(Some(&identifier())).await["extensions"].take();
+    assert_problem(&shop.resend(&retry, &[]).await, 409, "authorization_reused", "unknown");
+    assert_served(&shop.buy_stock(&[]).await, "HIT");
+    assert_eq!(market.sales(), 2);
+}
