@@ -24,7 +24,8 @@ pub fn read(text: &str, purchase: &Inspection) -> Result<String, String> {
 fn for_network(text: &str, authorization: Option<&Authorization>) -> Result<String, String> {
     let network = authorization.map_or("", Authorization::network);
     // A payment that settles off the chain can be named by something other than a hash.
-    let is_evm = authorization.is_some_and(Authorization::is_on_known_rail);
+    let is_evm = authorization.is_some_and(Authorization::is_on_known_rail)
+        && (network.starts_with("eip155:") || !network.contains(':'));
     let (is_valid, hash, form) = if network.starts_with("solana") {
         let length = bs58::decode(text).onto(&mut [0; SOLANA_SIGNATURE_BYTES]);
         (length == Ok(SOLANA_SIGNATURE_BYTES), text.to_owned(), "a 64-byte signature in base58")

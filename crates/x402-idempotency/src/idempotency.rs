@@ -193,13 +193,15 @@ impl IdempotencyBuilder {
         self
     }
 
-    /// The size of each of three buffers; 128 MiB by default.
+    /// The size of each of five buffers; 128 MiB by default.
     ///
     /// | Buffer | Past it |
     /// |---|---|
     /// | request bodies | the request gets 503 |
     /// | responses being stored | the response is sent without being stored |
     /// | replays of responses over 64 KiB | the replay gets 503 |
+    /// | bodies on their way to the body store, at up to 8 MiB each | the response is sent without being stored |
+    /// | bodies on their way from it, at up to 4 MiB each | the replay gets 503 |
     pub fn max_buffered_bytes(mut self, bytes: usize) -> Self {
         self.buffer_bytes = bytes;
         self

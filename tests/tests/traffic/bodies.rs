@@ -162,3 +162,53 @@ async fn silent_body_store_holds_a_response_up_once_and_shutdown_not_for_ever() 
         shop.idempotency.shutdown().await;
     }
 }
+
+/// Keeps one body in memory, which a paused clock can wait for.
+#[derive(Default)]
+struct OneBody(std::sync::Mutex<bytes::Bytes>);
+
+#[async_trait]
+impl BodyStore for OneBody {
+    async fn put(&self, _: &str, body: Body) -> Result<(), BoxError> {
+        let whole = body.collect().await?.to_bytes();
+        *self.0.lock().unwrap() = whole;
+        Ok(())
+    }
+
+    async fn get(&self, _: &str) -> Result<Option<(u64, Body)>, BoxError> {
+        let body = self.0.lock().unwrap().clone();
+        Ok(Some((body.len() as u64, body.into())))
+    }
+
+    async fn delete(&self, _: &str) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn delete_expired(&self, _: u64) -> Result<(), BoxError> {
+        std::future::pending().await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn reader_that_is_too_slow_for_the_deadline_or_dead_is_cut_off_and_its_retry_is_a_replay() {
+    for seconds_a_frame in [20, 3600] {
+        let shop = Shop::with(settings().body_store(OneBody::default()), steered(), guarded!());
+        let mut body = shop.open_as(ID, get(&[("x-test-bytes", "3000000")])).await.into_body();
+        while body.frame().await.expect("the body is cut off").is_ok() {
+            tokio::time::sleep(Duration::from_secs(seconds_a_frame)).await;
+        }
+        assert_eq!(shop.buy(get(&[])).await.body().len(), 3_000_000);
+        shop.assert_charges_and_runs(1, 1);
+        shop.idempotency.operator().sweep(&ByHand).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn uploads_keep_no_short_response_from_being_stored() {
+    let settings = settings().body_store(OneBody::default()).max_buffered_bytes(100_000);
+    let shop = Shop::with(settings, steered(), guarded!(.max_response_bytes(50_000)));
+    let _unread = shop.open_as(&e2e::wire::identifier(), get(&[("x-test-bytes", "100000")])).await;
+    crate::support::feed::settle_down().await;
+    let first = shop.buy(get(&[("x-test-bytes", "50000")])).await;
+    assert_replays(&shop.buy(get(&[])).await, &first);
+}

@@ -3,9 +3,9 @@
 use std::{collections::HashSet, time::Duration};
 
 use e2e::wire::{assert_problem, assert_served, transaction};
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use tokio::time::{Instant, sleep, timeout};
-use x402_idempotency::Route;
+use x402_idempotency::{Part, Route};
 use x402_idempotency_testkit::Fault;
 
 use crate::support::{
@@ -218,9 +218,11 @@ async fn a_purchase_beyond_the_limit_goes_ahead_and_is_told_that_it_cannot_be_ha
     let shop = market.seller_with(1000, Route::new().max_identical_purchases(1));
     let _connected = shop.open_stock(&[]).await;
     let payment = shop.sign(None).await;
-    market.mock.fail_settle(Fault::LoseAnswer);
-    let detail = assert_problem(&shop.resend(&payment, &[]).await, 503, "payment_unresolved", "unknown");
-    assert!(detail.contains("this very payment"), "{detail}");
+    for _ in 0..2 {
+        market.mock.fail_settle(Fault::LoseRequest);
+        let detail = assert_problem(&shop.resend(&payment, &[]).await, 503, "payment_unresolved", "unknown");
+        assert!(detail.contains("this very payment"), "{detail}");
+    }
     assert_served(&shop.resend(&payment, &[]).await, "HIT");
     assert_eq!(market.sales(), 2);
 }
@@ -251,4 +253,51 @@ async fn a_free_run_gets_the_body_of_the_request() {
     sleep(2 * SECOND).await;
     assert_eq!(buy().await.body(), "the order");
     shop.assert_charges_and_runs(1, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dearer_retry_that_could_take_no_response_does_not_have_the_first_payment_presented() {
+    let (market, events) = (Market::default(), [("x-test-chunks", "2")]);
+    market.mock.fail_settle(Fault::LoseRequest);
+    assert_eq!(market.seller().buy_stock(&events).await.status(), 503);
+    let dearer = market.seller_with(1100, Route::new());
+    assert_eq!((dearer.buy_stock(&events).await.status().as_u16(), market.sales()), (503, 0));
+    market.mock.expire();
+    assert_eq!((dearer.buy_stock(&events).await.status().as_u16(), market.sales()), (200, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_whose_payment_is_sent_twice_at_once_is_not_settled() {
+    let market = Market::default();
+    let shop = market.seller();
+    market.mock.fail_settle(Fault::StallAnswer);
+    assert!(timeout(SECOND, shop.buy_stock(&[])).await.is_err());
+    let retry = shop.sign(None).await;
+    let after = async |seconds| sleep(seconds * SECOND).await;
+    let (first, copy, ()) = tokio::join!(
+        shop.resend(&retry, &[]),
+        after(1).then(|()| shop.resend(&retry, &[])),
+        after(2).map(|()| market.mock.resume()),
+    );
+    assert_eq!((first.status().as_u16(), copy.status().as_u16(), market.sales()), (200, 410, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_the_route_leaves_out_still_tells_two_requests_apart() {
+    let echo = axum::routing::any(async |body: String| body);
+    let shop = Shop::selling(echo, guarded!(.any_buyer().leave_out(Part::Body)));
+    shop.mock.fail_settle(Fault::LoseAnswer);
+    for (body, status) in [("one", 503), ("two", 200), ("one", 200)] {
+        let request = http::Request::post("/paid").body(body.into()).unwrap();
+        let answer = shop.buyer.send(request, Some(&shop.sign(None).await)).await.unwrap();
+        assert!(answer.status() == status && (status == 503 || answer.body() == body), "{answer:?}");
+    }
+    shop.assert_charges_and_runs(2, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_is_never_read_does_not_hold_up_a_shutdown_for_ever() {
+    let shop = Market::default().seller();
+    let _unread = shop.open_stock(&[]).await;
+    timeout(11 * MINUTE, shop.idempotency.shutdown()).await.unwrap();
 }

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use x402_idempotency::Route;
 use x402_idempotency_testkit::Fault;
 
-use crate::support::{assert_differs, assert_gone, stock::Market};
+use crate::support::{assert_differs, stock::Market};
 
 const NAME: &str = "idempotency-key";
 const KEY: (&str, &str) = (NAME, r"order\1");
@@ -70,7 +70,10 @@ async fn a_payment_that_was_used_before_proves_nothing() {
     shop.buy_stock(&[KEY]).await;
     let proof = shop.sign(None).await;
     assert_served(&shop.resend(&proof, &[KEY]).await, "HIT");
-    assert_gone(&shop.resend(&proof, &[KEY]).await);
+    let detail = assert_problem(&shop.resend(&proof, &[KEY]).await, 410, "response_unavailable", "settled");
+    assert!(detail.contains("under the same `Idempotency-Key`"), "{detail}");
+    market.mock.fail_verify(Fault::LoseRequest);
+    assert_problem(&shop.buy_stock(&[KEY]).await, 503, "facilitator_unavailable", "unknown");
 
     // It is public while it waits to be mined, and still verifies.
     let pending = shop.sign(None).await;

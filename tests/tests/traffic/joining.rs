@@ -131,3 +131,35 @@ async fn response_that_its_handler_marks_as_failed_is_owed_and_not_replayed() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn stream_that_is_nothing_but_an_error_uses_no_free_run() {
+    let handler = any(async |purchase: Purchase, headers: http::HeaderMap| {
+        Body::from_stream(stream::once(async move {
+            let fails = headers.contains_key("x-fail");
+            fails.then(|| purchase.mark_failed());
+            Ok::<_, Infallible>(if fails { "event: error\n\n" } else { "data: all\n\n" })
+        }))
+    });
+    let shop = Shop::selling(handler, guarded!());
+    for _ in 0..6 {
+        assert_eq!(shop.buy(get(&[("x-fail", "1")])).await.body(), "event: error\n\n");
+        sleep(Duration::from_secs(60)).await;
+    }
+    assert_eq!(shop.buy(get(&[])).await.body(), "data: all\n\n");
+}
+
+#[tokio::test(start_paused = true)]
+async fn id_of_an_event_from_a_stream_that_broke_skips_nothing_of_the_next() {
+    let (handler, mut feeds) = fed();
+    let shop = Shop::selling(handler, guarded!());
+    let request = || get(&[EVENTS, ("last-event-id", "1")]);
+    let broken = shop.open_as(ID, get(&[EVENTS])).await;
+    feeds.next().fail();
+    assert!(broken.into_body().collect().await.is_err());
+
+    drop(shop.open_as(ID, request()).await);
+    feeds.next().send("id: 1\ndata: another text\n\n");
+    settle_down().await;
+    assert_eq!(shop.buy(request()).await.body(), "id: 1\ndata: another text\n\n");
+}

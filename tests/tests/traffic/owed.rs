@@ -159,3 +159,38 @@ async fn paid_response_is_private_unless_it_says_otherwise() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn reading_late_does_not_keep_a_free_run_from_counting() {
+    let shop = Shop::new(guarded!(.response_ttl(Duration::ZERO).wait(SECOND)));
+    drop(shop.open().await);
+    let mut seen = 0;
+    for _ in 0..20 {
+        sleep(2 * SECOND).await;
+        let mut held = shop.open_as(ID, get(&[("x-test-bytes", "100000")])).await;
+        sleep(SECOND).await;
+        let next = shop.open_as(ID, get(&[("x-test-delay-ms", "3000"), ("x-test-status", "503")]));
+        let read = async {
+            sleep(2 * SECOND).await;
+            let is_goods = held.status() == 200 && !chunk(held.body_mut()).await.is_empty();
+            drop(held);
+            usize::from(is_goods)
+        };
+        seen += tokio::join!(next, read).1;
+        sleep(60 * SECOND).await;
+    }
+    assert_eq!(seen, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn upgrade_is_owed_to_a_buyer_that_left_and_is_not_made_again_without_end() {
+    let upgrade = || get(&[("x-test-status", "101"), ("x-test-delay-ms", "2000")]);
+    for (route, sessions) in [(guarded!(), 1), (guarded!(.rerun_when_gone()), 3)] {
+        let shop = Shop::new(route);
+        assert!(timeout(SECOND, shop.buy(upgrade())).await.is_err());
+        for _ in 0..sessions {
+            assert_eq!(shop.buy(upgrade()).await.status(), 101);
+        }
+        assert_gone(&shop.buy(upgrade()).await);
+    }
+}

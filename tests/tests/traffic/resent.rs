@@ -118,3 +118,37 @@ async fn a_payment_that_was_served_from_another_purchase_buys_nothing_else() {
     assert_served(&shop.buy_stock(&[]).await, "HIT");
     assert_eq!(market.sales(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_strangers_free_run_neither_delays_the_buyer_nor_chooses_its_response() {
+    let steerings = [
+        ("x-test-status", "500"),
+        ("x-test-status", "101"),
+        ("x-test-bytes", "5"),
+        ("x-test-bytes", "2000000"),
+        ("x-test-panic", "1"),
+    ];
+    for steering in steerings {
+        let market = Market::default();
+        let shop = market.seller();
+        let payment = shop.abandon(&[("x-test-chunks", "1")]).await;
+        let _unread = shop.buyer.stream(get(&[steering]), Some(&payment)).await.unwrap();
+        let served = shop.buy_stock(&[]).await;
+        assert_eq!(
+            (served.status().as_u16(), served.body().len(), market.sales()),
+            (200, 32, 1),
+            "{steering:?}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_was_read_after_the_deadline_is_delivered_too() {
+    let shop = Market::default().seller();
+    let payment = shop.sign(None).await;
+    let slow = shop.buyer.stream(get(&[]), Some(&payment)).await.unwrap();
+    sleep(Duration::from_secs(3600)).await;
+    crate::support::whole(slow).await;
+    crate::support::feed::settle_down().await;
+    assert_gone(&shop.resend(&payment, &[]).await);
+}

@@ -31,7 +31,7 @@ impl Attempt<'_> {
             let problem = self.leave_owed().await;
             return pass_failure(response, problem, outcome);
         }
-        self.lease.send_to(self.recipient.filter(|_| !response.status().is_informational())).await;
+        self.lease.begin_sending().await;
         let (mut head, mut body) = response.into_parts();
         if self.is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             // The server would never read this body, and it would count as owed.
@@ -48,22 +48,19 @@ impl Attempt<'_> {
         let Ok(Ok(whole)) = self.lease.working(body::read(body)).await else {
             return Err(self.leave_owed().await);
         };
-        if self.signals.has_failed() {
-            let showing = if self.signals.has_hung_up() { Showing::Nothing } else { Showing::Part };
-            self.lease.conclude(showing, false).await;
+        // An upgraded connection cannot be replayed, and a failure must not be.
+        if head.status.is_informational() || self.signals.has_failed() {
+            let is_lost = self.signals.has_failed() || self.signals.has_hung_up();
+            self.lease.conclude(if is_lost { Showing::Nothing } else { Showing::Whole }, false).await;
             head.extensions.insert(self.signals.clone());
             return Ok(made_now(Response::from_parts(head, whole.into_body()), outcome));
         }
-        let kept = match head.status.is_informational() {
-            // An upgraded connection cannot be replayed.
-            true => Kept::Nothing,
-            false => self.endpoint.keep(self.endpoint.encode(head.status, &head.headers, &whole)),
-        };
+        let kept = self.endpoint.keep(self.endpoint.encode(head.status, &head.headers, &whole));
         let is_watched = matches!(kept, Kept::Response(_));
         // The buyer has paid, so a failed write holds nothing back.
         let stored_first = match self.lease.finish(kept).await {
             // It may have been handed over meanwhile. If not, the buyer's retry gets it.
-            Ok(Recorded::Theirs(_)) if self.recipient.is_some() => {
+            Ok(Recorded::Theirs(_)) if self.is_unnamed => {
                 return Err(Problem::in_progress(Charged::Settled));
             }
             Ok(Recorded::Theirs(entry)) => self.replay_entry(&entry).await,
@@ -138,7 +135,7 @@ pub(super) fn pass_failure(
     Ok(response)
 }
 
-fn made_now(mut response: Response, outcome: &'static str) -> Response {
+pub(super) fn made_now(mut response: Response, outcome: &'static str) -> Response {
     response.headers_mut().insert(CACHE, HeaderValue::from_static("MISS"));
     telemetry::outcome(outcome);
     response

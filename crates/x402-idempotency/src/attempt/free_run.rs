@@ -4,53 +4,72 @@ use axum::{extract::Request, response::Response};
 use http::header;
 use tower::ServiceExt;
 
-use super::{deliver::pass_failure, endpoint::Protection, owner::Attempt};
+use super::{
+    deliver::{made_now, pass_failure},
+    endpoint::Protection,
+    owner::Attempt,
+};
 use crate::{
-    engine::{Problem, Recipient},
+    base::{Key, Signals},
+    engine::Problem,
     protocol::ReceiptHeader,
-    record::Record,
+    record::{Charged, Record},
     wire::Purchase,
 };
 
 pub(crate) async fn free_run(
     attempt: Attempt<'_>,
     protection: &Protection,
-    mut request: Request,
+    request: Request,
 ) -> Result<Response, Problem> {
-    let Attempt { lease, .. } = &attempt;
+    let Attempt { lease, signals, .. } = &attempt;
     let record = lease.with_record(|record| record.clone()).await;
-    let receipt = record.receipt();
-    request.extensions_mut().insert(Purchase {
-        key: lease.key,
-        payer: record.payer(),
-        signals: attempt.signals.clone(),
-    });
+    let ended = lease.working(run_handler(protection, lease.key, &record, signals, request)).await;
+    // From here on the run either shows goods and counts, or is given back.
+    lease.with_record(Record::accept_free_run).await;
+    match ended {
+        Ok(response) if record.accepts_free_run(response.status()) => {
+            attempt.deliver(response, "free_run").await
+        }
+        Ok(response) => pass_failure(response, attempt.leave_owed().await, "free_run"),
+        Err(_) => Err(attempt.leave_owed().await),
+    }
+}
+
+/// The one answer for somebody who only sent the payment again. It holds no lease, and is neither stored nor
+/// counted, so it cannot delay the buyer or choose what the buyer gets.
+pub(crate) async fn run_for_stranger(
+    protection: &Protection,
+    key: Key,
+    record: &Record,
+    request: Request,
+) -> Result<Response, Problem> {
+    let response = run_handler(protection, key, record, &Signals::default(), request).await;
+    if record.accepts_free_run(response.status()) {
+        return Ok(made_now(response, "free_run"));
+    }
+    pass_failure(response, Problem::in_progress(Charged::Settled), "free_run")
+}
+
+/// Does for the handler what the paywall would have done.
+async fn run_handler(
+    protection: &Protection,
+    key: Key,
+    record: &Record,
+    signals: &Signals,
+    mut request: Request,
+) -> Response {
+    let (facilitator, receipt) = (&protection.guard.facilitator, record.receipt());
+    request.extensions_mut().insert(Purchase { key, payer: record.payer(), signals: signals.clone() });
     ask_for_the_whole(&mut request, record.fingerprint().lists_range());
     let settled = receipt.filter(|_| record.settled_first()).and_then(|receipt| receipt.decode());
-    protection.guard.facilitator.prepare_request(request.extensions_mut(), settled.as_ref());
+    facilitator.prepare_request(request.extensions_mut(), settled.as_ref());
 
-    let ended = lease.working(protection.handler.clone().oneshot(request)).await;
-    let response = ended.ok().map(|Ok(mut response)| {
-        ReceiptHeader::strip(response.headers_mut());
-        protection.guard.facilitator.finish_response(response.headers_mut());
-        receipt.inspect(|receipt| receipt.add_to(response.headers_mut()));
-        response
-    });
-    let is_accepted = response.as_ref().is_some_and(|response| record.accepts_free_run(response.status()));
-    // From here on the run either shows goods and counts, or is given back. A stranger's one answer is
-    // counted apart, so that it takes nothing from the buyer.
-    let is_stranger = attempt.recipient == Some(Recipient::Stranger);
-    if !(is_stranger && is_accepted) {
-        lease.with_record(Record::accept_free_run).await;
-    }
-    if is_stranger {
-        lease.with_record(|record| record.set_resent(is_accepted)).await;
-    }
-    match response {
-        Some(response) if is_accepted => attempt.deliver(response, "free_run").await,
-        Some(response) => pass_failure(response, attempt.leave_owed().await, "free_run"),
-        None => Err(attempt.leave_owed().await),
-    }
+    let Ok(mut response) = protection.handler.clone().oneshot(request).await;
+    ReceiptHeader::strip(response.headers_mut());
+    facilitator.finish_response(response.headers_mut());
+    receipt.inspect(|receipt| receipt.add_to(response.headers_mut()));
+    response
 }
 
 /// The response is stored for every later retry, so this one must not narrow it to a 206, a 304 or

@@ -13,7 +13,7 @@ mod track;
 pub(crate) use self::{
     deliver::see_out,
     endpoint::{Endpoint, Mode, Paywall, Protection},
-    free_run::free_run,
+    free_run::{free_run, run_for_stranger},
     guarded::{Checkout, GuardSession, Verified, Verifying, guarded, pass_unidentified},
     owner::Attempt,
     plain::plain,

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::endpoint::Endpoint;
 use crate::{
     base::Signals,
-    engine::{Lease, Problem, Recipient},
+    engine::{Lease, Problem},
     protocol::Payment,
 };
 
@@ -14,8 +14,8 @@ pub(crate) struct Attempt<'a> {
     /// This request's payment. In a free run it is not the one that was settled.
     pub(crate) payment: &'a Payment<'a>,
     pub(crate) signals: &'a Signals,
-    /// `None` where an identifier names the purchase.
-    pub(crate) recipient: Option<Recipient>,
+    /// Whether the purchase has no identifier, so that another request may have taken it over.
+    pub(crate) is_unnamed: bool,
     pub(crate) is_head: bool,
 }
 

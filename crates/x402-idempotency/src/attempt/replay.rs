@@ -12,7 +12,7 @@ use crate::{
     base::{Signals, body},
     engine::{Context, LiveResponse, Problem},
     protocol::CACHE,
-    record::{Record, SavedResponse},
+    record::{Record, SavedResponse, Showing},
     wire::EventSearch,
 };
 
@@ -23,7 +23,8 @@ pub(crate) async fn replay(
     record: &Record,
     request: &HeaderMap,
 ) -> Result<Option<Response>, Problem> {
-    let mut search = EventSearch::new(request, &saved.headers);
+    // The events that a buyer has cannot be of a free run that nobody has seen.
+    let mut search = EventSearch::new(request, &saved.headers).filter(|_| !record.is_unseen_free_run());
     let Some(object) = saved.object.take() else {
         if let Some(search) = &mut search {
             search.feed(&saved.body.data);
@@ -53,7 +54,8 @@ pub(crate) async fn replay(
 /// What has been produced so far, and then the rest as it comes.
 pub(crate) fn join(live: &LiveResponse, request: &HeaderMap, buyer: &Signals) -> Result<Response, Problem> {
     let mut response = Response::from(SavedResponse::decode(&live.head)?).map(|_| live.spool.reader());
-    let mut search = EventSearch::new(request, response.headers());
+    let is_unseen = live.record.is_unseen_free_run() && *live.showing.borrow() == Showing::Nothing;
+    let mut search = EventSearch::new(request, response.headers()).filter(|_| !is_unseen);
     if let Some(search) = &mut search {
         live.spool.with_data(|data| search.feed(data));
     }

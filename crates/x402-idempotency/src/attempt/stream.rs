@@ -2,14 +2,17 @@
 //!
 //! A task reads the handler's body, so the copy goes on if the buyer hangs up or reads slowly.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header::CONTENT_LENGTH, response::Parts};
 use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 use super::{
     endpoint::Endpoint,
@@ -21,6 +24,9 @@ use crate::{
     engine::{Joinable, Lease, LiveResponse, Recorded, Upload},
     record::{ResponseHead, Showing},
 };
+
+/// A connection that takes nothing for this long is probably dead, and its buyer is retrying.
+const LONGEST_STALL: Duration = Duration::from_secs(30);
 
 pub(super) async fn relay(attempt: &Attempt<'_>, mut head: Parts, source: Body) -> Response {
     let Attempt { endpoint, lease, signals, .. } = attempt;
@@ -41,11 +47,14 @@ pub(super) async fn relay(attempt: &Attempt<'_>, mut head: Parts, source: Body) 
         copy: Copy::Nowhere,
         spool: spool.clone(),
         abandoned: None,
-        is_unnamed: attempt.recipient.is_some(),
+        is_unnamed: attempt.is_unnamed,
+        has_goods: false,
+        patience: Some(route.deadline / 2),
     };
     if pump.expected.unwrap_or(source.size_hint().lower()) <= route.max_response_bytes as u64 {
         let live = LiveResponse {
             record: lease.with_record(|record| record.clone()).await,
+            status: head.status,
             head: pump.head().encode(&[]),
             spool: spool.clone(),
             showing: showing.clone(),
@@ -92,6 +101,10 @@ struct Pump {
     /// Counts this among the attempts whose buyers have left.
     abandoned: Option<Permit>,
     is_unnamed: bool,
+    /// Whether any of the body came before its handler marked it as failed.
+    has_goods: bool,
+    /// How much longer an upload may wait for its readers. `None` once it has gone on without them.
+    patience: Option<Duration>,
 }
 
 impl Pump {
@@ -110,24 +123,23 @@ impl Pump {
             // It may have been handed over meanwhile.
             pumped = Err(CutOff);
         }
-        let is_goods = pumped.is_ok() && !self.signals.has_failed();
-        match &pumped {
-            Ok(Some(_)) => {}
-            Ok(None) if is_goods => endpoint.warn_of_unstored(),
-            Ok(None) | Err(CutOff) => {
-                // A reader may yet take what is spooled, and must not hold up the retry that is owed.
-                let may_show = self.spool.has_readers() && self.length > 0;
-                let showing = if may_show { Showing::Part } else { *shown.borrow() };
-                lease.conclude(showing, false).await;
-            }
+        let is_stored = matches!(pumped, Ok(Some(_)));
+        let is_whole = pumped.is_ok() && self.patience.is_some();
+        let is_goods = is_whole && (is_stored || !self.signals.has_failed());
+        if !is_goods {
+            // A reader may yet take what is spooled, and must not hold up the retry that is owed.
+            let may_show = self.has_goods && (self.spool.has_readers() || *shown.borrow() > Showing::Nothing);
+            lease.conclude(if may_show { Showing::Part } else { Showing::Nothing }, false).await;
+        } else if !is_stored {
+            endpoint.warn_of_unstored();
         }
         let Self { spool, trailers, copy, abandoned, .. } = self;
         drop((copy, abandoned));
-        if pumped.is_ok() {
+        if is_whole {
             spool.end(trailers);
         }
         spool.close(&context.limits.replay_bytes, deadline);
-        if is_goods || matches!(pumped, Ok(Some(_))) {
+        if is_goods {
             lease.see_out(shown, route.retry.offers_rerun()).await;
         }
     }
@@ -182,6 +194,7 @@ impl Pump {
     async fn forward(&mut self, data: Bytes) -> Result<(), CutOff> {
         let Endpoint { route, context, .. } = &*self.endpoint;
         self.length += data.len() as u64;
+        self.has_goods |= !self.signals.has_failed();
         if self.expected.is_some_and(|expected| self.length > expected) {
             return Err(CutOff);
         }
@@ -191,10 +204,30 @@ impl Pump {
             && self.spool.reserve(&context.limits.response_bytes, data.len());
         if !stays_spooled {
             self.copy = self.upload(data.clone()).await.map_or(Copy::Nowhere, Copy::uploading);
-            self.spool.wind_on().await;
+            self.wait_for_readers().await?;
         }
-        // A buyer that has the last byte must find the response stored.
-        self.spool.push(&data, self.expected == Some(self.length));
+        if self.patience.is_some() {
+            // A buyer that has the last byte must find the response stored.
+            self.spool.push(&data, self.expected == Some(self.length));
+        }
+        Ok(())
+    }
+
+    /// A reader that would keep an upload from ending in time is cut off. Its retry is a replay, which has no deadline.
+    async fn wait_for_readers(&mut self) -> Result<(), CutOff> {
+        match (&self.copy, self.patience) {
+            (Copy::Uploading(_), Some(patience)) => {
+                let start = Instant::now();
+                let waited = timeout(patience.min(LONGEST_STALL), self.spool.wind_on()).await;
+                self.patience = waited.ok().map(|()| patience.saturating_sub(start.elapsed()));
+                if self.patience.is_none() {
+                    self.spool.cut_off();
+                }
+            }
+            (Copy::Uploading(_), None) => {}
+            (_, Some(_)) => self.spool.wind_on().await,
+            (_, None) => return Err(CutOff),
+        }
         Ok(())
     }
 
@@ -212,7 +245,9 @@ impl Pump {
     fn start_upload(&self) -> Option<Upload> {
         let Endpoint { route, context, .. } = &*self.endpoint;
         let may_fit = self.expected.unwrap_or(self.length) <= route.max_body_store_bytes;
-        may_fit.then(|| Upload::start(context, self.lease.key, self.endpoint.retention().response)).flatten()
+        let (ttl, at_most) =
+            (self.endpoint.retention().response, self.expected.unwrap_or(route.max_body_store_bytes));
+        may_fit.then(|| Upload::start(context, self.lease.key, ttl, at_most)).flatten()
     }
 
     fn head(&self) -> ResponseHead<'_> {

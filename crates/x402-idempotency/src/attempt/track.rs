@@ -28,6 +28,7 @@ pub(crate) fn track(
         has_exact_size: http_body::Body::size_hint(&source).exact().is_some(),
         source,
         unsent: Bytes::new(),
+        has_begun: false,
         is_delivery: is_delivery(head.status),
         buyer: buyer.clone(),
         producer: head.extensions.get().cloned(),
@@ -47,6 +48,7 @@ struct Tracked {
     unsent: Bytes,
     remaining: Option<u64>,
     has_exact_size: bool,
+    has_begun: bool,
     is_delivery: bool,
     buyer: Signals,
     producer: Option<Signals>,
@@ -54,11 +56,23 @@ struct Tracked {
 }
 
 impl Tracked {
+    fn has_failed(&self) -> bool {
+        self.producer.as_ref().is_some_and(Signals::has_failed)
+    }
+
+    /// A response that has failed by its first byte has no goods in it.
+    fn begin(&mut self) {
+        if !std::mem::replace(&mut self.has_begun, true) && self.has_failed() {
+            self.report = None;
+        }
+    }
+
     fn end(&mut self) {
+        self.begin();
         if let Some(mut report) = self.report.take()
             && !self.buyer.has_hung_up()
         {
-            let is_goods = self.is_delivery && !self.producer.as_ref().is_some_and(Signals::has_failed);
+            let is_goods = self.is_delivery && !self.has_failed();
             report(if is_goods { Showing::Whole } else { Showing::Part });
         }
     }
@@ -85,6 +99,7 @@ impl http_body::Body for Tracked {
                 }
             }
         }
+        self.begin();
         let length = self.unsent.len().min(MAX_FRAME_BYTES);
         self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(length as u64));
         // A server asks no further once a body has the length that it announced.

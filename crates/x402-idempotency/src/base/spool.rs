@@ -100,6 +100,11 @@ impl Spool {
         self.tape.send_modify(|tape| (tape.shown, tape.end) = (tape.len(), Some(End::Whole(trailers))));
     }
 
+    /// Drops everything, and ends each reader in an error.
+    pub(crate) fn cut_off(&self) {
+        self.tape.send_replace(Tape { end: Some(End::CutOff), ..Tape::default() });
+    }
+
     /// Adds no more, and cuts the body off unless it has ended. What is unread moves to `budget` if that
     /// has room, and is dropped at `deadline`, so that a buyer who never reads cannot keep it.
     pub(crate) fn close(self, budget: &Arc<Budget>, deadline: Instant) {
@@ -111,7 +116,7 @@ impl Spool {
             // Shutdown does not wait for this: it ends with the connections, and writes nothing.
             tokio::spawn(async move {
                 _ = timeout_at(deadline, self.deserted()).await;
-                self.tape.send_replace(Tape { end: Some(End::CutOff), ..Tape::default() });
+                self.cut_off();
             });
         }
     }

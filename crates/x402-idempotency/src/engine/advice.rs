@@ -1,39 +1,46 @@
 //! What a refusal tells a buyer that has no identifier.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use super::{problem::Problem, refusal::Refusal};
+use crate::record::Charged;
 
 /// What a buyer with no identifier can send without paying twice, and for how long.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum SafeRetry {
-    SameRequest(Duration),
-    SameKey(Duration),
-    SamePayment(Duration),
+    Request(Duration),
+    Key(Duration),
+    /// Nothing would recognise a new payment.
+    Payment,
 }
 
 impl Problem {
-    /// For a buyer that has no identifier to keep.
+    /// Replaces advice that speaks of an identifier.
     pub(crate) fn for_stock_buyer(self, retry: SafeRetry) -> Self {
-        let advice: Cow<'static, str> = match (self.refusal, retry) {
-            (Refusal::ResponseUnavailable, SafeRetry::SameKey(_)) => "A new `Idempotency-Key` makes a new purchase, and pays again.".into(),
-            (Refusal::ResponseUnavailable, _) => "A new payment makes a new purchase.".into(),
-            (Refusal::AuthorizationReused, _) => "Send it only with the request that it was made for. Sign a new one for this request.".into(),
+        let advice = match (self.refusal, retry) {
+            (Refusal::ResponseUnavailable, SafeRetry::Key(_)) if self.is_resent => {
+                "To ask for it again, sign a new payment under the same `Idempotency-Key`. It is not charged.".into()
+            }
+            (Refusal::ResponseUnavailable, SafeRetry::Key(_)) => "A new `Idempotency-Key` makes a new purchase, and pays again.".into(),
+            (Refusal::ResponseUnavailable, _) => {
+                "A new payment for the same request is charged, unless this one was lately lost on its way to you.".into()
+            }
+            (Refusal::AuthorizationReused, _) if self.payment == Charged::None => "Sign a new one for this request.".into(),
+            (Refusal::AuthorizationReused, _) => {
+                "Send it only with the request, cookies and credentials that it was made for. A new one pays again.".into()
+            }
             _ if self.advice.is_empty() => return self,
-            (_, SafeRetry::SameRequest(period)) => format!(
-                "It is safe to send the same request again, with a new payment from the same wallet, for {} from when \
-                 it first failed. If it was paid for, you get its response and are not charged again.",
-                in_words(period)
-            ).into(),
-            (_, SafeRetry::SameKey(period)) => format!(
+            (_, SafeRetry::Key(period)) => format!(
                 "It is safe to send the same request again for {}, with the same `Idempotency-Key` and a new payment \
                  from the same wallet. You are charged only once.",
                 in_words(period)
-            ).into(),
-            (_, SafeRetry::SamePayment(period)) => format!(
-                "It is safe to send this very payment again for {}. A new payment would be charged as well.",
+            ),
+            (_, SafeRetry::Request(period)) if !self.is_resent => format!(
+                "It is safe to send the same request again, with a new payment from the same wallet, for {} from when \
+                 it first failed. If it was paid for, you get its response and are not charged again.",
                 in_words(period)
-            ).into(),
+            ),
+            _ => "It is safe to send this very payment again, at any time. A new payment may be charged as well.".into(),
         };
         self.advising(advice)
     }

@@ -19,8 +19,11 @@ use crate::{
 };
 
 /// What [`BodyStore`] may hold in memory of a body that it stores, and of one that it fetches.
-const UPLOAD_BYTES: usize = 8 * 1024 * 1024;
+const UPLOAD_BYTES: u64 = 8 * 1024 * 1024;
 const DOWNLOAD_BYTES: u64 = 4 * 1024 * 1024;
+
+/// A sweep has payments to resolve too, so the next one goes on from there.
+const LONGEST_CLEAN_UP: Duration = Duration::from_secs(60);
 
 /// A body that is being stored. If it is dropped, the store sees the body break off.
 pub(crate) struct Upload {
@@ -31,14 +34,14 @@ pub(crate) struct Upload {
     name: String,
     length: u64,
     digest: Sha256,
-    permit: Permit,
+    _permit: Permit,
 }
 
 impl Upload {
-    /// `None` if there is no body store. The object is kept for at least `ttl`.
-    pub(crate) fn start(context: &Context, key: Key, ttl: Duration) -> Option<Self> {
+    /// `None` if there is no body store, or no room for a body of `at_most` bytes. The object is kept for at least `ttl`.
+    pub(crate) fn start(context: &Context, key: Key, ttl: Duration, at_most: u64) -> Option<Self> {
         let (store, patience) = (context.settings.bodies.clone()?, context.settings.bodies_timeout);
-        let permit = Permit::of(&context.limits.response_bytes, 0)?;
+        let permit = Permit::of(&context.limits.storing_bytes, at_most.min(UPLOAD_BYTES) as usize)?;
         // A day's bodies go in a few folders, each with a while to spare for the upload itself.
         let grain = (ttl.as_secs() / 24).clamp(1, 3600);
         let expiry = (context.now() + ttl).as_secs().next_multiple_of(grain) + grain;
@@ -68,16 +71,15 @@ impl Upload {
             }
             _ = report.send(result);
         });
-        Some(Self { chunks, stored, patience, name, length: 0, digest: Sha256::new(), permit })
+        Some(Self { chunks, stored, patience, name, length: 0, digest: Sha256::new(), _permit: permit })
     }
 
-    /// `None` if the store has failed or stalled, or the budget has no room.
+    /// `None` if the store has failed or stalled.
     pub(crate) async fn send(mut self, chunk: Bytes) -> Option<Self> {
         self.length += chunk.len() as u64;
         self.digest.update(&chunk);
-        let has_room = self.permit.grow(chunk.len().min(UPLOAD_BYTES - self.permit.amount()));
-        let is_sent = has_room && in_time(self.patience, self.chunks.send(Some(chunk))).await?.is_ok();
-        is_sent.then_some(self)
+        in_time(self.patience, self.chunks.send(Some(chunk))).await?.ok()?;
+        Some(self)
     }
 
     pub(crate) async fn finish(self) -> Option<Object> {
@@ -101,18 +103,21 @@ impl Context {
         };
         let store = self.settings.bodies.clone();
         let store = store.ok_or_else(|| unavailable("this replica has no body store".into()))?;
-        let permit = Permit::of(&self.limits.replay_bytes, object.length.min(DOWNLOAD_BYTES) as usize);
+        let permit = Permit::of(&self.limits.fetching_bytes, object.length.min(DOWNLOAD_BYTES) as usize);
         let permit = permit.ok_or_else(|| Problem::overloaded().charged(Charged::Settled))?;
         let found = timeout(self.settings.bodies_timeout, store.get(&object.name)).await;
         let found = found.map_err(BoxError::from).flatten().map_err(unavailable)?;
         let found = found.filter(|(length, _)| *length == object.length);
-        Ok(found.map(|(_, body)| checked(body, object.clone(), store, permit)))
+        Ok(found.map(|(_, body)| checked(body, object.clone(), store, self.settings.bodies_timeout, permit)))
     }
 
     /// A failure is logged, and the next sweep tries again.
     pub(crate) async fn delete_expired_bodies(&self) {
         if let Some(store) = &self.settings.bodies
-            && let Err(error) = store.delete_expired(self.now().as_secs()).await
+            && let Err(error) = timeout(LONGEST_CLEAN_UP, store.delete_expired(self.now().as_secs()))
+                .await
+                .map_err(BoxError::from)
+                .flatten()
         {
             tracing::warn!(error = ?error.to_string(), "expired bodies could not be deleted");
         }
@@ -120,20 +125,26 @@ impl Context {
 }
 
 /// Ends in an error in place of its last chunk, unless it is the object that was stored.
-fn checked(body: Body, object: Object, store: Arc<dyn BodyStore>, permit: Permit) -> Body {
+fn checked(
+    body: Body,
+    object: Object,
+    store: Arc<dyn BodyStore>,
+    patience: Duration,
+    permit: Permit,
+) -> Body {
     let reading = (body.into_data_stream(), Sha256::new(), 0, object, store, permit);
-    Body::from_stream(stream::try_unfold(reading, async |mut reading| {
+    Body::from_stream(stream::try_unfold(reading, move |mut reading| async move {
         let (chunks, digest, length, object, store, _permit) = &mut reading;
         if *length == object.length {
             return Ok::<_, BoxError>(None);
         }
-        let chunk = chunks.next().await.ok_or("a stored body ends early")??;
+        let chunk = timeout(patience, chunks.next()).await?.ok_or("a stored body ends early")??;
         *length += chunk.len() as u64;
         digest.update(&chunk);
         if *length >= object.length && digest.finalize_reset()[..] != object.digest {
             tracing::error!(name = ?object.name, "a stored body is damaged");
             // The next retry finds it gone, and gets a free run or the receipt.
-            store.delete(&object.name).await?;
+            timeout(patience, store.delete(&object.name)).await??;
             return Err("a stored body is damaged".into());
         }
         Ok(Some((chunk, reading)))

@@ -27,6 +27,9 @@ pub(crate) struct Limits {
     pub(crate) request_bytes: Arc<Budget>,
     pub(crate) response_bytes: Arc<Budget>,
     pub(crate) replay_bytes: Arc<Budget>,
+    /// And two for what is on its way to and from the body store.
+    pub(crate) storing_bytes: Arc<Budget>,
+    pub(crate) fetching_bytes: Arc<Budget>,
     /// How many claims in doubt may be in the course of being taken back.
     pub(crate) withdrawals: Arc<Budget>,
     /// One for each thread that may be working out the fingerprint of a long body.
@@ -47,6 +50,8 @@ impl Limits {
             request_bytes: budget(buffer_bytes),
             response_bytes: budget(buffer_bytes),
             replay_bytes: budget(buffer_bytes),
+            storing_bytes: budget(buffer_bytes),
+            fetching_bytes: budget(buffer_bytes),
             withdrawals: budget(10_000),
             fingerprinting: Arc::new(Semaphore::new(cores.div_ceil(2))),
             fetches: Semaphore::new(FETCH_PARTS as usize),

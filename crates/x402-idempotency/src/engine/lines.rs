@@ -86,7 +86,7 @@ async fn keep(context: Arc<Context>, key: Key, rules: LineRules, news: Arc<Notif
     let (lines, lease) = (&context.lines, context.settings.lease);
     let mut keeper = Keeper { id: rand::random(), beat: 0, lease, rules };
     // Most lines are absent, and an insert says so if this one is not.
-    let (mut view, mut worked_at) = (View::of(None).ok(), Instant::now());
+    let (mut view, mut worked_at, mut stopping_since) = (View::of(None).ok(), Instant::now(), None);
     loop {
         let started = Instant::now();
         match serve_guests(&context, key, &mut keeper, view.take()).await {
@@ -98,6 +98,10 @@ async fn keep(context: Arc<Context>, key: Key, rules: LineRules, news: Arc<Notif
                     worked_at.elapsed() < lease || !matches!(visit.guest().wish, Wish::Leave(_))
                 });
             }),
+        }
+        if context.stopping.is_cancelled() && stopping_since.get_or_insert(started).elapsed() > lease {
+            // A response that is never read must not hold up a shutdown.
+            lines.with_visits(key, |visits| visits.retain(|_, visit| visit.is_asking()));
         }
         if lines.close_if_empty(key) {
             return;

@@ -27,7 +27,7 @@ pub(crate) use self::{
     calls::{GuardCore, Verification},
     context::{Context, Settings},
     desks::Lines,
-    lease::{Claim, Interrupted, Kept, Lease, Recipient, Recorded, WriteError},
+    lease::{Claim, Interrupted, Kept, Lease, Recorded, WriteError},
     limits::Limits,
     lines::Seat,
     problem::Problem,

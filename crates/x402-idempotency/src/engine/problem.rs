@@ -25,6 +25,8 @@ pub(crate) struct Problem {
     pub(crate) receipt: Option<ReceiptHeader>,
     /// How long a retry would be refused for, where that is known.
     pub(crate) pause: Option<Duration>,
+    /// Whether the request only sent a purchase's payment again, with no identifier.
+    pub(crate) is_resent: bool,
 }
 
 const RETRY: &str = "Send the same request again later, with the same identifier.";
@@ -41,6 +43,7 @@ impl Problem {
             differs: Vec::new(),
             receipt: None,
             pause: None,
+            is_resent: false,
         }
     }
 
@@ -138,7 +141,7 @@ impl Problem {
     }
 
     pub(crate) fn facilitator_unavailable() -> Self {
-        let detail = "The seller cannot have the payment verified. Nothing was charged.";
+        let detail = "The seller cannot have the payment verified, and has not charged it.";
         Self::new(Refusal::FacilitatorUnavailable, Charged::None, detail)
     }
 

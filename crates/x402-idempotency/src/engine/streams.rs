@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use http::StatusCode;
 use tokio::sync::watch;
 
 use crate::{
@@ -17,6 +18,7 @@ use crate::{
 pub(crate) struct LiveResponse {
     /// The owner's view, which is ahead of the store's.
     pub(crate) record: Record,
+    pub(crate) status: StatusCode,
     /// The response as it would be stored, with no body.
     pub(crate) head: Bytes,
     pub(crate) spool: Spool,

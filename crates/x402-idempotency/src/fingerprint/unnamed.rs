@@ -36,7 +36,8 @@ impl Unnamed {
             settings.headers.extend(credentials);
             hasher.tag(1).field(key);
         } else {
-            settings.left_out.push(Part::Amount);
+            // Nothing else tells two such requests apart, so no other part can be left out.
+            settings.left_out = vec![Part::Amount];
             let fingerprint = Subject { settings: &settings, salt: "", ..*subject }.fingerprint();
             hasher.tag(0).field(fingerprint.0).field(host(subject.head));
             credentials.for_each(|name| add_header(&mut hasher, subject.head, &name));

@@ -3,9 +3,10 @@
 //! The paywall runs as far as verify, which proves the payer, and is held there. The payment then makes a
 //! purchase of its own, or is a retry of an earlier one, and the paywall is dropped.
 
-use std::sync::Arc;
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use axum::{extract::Request, response::Response};
+use futures_util::FutureExt;
 use http::Method;
 use tokio::time::timeout;
 use tracing::Instrument;
@@ -17,13 +18,14 @@ use super::{
 };
 use crate::{
     attempt::{
-        Attempt, Checkout, Endpoint, Mode, Paywall, Protection, Verified, Verifying, free_run, guarded, track,
+        Attempt, Checkout, Endpoint, Mode, Paywall, Protection, Verified, Verifying, free_run, guarded,
+        run_for_stranger, track,
     },
     base::{BufferedBody, Key, Signals, telemetry},
-    engine::{Lease, Problem, Recipient, Refusal, SafeRetry, Seat, bound_to},
+    engine::{Lease, Problem, Refusal, SafeRetry, Seat, bound_to},
     fingerprint::{Subject, Unnamed},
     protocol::{CACHE, Payment, ReceiptHeader, Spend, Term, idempotency_key},
-    record::{Asker, Charged, Guest, Record, Turn, Wish},
+    record::{Charged, Guest, Record, Turn, Wish},
     store::Fetch,
 };
 
@@ -41,8 +43,8 @@ pub(super) async fn serve(
     let (head, mut body) = request.into_parts();
     let key = idempotency_key(&head.headers)?;
     let mut retry = match key {
-        Some(_) => SafeRetry::SameKey(context.settings.record_ttl),
-        None => SafeRetry::SameRequest(route.line.window),
+        Some(_) => SafeRetry::Key(context.settings.record_ttl),
+        None => SafeRetry::Request(route.line.window),
     };
     // Both the paywall and a free run may need it.
     let read = request_body::read(endpoint, payment, &head.headers, &mut body, true).await;
@@ -61,6 +63,12 @@ pub(super) async fn serve(
     let subject = Subject { settings: &names.settings, salt: &names.salt, ..subject };
     let buyer = StockBuyer { endpoint, protection, signals, subject, names: &names, body: &read.whole };
     buyer.answer(paywall, &mut retry).await.map_err(|problem| problem.for_stock_buyer(retry))
+}
+
+/// What a payer's earlier purchases have for a request.
+enum Bequest {
+    None { has_place: bool },
+    Of(Key, Claimed),
 }
 
 struct StockBuyer<'a> {
@@ -83,6 +91,12 @@ impl<'a> StockBuyer<'a> {
                 answer => return answer,
             },
             Verifying::Answered(Ok(response), _) if response.status().as_u16() < 400 => return Ok(response),
+            // Until the payer is proven, nothing is said of the purchase that a key names.
+            Verifying::Answered(Err(problem), spend)
+                if self.names.has_key && problem.refusal == Refusal::FacilitatorUnavailable =>
+            {
+                (Err(problem.charged(Charged::Unknown)), spend, false)
+            }
             Verifying::Answered(refusal, spend) => {
                 (refusal, spend.or(self.subject.payment.spend().ok()), false)
             }
@@ -90,69 +104,83 @@ impl<'a> StockBuyer<'a> {
         // The payment may have been refused because it has been used, and then its buyer must not pay again.
         let Some(spend) = spend else { return refusal };
         let Some(key) = self.purchase_of(spend).await? else { return refusal };
-        self.retry(key, Role::Resent { is_verified }).await?.map_or(refusal, Ok)
+        let claimed =
+            self.paid_request(key, Role::Resent { is_verified }).claim().instrument(span(key)).await?;
+        self.serve(key, claimed).await?.map_or(refusal, Ok)
     }
 
     async fn buy(&self, checkout: Checkout<'_>, verified: &Verified, retry: &mut SafeRetry) -> Answer {
         let key = self.own_key(verified.payer.as_deref(), verified.spend);
         let is_keyed = self.names.has_key && verified.payer.is_some();
         let role = if is_keyed { Role::Keyed(verified.spend) } else { Role::Unnamed };
-        let mut passed_over = Vec::new();
-        loop {
-            let lease = match self.paid_request(key, role).claim().instrument(span(key)).await? {
-                Claimed::First(lease) => lease,
-                claimed => return self.serve(claimed).await?.ok_or(Problem::in_progress(Charged::Unknown)),
-            };
-            let Some(payer) = verified.payer.as_ref().filter(|_| !is_keyed) else {
-                if !is_keyed {
-                    *retry = SafeRetry::SamePayment(self.endpoint.context.settings.record_ttl);
+        let lease = match self.paid_request(key, role).claim().instrument(span(key)).await? {
+            Claimed::First(lease) => lease,
+            claimed => return self.serve(key, claimed).await?.ok_or(Problem::in_progress(Charged::Unknown)),
+        };
+        let payer = match &verified.payer {
+            _ if is_keyed => return self.pay(checkout, lease, false).await,
+            Some(payer) => payer,
+            None => {
+                *retry = SafeRetry::Payment;
+                return self.pay(checkout, lease, true).await;
+            }
+        };
+        // Its own claim is kept meanwhile, so that a copy of this payment waits and is not settled.
+        let found = lease.working(self.find_purchase(key, payer, verified)).await;
+        match found.unwrap_or_else(|_| Err(Problem::in_progress(Charged::Unknown))) {
+            Ok((seat, Bequest::None { has_place })) => {
+                if !has_place {
+                    *retry = SafeRetry::Payment;
                 }
-                return self.pay(checkout, lease, !is_keyed).await;
-            };
-            let guest = Guest {
-                own: key,
-                price: verified.price,
-                passed_over: passed_over.clone(),
-                wish: Wish::Ask(None),
-            };
-            let (seat, turn) =
-                self.line_up(&lease, payer, guest).await.inspect_err(|_| lease.release_later())?;
-            let (purchase, pays_more) = match turn {
-                Turn::Heir { purchase, pays_more } => (purchase, pays_more),
-                Turn::Own { has_place } => {
-                    if !has_place {
-                        *retry = SafeRetry::SamePayment(self.endpoint.context.settings.record_ttl);
-                    }
-                    return self.sit_through(seat, self.pay(checkout, lease, true).await, true);
-                }
-            };
-            lease.release_unpaid().await?;
-            if let Some(answer) =
-                self.retry(purchase, Role::Heir { spend: verified.spend, pays_more }).await.transpose()
-            {
+                self.sit_through(seat, self.pay(checkout, lease, true).await, true)
+            }
+            Ok((seat, Bequest::Of(purchase, claimed))) => {
+                lease.release_later();
+                let answer =
+                    self.serve(purchase, claimed).await?.ok_or(Problem::in_progress(Charged::Unknown));
                 if answer.as_ref().is_ok_and(|response| response.headers().contains_key(CACHE)) {
                     telemetry::event("handed_over");
                 }
-                return self.sit_through(seat, answer, false);
+                self.sit_through(seat, answer, false)
             }
-            passed_over.push(purchase);
-            // It may only have needed a free run, which a request at its own price can have.
-            if !pays_more {
-                seat.strike_off();
+            Err(problem) => {
+                lease.release_later();
+                Err(problem)
             }
         }
     }
 
-    async fn line_up(&self, lease: &Lease, payer: &str, guest: Guest) -> Result<(Seat, Turn), Problem> {
+    /// Goes through the payer's abandoned purchases, oldest first, until one has something to give.
+    async fn find_purchase(
+        &self,
+        own: Key,
+        payer: &str,
+        verified: &Verified,
+    ) -> Result<(Seat, Bequest), Problem> {
+        let mut guest = Guest { own, price: verified.price, passed_over: Vec::new(), wish: Wish::Ask(None) };
+        loop {
+            let (seat, purchase, pays_more) = match self.line_up(payer, guest.clone()).await? {
+                (seat, Turn::Own { has_place }) => return Ok((seat, Bequest::None { has_place })),
+                (seat, Turn::Heir { purchase, pays_more }) => (seat, purchase, pays_more),
+            };
+            let heir = self.paid_request(purchase, Role::Heir { spend: verified.spend, pays_more });
+            match heir.claim().instrument(span(purchase)).await? {
+                // It may only have needed a free run, which a request at its own price can have.
+                Claimed::Nothing if pays_more => {}
+                Claimed::Nothing => seat.strike_off(),
+                claimed => return Ok((seat, Bequest::Of(purchase, claimed))),
+            }
+            guest.passed_over.push(purchase);
+        }
+    }
+
+    async fn line_up(&self, payer: &str, guest: Guest) -> Result<(Seat, Turn), Problem> {
         let Endpoint { context, route, .. } = &**self.endpoint;
         let asking = Seat::take(context, self.names.line(payer), route.line, guest, self.signals);
         // However short a route's wait is, the store must get to answer.
-        let asking =
+        let asked =
             timeout(route.wait.max(context.store.timeout * 2), self.signals.unless_hung_up(asking, || true));
-        match lease.working(asking).await {
-            Ok(Ok(Some(answer))) => answer,
-            _ => Err(Problem::in_progress(Charged::Unknown)),
-        }
+        asked.await.ok().flatten().unwrap_or_else(|| Err(Problem::in_progress(Charged::Unknown)))
     }
 
     /// Keeps the seat for as long as a connection is taking the goods.
@@ -174,26 +202,27 @@ impl<'a> StockBuyer<'a> {
 
     async fn pay(&self, checkout: Checkout<'_>, lease: Lease, needs_buyer: bool) -> Answer {
         let span = span(lease.key);
-        guarded(self.attempt(lease, Asker::Buyer), checkout, None, needs_buyer).instrument(span).await
+        guarded(self.attempt(lease), checkout, None, needs_buyer).instrument(span).await
     }
 
     /// `None` if the purchase has nothing for this request.
-    async fn retry(&self, key: Key, role: Role<'a>) -> Result<Option<Response>, Problem> {
-        self.serve(self.paid_request(key, role).claim().instrument(span(key)).await?).await
-    }
-
-    async fn serve(&self, claimed: Claimed) -> Result<Option<Response>, Problem> {
-        match claimed {
-            Claimed::Answered(response) => Ok(Some(response)),
-            Claimed::Owed(lease, asker) => {
-                let span = span(lease.key);
-                free_run(self.attempt(lease, asker), self.protection, self.request())
-                    .instrument(span)
-                    .await
-                    .map(Some)
+    async fn serve(&self, key: Key, claimed: Claimed) -> Result<Option<Response>, Problem> {
+        let answer = match claimed {
+            Claimed::Answered(response) => Ok(response),
+            Claimed::Owed(lease) => {
+                free_run(self.attempt(lease), self.protection, self.request()).instrument(span(key)).await
             }
-            Claimed::First(_) | Claimed::Nothing => Ok(None),
-        }
+            Claimed::Once(record) => {
+                self.signals.set_must_finish(false);
+                let running =
+                    run_for_stranger(self.protection, key, &record, self.request()).instrument(span(key));
+                let ended =
+                    timeout(self.endpoint.route.deadline, AssertUnwindSafe(running).catch_unwind()).await;
+                ended.ok().and_then(Result::ok).unwrap_or_else(|| Err(Problem::in_progress(Charged::Settled)))
+            }
+            Claimed::First(_) | Claimed::Nothing => return Ok(None),
+        };
+        answer.map(Some)
     }
 
     /// The purchase that an authorization was used for. A record outlasts the binding.
@@ -218,10 +247,9 @@ impl<'a> StockBuyer<'a> {
         PaidRequest { endpoint: self.endpoint, signals: self.signals, subject: self.subject, key, role }
     }
 
-    fn attempt(&self, lease: Lease, asker: Asker) -> Attempt<'a> {
+    fn attempt(&self, lease: Lease) -> Attempt<'a> {
         let Self { endpoint, signals, subject: Subject { payment, head, .. }, .. } = *self;
-        let recipient = Some(if asker == Asker::Stranger { Recipient::Stranger } else { Recipient::Buyer });
-        Attempt { endpoint, lease, payment, signals, recipient, is_head: head.method == Method::HEAD }
+        Attempt { endpoint, lease, payment, signals, is_unnamed: true, is_head: head.method == Method::HEAD }
     }
 
     fn request(&self) -> Request {

@@ -14,7 +14,7 @@ use crate::{
     attempt::{Endpoint, Mode},
     engine::{Claim, Lease, Problem, bound_to},
     fingerprint::Fingerprint,
-    record::{Asker, Charged, Record},
+    record::{Charged, Record},
     store::{Fetch, StoreError},
 };
 
@@ -26,7 +26,9 @@ pub(super) enum Claimed {
     /// Nothing was charged before, and this request's payment may be.
     First(Lease),
     /// The purchase is paid, and this request runs the handler for free.
-    Owed(Lease, Asker),
+    Owed(Lease),
+    /// The same for a stranger, who gets no lease.
+    Once(Box<Record>),
     /// The request may not make the purchase, and there is nothing of it to be had.
     Nothing,
 }
@@ -53,9 +55,10 @@ impl<'a> PaidRequest<'a> {
             }
             let found = Found::read(&self, entry, &fingerprint, is_own_copy)?;
             let (charged, may_join) = (found.record.charged(), found.differences.is_empty());
-            match retry.act(&self, found).await? {
+            match retry.act(&self, found).await.map_err(|problem| self.explain(problem))? {
                 Next::Answer(response) => return Ok(Claimed::Answered(response)),
-                Next::RunFree(lease, asker) => return Ok(Claimed::Owed(lease, asker)),
+                Next::RunFree(lease) => return Ok(Claimed::Owed(lease)),
+                Next::RunOnce(record) => return Ok(Claimed::Once(record.into())),
                 Next::PassOver => return Ok(Claimed::Nothing),
                 Next::ClaimAgain if rounds + 1 == MAX_ROUNDS => return Err(Problem::in_progress(charged)),
                 Next::ClaimAgain => rounds += 1,
@@ -63,10 +66,16 @@ impl<'a> PaidRequest<'a> {
                     let until = *gives_up_at.get_or_insert_with(|| Instant::now() + route.wait);
                     let has_stream = || may_join && self.live_response(&record).is_some();
                     self.signals.set_must_finish(false);
-                    left_by_owner = wait::for_owner(context, self.key, until, charged, has_stream).await?;
+                    let waited = wait::for_owner(context, self.key, until, charged, has_stream).await;
+                    left_by_owner = waited.map_err(|problem| self.explain(problem))?;
                 }
             }
         }
+    }
+
+    /// For a refusal by a record that was in the way.
+    fn explain(&self, problem: Problem) -> Problem {
+        Problem { is_resent: matches!(self.role, Role::Unnamed | Role::Resent { .. }), ..problem }
     }
 
     async fn insert_or_get(&self, fingerprint: &Fingerprint) -> Result<Option<Claim>, Problem> {

@@ -68,7 +68,8 @@ impl<'a> PaidRequest<'a> {
     pub(super) fn live_response(&self, record: &Record) -> Option<Arc<LiveResponse>> {
         let live = self.endpoint.context.streams.find(&self.key, record.fingerprint())?;
         let asker = self.asker(&live.record);
-        (asker != Asker::Stranger && live.record.is_open_to(asker)).then_some(live)
+        let is_for_heir = matches!(asker, Asker::Heir { .. }) && live.status.as_u16() < 400;
+        ((asker == Asker::Buyer || is_for_heir) && live.record.is_open_to(asker)).then_some(live)
     }
 
     pub(super) fn asker(&self, record: &Record) -> Asker {

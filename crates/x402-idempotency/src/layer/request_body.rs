@@ -27,28 +27,24 @@ pub(super) struct RequestBody {
 }
 
 /// `None`, with `body` left as it is, if nothing needs it. One that is left out of the fingerprint is read
-/// only if it `must_be_kept`.
+/// only if it `is_needed`.
 pub(super) async fn read(
     endpoint: &Endpoint,
     payment: &Payment<'_>,
     headers: &HeaderMap,
     body: &mut Body,
-    must_be_kept: bool,
+    is_needed: bool,
 ) -> Result<Option<RequestBody>, Problem> {
     if matches!(endpoint.mode, Mode::Guarded(_)) && !payment.settles_once() {
         return Err(Problem::unsupported(InvalidPayment::FLOW));
     }
-    let is_left_out = endpoint.route.fingerprint.left_out.contains(&Part::Body);
-    if body.is_end_stream() || (is_left_out && !must_be_kept) {
+    if body.is_end_stream() || (endpoint.route.fingerprint.left_out.contains(&Part::Body) && !is_needed) {
         return Ok(None);
     }
     let reading = timeout(endpoint.route.body_timeout, read_whole(endpoint, body));
     let (whole, permit) = reading.await.map_err(|_| Problem::body_incomplete())??;
-    let mut content = Content::default();
-    if !is_left_out {
-        let fingerprinting = timeout(endpoint.route.body_timeout, content_of(endpoint, headers, &whole.data));
-        content = fingerprinting.await.map_err(|_| Problem::overloaded())??;
-    }
+    let fingerprinting = timeout(endpoint.route.body_timeout, content_of(endpoint, headers, &whole.data));
+    let content = fingerprinting.await.map_err(|_| Problem::overloaded())??;
     Ok(Some(RequestBody { whole, content, _permit: Some(permit) }))
 }
 

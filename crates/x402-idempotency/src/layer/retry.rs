@@ -17,7 +17,8 @@ use crate::{
 
 pub(super) enum Next {
     Answer(Response),
-    RunFree(Lease, Asker),
+    RunFree(Lease),
+    RunOnce(Record),
     Wait(Record),
     ClaimAgain,
     /// The abandoned purchase has nothing for this request.
@@ -50,10 +51,17 @@ impl Retry {
         }
         match found.step {
             Step::Wait => self.join_or_wait(request, found.record).await,
+            Step::RunFree if found.asker == Asker::Stranger => {
+                Ok(if use_up_the_one_answer(request, &found).await? {
+                    Next::RunOnce(found.record)
+                } else {
+                    Next::ClaimAgain
+                })
+            }
             Step::RunFree => {
                 found.record.start_free_run().map_err(StoreError::from)?;
-                let lease = take_to_serve(request, &mut found).await?;
-                Ok(lease.map_or(Next::ClaimAgain, |lease| Next::RunFree(lease, found.asker)))
+                bind(request, &found.record).await?;
+                Ok(take(request, &found).await?.map_or(Next::ClaimAgain, Next::RunFree))
             }
             Step::Pause(left) => Err(Problem::owed(left)),
             // Duplicates share one recovery, so that they do not each present the payment.
@@ -62,6 +70,8 @@ impl Retry {
                 let admitted = self.admission.check(request, &found.record).await;
                 let may_present = admitted.is_ok()
                     && found.asker != Asker::Onlooker
+                    // With no response to take, this request would then pay as well.
+                    && (found.asker != Asker::Heir { pays_more: true } || found.stored.is_some())
                     && request.endpoint.route.may_present_again(&found.record);
                 let next = self.recover(request, found, may_present).await?;
                 next.ok_or_else(|| admitted.err().unwrap_or_else(Problem::unresolved))
@@ -140,19 +150,20 @@ async fn stored_response(request: &PaidRequest<'_>, found: &mut Found) -> Result
 }
 
 /// Sends a stored response, and sees to it that the record learns of a delivery.
-async fn send(request: &PaidRequest<'_>, mut found: Found, response: Response) -> Result<Next, Problem> {
+async fn send(request: &PaidRequest<'_>, found: Found, response: Response) -> Result<Next, Problem> {
     let PaidRequest { endpoint, signals, key, .. } = request;
-    let lease = if found.record.is_unnamed() && found.record.is_owed() {
-        // It may go to only one of those who can ask for it.
-        let Some(lease) = take_to_serve(request, &mut found).await? else { return Ok(Next::ClaimAgain) };
-        if found.asker == Asker::Stranger {
-            lease.drop_lease().await;
+    bind(request, &found.record).await?;
+    let lease = if found.asker == Asker::Stranger {
+        if !use_up_the_one_answer(request, &found).await? {
+            return Ok(Next::ClaimAgain);
         }
-        Some(lease).filter(|_| found.asker != Asker::Stranger)
+        None
+    } else if found.record.sends_under_lease() {
+        let Some(lease) = take(request, &found).await? else { return Ok(Next::ClaimAgain) };
+        Some(lease)
     } else {
-        bind(request, &found.record).await?;
-        let awaited = Some(found.record).filter(Record::awaits_showing);
-        awaited.map(|record| {
+        let owed = Some(found.record).filter(Record::is_owed);
+        owed.map(|record| {
             Lease::untaken(&endpoint.context, *key, found.version, record, endpoint.route.deadline)
         })
     };
@@ -173,12 +184,12 @@ async fn bind(request: &PaidRequest<'_>, record: &Record) -> Result<(), Problem>
     bound.map_err(|problem| problem.of_purchase(record.charged()))
 }
 
-async fn take_to_serve(request: &PaidRequest<'_>, found: &mut Found) -> Result<Option<Lease>, Problem> {
-    bind(request, &found.record).await?;
-    if found.asker == Asker::Stranger {
-        found.record.set_resent(true);
-    }
-    take(request, found).await
+/// `false` if somebody else wrote the record first.
+async fn use_up_the_one_answer(request: &PaidRequest<'_>, found: &Found) -> Result<bool, Problem> {
+    let (Endpoint { context, route, .. }, mut record) = (&**request.endpoint, found.record.clone());
+    record.note_resent();
+    let written = Lease::untaken(context, request.key, found.version, record, route.deadline).renew().await;
+    Ok(unless_lost(written, found)?.is_some())
 }
 
 /// `None` if somebody else wrote the record first.
@@ -187,9 +198,16 @@ async fn take(request: &PaidRequest<'_>, found: &Found) -> Result<Option<Lease>,
     if found.step != Step::Replay && !context.limits.may_start_attempt() {
         return Err(Problem::too_many_attempts(charged));
     }
-    match Lease::take(context, request.key, found.version, found.record.clone(), route.deadline).await {
-        Ok(lease) => Ok(Some(lease)),
+    unless_lost(
+        Lease::take(context, request.key, found.version, found.record.clone(), route.deadline).await,
+        found,
+    )
+}
+
+fn unless_lost<T>(written: Result<T, WriteError>, found: &Found) -> Result<Option<T>, Problem> {
+    match written {
+        Ok(done) => Ok(Some(done)),
         Err(WriteError::Lost) => Ok(None),
-        Err(WriteError::Store(error)) => Err(Problem::from(error).charged(charged)),
+        Err(WriteError::Store(error)) => Err(Problem::from(error).charged(found.record.charged())),
     }
 }

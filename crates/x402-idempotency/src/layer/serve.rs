@@ -104,11 +104,11 @@ async fn answer(
         let (lease, is_first) = match request.claim().await? {
             Claimed::Answered(response) => return Ok(response),
             Claimed::First(lease) => (lease, true),
-            Claimed::Owed(lease, _) => (lease, false),
-            Claimed::Nothing => return Err(Problem::in_progress(Charged::Unknown)),
+            Claimed::Owed(lease) => (lease, false),
+            Claimed::Once(..) | Claimed::Nothing => return Err(Problem::in_progress(Charged::Unknown)),
         };
         let is_head = head.method == Method::HEAD;
-        let attempt = Attempt { endpoint, lease, payment: &payment, signals, recipient: None, is_head };
+        let attempt = Attempt { endpoint, lease, payment: &payment, signals, is_unnamed: false, is_head };
         let payer = payment.term(Term::Payer).map(String::from);
         head.extensions.insert(Purchase { key, payer, signals: signals.clone() });
         let request = Request::from_parts(head, body);

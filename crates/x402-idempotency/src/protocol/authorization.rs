@@ -116,8 +116,8 @@ impl Authorization {
         &self.payload
     }
 
-    /// Whether it is known to be an EIP-3009 or Permit2 transfer of the token itself, which can settle
-    /// only once and shows on the token's chain.
+    /// Whether it is of a kind that is known to settle only once, and to show on its token's chain. Those are
+    /// EIP-3009 and Permit2 transfers, and later releases may know more.
     ///
     /// It is `false` for a payment that only has that shape, such as one through Circle Gateway. The
     /// token's state proves nothing about those.

@@ -59,9 +59,15 @@ impl Record {
         self.paid().is_some_and(|paid| paid.delivery == Delivery::Owed)
     }
 
-    /// Whether showing its stored response would change the record.
-    pub(crate) fn awaits_showing(&self) -> bool {
-        self.is_owed() || self.notes.is_uncounted
+    /// Whether its response goes to one request at a time. With no identifier, a stranger must find nothing
+    /// owed. And a free run must be counted before another can start.
+    pub(crate) fn sends_under_lease(&self) -> bool {
+        (self.notes.is_unnamed && self.is_owed()) || self.is_unseen_free_run()
+    }
+
+    /// Whether its latest response is of a free run that has shown nothing yet.
+    pub(crate) fn is_unseen_free_run(&self) -> bool {
+        self.notes.is_uncounted
     }
 
     /// Says what became of the response, where that is known before it is sent.
@@ -88,9 +94,9 @@ impl Record {
         self.notes.is_uncounted = true;
     }
 
-    /// Uses up, or gives back, the one answer for whoever sends the purchase's payment again.
-    pub(crate) fn set_resent(&mut self, was_resent: bool) {
-        self.notes.was_resent = was_resent;
+    /// Uses up the one answer for whoever sends the purchase's payment again.
+    pub(crate) fn note_resent(&mut self) {
+        self.notes.was_resent = true;
     }
 
     /// The free run showed nothing, and the next waits.

@@ -117,10 +117,6 @@ impl Record {
         from_unix(self.claimed_at)
     }
 
-    pub(crate) fn is_unnamed(&self) -> bool {
-        self.notes.is_unnamed
-    }
-
     pub(crate) fn settled_first(&self) -> bool {
         self.settled_first
     }

@@ -207,7 +207,7 @@ fn only_its_buyer_gets_a_delivered_response_or_a_stored_error() {
     let (ok, error, owed) =
         (Some(StatusCode::OK), Some(StatusCode::INTERNAL_SERVER_ERROR), || paid(Some(Delivery::Owed)));
     let (mut resent, mut unstored) = (owed(), owed());
-    resent.set_resent(true);
+    resent.note_resent();
     unstored.note_sending(Sending { showing: Showing::Whole, is_stored: false, offers_rerun: true });
     let mut on_second_chance = unstored.clone();
     on_second_chance.start_free_run().unwrap();

@@ -16,8 +16,10 @@ impl Route<Guarded> {
     /// request gets its response, and is not settled. A purchase whose buyer is still waiting is never
     /// handed over, so identical requests at once are as many sales.
     ///
-    /// Turn it on only once every replica on the store has a release that knows it. The body of a request
-    /// with no identifier is always buffered, even where it is [left out](Self::leave_out).
+    /// Turn it on only once every replica on the store has a release that knows it. It wins over
+    /// [`optional`](Self::optional). A hand-over needs the same request in all but its amount, whatever is
+    /// [left out](Self::leave_out), so the body of a request with no identifier is always buffered. A new
+    /// payment that the facilitator verifies for the same payer meets every replay policy.
     pub fn any_buyer(mut self) -> Self {
         (self.0.any_buyer, self.0.required) = (true, false);
         self
@@ -30,10 +32,10 @@ impl Route<Guarded> {
         self
     }
 
-    /// How many identical purchases of one payer can be handed over; 256 by default. One more still goes
-    /// ahead. Each adds about 50 bytes to a record that all of them write.
+    /// How many identical purchases of one payer can be handed over; 256 by default, and at most 1,024.
+    /// One more still goes ahead.
     pub fn max_identical_purchases(mut self, purchases: usize) -> Self {
-        self.0.line.max_places = purchases;
+        self.0.line.max_places = purchases.min(1024);
         self
     }
 
@@ -80,7 +82,7 @@ impl Route<Guarded> {
     }
 
     /// How many free runs of one purchase may show goods; 3 by default. After them a retry gets 410.
-    /// A run that fails, or whose buyer has left, does not count.
+    /// A run that fails before its first byte, or whose buyer has left by then, does not count.
     pub fn max_free_runs(mut self, runs: u8) -> Self {
         self.0.retry.max_free_runs = runs;
         self

@@ -11,7 +11,7 @@ use crate::{
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Self { refusal, payment, detail, advice, differs, receipt, pause } = self;
+        let Self { refusal, payment, detail, advice, differs, receipt, pause, .. } = self;
         let (status, code) = refusal.wire();
         telemetry::outcome(code);
         let mut body = json!({

@@ -51,7 +51,8 @@ impl Purchase {
     /// end in an error event, for one. Call it before the body ends.
     ///
     /// The response is still sent, but it is never replayed, and the purchase stays owed. A retry gets a
-    /// free run on a guarded route, and 410 with the receipt on a plain one.
+    /// free run on a guarded route, and 410 with the receipt on a plain one. A free run that is marked before
+    /// its first byte does not count against [`max_free_runs`](crate::Route::max_free_runs).
     pub fn mark_failed(&self) {
         self.signals.fail();
     }

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::Audit;
-use crate::plan::{LONGEST_DELAY, MAX_RESPONSE_BYTES};
+use crate::{
+    history::HandlerRun,
+    plan::{LONGEST_DELAY, MAX_RESPONSE_BYTES},
+};
 
 pub(super) const FREE_RUNS: usize = 3;
 
@@ -56,12 +59,17 @@ pub(super) fn large_writes(audit: &Audit<'_>) -> Vec<String> {
 /// A run is counted after it is shown, so each crash, stall or failed write can lose one count.
 pub(super) fn extra_free_runs(audit: &Audit<'_>) -> Vec<String> {
     let history = audit.history;
-    let too_many = |purchase| {
+    let too_many = |purchase: usize| {
+        // Only a stream fails after its first byte.
+        let has_goods = |run: &HandlerRun| !run.has_failed || audit.plan.purchases[purchase].streamed;
         let shown = audit
             .exchanges(purchase)
             .filter(|it| it.reply.as_ref().is_some_and(|reply| !reply.body.is_empty()));
         let runs: BTreeSet<_> = shown.filter_map(|exchange| Some(exchange.offered?.run)).collect();
-        let free = runs.into_iter().filter(|run| history.runs[*run].is_free).count();
+        let free = runs
+            .into_iter()
+            .filter(|run| history.runs[*run].is_free && has_goods(&history.runs[*run]))
+            .count();
         (free > FREE_RUNS + history.troubles.len()).then(|| format!("p{purchase} was shown {free} free runs"))
     };
     audit.purchases().filter_map(too_many).collect()

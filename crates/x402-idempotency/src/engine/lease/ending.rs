@@ -8,7 +8,7 @@ use tokio::{
 
 use super::{
     super::{event::Event, problem::Problem},
-    held::{Held, Recipient, WriteError},
+    held::{Held, WriteError},
     owner::Lease,
 };
 use crate::{
@@ -94,22 +94,30 @@ impl Lease {
     }
 
     /// Waits until a connection has taken the whole response or all have gone, and writes that.
-    pub(crate) async fn see_out(&self, mut showing: watch::Receiver<Showing>, offers_rerun: bool) {
-        let watching = async { _ = showing.wait_for(|showing| *showing == Showing::Whole).await };
-        if self.with_record(|record| record.has_lease()).await {
-            _ = self.working(watching).await;
+    pub(crate) async fn see_out(&self, showing: watch::Receiver<Showing>, offers_rerun: bool) {
+        let watching = is_shown_whole(showing.clone());
+        let is_over = if self.with_record(|record| record.has_lease()).await {
+            self.working(watching).await.is_ok()
         } else {
-            _ = self.context.stopping.run_until_cancelled(timeout_at(self.deadline, watching)).await;
+            tokio::select! {
+                biased;
+                watched = timeout_at(self.deadline, watching) => watched.is_ok(),
+                () = self.context.stopping.cancelled() => true,
+            }
+        };
+        // A connection that is still there can read on.
+        let shown = if is_over { *showing.borrow() } else { Showing::Part };
+        self.conclude(shown, offers_rerun).await;
+        if !is_over && self.context.stopping.run_until_cancelled(is_shown_whole(showing)).await == Some(true)
+        {
+            self.conclude(Showing::Whole, offers_rerun).await;
         }
-        let showing = *showing.borrow();
-        self.conclude(showing, offers_rerun).await;
     }
 
     /// Writes what became of the response, if that is news, and gives up the lease.
     pub(crate) async fn conclude(&self, showing: Showing, offers_rerun: bool) {
         let mut held = self.held.lock().await;
-        let showing =
-            if held.recipient.take() == Some(Recipient::Stranger) { Showing::Nothing } else { showing };
+        held.is_sending = false;
         let sending = Sending { showing, is_stored: held.is_stored, offers_rerun };
         let is_news = held.record.note_sending(sending) || held.record.has_lease();
         drop(held);
@@ -177,7 +185,7 @@ impl Lease {
 
     async fn try_finish(&self, mut kept: &Kept) -> Result<Recorded, StoreError> {
         let mut held = self.held.lock().await;
-        if held.recipient != Some(Recipient::Buyer) {
+        if !held.is_sending {
             held.record.set_lease(None);
         }
         let recorded = loop {
@@ -240,6 +248,11 @@ impl Lease {
         let lease = self.clone();
         self.context.keep_trying(until, move || done(lease.clone()));
     }
+}
+
+/// `false` once every connection has gone.
+async fn is_shown_whole(mut showing: watch::Receiver<Showing>) -> bool {
+    showing.wait_for(|showing| *showing == Showing::Whole).await.is_ok()
 }
 
 fn decoded(receipt: &ReceiptHeader) -> Receipt {

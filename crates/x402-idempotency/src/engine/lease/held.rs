@@ -46,15 +46,6 @@ impl Versions {
     }
 }
 
-/// Who gets the response of a purchase with no identifier.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Recipient {
-    /// The lease is kept until the response is delivered, so that a stranger finds nothing owed.
-    Buyer,
-    /// What it is shown leaves the purchase owed.
-    Stranger,
-}
-
 /// An owner's view of its record.
 pub(super) struct Held {
     key: Key,
@@ -68,8 +59,8 @@ pub(super) struct Held {
     pub(super) wrote_paid: bool,
     /// Whether the store has the response that this owner is sending.
     pub(super) is_stored: bool,
-    /// Who the response is being sent to, where that matters.
-    pub(super) recipient: Option<Recipient>,
+    /// Whether the lease is kept until the response has been sent.
+    pub(super) is_sending: bool,
     /// Whether it is too late for news that the payment has no record.
     pub(super) is_accounted_for: bool,
 }
@@ -84,7 +75,7 @@ impl Held {
             record,
             wrote_paid: false,
             is_stored: false,
-            recipient: None,
+            is_sending: false,
             is_accounted_for: false,
         }
     }

@@ -9,6 +9,6 @@ mod owner;
 
 pub(crate) use self::{
     ending::{Kept, Recorded},
-    held::{Recipient, WriteError},
+    held::WriteError,
     owner::{Claim, Interrupted, Lease},
 };

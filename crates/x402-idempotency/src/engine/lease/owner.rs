@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{
     super::context::Context,
-    held::{Held, Recipient, Versions, WriteError},
+    held::{Held, Versions, WriteError},
 };
 use crate::{
     base::{Key, Permit, Version},
@@ -102,8 +102,10 @@ impl Lease {
         self
     }
 
-    pub(crate) async fn send_to(&self, recipient: Option<Recipient>) {
-        self.held.lock().await.recipient = recipient;
+    /// Says that a response is about to be stored and sent.
+    pub(crate) async fn begin_sending(&self) {
+        let mut held = self.held.lock().await;
+        held.is_sending = held.record.sends_under_lease();
     }
 
     /// Reads the record, or notes something in it for the next write.
@@ -141,7 +143,8 @@ impl Lease {
         }
     }
 
-    pub(super) async fn renew(&self) -> Result<(), WriteError> {
+    /// Writes the owner's view as it is.
+    pub(crate) async fn renew(&self) -> Result<(), WriteError> {
         self.held.lock().await.swap(&self.context.store, None, None).await
     }
 
