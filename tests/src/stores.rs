@@ -7,16 +7,12 @@ use std::{
 };
 
 use x402_idempotency::{BoxError, store::Store};
-use x402_idempotency_redis::RedisStore;
-use x402_idempotency_sql::SqlStore;
+use x402_idempotency_seller::Seller;
 
 /// Opens any Redis, SQLite or PostgreSQL URL.
 pub async fn open(url: &str) -> Result<Arc<dyn Store>, BoxError> {
-    if url.starts_with("sqlite:") || url.starts_with("postgres") {
-        Ok(Arc::new(SqlStore::connect(url).await?))
-    } else {
-        Ok(Arc::new(RedisStore::connect(url).await?))
-    }
+    let seller = Seller::builder().store_url(url).without_ledger().without_body_store().sweep_every(None);
+    Ok(seller.open().await?.store())
 }
 
 /// Every file in a folder, at any depth.

@@ -2,7 +2,12 @@ use std::{num::NonZeroU64, process::ExitCode};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
-/// Checks an x402-idempotency store, and lists, shows and resolves its purchases.
+use crate::{
+    books::{Erasing, Refund},
+    sales::Query,
+};
+
+/// Looks after the purchases and the books of an x402-idempotency seller.
 #[derive(Parser)]
 #[command(
     name = "x402-idempotency",
@@ -13,6 +18,12 @@ pub struct Arguments {
     /// The seller's store, with the same parameters: redis://…, sqlite://PATH or postgres://…
     #[arg(long, global = true, value_name = "URL", env = "X402_IDEMPOTENCY_STORE", hide_env_values = true)]
     pub store: Option<String>,
+    /// The seller's ledger: sqlite://PATH or postgres://…. The commands for the books look in the store's database by default
+    #[arg(long, global = true, value_name = "URL", env = "X402_IDEMPOTENCY_LEDGER", hide_env_values = true)]
+    pub ledger: Option<String>,
+    /// The seller's body store: file:///PATH or s3://BUCKET/PREFIX. By default, the folder beside a SQLite store
+    #[arg(long, global = true, value_name = "URL", env = "X402_IDEMPOTENCY_BODIES", hide_env_values = true)]
+    pub bodies: Option<String>,
     /// Print JSON in place of tables
     #[arg(long, global = true)]
     pub json: bool,
@@ -34,6 +45,12 @@ pub enum Command {
     Show(Name),
     /// Resolve an unresolved purchase, from the chain or by hand
     Resolve(Order),
+    /// List sales, oldest first, with totals
+    Sales(Box<Query>),
+    /// Record that you refunded a sale. It sends no money
+    Refunded(Refund),
+    /// Delete a payer's stored responses and labels
+    Erase(Erasing),
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ use x402_idempotency::{
     operator::{Inspection, Operator},
     store::Key,
 };
+use x402_idempotency_seller::Seller;
 
 use crate::{
     Ending,
@@ -15,29 +16,29 @@ use crate::{
     output::{Output, table},
     progress::Progress,
     report::{Report, span},
-    store::Opened,
 };
 
-pub async fn check(opened: &Opened, output: Output) -> Result<Ending, BoxError> {
-    let age = opened.store.age().await?;
+pub async fn check(seller: &Seller, output: Output) -> Result<Ending, BoxError> {
+    let age = seller.store().age().await?;
     let mut lines = vec![format!("The store answers. It was created or last wiped {} ago.", span(age))];
-    lines.extend(opened.warnings.iter().map(|warning| format!("warning: {warning}.")));
-    if opened.warnings.is_empty() {
+    lines.extend(seller.warnings().iter().map(|warning| format!("warning: {warning}.")));
+    if seller.warnings().is_empty() {
         lines.push("No setting that it shows puts records at risk.".to_owned());
     }
-    output.print(&json!({ "age_seconds": age.as_secs(), "warnings": opened.warnings }), &lines.join("\n"))?;
-    Ok(if opened.warnings.is_empty() { Ending::Done } else { Ending::NeedsAttention })
+    output
+        .print(&json!({ "age_seconds": age.as_secs(), "warnings": seller.warnings() }), &lines.join("\n"))?;
+    Ok(if seller.warnings().is_empty() { Ending::Done } else { Ending::NeedsAttention })
 }
 
-pub async fn list(operator: &Operator, opened: &Opened, output: Output) -> Result<Ending, BoxError> {
-    let (mut purchases, unreadable) = scan(operator).await?;
+pub async fn list(seller: &Seller, output: Output) -> Result<Ending, BoxError> {
+    let (mut purchases, unreadable) = scan(&seller.idempotency().operator()).await?;
     purchases.sort_by_key(Inspection::claimed_at);
     let reports: Vec<_> = purchases.iter().map(Report::new).collect();
     let unreadable: Vec<_> = unreadable.iter().map(Key::to_string).collect();
 
     let mut text = if reports.is_empty() {
         // A mistyped prefix looks like an empty store, but a very young one.
-        format!("No unresolved purchases. The store is {} old.", span(opened.store.age().await?))
+        format!("No unresolved purchases. The store is {} old.", span(seller.store().age().await?))
     } else {
         let headings = Report::HEADINGS.map(str::to_owned);
         table(&[headings].into_iter().chain(reports.iter().map(Report::row)).collect::<Vec<_>>())
@@ -67,13 +68,20 @@ pub async fn find(operator: &Operator, name: &Name) -> Result<Inspection, BoxErr
     } else {
         // An identifier is a secret, so it is never taken from the command line, or repeated.
         name.key
+            .trim()
             .parse()
             .map_err(|_| "a key is 64 hex digits. To give a payment identifier, pass - and type it")?
     };
     Ok(operator.inspect(key).await?.ok_or_else(|| format!("there is no record under {key}"))?)
 }
 
-pub fn read_line() -> io::Result<String> {
+/// Asks on standard error, and takes only a yes for one.
+pub fn confirm(question: &str) -> io::Result<bool> {
+    eprint!("{question} [y/N] ");
+    Ok(matches!(read_line()?.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+fn read_line() -> io::Result<String> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
     Ok(line)

@@ -1,17 +1,19 @@
-//! The operator's command: checks a store, and lists, shows and resolves its purchases.
+//! The operator's command: looks after a seller's purchases and books.
 
 mod arguments;
+mod books;
 mod inspect;
 mod output;
 mod progress;
 mod report;
 mod resolve;
+mod sales;
 mod store;
 mod transaction;
 
 use std::{io, process::ExitCode};
 
-use x402_idempotency::{BoxError, Idempotency};
+use x402_idempotency::{BoxError, operator::OperatorError};
 
 use crate::{
     arguments::{Arguments, Command},
@@ -38,7 +40,9 @@ async fn main() -> ExitCode {
             let is_reader_gone = error
                 .downcast_ref::<io::Error>()
                 .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-            if !is_reader_gone {
+            if matches!(error.downcast_ref(), Some(OperatorError::NoLedger)) {
+                eprintln!("error: name the ledger with --ledger URL, or in X402_IDEMPOTENCY_LEDGER");
+            } else if !is_reader_gone {
                 eprintln!("error: {}", as_text(&error.to_string()));
             }
             ExitCode::FAILURE
@@ -47,20 +51,18 @@ async fn main() -> ExitCode {
 }
 
 async fn run(arguments: Arguments) -> Result<Ending, BoxError> {
-    let url = arguments.store.ok_or("name the store with --store URL, or in X402_IDEMPOTENCY_STORE")?;
     let output = if arguments.json { Output::Json } else { Output::Table };
-    let opened = store::open(&url, matches!(arguments.command, Command::Check { create: true })).await?;
-    let operator = |namespace: &str| {
-        Idempotency::builder(opened.store.clone())
-            .namespace(namespace)
-            .store_timeout(store::TIMEOUT)
-            .build()
-            .operator()
+    let seller = store::open(&arguments).await?;
+    let operator = seller.idempotency().operator();
+    let ending = match &arguments.command {
+        Command::Check { .. } => inspect::check(&seller, output).await,
+        Command::List => inspect::list(&seller, output).await,
+        Command::Show(name) => inspect::show(&operator, name, output).await,
+        Command::Resolve(order) => resolve::run(&operator, order, output).await,
+        Command::Sales(query) => sales::list(&operator, query, output).await,
+        Command::Refunded(refund) => books::refunded(&operator, refund, output).await,
+        Command::Erase(erasing) => books::erase(&operator, erasing, output).await,
     };
-    match &arguments.command {
-        Command::Check { .. } => inspect::check(&opened, output).await,
-        Command::List => inspect::list(&operator(""), &opened, output).await,
-        Command::Show(name) => inspect::show(&operator(name.namespace()), name, output).await,
-        Command::Resolve(order) => resolve::run(&operator(order.name.namespace()), order, output).await,
-    }
+    seller.shutdown().await;
+    ending
 }

@@ -48,7 +48,7 @@ fn cell(text: &str) -> String {
 }
 
 /// JSON escapes only the first 32 control characters by itself.
-fn ascii_json(json: &Value) -> String {
+pub fn ascii_json(json: &Value) -> String {
     escape(&json.to_string(), |other| {
         other.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
     })

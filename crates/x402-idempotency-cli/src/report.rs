@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 use x402_idempotency::{
-    Authorization, Receipt,
+    Authorization,
+    ledger::Sale,
     operator::{Inspection, Standing},
 };
 
@@ -16,18 +17,14 @@ const YEAR_10000: u64 = 253_402_300_800;
 pub struct Report {
     purchase: Inspection,
     authorization: Option<Authorization>,
-    receipt: Option<Receipt>,
+    sale: Sale,
 }
 
 impl Report {
     pub const HEADINGS: [&str; 6] = ["KEY", "CLAIMED", "AUTHORIZATION EXPIRES", "NETWORK", "AMOUNT", "PAYER"];
 
     pub fn new(purchase: &Inspection) -> Self {
-        Self {
-            authorization: purchase.authorization(),
-            receipt: purchase.receipt(),
-            purchase: purchase.clone(),
-        }
+        Self { authorization: purchase.authorization(), sale: purchase.as_sale(), purchase: purchase.clone() }
     }
 
     pub fn json(&self) -> Value {
@@ -49,27 +46,35 @@ impl Report {
         })
     }
 
-    fn fields(&self) -> [(&'static str, Field); 13] {
-        let (pinned, receipt) = (self.authorization.as_ref(), self.receipt.as_ref());
+    fn fields(&self) -> [(&'static str, Field); 20] {
+        let (pinned, sale) = (self.authorization.as_ref(), &self.sale);
         let text = |text: Option<&str>| Field::Text(text.map(str::to_owned));
-        let from_receipt = |name: &str| receipt.and_then(|receipt| receipt.as_json()[name].as_str());
+        let if_paid =
+            |flag: Option<bool>| Field::Flag(flag.filter(|_| self.purchase.standing() == Standing::Settled));
         [
             ("key", Field::Text(Some(self.purchase.key().to_string()))),
             ("standing", text(Some(standing(self.purchase.standing())))),
             ("claimed_at", Field::Time(Some(self.purchase.claimed_at()))),
-            ("scheme", text(pinned.map(Authorization::scheme))),
-            ("network", text(pinned.map(Authorization::network).or(from_receipt("network")))),
-            ("asset", text(pinned.and_then(Authorization::asset))),
-            ("amount", text(pinned.and_then(Authorization::amount).or(from_receipt("amount")))),
-            ("recipient", text(pinned.and_then(Authorization::recipient))),
-            ("payer", text(pinned.and_then(Authorization::payer).or(receipt.and_then(Receipt::payer)))),
+            ("method", text(sale.method.as_deref())),
+            ("route", text(sale.route.as_deref())),
+            ("label", text(sale.label.as_deref())),
+            ("scheme", text(sale.scheme.as_deref())),
+            ("network", text(sale.network.as_deref())),
+            ("asset", text(sale.asset.as_deref())),
+            ("amount", text(sale.amount.as_deref().or(pinned.and_then(Authorization::amount)))),
+            ("recipient", text(sale.recipient.as_deref())),
+            ("payer", text(sale.payer.as_deref())),
             ("nonce", Field::Text(pinned.and_then(nonce))),
             ("expires_at", Field::Time(pinned.and_then(Authorization::expires_at))),
             ("presentations", Field::Count(self.purchase.presentations())),
             (
                 "transaction",
-                text(pinned.and_then(Authorization::transaction).or(receipt.and_then(Receipt::transaction))),
+                text(sale.transaction.as_deref().or(pinned.and_then(Authorization::transaction))),
             ),
+            ("status", Field::Count(sale.status.map(u32::from))),
+            ("delivered", if_paid(sale.delivered)),
+            ("refunded", if_paid(Some(self.purchase.is_refunded()))),
+            ("awaits_ledger", if_paid(Some(self.purchase.awaits_ledger()))),
         ]
     }
 }
@@ -78,6 +83,7 @@ enum Field {
     Text(Option<String>),
     Time(Option<SystemTime>),
     Count(Option<u32>),
+    Flag(Option<bool>),
 }
 
 impl Field {
@@ -86,6 +92,7 @@ impl Field {
             Self::Text(text) => json!(text),
             Self::Time(time) => json!(time.map(unix_seconds)),
             Self::Count(count) => json!(count),
+            Self::Flag(flag) => json!(flag),
         }
     }
 
@@ -94,6 +101,7 @@ impl Field {
             Self::Text(text) => text.clone(),
             Self::Time(time) => time.map(date),
             Self::Count(count) => count.map(|count| count.to_string()),
+            Self::Flag(flag) => flag.map(|flag| yes_or_no(flag).to_owned()),
         }
     }
 }
@@ -120,10 +128,14 @@ pub fn date(time: SystemTime) -> String {
     }
 }
 
+pub fn yes_or_no(flag: bool) -> &'static str {
+    if flag { "yes" } else { "no" }
+}
+
 pub fn span(time: Duration) -> String {
     humantime::format_duration(Duration::from_secs(time.as_secs())).to_string()
 }
 
-fn unix_seconds(time: SystemTime) -> u64 {
+pub fn unix_seconds(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }

@@ -15,7 +15,7 @@ use x402_idempotency_evm::{EvmResolver, Node};
 use crate::{
     Ending,
     arguments::Order,
-    inspect::{find, read_line},
+    inspect::{confirm, find},
     output::{Output, as_text},
     report::{Report, date, standing},
     transaction,
@@ -39,7 +39,11 @@ pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<E
     let (outcome, transaction, text, ending) = match &resolution {
         Resolution::Settled { transaction, .. } => {
             operator.mark_settled(&purchase, transaction).await?;
-            let text = format!("Settled by {}. The buyer will not be charged again.", as_text(transaction));
+            let mut text =
+                format!("Settled by {}. The buyer will not be charged again.", as_text(transaction));
+            if operator.inspect(purchase.key()).await?.is_some_and(|paid| paid.awaits_ledger()) {
+                text += " Its sale is not in the ledger yet; the seller's next sweep books it.";
+            }
             ("settled", Some(transaction), text, Ending::Done)
         }
         Resolution::Never => {
@@ -100,11 +104,7 @@ fn settled_by_hand(text: &str, order: &Order, purchase: &Inspection) -> Result<R
 }
 
 fn agrees(order: &Order, purchase: &Inspection, question: &str) -> io::Result<bool> {
-    if order.yes {
-        return Ok(true);
-    }
-    eprint!("{}\n\n{question} [y/N] ", Report::new(purchase).details());
-    Ok(matches!(read_line()?.trim().to_lowercase().as_str(), "y" | "yes"))
+    Ok(order.yes || confirm(&format!("{}\n\n{question}", Report::new(purchase).details()))?)
 }
 
 async fn release(operator: &Operator, order: &Order, purchase: &Inspection) -> Result<(), BoxError> {

@@ -1,31 +1,43 @@
-use std::{sync::Arc, time::Duration};
+//! Opens what a command works on. Nothing is created unless that is asked for.
 
-use x402_idempotency::{BoxError, store::Store};
-use x402_idempotency_redis::RedisStore;
-use x402_idempotency_sql::SqlStore;
+use std::time::Duration;
+
+use x402_idempotency::{BoxError, store::MemoryStore};
+use x402_idempotency_seller::Seller;
+
+use crate::arguments::{Arguments, Command};
 
 /// A person can wait longer than a buyer, and is often further from the store.
-pub const TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Opened {
-    pub store: Arc<dyn Store>,
-    pub warnings: Vec<String>,
-}
-
-pub async fn open(url: &str, create: bool) -> Result<Opened, BoxError> {
-    if url.starts_with("redis") || url.starts_with("valkey") {
-        let store = RedisStore::builder().timeout(TIMEOUT).connect(url).await?;
-        Ok(Opened { warnings: texts(store.warnings()), store: Arc::new(store) })
-    } else if url.starts_with("sqlite") || url.starts_with("postgres") {
-        let store = SqlStore::builder().timeout(TIMEOUT).create(create).connect(url).await?;
-        Ok(Opened { warnings: texts(store.warnings()), store: Arc::new(store) })
-    } else {
-        Err("a store's URL starts with redis, sqlite or postgres. A memory store can only be reached from \
-             inside its seller, through `Idempotency::operator`"
-            .into())
+pub async fn open(Arguments { store, ledger, bodies, command, .. }: &Arguments) -> Result<Seller, BoxError> {
+    let namespace = match command {
+        Command::Show(name) => name.namespace(),
+        Command::Resolve(order) => order.name.namespace(),
+        _ => "",
     }
-}
-
-fn texts(warnings: &[impl ToString]) -> Vec<String> {
-    warnings.iter().map(ToString::to_string).collect()
+    .to_owned();
+    let builder = Seller::builder()
+        .create(matches!(command, Command::Check { create: true }))
+        .sweep_every(None)
+        .store_timeout(TIMEOUT)
+        .configure(|settings| settings.namespace(namespace));
+    let builder = match (store, command, ledger) {
+        // The books can be read while the store is out of reach.
+        (_, Command::Sales(_), Some(_)) => builder.store(MemoryStore::default()),
+        (Some(url), ..) => builder.store_url(url),
+        (None, ..) => return Err("name the store with --store URL, or in X402_IDEMPOTENCY_STORE".into()),
+    };
+    let builder = match (ledger, command) {
+        (Some(url), _) => builder.ledger_url(url),
+        (None, Command::Sales(_) | Command::Refunded(_) | Command::Erase(_)) => builder,
+        // A guess could book a sale in a ledger that the seller has left. Without one, its sweeper books it.
+        (None, _) => builder.without_ledger(),
+    };
+    let builder = match (bodies, command) {
+        (Some(url), Command::Erase(_)) => builder.bodies_url(url),
+        (None, Command::Erase(_)) => builder,
+        _ => builder.without_body_store(),
+    };
+    Ok(builder.open().await?)
 }

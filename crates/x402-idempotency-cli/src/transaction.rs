@@ -9,7 +9,10 @@ const SOLANA_SIGNATURE_BYTES: usize = 64;
 /// The hash as its network writes it. No message repeats the text, which could be a mispasted secret.
 pub fn read(text: &str, purchase: &Inspection) -> Result<String, String> {
     let authorization = purchase.authorization();
-    let hash = for_network(text.trim(), authorization.as_ref())?;
+    let network = authorization.as_ref().map_or("", Authorization::network);
+    // A payment that settles off the chain can be named by something other than a hash.
+    let hash =
+        for_network(text, network, authorization.as_ref().is_some_and(Authorization::is_on_known_rail))?;
     // `show` prints these beside the transaction, and they have its form.
     let is_same = |other: &str| hex_digits(other).eq_ignore_ascii_case(hex_digits(&hash));
     if is_same(&purchase.key().to_string()) {
@@ -21,11 +24,9 @@ pub fn read(text: &str, purchase: &Inspection) -> Result<String, String> {
     Ok(hash)
 }
 
-fn for_network(text: &str, authorization: Option<&Authorization>) -> Result<String, String> {
-    let network = authorization.map_or("", Authorization::network);
-    // A payment that settles off the chain can be named by something other than a hash.
-    let is_evm = authorization.is_some_and(Authorization::is_on_known_rail)
-        && (network.starts_with("eip155:") || !network.contains(':'));
+pub fn for_network(text: &str, network: &str, is_on_chain: bool) -> Result<String, String> {
+    let text = text.trim();
+    let is_evm = is_on_chain && (network.starts_with("eip155:") || !network.contains(':'));
     let (is_valid, hash, form) = if network.starts_with("solana") {
         let length = bs58::decode(text).onto(&mut [0; SOLANA_SIGNATURE_BYTES]);
         (length == Ok(SOLANA_SIGNATURE_BYTES), text.to_owned(), "a 64-byte signature in base58")

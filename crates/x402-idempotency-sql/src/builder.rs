@@ -1,22 +1,29 @@
 use std::time::Duration;
 
-use sqlx::{PgPool, SqlitePool};
 use url::form_urlencoded;
 
+#[cfg(feature = "postgres")]
+use crate::postgres;
+#[cfg(feature = "sqlite")]
+use crate::sqlite;
 use crate::{
-    ConnectError, SqlStore,
+    ConnectError, SqlLedger, SqlStore,
+    database::Opened,
     error::{invalid_parameter, invalid_settings},
-    postgres, sqlite,
+    schema::Tables,
 };
+
+const USUAL_TABLE: &str = "x402_records";
 
 /// PostgreSQL cuts names at 63 bytes, and the indexes add to this one.
 const LONGEST_TABLE: usize = 48;
 
-/// Settings for a [`SqlStore`]. Where one is also a parameter of the URL, the URL wins.
+/// Settings for a [`SqlStore`] or a [`SqlLedger`]. Where one is also a parameter of the URL, the URL wins.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SqlStoreBuilder {
     pub(crate) table: String,
+    pub(crate) tables: Tables,
     pub(crate) timeout: Duration,
     pub(crate) max_connections: u32,
     pub(crate) max_bytes: Option<u64>,
@@ -26,7 +33,8 @@ pub struct SqlStoreBuilder {
 impl Default for SqlStoreBuilder {
     fn default() -> Self {
         Self {
-            table: "x402_records".to_owned(),
+            table: USUAL_TABLE.to_owned(),
+            tables: Tables::Store,
             timeout: Duration::from_millis(1400),
             max_connections: 10,
             max_bytes: None,
@@ -82,13 +90,20 @@ impl SqlStoreBuilder {
     pub async fn connect(mut self, url: &str) -> Result<SqlStore, ConnectError> {
         let url = self.take_parameters(url)?;
         self.validate()?;
-        let scheme = url.split_once(':').map_or("", |(scheme, _)| scheme);
-        let opened = match scheme.trim_start().to_ascii_lowercase().as_str() {
-            "sqlite" => sqlite::connect(&format!("sqlite{}", &url[scheme.len()..]), &self).await?,
-            "postgres" | "postgresql" => postgres::connect(&url, &self).await?,
-            _ => return Err(invalid_settings("the URL must start with sqlite:// or postgres://")),
-        };
-        SqlStore::start(opened, self).await
+        SqlStore::start(self.open(&url).await?, self).await
+    }
+
+    /// The same for a ledger. Its table is `x402_sales`, or where the store's is named, that name and `_sales`. So a
+    /// store's URL opens the ledger beside it.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect).
+    pub async fn connect_ledger(mut self, url: &str) -> Result<SqlLedger, ConnectError> {
+        let url = self.take_parameters(url)?;
+        self.validate()?;
+        let settings = self.for_ledger();
+        Ok(SqlLedger::start(settings.open(&url).await?, &settings))
     }
 
     /// Uses your own PostgreSQL pool. The tables go in the first schema of its search path.
@@ -98,7 +113,8 @@ impl SqlStoreBuilder {
     /// # Errors
     ///
     /// As [`connect`](Self::connect).
-    pub async fn connect_postgres(self, pool: PgPool) -> Result<SqlStore, ConnectError> {
+    #[cfg(feature = "postgres")]
+    pub async fn connect_postgres(self, pool: sqlx::PgPool) -> Result<SqlStore, ConnectError> {
         self.validate()?;
         SqlStore::start(postgres::open(pool, None, &self).await?, self).await
     }
@@ -108,9 +124,30 @@ impl SqlStoreBuilder {
     /// # Errors
     ///
     /// As [`connect`](Self::connect).
-    pub async fn connect_sqlite(self, pool: SqlitePool) -> Result<SqlStore, ConnectError> {
+    #[cfg(feature = "sqlite")]
+    pub async fn connect_sqlite(self, pool: sqlx::SqlitePool) -> Result<SqlStore, ConnectError> {
         self.validate()?;
         SqlStore::start(sqlite::open(pool.clone(), pool, &self).await?, self).await
+    }
+
+    pub(crate) fn for_ledger(self) -> Self {
+        let stem = if self.table == USUAL_TABLE { "x402" } else { &self.table };
+        Self { table: format!("{stem}_sales"), tables: Tables::Ledger, ..self }
+    }
+
+    async fn open(&self, url: &str) -> Result<Opened, ConnectError> {
+        let scheme = url.split_once(':').map_or("", |(scheme, _)| scheme);
+        match scheme.trim_start().to_ascii_lowercase().as_str() {
+            #[cfg(feature = "sqlite")]
+            "sqlite" => sqlite::connect(&format!("sqlite{}", &url[scheme.len()..]), self).await,
+            #[cfg(not(feature = "sqlite"))]
+            "sqlite" => Err(invalid_settings("SQLite needs the `sqlite` feature")),
+            #[cfg(feature = "postgres")]
+            "postgres" | "postgresql" => postgres::connect(url, self).await,
+            #[cfg(not(feature = "postgres"))]
+            "postgres" | "postgresql" => Err(invalid_settings("PostgreSQL needs the `postgres` feature")),
+            _ => Err(invalid_settings("the URL must start with sqlite:// or postgres://")),
+        }
     }
 
     /// Reads this crate's parameters, and returns the URL with only the driver's.

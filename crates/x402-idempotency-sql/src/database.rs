@@ -2,24 +2,37 @@
 
 use std::{sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use bytes::Bytes;
-use sqlx::{Arguments, Encode, SqlStr, SqlitePool, Type};
+use sqlx::{Arguments, Encode, SqlStr, Type};
 
-use crate::{
-    ConnectError, Warning, error::CallError, postgres::Calls, queries::Dialect, row::Row, sqlite::Writer,
-};
+use crate::{ConnectError, SqlStoreBuilder, Warning, error::CallError, queries::Dialect, row::Rows};
 
 /// How long start-up waits for the database, and for another replica's migration.
 pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) enum Pools {
-    Postgres(Arc<Calls>),
-    Sqlite { readers: SqlitePool, writer: Writer },
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    fn dialect(&self) -> Dialect;
+
+    async fn read(self: Arc<Self>, statement: Statement, timeout: Duration) -> Result<Rows, CallError>;
+
+    /// Returns the number of rows changed, once that is committed. Of the `timeout`, no more than `lock_timeout`
+    /// should go to waiting for any one lock.
+    async fn write(
+        self: Arc<Self>,
+        statement: Statement,
+        timeout: Duration,
+        lock_timeout: Duration,
+    ) -> Result<u64, CallError>;
+
+    /// Opens other tables on the same connections.
+    async fn open_beside(self: Arc<Self>, settings: &SqlStoreBuilder) -> Result<Opened, ConnectError>;
 }
 
 /// A database whose tables are ready.
 pub(crate) struct Opened {
-    pub(crate) pools: Pools,
+    pub(crate) backend: Arc<dyn Backend>,
     pub(crate) warnings: Vec<Warning>,
 }
 
@@ -31,7 +44,8 @@ pub(crate) struct Statement {
 pub(crate) enum Parameter {
     Bytes(Option<Bytes>),
     Integer(Option<i64>),
-    Flag(bool),
+    Flag(Option<bool>),
+    Text(Option<String>),
 }
 
 impl Parameter {
@@ -39,12 +53,23 @@ impl Parameter {
         Self::Bytes(Some(Bytes::copy_from_slice(bytes)))
     }
 
+    /// PostgreSQL's text cannot hold a NUL.
+    pub(crate) fn text(text: Option<&str>) -> Self {
+        Self::Text(text.map(|text| text.replace('\0', "\u{fffd}")))
+    }
+
+    #[cfg(feature = "postgres")]
     fn literal(&self) -> String {
         match self {
             Self::Bytes(Some(bytes)) => format!("decode('{bytes:x}', 'hex')"),
             Self::Integer(Some(integer)) => format!("({integer})"),
-            Self::Flag(flag) => flag.to_string(),
-            Self::Bytes(None) | Self::Integer(None) => "NULL".to_owned(),
+            Self::Flag(Some(flag)) => flag.to_string(),
+            Self::Text(Some(text)) => {
+                format!("convert_from({}, 'UTF8')", Self::copy_of(text.as_bytes()).literal())
+            }
+            Self::Bytes(None) | Self::Integer(None) | Self::Flag(None) | Self::Text(None) => {
+                "NULL".to_owned()
+            }
         }
     }
 }
@@ -56,6 +81,7 @@ impl Statement {
 
     /// The text for PostgreSQL with each parameter in its place. Text is logged, so this is for keys
     /// and never for records.
+    #[cfg(feature = "postgres")]
     pub(crate) fn with_literals(&self) -> String {
         let parameters = self.parameters.iter().enumerate().rev();
         parameters.fold(self.sql.as_str().to_owned(), |text, (index, parameter)| {
@@ -67,7 +93,8 @@ impl Statement {
     where
         for<'a> Option<&'a [u8]>: Encode<'a, D> + Type<D>,
         for<'a> Option<i64>: Encode<'a, D> + Type<D>,
-        for<'a> bool: Encode<'a, D> + Type<D>,
+        for<'a> Option<bool>: Encode<'a, D> + Type<D>,
+        for<'a> Option<&'a str>: Encode<'a, D> + Type<D>,
     {
         let mut arguments = D::Arguments::default();
         for parameter in &self.parameters {
@@ -75,6 +102,7 @@ impl Statement {
                 Parameter::Bytes(bytes) => arguments.add(bytes.as_deref()),
                 Parameter::Integer(integer) => arguments.add(*integer),
                 Parameter::Flag(flag) => arguments.add(*flag),
+                Parameter::Text(text) => arguments.add(text.as_deref()),
             }
             .map_err(sqlx::Error::Encode)?;
         }
@@ -83,26 +111,13 @@ impl Statement {
 }
 
 pub(crate) struct Database {
-    pub(crate) pools: Pools,
+    pub(crate) backend: Arc<dyn Backend>,
     pub(crate) timeout: Duration,
 }
 
 impl Database {
-    pub(crate) fn dialect(&self) -> Dialect {
-        match self.pools {
-            Pools::Postgres(_) => Dialect::Postgres,
-            Pools::Sqlite { .. } => Dialect::Sqlite,
-        }
-    }
-
-    pub(crate) async fn read(&self, statement: Statement) -> Result<Vec<Row>, CallError> {
-        match &self.pools {
-            Pools::Postgres(calls) => calls.clone().read(statement, self.timeout).await,
-            Pools::Sqlite { readers, .. } => {
-                let query = sqlx::query_with(statement.sql.clone(), statement.arguments::<sqlx::Sqlite>()?);
-                within(self.timeout, query.map(Row::Sqlite).fetch_all(readers)).await
-            }
-        }
+    pub(crate) async fn read(&self, statement: Statement) -> Result<Rows, CallError> {
+        self.backend.clone().read(statement, self.timeout).await
     }
 
     /// Returns the number of rows changed, once that is committed.
@@ -115,15 +130,8 @@ impl Database {
         timeout: Duration,
         statement: Statement,
     ) -> Result<u64, CallError> {
-        match &self.pools {
-            Pools::Postgres(calls) => calls.clone().write(statement, timeout, self.timeout).await,
-            Pools::Sqlite { writer, .. } => within(timeout, writer.write(statement)).await,
-        }
+        self.backend.clone().write(statement, timeout, self.timeout).await
     }
-}
-
-async fn within<T>(timeout: Duration, call: impl Future<Output = sqlx::Result<T>>) -> Result<T, CallError> {
-    Ok(tokio::time::timeout(timeout, call).await.map_err(|_| CallError::TimedOut(timeout))??)
 }
 
 pub(crate) async fn start_within<T>(

@@ -28,11 +28,14 @@ pub enum ConnectError {
     /// The store does not exist, and [creating it](crate::SqlStoreBuilder::create) is off.
     #[error("there is no store here. Check the URL's path or database, and its `table`")]
     Missing,
+    /// The same of a ledger.
+    #[error("there is no ledger here. Check the URL's path or database, and its `table`")]
+    MissingLedger,
     /// The server is a standby, whose answers can be stale.
     #[error("this PostgreSQL server is a standby. Connect to its primary")]
     Standby,
     /// A later release has changed the tables.
-    #[error("the store's tables have layout {layout}, from a later release. Upgrade x402-idempotency-sql")]
+    #[error("the tables have layout {layout}, from a later release. Upgrade x402-idempotency-sql")]
     #[non_exhaustive]
     UnknownLayout {
         /// The number of the tables' layout.
@@ -82,6 +85,7 @@ pub(crate) enum CallError {
     Driver(#[from] sqlx::Error),
     #[error("the database did not answer within {0:?}")]
     TimedOut(Duration),
+    #[cfg(feature = "postgres")]
     #[error("the server has become a standby or read-only, so its answers can be stale")]
     Demoted,
     #[error("a stored row is corrupt")]

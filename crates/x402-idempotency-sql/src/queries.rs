@@ -8,9 +8,20 @@ use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 pub(crate) const CLEAN_UP_BATCH: u64 = 200;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(all(feature = "postgres", feature = "sqlite")), allow(dead_code))]
 pub(crate) enum Dialect {
     Postgres,
     Sqlite,
+}
+
+impl Dialect {
+    /// The time in Unix milliseconds.
+    pub(crate) fn now(self) -> &'static str {
+        match self {
+            Self::Postgres => "floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
+            Self::Sqlite => "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
+        }
+    }
 }
 
 pub(crate) struct Queries {
@@ -32,12 +43,8 @@ pub(crate) struct Queries {
 impl Queries {
     pub(crate) fn new(dialect: Dialect, table: &str) -> Self {
         let table = format!("\"{table}\"");
-        let (now, skip_locked) = match dialect {
-            Dialect::Postgres => {
-                ("floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint", "FOR UPDATE SKIP LOCKED")
-            }
-            Dialect::Sqlite => ("CAST(round(unixepoch('subsec') * 1000) AS INTEGER)", ""),
-        };
+        let now = dialect.now();
+        let skip_locked = if dialect == Dialect::Postgres { "FOR UPDATE SKIP LOCKED" } else { "" };
         let live = format!("(expires_at IS NULL OR expires_at >= {now})");
         let columns = "key, version, record, written_at, expires_at, is_open, response, response_expires_at";
         let due = |column: &str| {

@@ -1,26 +1,18 @@
 //! A row from either database.
 
-use sqlx::{Row as _, ValueRef, postgres::PgRow, sqlite::SqliteRow};
-
 use crate::error::CallError;
 
-pub(crate) enum Row {
-    /// From a binary cursor. The driver would take its values for text, so it decodes none of them.
-    Postgres(PgRow),
-    Sqlite(SqliteRow),
+pub(crate) trait Row: Send + Sync {
+    /// Of a column of bytes or of text.
+    fn optional_bytes(&self, column: usize) -> Result<Option<&[u8]>, CallError>;
+
+    /// Of a `BIGINT`, or of a `BOOLEAN` as 0 or 1.
+    fn optional_integer(&self, column: usize) -> Result<Option<i64>, CallError>;
 }
 
-impl Row {
-    pub(crate) fn optional_bytes(&self, column: usize) -> Result<Option<&[u8]>, CallError> {
-        match self {
-            Self::Postgres(row) => {
-                let value = row.try_get_raw(column)?;
-                Ok((!value.is_null()).then(|| value.as_bytes()).transpose().map_err(sqlx::Error::Decode)?)
-            }
-            Self::Sqlite(row) => Ok(row.try_get(column)?),
-        }
-    }
+pub(crate) type Rows = Vec<Box<dyn Row>>;
 
+impl dyn Row {
     pub(crate) fn bytes(&self, column: usize) -> Result<&[u8], CallError> {
         self.optional_bytes(column)?.ok_or(CallError::Corrupt)
     }
@@ -30,9 +22,10 @@ impl Row {
     }
 
     pub(crate) fn integer(&self, column: usize) -> Result<i64, CallError> {
-        match self {
-            Self::Postgres(_) => self.array(column).map(i64::from_be_bytes),
-            Self::Sqlite(row) => Ok(row.try_get(column)?),
-        }
+        self.optional_integer(column)?.ok_or(CallError::Corrupt)
+    }
+
+    pub(crate) fn text(&self, column: usize) -> Result<Option<String>, CallError> {
+        Ok(self.optional_bytes(column)?.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
     }
 }

@@ -9,6 +9,24 @@ use crate::{
 
 const LAYOUT: i64 = 1;
 
+/// A query must say this in these very words to use its index.
+pub(crate) const UNDELIVERED: &str = "NOT is_delivered AND refund_hash IS NULL";
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Tables {
+    Store,
+    Ledger,
+}
+
+impl Tables {
+    pub(crate) fn missing(self) -> ConnectError {
+        match self {
+            Self::Store => ConnectError::Missing,
+            Self::Ledger => ConnectError::MissingLedger,
+        }
+    }
+}
+
 /// Creates the tables or checks their layout. The caller holds a lock and a transaction, so
 /// replicas that start together take turns. An existing store needs no right to create tables.
 pub(crate) async fn migrate<D>(
@@ -33,9 +51,9 @@ where
     });
     if sqlx::query_scalar::<D, i64>(exists).persistent(false).fetch_one(&mut *connection).await? == 0 {
         if !settings.create {
-            return Err(ConnectError::Missing);
+            return Err(settings.tables.missing());
         }
-        for statement in definition(dialect, table) {
+        for statement in definition(dialect, settings.tables, table) {
             sqlx::query::<D>(checked(statement)).persistent(false).execute(&mut *connection).await?;
         }
     }
@@ -47,7 +65,7 @@ where
     }
 }
 
-fn definition(dialect: Dialect, table: &str) -> [String; 6] {
+fn definition(dialect: Dialect, tables: Tables, table: &str) -> Vec<String> {
     let bytes = match dialect {
         Dialect::Postgres => "BYTEA",
         Dialect::Sqlite => "BLOB",
@@ -55,10 +73,11 @@ fn definition(dialect: Dialect, table: &str) -> [String; 6] {
     let index = |suffix: &str, column: &str, condition: &str| {
         format!("CREATE INDEX \"{table}_{suffix}\" ON \"{table}\" ({column}) WHERE {condition}")
     };
-    [
-        // The response comes last, so that SQLite reads the rest without going through it.
-        format!(
-            "CREATE TABLE \"{table}\" (
+    let mut statements = match tables {
+        Tables::Store => vec![
+            // The response comes last, so that SQLite reads the rest without going through it.
+            format!(
+                "CREATE TABLE \"{table}\" (
                  written_at BIGINT NOT NULL,
                  expires_at BIGINT,
                  response_expires_at BIGINT,
@@ -68,11 +87,34 @@ fn definition(dialect: Dialect, table: &str) -> [String; 6] {
                  record {bytes} NOT NULL,
                  response {bytes}
              )"
-        ),
-        index("open", "key", "is_open"),
-        index("expiry", "expires_at", "expires_at IS NOT NULL"),
-        index("responses", "response_expires_at", "response_expires_at IS NOT NULL"),
-        format!("CREATE TABLE \"{table}_layout\" (layout BIGINT NOT NULL PRIMARY KEY)"),
-        format!("INSERT INTO \"{table}_layout\" VALUES ({LAYOUT})"),
-    ]
+            ),
+            index("open", "key", "is_open"),
+            index("expiry", "expires_at", "expires_at IS NOT NULL"),
+            index("responses", "response_expires_at", "response_expires_at IS NOT NULL"),
+        ],
+        Tables::Ledger => vec![
+            format!(
+                "CREATE TABLE \"{table}\" (
+                     made_at BIGINT NOT NULL, status BIGINT, due_at BIGINT,
+                     is_delivered BOOLEAN, is_recovered BOOLEAN NOT NULL, is_orphaned BOOLEAN NOT NULL,
+                     is_fulfilled BOOLEAN NOT NULL,
+                     id {bytes} NOT NULL PRIMARY KEY, key {bytes} NOT NULL, namespace TEXT NOT NULL,
+                     method TEXT, route TEXT, label TEXT,
+                     scheme TEXT, network TEXT, asset TEXT, amount TEXT, recipient TEXT,
+                     payer TEXT, transaction_hash TEXT, refund_hash TEXT,
+                     payer_search TEXT, transaction_search TEXT
+                 )"
+            ),
+            format!("CREATE INDEX \"{table}_time\" ON \"{table}\" (made_at)"),
+            format!("CREATE INDEX \"{table}_key\" ON \"{table}\" (key, made_at)"),
+            index("payer", "payer_search, made_at", "payer_search IS NOT NULL"),
+            index("hash", "transaction_search, made_at", "transaction_search IS NOT NULL"),
+            index("label", "label, made_at", "label IS NOT NULL"),
+            index("owed", "made_at", UNDELIVERED),
+            index("due", "namespace, due_at", "due_at IS NOT NULL"),
+        ],
+    };
+    statements.push(format!("CREATE TABLE \"{table}_layout\" (layout BIGINT NOT NULL PRIMARY KEY)"));
+    statements.push(format!("INSERT INTO \"{table}_layout\" VALUES ({LAYOUT})"));
+    statements
 }

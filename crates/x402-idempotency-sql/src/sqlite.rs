@@ -1,10 +1,16 @@
 //! What is particular to SQLite.
 
-use std::{fs, io, path::Path, sync::Mutex, time::Duration};
+use std::{
+    fs, io,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
+use async_trait::async_trait;
 use sqlx::{
-    Sqlite, SqliteConnection, SqlitePool,
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+    Row as _, Sqlite, SqliteConnection, SqlitePool,
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow, SqliteSynchronous},
 };
 use tokio::{
     sync::{mpsc, oneshot},
@@ -13,9 +19,10 @@ use tokio::{
 
 use crate::{
     ConnectError, SqlStoreBuilder, Warning,
-    database::{Opened, Pools, START_TIMEOUT, Statement, start_within},
-    error::{has_code, invalid_settings},
+    database::{Backend, Opened, START_TIMEOUT, Statement, start_within},
+    error::{CallError, has_code, invalid_settings},
     queries::Dialect,
+    row::{Row, Rows},
     schema,
 };
 
@@ -45,7 +52,7 @@ pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<Ope
             source: format!("cannot create {}: {error}", path.display()).into(),
         })?;
     } else if !path.exists() {
-        return Err(ConnectError::Missing);
+        return Err(settings.tables.missing());
     }
 
     let options =
@@ -73,7 +80,7 @@ pub(crate) async fn open(
     let warnings = start_within(START_TIMEOUT, prepare(&readers, settings)).await?;
     let (queue, jobs) = mpsc::channel(MOST_WRITES_PER_COMMIT);
     tokio::spawn(write_in_groups(writer, jobs));
-    Ok(Opened { pools: Pools::Sqlite { readers, writer: Writer { queue } }, warnings })
+    Ok(Opened { backend: Arc::new(File { readers, queue }), warnings })
 }
 
 /// SQLite would make the file readable by all. Its `-wal` and `-shm` take this one's permissions.
@@ -101,7 +108,8 @@ async fn prepare(pool: &SqlitePool, settings: &SqlStoreBuilder) -> Result<Vec<Wa
 
 /// SQLite has one writer, and each commit waits for the disk. Writes that queue up meanwhile share
 /// the next commit.
-pub(crate) struct Writer {
+struct File {
+    readers: SqlitePool,
     queue: mpsc::Sender<Job>,
 }
 
@@ -110,12 +118,50 @@ struct Job {
     done: oneshot::Sender<sqlx::Result<u64>>,
 }
 
-impl Writer {
-    pub(crate) async fn write(&self, statement: Statement) -> sqlx::Result<u64> {
-        let (done, outcome) = oneshot::channel();
-        self.queue.send(Job { statement, done }).await.map_err(|_| sqlx::Error::WorkerCrashed)?;
-        outcome.await.map_err(|_| sqlx::Error::WorkerCrashed)?
+#[async_trait]
+impl Backend for File {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
     }
+
+    async fn read(self: Arc<Self>, statement: Statement, timeout: Duration) -> Result<Rows, CallError> {
+        let query = sqlx::query_with(statement.sql.clone(), statement.arguments::<Sqlite>()?);
+        within(timeout, query.map(|row: SqliteRow| Box::new(row) as Box<dyn Row>).fetch_all(&self.readers))
+            .await
+    }
+
+    async fn write(
+        self: Arc<Self>,
+        statement: Statement,
+        timeout: Duration,
+        _: Duration,
+    ) -> Result<u64, CallError> {
+        let (done, outcome) = oneshot::channel();
+        let writing = async {
+            self.queue.send(Job { statement, done }).await.map_err(|_| sqlx::Error::WorkerCrashed)?;
+            outcome.await.map_err(|_| sqlx::Error::WorkerCrashed)?
+        };
+        within(timeout, writing).await
+    }
+
+    async fn open_beside(self: Arc<Self>, settings: &SqlStoreBuilder) -> Result<Opened, ConnectError> {
+        let warnings = start_within(START_TIMEOUT, prepare(&self.readers, settings)).await?;
+        Ok(Opened { backend: self, warnings })
+    }
+}
+
+impl Row for SqliteRow {
+    fn optional_bytes(&self, column: usize) -> Result<Option<&[u8]>, CallError> {
+        Ok(self.try_get(column)?)
+    }
+
+    fn optional_integer(&self, column: usize) -> Result<Option<i64>, CallError> {
+        Ok(self.try_get(column)?)
+    }
+}
+
+async fn within<T>(timeout: Duration, call: impl Future<Output = sqlx::Result<T>>) -> Result<T, CallError> {
+    Ok(tokio::time::timeout(timeout, call).await.map_err(|_| CallError::TimedOut(timeout))??)
 }
 
 async fn write_in_groups(pool: SqlitePool, mut queue: mpsc::Receiver<Job>) {

@@ -11,7 +11,7 @@ use x402_idempotency::store::{
 };
 
 use crate::{
-    ConnectError, SqlStoreBuilder, Warning,
+    ConnectError, SqlLedger, SqlStoreBuilder, Warning,
     database::{Database, Opened, Parameter, START_TIMEOUT, Statement},
     error::CallError,
     queries::{CLEAN_UP_BATCH, Queries},
@@ -51,6 +51,17 @@ impl SqlStore {
         SqlStoreBuilder::default()
     }
 
+    /// A ledger in this store's database, on its connections. On SQLite the two then share their commits. On
+    /// PostgreSQL prefer [`SqlLedger::connect`], so that a ledger that stalls cannot take the store's connections.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails, or the ledger's tables are from a later release.
+    pub async fn ledger(&self) -> Result<SqlLedger, ConnectError> {
+        let settings = self.0.settings.clone().for_ledger();
+        Ok(SqlLedger::start(self.0.database.backend.clone().open_beside(&settings).await?, &settings))
+    }
+
     /// What was amiss with the database at start-up. Each was also logged.
     pub fn warnings(&self) -> &[Warning] {
         &self.0.warnings
@@ -78,12 +89,12 @@ impl SqlStore {
     }
 
     pub(crate) async fn start(opened: Opened, settings: SqlStoreBuilder) -> Result<Self, ConnectError> {
-        let Opened { pools, warnings } = opened;
+        let Opened { backend, warnings } = opened;
         for warning in &warnings {
             tracing::warn!("{warning}");
         }
-        let database = Database { pools, timeout: START_TIMEOUT };
-        let queries = Queries::new(database.dialect(), &settings.table);
+        let database = Database { backend, timeout: START_TIMEOUT };
+        let queries = Queries::new(database.backend.dialect(), &settings.table);
         let mut inner = Inner { database, queries, settings, warnings };
         inner.age().await?;
         inner.database.timeout = inner.settings.timeout;
@@ -95,7 +106,7 @@ impl SqlStore {
 
 impl Inner {
     async fn get(&self, key: &[u8], fetch: Fetch) -> Result<Option<Entry>, CallError> {
-        let parameters = [Parameter::copy_of(key), Parameter::Flag(fetch == Fetch::WithResponse)];
+        let parameters = [Parameter::copy_of(key), Parameter::Flag(Some(fetch == Fetch::WithResponse))];
         let rows = self.database.read(Statement::new(&self.queries.get, parameters)).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let version = Version::from_bytes(row.array(0)?);
@@ -153,7 +164,7 @@ impl Store for SqlStore {
         let keeps_response = matches!(write.response(), ResponseWrite::Keep);
         let parameters = columns(key.as_bytes(), &write)
             .into_iter()
-            .chain([Parameter::copy_of(expected.as_bytes()), Parameter::Flag(keeps_response)]);
+            .chain([Parameter::copy_of(expected.as_bytes()), Parameter::Flag(Some(keeps_response))]);
         let changed = self.0.database.write(Statement::new(&self.0.queries.swap, parameters)).await;
         if changed.map_err(CallError::into_write_error)? > 0 {
             return Ok(true);
@@ -199,7 +210,7 @@ fn columns(key: &[u8], write: &Write) -> [Parameter; 7] {
         Parameter::copy_of(write.version().as_bytes()),
         Parameter::Bytes(Some(write.record().clone())),
         Parameter::Integer(write.ttl().map(millis)),
-        Parameter::Flag(write.is_open()),
+        Parameter::Flag(Some(write.is_open())),
         Parameter::Bytes(response),
         Parameter::Integer(response_ttl),
     ]

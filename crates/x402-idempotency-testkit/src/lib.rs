@@ -7,10 +7,12 @@
 mod buyer;
 pub mod conformance;
 mod facilitator;
+mod ledger;
 
 #[cfg(feature = "x402rs")]
 pub use self::facilitator::x402rs::price_tag;
 pub use self::{
     buyer::TestBuyer,
     facilitator::{Fault, MockFacilitator, MockServer, Settlement},
+    ledger::MemoryLedger,
 };

@@ -8,9 +8,10 @@ use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    base::bounded,
+    base::{BoxError, bounded},
     engine::{Context, Event, Limits, Lines, Settings, Streams, Waiters},
     layer::IdempotencyLayer,
+    ledger::{Ledger, Sale},
     operator::Operator,
     record::USUAL_TTL,
     route::{Plain, Route},
@@ -49,6 +50,9 @@ impl Idempotency {
                 facilitator_timeout: Duration::from_secs(90),
                 bodies: None,
                 bodies_timeout: Duration::from_secs(10),
+                ledger: None,
+                fulfil: None,
+                fulfil_timeout: Duration::from_secs(30),
                 on_event: None,
                 clock: Box::new(SystemTime::now),
             },
@@ -207,7 +211,39 @@ impl IdempotencyBuilder {
         self
     }
 
-    /// Calls `listener` with each [`Event`]. It runs on the request's task, so it must not block.
+    /// Keeps a [`Sale`] for each settlement. No buyer waits for the ledger, and each call has the
+    /// [store's timeout](Self::store_timeout).
+    ///
+    /// Give every replica the same one, and run a [sweeper](crate::operator::Operator::sweep_every). A record
+    /// does not expire until its sale is in the ledger, and it is the sweeper that makes up for a crash or an outage.
+    pub fn ledger(mut self, ledger: impl Ledger) -> Self {
+        self.settings.ledger = Some(Arc::new(ledger));
+        self
+    }
+
+    /// Calls `hook` for each sale in the [ledger](Self::ledger), after its payment, until it succeeds. This is the
+    /// place for a side effect that must follow money, since the handler may run for a payment that then fails.
+    ///
+    /// A crash can repeat a call that succeeded, so make the effect happen once for each [`Sale::id`]. The first
+    /// call comes as soon as the payment is known, which is before the handler if the paywall settles first. Later
+    /// ones come from the sweeper. A new hook is also called for the sales that were booked before it.
+    pub fn fulfil<F>(mut self, hook: impl Fn(Sale) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.settings.fulfil = Some(Box::new(move |sale| Box::pin(hook(sale))));
+        self
+    }
+
+    /// How long one call of the [fulfilment hook](Self::fulfil) may take; 30 seconds by default. Past it the call is
+    /// dropped, and counts as failed. A replica that dies in the hook holds its sale up for about as long.
+    pub fn fulfil_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.fulfil_timeout = bounded(timeout);
+        self
+    }
+
+    /// Calls `listener` with each [`Event`]. It runs on the request's task, so it must not block. Work that it
+    /// hands on is lost in a crash, so use it for logs and alerts, and a [ledger](Self::ledger) for books.
     pub fn on_event(mut self, listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
         self.settings.on_event = Some(Box::new(listener));
         self
@@ -222,6 +258,11 @@ impl IdempotencyBuilder {
 
     /// Finishes the set-up.
     pub fn build(self) -> Idempotency {
+        if self.settings.fulfil.is_some() && self.settings.ledger.is_none() {
+            tracing::error!(
+                "the fulfilment hook is never called, because there is no ledger; set `ledger` too"
+            );
+        }
         Idempotency(Arc::new(Context {
             store: self.store,
             settings: self.settings,
@@ -231,6 +272,7 @@ impl IdempotencyBuilder {
             limits: Limits::new(self.buffer_bytes, self.max_abandoned),
             started: Instant::now(),
             short_ttl_noted_at: Mutex::default(),
+            ledger_failure_logged_at: Mutex::default(),
             has_scoped_route: AtomicBool::new(false),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),

@@ -15,7 +15,8 @@
 //! Start with [`Idempotency`], whose [plain layer](Idempotency::layer) goes outside any paywall. A
 //! [`guard`] also stands between the paywall and its facilitator, and so can recover a purchase
 //! after a crash or a lost answer. [`Route`] has the settings of one route, [`store`] is where
-//! records live, and [`operator`] resolves the purchases whose buyers never came back.
+//! records live, [`ledger`] keeps the books, and [`operator`] resolves
+//! the purchases whose buyers never came back.
 //!
 //! The layer needs a tokio runtime with timers. The `metrics` feature reports through the
 //! [`metrics`](https://docs.rs/metrics) facade.
@@ -30,6 +31,7 @@ mod fingerprint;
 pub mod guard;
 mod idempotency;
 mod layer;
+pub mod ledger;
 pub mod operator;
 mod protocol;
 mod record;

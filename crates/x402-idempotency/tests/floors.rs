@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-const FLOORS: [&str; 13] = [
+const FLOORS: [&str; 14] = [
     "base",
     "protocol",
     "store",
+    "ledger",
     "fingerprint",
     "record",
     "engine",

@@ -70,6 +70,7 @@ const EXPECTED: &[(&str, &[&str])] = &[
     ("event", &["settled", "recovered", "unresolved"]),
     ("operator", &["marks as settled", "releases", "is too late"]),
     ("store", &["stale write", "response expired"]),
+    ("sale", &["delivered", "undelivered", "plain"]),
     ("bodies", &["stored", "fetched", "missing"]),
     (
         "stock",
@@ -146,6 +147,12 @@ impl Tally {
                 EventKind::Orphaned => "orphaned",
             };
             self.count("event", kind);
+        }
+        for sale in &history.sales {
+            self.count(
+                "sale",
+                sale.delivered.map_or("plain", |it| if it { "delivered" } else { "undelivered" }),
+            );
         }
         if plan.stock {
             return history

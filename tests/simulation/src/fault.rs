@@ -35,6 +35,9 @@ faults! {
     BodyStoreFails 0.3 "body store fails",
     BodyStoreHangs 0.1 "body store never answers",
     BodyLost 0.2 "stored body is lost or damaged",
+    LedgerFails 0.6 "ledger fails",
+    LedgerLandsLate 0.3 "ledger call fails, then lands",
+    HookFails 0.6 "fulfilment hook fails",
     VerifyFails 0.2 "verify fails",
     SettleUnreachable 0.4 "settle never arrives",
     SettleArrivesLate 0.4 "settle arrives late",
@@ -114,6 +117,7 @@ pub(crate) enum Touch {
     Remove,
     List,
     Bodies,
+    Ledger,
     Verify,
     Settle,
     Resolve,
@@ -123,13 +127,14 @@ pub(crate) enum Touch {
 }
 
 impl Touch {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::Insert,
         Self::Read,
         Self::Swap,
         Self::Remove,
         Self::List,
         Self::Bodies,
+        Self::Ledger,
         Self::Verify,
         Self::Settle,
         Self::Resolve,
@@ -147,6 +152,7 @@ impl Touch {
             Self::Remove => ["before a removal", "after a removal"],
             Self::List => ["before a listing", "after a listing"],
             Self::Bodies => ["before the body store", "after the body store"],
+            Self::Ledger => ["before the ledger", "after the ledger"],
             Self::Verify => ["before verify", "after verify"],
             Self::Settle => ["before settle", "after settle"],
             Self::Resolve => ["before the resolver", "after the resolver"],
@@ -161,7 +167,7 @@ impl Touch {
     pub(crate) fn weight(self) -> f64 {
         match self {
             Self::Read => 0.15,
-            Self::Insert | Self::List | Self::Answer => 0.3,
+            Self::Insert | Self::List | Self::Ledger | Self::Answer => 0.3,
             Self::Remove | Self::Verify => 0.6,
             Self::Swap | Self::Bodies | Self::Resolve | Self::Chunk => 1.0,
             Self::Handler => 2.0,

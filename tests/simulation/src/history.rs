@@ -22,6 +22,10 @@ pub(crate) struct History {
     pub(crate) runs: Vec<HandlerRun>,
     pub(crate) lookups: Vec<Lookup>,
     pub(crate) events: Vec<Raised>,
+    /// The ledger, once all is over.
+    pub(crate) sales: Vec<Booked>,
+    /// The transaction of each sale that the fulfilment hook succeeded for, and when.
+    pub(crate) fulfilments: Vec<(Option<usize>, Moment)>,
     pub(crate) writes: Vec<Written>,
     /// Each time that a purchase's response left the store.
     pub(crate) lost_responses: Vec<(usize, Moment)>,
@@ -176,6 +180,15 @@ pub(crate) enum EventKind {
     Settled { transaction: Option<usize>, recovered: bool },
     Unresolved,
     Orphaned,
+}
+
+#[derive(Debug)]
+pub(crate) struct Booked {
+    pub(crate) transaction: Option<usize>,
+    pub(crate) delivered: Option<bool>,
+    pub(crate) is_orphaned: bool,
+    /// Whether it has the price, the payer and the route.
+    pub(crate) is_complete: bool,
 }
 
 /// A write to a purchase's record that landed.

@@ -75,6 +75,7 @@ pub(crate) struct Settings {
     pub(crate) rerun_server_errors: bool,
     pub(crate) rerun_unstored: bool,
     pub(crate) has_body_store: bool,
+    pub(crate) has_ledger: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -181,6 +182,7 @@ impl Settings {
             rerun_server_errors: dice.random_bool(0.15),
             rerun_unstored: dice.random_bool(0.7),
             has_body_store: dice.random_bool(0.5),
+            has_ledger: dice.random_bool(0.5),
         }
     }
 }

@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use crate::{
     buyer,
     plan::{DAY, RECORD_TTL},
-    seller::{Replica, Seller},
+    seller::{Replica, Seller, read_books},
     world::{World, sleep},
 };
 
@@ -43,5 +43,6 @@ pub(crate) async fn play(world: Arc<World>) {
     sleep(RECORD_TTL + DAY).await;
     last.sweep().await;
     let mut state = world.state();
+    state.history.sales = read_books(&world);
     state.history.aftermath.leftovers = state.count_records();
 }

@@ -21,7 +21,7 @@ pub(crate) const LAST_BYTE: u8 = b'$';
 
 const SELLER: &str = "0x00000000000000000000000000000000005e11e2";
 const TOKEN: &str = "0x000000000000000000000000000000000070ce17";
-const PRICE: &str = "1000";
+pub(crate) const PRICE: &str = "1000";
 const IDENTIFIER_PREFIX: &str = "simulated-purchase-";
 
 pub(crate) fn identifier(purchase: usize) -> String {

@@ -1,6 +1,6 @@
 //! A seller for black-box tests, on a free loopback port. It uses only the public API.
 
-use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{io::Write, net::Ipv4Addr, time::Duration};
 
 use axum::{Router, serve::ListenerExt};
 use clap::{Parser, ValueEnum};
@@ -13,12 +13,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 use tracing_subscriber::EnvFilter;
-use x402_idempotency::{
-    BoxError, ByHand, Idempotency, Resolver, Route,
-    store::{MemoryStore, Store},
-};
-use x402_idempotency_evm::EvmResolver;
-use x402_idempotency_objects::ObjectBodies;
+use x402_idempotency_seller::{BoxError, Route, Seller, ledger::Sale, store::MemoryStore};
 
 #[derive(Parser)]
 struct Flags {
@@ -31,6 +26,9 @@ struct Flags {
     /// The body store, such as `file:///PATH`.
     #[arg(long)]
     bodies: Option<String>,
+    /// The ledger, on SQLite or PostgreSQL. With it, each sale is fulfilled by printing `fulfilled KEY`.
+    #[arg(long)]
+    ledger: Option<String>,
     #[arg(long, default_value = "x402-axum")]
     paywall: Paywall,
     /// Use the plain layer, with no guard.
@@ -74,9 +72,6 @@ async fn main() -> Result<(), BoxError> {
 
     let wiring = flags.wiring().await?;
     let app = flags.app(&wiring)?;
-    if flags.rpc.is_some() || flags.bodies.is_some() {
-        tokio::spawn(wiring.idempotency.operator().sweep_every(SWEEP_INTERVAL, wiring.resolver.clone()));
-    }
     let mut terminate = signal(SignalKind::terminate())?;
     // Tests open a thousand connections at once.
     let socket = TcpSocket::new_v4()?;
@@ -92,26 +87,31 @@ async fn main() -> Result<(), BoxError> {
 
 impl Flags {
     async fn wiring(&self) -> Result<Wiring, BoxError> {
-        let store: Arc<dyn Store> = match self.store.as_str() {
-            "memory" => Arc::new(self.memory_bytes.map(MemoryStore::with_budget).unwrap_or_default()),
-            url => e2e::stores::open(url).await?,
-        };
-        let mut idempotency = Idempotency::builder(store);
+        let has_chores = self.rpc.is_some() || self.bodies.is_some() || self.ledger.is_some();
+        let mut seller = Seller::builder().store_url(&self.store).without_ledger().without_body_store();
+        if let Some(bytes) = self.memory_bytes.filter(|_| self.store == "memory") {
+            seller = seller.store(MemoryStore::with_budget(bytes));
+        }
         if let Some(lease) = self.lease_ms {
-            idempotency = idempotency.lease(Duration::from_millis(lease));
+            seller = seller.configure(move |settings| settings.lease(Duration::from_millis(lease)));
         }
         if let Some(url) = &self.bodies {
-            idempotency = idempotency.body_store(ObjectBodies::open(url)?);
+            seller = seller.bodies_url(url);
         }
-        let resolver: Arc<dyn Resolver> = match &self.rpc {
-            Some(url) => Arc::new(EvmResolver::from_url(url)?),
-            None => Arc::new(ByHand),
-        };
+        if let Some(url) = &self.ledger {
+            let hook = async |sale: Sale| Ok(writeln!(std::io::stdout(), "fulfilled {}", sale.key)?);
+            seller =
+                seller.ledger_url(url).fulfil(hook).configure(|it| it.fulfil_timeout(Duration::from_secs(2)));
+        }
+        if let Some(url) = &self.rpc {
+            seller = seller.rpc_url(url);
+        }
+        let seller = seller.sweep_every(has_chores.then_some(SWEEP_INTERVAL)).open().await?;
         Ok(Wiring {
             paywall: self.paywall,
             facilitator: self.facilitator.clone(),
-            idempotency: idempotency.build(),
-            resolver,
+            idempotency: seller.idempotency(),
+            resolver: seller.resolver(),
             settle_first: self.settle_first,
             price: self.price,
             upto: self.upto,

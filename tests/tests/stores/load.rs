@@ -17,9 +17,13 @@ use e2e::{
 };
 use futures_util::future::join_all;
 use http::Response;
+use tempfile::TempDir;
 use tokio::task::JoinHandle;
-use x402_idempotency::Idempotency;
+use x402_idempotency::{Idempotency, ledger::Filter};
+use x402_idempotency_sql::SqlLedger;
 use x402_idempotency_testkit::{Fault, MockFacilitator, MockServer, TestBuyer};
+
+use crate::support::sqlite;
 
 const BUYERS: usize = 8;
 
@@ -28,6 +32,9 @@ pub struct Market {
     mock: MockFacilitator,
     facilitator: MockServer,
     store: String,
+    /// A SQL store has its ledger in the same database, so that they fail together.
+    ledger: String,
+    _folder: TempDir,
     sellers: Vec<Seller>,
     crowd: Arc<Crowd>,
     buyers: Vec<JoinHandle<()>>,
@@ -42,7 +49,7 @@ struct Crowd {
     is_closing: AtomicBool,
 }
 
-/// Each has a payer of its own, by which the ledger's settlements are told apart.
+/// Each has a payer of its own, by which the settlements are told apart.
 struct Purchase {
     identifier: String,
     payer: String,
@@ -65,7 +72,12 @@ impl Market {
             is_closing: AtomicBool::new(false),
         });
         let facilitator = mock.serve().await.unwrap();
+        let (_folder, file) = sqlite();
+        let ledger =
+            if store.starts_with("redis") || store.starts_with("valkey") { file } else { store.to_owned() };
         let mut market = Self {
+            ledger,
+            _folder,
             mock,
             facilitator,
             store: store.to_owned(),
@@ -80,7 +92,7 @@ impl Market {
     }
 
     pub async fn start_sellers(&mut self) {
-        let flags = ["--store", &self.store, "--lease-ms", "1000"];
+        let flags = ["--store", &self.store, "--ledger", &self.ledger, "--lease-ms", "1000"];
         self.sellers = join_all([(); 2].map(|()| Seller::start(self.facilitator.url(), &flags))).await;
         *self.crowd.doors.lock().unwrap() = self.sellers.iter().map(Seller::buyer).collect();
     }
@@ -120,7 +132,7 @@ impl Market {
                 eventually("a purchase to be served", async || {
                     let is_served = self.crowd.attempt(purchase).await;
                     if !is_served {
-                        // The sellers have no resolver, so the ledger is consulted here.
+                        // The sellers have no resolver, so the facilitator is consulted here.
                         _ = operator.sweep(&self.mock).await;
                     }
                     is_served.then_some(())
@@ -141,7 +153,27 @@ impl Market {
             let charged = &charges[&purchase.payer][0];
             assert!(purchase.receipts.lock().unwrap().iter().all(|receipt| receipt == charged));
         }
+        self.audit_books().await;
         println!("{} purchases, {} settlements", purchases.len(), self.mock.settlements().len());
+    }
+
+    /// Asserts that the sales are the settlements, one for one.
+    async fn audit_books(&self) {
+        let books = Idempotency::builder(e2e::stores::open(&self.store).await.unwrap());
+        let operator = books.ledger(SqlLedger::connect(&self.ledger).await.unwrap()).build().operator();
+        let is_booked = async || (operator.sweep(&self.mock).await.ok()?.unbooked() == 0).then_some(());
+        eventually("every sale to be booked", is_booked).await;
+        let mut sales = Vec::new();
+        while let page = operator.sales(&Filter::default(), sales.last()).await.unwrap()
+            && !page.is_empty()
+        {
+            sales.extend(page);
+        }
+        let mut sold: Vec<_> = sales.into_iter().map(|sale| sale.transaction.unwrap()).collect();
+        let mut paid: Vec<_> = self.mock.settlements().iter().map(|it| it.transaction().to_owned()).collect();
+        sold.sort();
+        paid.sort();
+        assert!(sold == paid, "{} sales for {} settlements", sold.len(), paid.len());
     }
 }
 

@@ -6,6 +6,7 @@ mod broken;
 mod conformance;
 mod crashes;
 mod failover;
+mod ledger;
 mod load;
 mod postgres_failover;
 mod postgres_pooler;

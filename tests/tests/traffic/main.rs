@@ -4,7 +4,10 @@
 mod support;
 
 mod bodies;
+mod books;
+mod erasing;
 mod escaping;
+mod fulfilment;
 mod hand_over;
 mod idempotency_keys;
 mod joining;

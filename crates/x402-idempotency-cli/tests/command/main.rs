@@ -1,5 +1,6 @@
 //! The command, as a real process, on purchases that a real paywall left unresolved.
 
+mod books;
 mod checking;
 mod looking;
 mod on_chain;

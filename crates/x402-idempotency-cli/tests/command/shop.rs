@@ -16,7 +16,7 @@ use e2e::{
 use http::Response;
 use serde_json::Value;
 use tempfile::TempDir;
-use x402_idempotency::{ByHand, Idempotency, Route, operator::Standing, store::Key};
+use x402_idempotency::{ByHand, Guarded, Idempotency, Route, operator::Standing, store::Key};
 use x402_idempotency_sql::SqlStore;
 use x402_idempotency_testkit::{Fault, MockFacilitator, MockServer, TestBuyer};
 
@@ -27,7 +27,7 @@ pub struct Shop {
     pub store: SqlStore,
     pub mock: MockFacilitator,
     pub buyer: TestBuyer,
-    idempotency: Idempotency,
+    pub idempotency: Idempotency,
     _kept: (TempDir, MockServer),
 }
 
@@ -42,12 +42,21 @@ impl Shop {
     }
 
     pub async fn open_with(layering: Layering) -> Self {
+        Self::start(layering, false).await
+    }
+
+    pub async fn keeping_books(route: Route<Guarded>) -> Self {
+        Self::start(Layering::Guarded(route), true).await
+    }
+
+    async fn start(layering: Layering, has_ledger: bool) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let url = format!("sqlite://{}/store.db", folder.path().display());
         let patience = e2e::process::PATIENCE;
         let store = SqlStore::builder().timeout(patience).connect(&url).await.unwrap();
+        let settings = Idempotency::builder(store.clone()).namespace(NAMESPACE).store_timeout(patience);
         let idempotency =
-            Idempotency::builder(store.clone()).namespace(NAMESPACE).store_timeout(patience).build();
+            if has_ledger { settings.ledger(store.ledger().await.unwrap()) } else { settings }.build();
         let mock = MockFacilitator::new();
         let facilitator = mock.serve().await.unwrap();
         let wiring = Wiring {
@@ -135,7 +144,9 @@ impl Ran {
 
 pub fn command() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_x402-idempotency"));
-    command.env_remove("X402_IDEMPOTENCY_STORE");
+    for part in ["STORE", "LEDGER", "BODIES"] {
+        command.env_remove(format!("X402_IDEMPOTENCY_{part}"));
+    }
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

@@ -15,14 +15,17 @@ use std::{
     time::Duration,
 };
 
-use sqlx::{Connection, Executor, PgConnection, PgPool, Postgres, Row as _, pool::PoolConnection};
+use sqlx::{
+    Connection, Executor, PgConnection, PgPool, Postgres, Row as _, ValueRef, pool::PoolConnection,
+    postgres::PgRow,
+};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
     database::Statement,
     error::{CallError, has_code},
     queries::checked,
-    row::Row,
+    row::{Row, Rows},
 };
 
 /// The server cancels a statement at its deadline. One that has not said so this much later is
@@ -34,7 +37,9 @@ const OUT_OF_TIME: &[&str] = &["57014", "55P03"];
 const READ_ONLY: &[&str] = &["25006"];
 
 pub(crate) struct Calls {
-    pool: PgPool,
+    pub(super) pool: PgPool,
+    /// The one that the URL named.
+    pub(super) schema: Option<String>,
     /// Where start-up found the tables, as a string literal that the server quoted.
     schema_literal: String,
     /// An expression for whether the server has stopped being the primary, and so can be stale.
@@ -44,7 +49,12 @@ pub(crate) struct Calls {
 }
 
 impl Calls {
-    pub(super) fn new(pool: PgPool, schema_literal: String, is_read_only: bool) -> Self {
+    pub(super) fn new(
+        pool: PgPool,
+        schema: Option<String>,
+        schema_literal: String,
+        is_read_only: bool,
+    ) -> Self {
         // A standby is read-only, and so is a primary that a failover has fenced. But so is the role
         // of an operator who only looks, and that shows at start-up.
         let is_demoted = if is_read_only {
@@ -52,14 +62,14 @@ impl Calls {
         } else {
             "current_setting('transaction_read_only') = 'on'"
         };
-        Self { pool, schema_literal, is_demoted, free_lanes: Mutex::default() }
+        Self { pool, schema, schema_literal, is_demoted, free_lanes: Mutex::default() }
     }
 
     pub(crate) async fn read(
         self: Arc<Self>,
         statement: Statement,
         timeout: Duration,
-    ) -> Result<Vec<Row>, CallError> {
+    ) -> Result<Rows, CallError> {
         let deadline = Instant::now() + timeout;
         let mut connection = self.acquire(deadline, timeout).await?;
         finish_apart(deadline, timeout, async move {
@@ -70,7 +80,6 @@ impl Calls {
         .await
     }
 
-    /// Of the `timeout`, no more than `lock_timeout` goes to waiting for any one lock.
     pub(crate) async fn write(
         self: Arc<Self>,
         statement: Statement,
@@ -103,7 +112,7 @@ impl Calls {
         connection: &mut PgConnection,
         statement: &Statement,
         deadline: Instant,
-    ) -> Result<Vec<Row>, CallError> {
+    ) -> Result<Rows, CallError> {
         // The statements of one message are one transaction. Without the cursor, a response would come
         // back in hex.
         let message = format!(
@@ -116,7 +125,7 @@ impl Calls {
         if rows.next().ok_or(sqlx::Error::RowNotFound)?.try_get(0)? {
             return Err(CallError::Demoted);
         }
-        Ok(rows.map(Row::Postgres).collect())
+        Ok(rows.map(|row| Box::new(row) as Box<dyn Row>).collect())
     }
 
     async fn commit(
@@ -158,6 +167,22 @@ impl Calls {
 
     fn free_lanes(&self) -> MutexGuard<'_, Vec<i64>> {
         self.free_lanes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+// A row comes from a binary cursor. The driver would take its values for text, so it decodes none of them.
+impl Row for PgRow {
+    fn optional_bytes(&self, column: usize) -> Result<Option<&[u8]>, CallError> {
+        let value = self.try_get_raw(column)?;
+        Ok((!value.is_null()).then(|| value.as_bytes()).transpose().map_err(sqlx::Error::Decode)?)
+    }
+
+    fn optional_integer(&self, column: usize) -> Result<Option<i64>, CallError> {
+        let decode = |bytes: &[u8]| match bytes {
+            [flag] => Ok(i64::from(*flag)),
+            _ => bytes.try_into().map(i64::from_be_bytes).map_err(|_| CallError::Corrupt),
+        };
+        self.optional_bytes(column)?.map(decode).transpose()
     }
 }
 

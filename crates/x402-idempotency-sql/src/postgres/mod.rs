@@ -5,14 +5,16 @@ mod url;
 
 use std::{sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use sqlx::{ConnectOptions, Connection, PgConnection, PgPool, Postgres, postgres::PgPoolOptions};
 
-pub(crate) use self::calls::Calls;
+use self::calls::Calls;
 use crate::{
     ConnectError, SqlStoreBuilder, Warning,
-    database::{Opened, Pools, START_TIMEOUT, start_within},
-    error::{invalid_parameter, invalid_settings},
+    database::{Backend, Opened, START_TIMEOUT, Statement, start_within},
+    error::{CallError, invalid_parameter, invalid_settings},
     queries::{Dialect, checked},
+    row::Rows,
     schema,
 };
 
@@ -100,9 +102,33 @@ async fn prepare(
     transaction.commit().await?;
 
     Ok(Opened {
-        pools: Pools::Postgres(Arc::new(Calls::new(pool, schema_literal, is_read_only))),
+        backend: Arc::new(Calls::new(pool, schema.map(String::from), schema_literal, is_read_only)),
         warnings: Vec::from_iter(no_fsync.then_some(Warning::NoFsync)),
     })
+}
+
+#[async_trait]
+impl Backend for Calls {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    async fn read(self: Arc<Self>, statement: Statement, timeout: Duration) -> Result<Rows, CallError> {
+        Self::read(self, statement, timeout).await
+    }
+
+    async fn write(
+        self: Arc<Self>,
+        statement: Statement,
+        timeout: Duration,
+        lock_timeout: Duration,
+    ) -> Result<u64, CallError> {
+        Self::write(self, statement, timeout, lock_timeout).await
+    }
+
+    async fn open_beside(self: Arc<Self>, settings: &SqlStoreBuilder) -> Result<Opened, ConnectError> {
+        open(self.pool.clone(), self.schema.as_deref(), settings).await
+    }
 }
 
 async fn enter(transaction: &mut PgConnection, schema: &str) -> Result<(), ConnectError> {

@@ -1,4 +1,4 @@
-//! Checks that a [`Store`] keeps its side of the contract.
+//! Checks that a [`Store`] or a [`Ledger`] keeps its side of the contract.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), x402_idempotency::BoxError> {
@@ -16,6 +16,7 @@
 
 mod expiry;
 mod full;
+mod ledger;
 mod listing;
 mod races;
 mod subject;
@@ -24,7 +25,7 @@ mod writes;
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use x402_idempotency::store::Store;
+use x402_idempotency::{ledger::Ledger, store::Store};
 
 use self::subject::{Outcome, Subject};
 
@@ -85,7 +86,27 @@ pub async fn check_full(store: impl Store) -> Result<(), Failures> {
     Failures::from_outcomes(vec![check.await])
 }
 
-/// The checks that a store failed.
+/// Checks that a ledger keeps, merges, finds and hands out sales. It leaves its sales behind.
+///
+/// # Errors
+///
+/// Names each check that failed, and why.
+pub async fn check_ledger(ledger: impl Ledger) -> Result<(), Failures> {
+    let ledger: Arc<dyn Ledger> = Arc::new(ledger);
+    let checks = named![ledger;
+        ledger::sale_comes_back_unchanged,
+        ledger::appending_again_only_moves_forward,
+        ledger::appends_at_once_make_one_sale,
+        ledger::each_filter_finds_just_its_sales,
+        ledger::pages_are_ordered_and_complete,
+        ledger::sale_is_due_until_fulfilled_or_refunded,
+        ledger::one_holder_wins_until_its_time_is_up,
+        ledger::erasing_takes_only_the_labels_of_its_payer,
+    ];
+    Failures::from_outcomes(join_all(checks).await)
+}
+
+/// The checks that a store or a ledger failed.
 pub struct Failures(Vec<Failure>);
 
 struct Failure {
@@ -107,7 +128,7 @@ impl Failures {
 
 impl fmt::Display for Failures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the store does not conform")?;
+        f.write_str("it does not conform")?;
         self.0.iter().try_for_each(|Failure { check, reason }| write!(f, "\n  {check}: {reason}"))
     }
 }

@@ -27,7 +27,9 @@ impl Attempt<'_> {
         outcome: &'static str,
     ) -> Result<Response, Problem> {
         let Endpoint { context, route, .. } = &**self.endpoint;
-        if !route.retry.keeps(response.status()) {
+        let status = response.status();
+        self.lease.with_record(|record| record.note_status(status)).await;
+        if !route.retry.keeps(status) {
             let problem = self.leave_owed().await;
             return pass_failure(response, problem, outcome);
         }
@@ -70,11 +72,11 @@ impl Attempt<'_> {
             Some(response) => response,
             None => made_now(Response::from_parts(head, whole.into_body()), outcome),
         };
-        Ok(if is_watched {
-            see_out(self.endpoint, self.lease.clone(), response, self.signals)
-        } else {
-            response
-        })
+        if is_watched {
+            return Ok(see_out(self.endpoint, self.lease.clone(), response, self.signals));
+        }
+        self.lease.book_later();
+        Ok(response)
     }
 
     /// Delivers a response that did not come through the paywall.
@@ -117,8 +119,11 @@ impl Attempt<'_> {
 /// Has the record say how much of `response` its connection takes.
 pub(crate) fn see_out(endpoint: &Endpoint, lease: Lease, response: Response, buyer: &Signals) -> Response {
     let (showing, shown) = watch::channel(Showing::Nothing);
-    let offers_rerun = endpoint.route.retry.offers_rerun();
-    endpoint.context.spawn(async move { lease.see_out(shown, offers_rerun).await });
+    let (offers_rerun, status) = (endpoint.route.retry.offers_rerun(), response.status());
+    endpoint.context.spawn(async move {
+        lease.with_record(|record| record.note_status(status)).await;
+        lease.see_out(shown, offers_rerun).await;
+    });
     track(response, buyer, raising(showing))
 }
 

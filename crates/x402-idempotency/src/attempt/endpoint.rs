@@ -11,7 +11,9 @@ use tower::{Service, util::BoxCloneSyncService};
 use crate::{
     base::BufferedBody,
     engine::{Context, GuardCore, Kept},
-    record::{ResponseHead, Retention},
+    ledger::Sale,
+    protocol::{Authorization, InvalidPayment, Receipt},
+    record::{Origin, ResponseHead, Retention},
     route::RouteSettings,
 };
 
@@ -61,6 +63,20 @@ impl Endpoint {
     pub(super) fn encode(&self, status: StatusCode, headers: &HeaderMap, body: &BufferedBody) -> Bytes {
         ResponseHead { status, headers, trailers: body.trailers.as_deref(), filter: &self.route.filter }
             .encode(&body.data)
+    }
+
+    /// Books a payment that an optional route let through, if `receipt` says that it settled.
+    pub(super) fn book_unidentified(
+        &self,
+        origin: Origin,
+        paid: Result<Authorization, InvalidPayment>,
+        receipt: &Receipt,
+        status: Option<StatusCode>,
+    ) {
+        if let (Ok(paid), true) = (paid, receipt.is_success()) {
+            let sale = origin.sale(&self.context.settings.namespace, self.context.now(), &paid, receipt);
+            self.context.book_unrecorded(Sale { status: status.map(u16::from), ..sale });
+        }
     }
 
     pub(super) fn warn_of_unstored(&self) {

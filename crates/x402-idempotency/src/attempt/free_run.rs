@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::{Key, Signals},
-    engine::Problem,
+    engine::{Problem, Refusal},
     protocol::ReceiptHeader,
     record::{Charged, Record},
     wire::Purchase,
@@ -31,7 +31,17 @@ pub(crate) async fn free_run(
         Ok(response) if record.accepts_free_run(response.status()) => {
             attempt.deliver(response, "free_run").await
         }
-        Ok(response) => pass_failure(response, attempt.leave_owed().await, "free_run"),
+        Ok(response) => {
+            let status = response.status();
+            lease.with_record(|record| record.note_status(status)).await;
+            let problem = attempt.leave_owed().await;
+            match record.receipt() {
+                Some(receipt) if response.extensions().get() == Some(&Refusal::ResponseUnavailable) => {
+                    Err(Problem::gone(receipt.clone()))
+                }
+                _ => pass_failure(response, problem, "free_run"),
+            }
+        }
         Err(_) => Err(attempt.leave_owed().await),
     }
 }

@@ -16,7 +16,7 @@ pub(crate) use self::{
     free_run::{free_run, run_for_stranger},
     guarded::{Checkout, GuardSession, Verified, Verifying, guarded, pass_unidentified},
     owner::Attempt,
-    plain::plain,
+    plain::{plain, report_unguarded, unguarded},
     replay::{join, replay},
     track::track,
 };

@@ -21,11 +21,30 @@ pub(crate) async fn plain(
     paywall: impl Paywall,
     request: Request,
 ) -> Result<Response, Problem> {
-    let Attempt { endpoint, lease, payment, .. } = &attempt;
     let answering = async { with_error_body(paywall.answer(request).await).await };
-    let Ok(Ok((response, error_body))) = lease.working(answering).await else {
-        return Err(attempt.leave_unresolved().await);
-    };
+    match attempt.lease.working(answering).await {
+        Ok(Ok((response, error_body))) => act_on(attempt, response, error_body).await,
+        _ => Err(attempt.leave_unresolved().await),
+    }
+}
+
+/// For a guarded paywall's response with a receipt that did not come from the guard.
+pub(crate) async fn unguarded(attempt: Attempt<'_>, response: Response) -> Result<Response, Problem> {
+    report_unguarded();
+    // It fails only if the guard has pinned the payment already.
+    _ = attempt.lease.with_record(|record| record.pin_payment(attempt.payment)).await;
+    act_on(attempt, response, Bytes::new()).await
+}
+
+pub(crate) fn report_unguarded() {
+    tracing::error!(
+        "the paywall settled without the guard, so this route can charge twice; \
+         build the paywall on the guard's facilitator"
+    );
+}
+
+async fn act_on(attempt: Attempt<'_>, response: Response, error_body: Bytes) -> Result<Response, Problem> {
+    let Attempt { endpoint, lease, payment, .. } = &attempt;
     let (head, body) = response.into_parts();
     let receipt = ReceiptHeader::find(&head.headers);
     let own_verdict = endpoint.route.judge.as_ref().and_then(|own| own(&head, &error_body));

@@ -21,6 +21,7 @@ pub(crate) enum Domain {
     /// What identical requests have in common.
     Likeness = b'I',
     Line = b'L',
+    Sale = b'A',
 }
 
 pub(crate) struct Hasher(Sha256);

@@ -29,6 +29,11 @@ pub(crate) fn sweep(unresolved: usize, oldest: Duration, unreadable: usize) {
     }
 }
 
+pub(crate) fn unbooked(sales: usize) {
+    #[cfg(feature = "metrics")]
+    metrics::gauge!("x402_idempotency_unbooked").set(sales as f64);
+}
+
 pub(crate) fn memory_store(records: usize, responses: usize) {
     #[cfg(feature = "metrics")]
     {

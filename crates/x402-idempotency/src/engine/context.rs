@@ -4,13 +4,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use super::{desks::Lines, event::Event, limits::Limits, streams::Streams, waiters::Waiters};
 use crate::{
-    base::{Key, telemetry},
+    base::{BoxError, Key, telemetry},
+    ledger::{Ledger, Sale},
     record::{Charged, Record},
     store::{BodyStore, Fetch, StoreClient},
 };
@@ -25,11 +27,14 @@ pub(crate) struct Context {
     pub(crate) limits: Limits,
     pub(crate) started: Instant,
     pub(crate) short_ttl_noted_at: Mutex<Option<Instant>>,
+    pub(crate) ledger_failure_logged_at: Mutex<Option<Instant>>,
     /// Whether a lookup with no scope could miss a purchase.
     pub(crate) has_scoped_route: AtomicBool,
     pub(crate) tasks: TaskTracker,
     pub(crate) stopping: CancellationToken,
 }
+
+type Fulfil = dyn Fn(Sale) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync;
 
 pub(crate) struct Settings {
     pub(crate) namespace: String,
@@ -38,6 +43,9 @@ pub(crate) struct Settings {
     pub(crate) facilitator_timeout: Duration,
     pub(crate) bodies: Option<Arc<dyn BodyStore>>,
     pub(crate) bodies_timeout: Duration,
+    pub(crate) ledger: Option<Arc<dyn Ledger>>,
+    pub(crate) fulfil: Option<Box<Fulfil>>,
+    pub(crate) fulfil_timeout: Duration,
     pub(crate) on_event: Option<Box<dyn Fn(Event) + Send + Sync>>,
     pub(crate) clock: Box<dyn Fn() -> SystemTime + Send + Sync>,
 }

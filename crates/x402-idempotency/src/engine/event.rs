@@ -3,17 +3,15 @@ use crate::{
     protocol::{Authorization, Receipt},
 };
 
-/// Something about a purchase that a seller's books or alerts need. See
-/// [`IdempotencyBuilder::on_event`](crate::IdempotencyBuilder::on_event).
+/// Something about a purchase that a seller's logs or alerts need. See
+/// [`IdempotencyBuilder::on_event`](crate::IdempotencyBuilder::on_event). For books, use a [ledger](crate::ledger).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
     /// A purchase was paid.
     ///
-    /// It is raised before the record says so. A crash can therefore repeat it, but not lose it:
-    /// count each pair of `key` and transaction once. The key alone is not enough, because it recurs
-    /// after [`record_ttl`](crate::IdempotencyBuilder::record_ttl), and after a release can name
-    /// another request.
+    /// It is raised before the record says so, in whichever process finds the payment. A crash can repeat it,
+    /// and loses whatever the listener had only begun. The operator's command raises none in your seller.
     #[non_exhaustive]
     Settled {
         /// The purchase.

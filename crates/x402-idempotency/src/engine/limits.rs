@@ -32,6 +32,9 @@ pub(crate) struct Limits {
     pub(crate) fetching_bytes: Arc<Budget>,
     /// How many claims in doubt may be in the course of being taken back.
     pub(crate) withdrawals: Arc<Budget>,
+    /// How many sales may be on their way to the ledger, and how many in the fulfilment hook.
+    pub(crate) bookings: Arc<Budget>,
+    pub(crate) fulfilments: Arc<Budget>,
     /// One for each thread that may be working out the fingerprint of a long body.
     pub(crate) fingerprinting: Arc<Semaphore>,
     fetches: Semaphore,
@@ -53,6 +56,8 @@ impl Limits {
             storing_bytes: budget(buffer_bytes),
             fetching_bytes: budget(buffer_bytes),
             withdrawals: budget(10_000),
+            bookings: budget(10_000),
+            fulfilments: budget(64),
             fingerprinting: Arc::new(Semaphore::new(cores.div_ceil(2))),
             fetches: Semaphore::new(FETCH_PARTS as usize),
             longest_response: AtomicUsize::new(0),

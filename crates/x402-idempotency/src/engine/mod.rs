@@ -3,12 +3,15 @@
 mod advice;
 mod bind;
 mod bodies;
+mod books;
 mod calls;
 mod context;
 mod desks;
 mod event;
 mod facilitator;
+mod fulfil;
 mod lease;
+mod ledger;
 mod limits;
 mod lines;
 mod problem;

@@ -21,10 +21,10 @@ pub(crate) struct Problem {
     pub(crate) detail: Cow<'static, str>,
     /// What to do next, where that depends on what names the purchase.
     pub(crate) advice: Cow<'static, str>,
-    pub(crate) differs: Vec<Cow<'static, str>>,
+    pub(crate) differs: Box<[Cow<'static, str>]>,
     pub(crate) receipt: Option<ReceiptHeader>,
-    /// How long a retry would be refused for, where that is known.
-    pub(crate) pause: Option<Duration>,
+    /// For how many seconds a retry would be refused, where that is known.
+    pub(crate) pause: Option<u32>,
     /// Whether the request only sent a purchase's payment again, with no identifier.
     pub(crate) is_resent: bool,
 }
@@ -40,7 +40,7 @@ impl Problem {
             payment,
             detail: detail.into(),
             advice: advice.into(),
-            differs: Vec::new(),
+            differs: Box::default(),
             receipt: None,
             pause: None,
             is_resent: false,
@@ -114,7 +114,7 @@ impl Problem {
             detail += " An upload must be resent with the same parts, unless the seller leaves the body out \
                        with `Route::leave_out(Part::Body)`.";
         }
-        Self { differs, ..Self::new(Refusal::IdentifierConflict, charged, detail) }
+        Self { differs: differs.into(), ..Self::new(Refusal::IdentifierConflict, charged, detail) }
     }
 
     pub(crate) fn authorization_reused(charged: Charged) -> Self {
@@ -156,13 +156,20 @@ impl Problem {
             .advising("A new identifier makes a new purchase, and pays again.")
     }
 
+    pub(crate) fn refunded(receipt: ReceiptHeader) -> Self {
+        let detail = "This purchase was paid and then refunded, so it is not served. The receipt of its payment is \
+                      in this response's header.";
+        Self { detail: detail.into(), ..Self::gone(receipt) }
+    }
+
     pub(crate) fn in_progress(payment: Charged) -> Self {
         Self::new(Refusal::InProgress, payment, "This purchase has no answer yet.")
     }
 
     pub(crate) fn owed(pause: Duration) -> Self {
         let detail = "This purchase is paid, and the seller could not make its response yet.";
-        Self { pause: Some(pause), ..Self::new(Refusal::InProgress, Charged::Settled, detail) }
+        let pause = u32::try_from(pause.as_millis().div_ceil(1000)).ok();
+        Self { pause, ..Self::new(Refusal::InProgress, Charged::Settled, detail) }
     }
 
     pub(crate) fn unresolved() -> Self {

@@ -39,10 +39,11 @@ pub(crate) async fn recover(
     identifier: Option<&Identifier>,
 ) -> Result<Recovered, Problem> {
     match lease.working(inquire(guard, &lease, may_present, identifier)).await {
-        Ok(Finding::Paid(proof)) => match record_proof(&lease, proof, staged).await {
-            Ok(()) => Ok(Recovered::Paid),
-            Err(error) => Err(Problem::from(error).charged(Charged::Settled)),
-        },
+        Ok(Finding::Paid(proof)) => {
+            let recorded = record_proof(&lease, proof, staged).await;
+            lease.book_later();
+            recorded.map(|()| Recovered::Paid).map_err(|error| Problem::from(error).charged(Charged::Settled))
+        }
         Ok(Finding::NeverPaid) => match lease.release().await {
             // Either way the record is read again.
             Ok(()) | Err(WriteError::Lost) => Ok(Recovered::Released),

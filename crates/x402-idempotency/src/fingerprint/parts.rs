@@ -102,9 +102,20 @@ impl Fingerprint {
         self.lists(Tag::Credentials)
     }
 
+    /// A term of the payment, if it is listed as it was written.
+    pub(crate) fn term(&self, term: Term) -> Option<&str> {
+        let (_, listed) = self.parts().find(|((tag, ..), _)| TERMS.get(*tag as usize) == Some(&term))?;
+        let [_, _, _, VERBATIM, value @ ..] = listed else { return None };
+        str::from_utf8(value).ok()
+    }
+
     fn lists(&self, wanted: Tag) -> bool {
+        self.parts().any(|((tag, ..), _)| tag == wanted)
+    }
+
+    fn parts(&self) -> impl Iterator<Item = (Described, &[u8])> {
         let mut rest = &self.0[..];
-        std::iter::from_fn(|| next_part(&mut rest)).any(|((tag, ..), _)| tag == wanted)
+        std::iter::from_fn(move || next_part(&mut rest))
     }
 }
 

@@ -5,7 +5,7 @@ use http::{HeaderName, header, request::Parts, uri::Authority};
 use super::parts::{FingerprintSettings, Part, Subject};
 use crate::{
     base::{Domain, Hasher, Key},
-    protocol::{Spend, lower_hex},
+    protocol::{Payment, lower_hex},
 };
 
 /// Users can share a wallet, and these tell them apart where no scope does.
@@ -55,9 +55,10 @@ impl Unnamed {
         self.of_payer(Domain::Line, payer)
     }
 
-    /// The purchase that an authorization names by itself.
-    pub(crate) fn own_purchase(namespace: &str, spend: Spend) -> Key {
-        Key::from_bytes(Hasher::new(Domain::Unnamed).field(namespace).field(spend.key.as_bytes()).finish())
+    /// The purchase that an authorization names by itself. A v1 header does not show all that it spends.
+    pub(crate) fn own_purchase(namespace: &str, payment: &Payment<'_>) -> Key {
+        let authorization = payment.spend().map_or_else(|_| payment.digest(), |spend| *spend.key.as_bytes());
+        Key::from_bytes(Hasher::new(Domain::Unnamed).field(namespace).field(authorization).finish())
     }
 
     fn of_payer(&self, domain: Domain, payer: &str) -> Key {

@@ -18,6 +18,10 @@ use crate::{
 /// - call [`verify`](Self::verify) and [`settle`](Self::settle) in place of the facilitator's, on
 ///   the request's task, and before it answers;
 /// - be added to routes through [`protect`](Self::protect). Outside it, both calls are refused.
+///
+/// A free run calls the service inside the paywall directly. If that can no longer make the response, it says so
+/// with an error status and [`Refusal::ResponseUnavailable`](crate::Refusal::ResponseUnavailable) in its response's
+/// extensions. The buyer then gets 410 with the receipt, and the purchase stays undelivered.
 #[derive(Clone)]
 pub struct Guard(Arc<GuardCore>);
 

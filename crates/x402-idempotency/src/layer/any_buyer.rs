@@ -19,7 +19,7 @@ use super::{
 use crate::{
     attempt::{
         Attempt, Checkout, Endpoint, Mode, Paywall, Protection, Verified, Verifying, free_run, guarded,
-        run_for_stranger, track,
+        report_unguarded, run_for_stranger, track, unguarded,
     },
     base::{BufferedBody, Key, Signals, telemetry},
     engine::{Lease, Problem, Refusal, SafeRetry, Seat, bound_to},
@@ -27,6 +27,7 @@ use crate::{
     protocol::{CACHE, Payment, ReceiptHeader, Spend, Term, idempotency_key},
     record::{Charged, Guest, Record, Turn, Wish},
     store::Fetch,
+    wire::Purchase,
 };
 
 type Answer = Result<Response, Problem>;
@@ -82,7 +83,13 @@ struct StockBuyer<'a> {
 
 impl<'a> StockBuyer<'a> {
     async fn answer(&self, paywall: impl Paywall, retry: &mut SafeRetry) -> Answer {
-        let checkout = Checkout::new(self.endpoint, &self.protection.guard, paywall, self.request());
+        let (mut request, payer) = (self.request(), self.subject.payment.term(Term::Payer).map(String::from));
+        if payer.is_some() || !self.names.has_key {
+            // For a paywall that passes the request on before it verifies, as a proxy does.
+            let key = self.own_key(payer.as_deref());
+            request.extensions_mut().insert(Purchase { key, payer, signals: self.signals.clone() });
+        }
+        let checkout = Checkout::new(self.endpoint, &self.protection.guard, paywall, request);
         let (refusal, spend, is_verified) = match checkout.verify().await {
             Verifying::Valid(checkout, verified) => match self.buy(checkout, &verified, retry).await {
                 Err(problem) if problem.refusal == Refusal::AuthorizationReused => {
@@ -90,6 +97,10 @@ impl<'a> StockBuyer<'a> {
                 }
                 answer => return answer,
             },
+            Verifying::Unguarded(response) => {
+                *retry = SafeRetry::Payment;
+                return self.record_unguarded(response).await;
+            }
             Verifying::Answered(Ok(response), _) if response.status().as_u16() < 400 => return Ok(response),
             // Until the payer is proven, nothing is said of the purchase that a key names.
             Verifying::Answered(Err(problem), spend)
@@ -110,7 +121,7 @@ impl<'a> StockBuyer<'a> {
     }
 
     async fn buy(&self, checkout: Checkout<'_>, verified: &Verified, retry: &mut SafeRetry) -> Answer {
-        let key = self.own_key(verified.payer.as_deref(), verified.spend);
+        let key = self.own_key(verified.payer.as_deref());
         let is_keyed = self.names.has_key && verified.payer.is_some();
         let role = if is_keyed { Role::Keyed(verified.spend) } else { Role::Unnamed };
         let lease = match self.paid_request(key, role).claim().instrument(span(key)).await? {
@@ -148,6 +159,17 @@ impl<'a> StockBuyer<'a> {
                 Err(problem)
             }
         }
+    }
+
+    /// Nothing proved the payer, so only its authorization names the purchase.
+    async fn record_unguarded(&self, response: Response) -> Answer {
+        let key = self.own_key(None);
+        if let Ok(Claimed::First(lease)) = self.paid_request(key, Role::Unnamed).claim().await {
+            return unguarded(self.attempt(lease), response).instrument(span(key)).await;
+        }
+        report_unguarded();
+        let is_paid = ReceiptHeader::find(response.headers()).is_some_and(|receipt| receipt.is_success());
+        if is_paid { Ok(response) } else { Err(Problem::unresolved()) }
     }
 
     /// Goes through the payer's abandoned purchases, oldest first, until one has something to give.
@@ -231,15 +253,15 @@ impl<'a> StockBuyer<'a> {
         if let Some(key) = bound_to(context, spend).await? {
             return Ok(Some(key));
         }
-        let key = self.own_key(payment.term(Term::Payer).as_deref(), spend);
+        let key = self.own_key(payment.term(Term::Payer).as_deref());
         let Some(entry) = context.store.get(&key, Fetch::Record).await? else { return Ok(None) };
         Ok((Record::decode(entry.record())?.payment() == Some(payment.digest())).then_some(key))
     }
 
-    fn own_key(&self, payer: Option<&str>, spend: Spend) -> Key {
+    fn own_key(&self, payer: Option<&str>) -> Key {
         match payer {
             Some(payer) if self.names.has_key => self.names.keyed_purchase(payer),
-            _ => Unnamed::own_purchase(&self.endpoint.context.settings.namespace, spend),
+            _ => Unnamed::own_purchase(&self.endpoint.context.settings.namespace, self.subject.payment),
         }
     }
 

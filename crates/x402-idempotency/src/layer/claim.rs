@@ -97,12 +97,15 @@ impl<'a> PaidRequest<'a> {
     }
 
     fn new_record(&self, fingerprint: &Fingerprint) -> Result<Record, StoreError> {
-        let Endpoint { context, mode, .. } = &**self.endpoint;
+        let Endpoint { context, route, mode, .. } = &**self.endpoint;
         let (namespace, lease) = (context.settings.namespace.clone(), context.settings.lease);
         let mut record =
             Record::claim(fingerprint.clone(), namespace, context.now(), lease, self.endpoint.retention());
         if self.identifier().is_none() {
             record.mark_unnamed();
+        }
+        if context.settings.ledger.is_some() {
+            record.open_books(route.origin(self.head()));
         }
         // The plain layer cannot see settle begin, so it assumes that it has.
         if matches!(mode, Mode::Plain) {

@@ -78,7 +78,8 @@ impl Retry {
             }
             Step::Gone if is_heir => Ok(Next::PassOver),
             Step::Gone | Step::Replay | Step::Hold | Step::Recover => {
-                Err(found.record.receipt().cloned().map_or_else(Problem::unresolved, Problem::gone))
+                let refusal = if found.record.is_refunded() { Problem::refunded } else { Problem::gone };
+                Err(found.record.receipt().cloned().map_or_else(Problem::unresolved, refusal))
             }
         }
     }

@@ -78,7 +78,7 @@ async fn answer(
             return any_buyer::serve(endpoint, signals, &payment, Request::from_parts(head, body), paywall)
                 .await;
         }
-        Ok(None) => return pass_unidentified(endpoint, paywall, Request::from_parts(head, body)).await,
+        Ok(None) => return pass_unidentified(endpoint, paywall, &payment, (head, body)).await,
         Err(cause) => return Err(refuse(endpoint, cause.into(), Some(&payment), &head).await),
     };
     header.normalize(&mut head.headers);

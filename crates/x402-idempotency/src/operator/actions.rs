@@ -43,9 +43,10 @@ impl Operator {
     pub async fn unresolved(&self, after: Option<Key>) -> Result<Page, OperatorError> {
         let keys = self.0.store.list_open(after.as_ref(), PAGE_SIZE).await?;
         let next = keys.last().copied().filter(|_| keys.len() >= PAGE_SIZE);
-        let mut page = Page { purchases: Vec::new(), unreadable: Vec::new(), next };
+        let mut page = Page { purchases: Vec::new(), unbooked: Vec::new(), unreadable: Vec::new(), next };
         for key in keys {
             match self.inspect(key).await {
+                Ok(Some(purchase)) if purchase.awaits_ledger() => page.unbooked.push(purchase),
                 Ok(purchase) => page.purchases.extend(purchase.filter(Inspection::is_unresolved)),
                 Err(OperatorError::Unreadable(_)) => page.unreadable.push(key),
                 Err(error) => return Err(error),
@@ -72,15 +73,16 @@ impl Operator {
     }
 
     /// Records that `transaction` paid for an unresolved purchase. The buyer's next retry gets the
-    /// response, or at least the receipt.
+    /// response, or at least the receipt. If the ledger is absent or fails, a sweep books the sale later.
     pub async fn mark_settled(&self, purchase: &Inspection, transaction: &str) -> Result<(), OperatorError> {
         let record = purchase.unresolved_record()?.clone();
         let lease =
             Lease::take(&self.0, purchase.key(), purchase.version, record, self.0.settings.lease).await?;
         let staged =
             self.0.store.get(&purchase.key(), Fetch::WithResponse).await?.ok_or(OperatorError::Changed)?;
-        Ok(record_proof(&lease, Proof::Transaction(transaction.to_owned()), staged.response().cloned())
-            .await?)
+        record_proof(&lease, Proof::Transaction(transaction.to_owned()), staged.response().cloned()).await?;
+        lease.book().await;
+        Ok(())
     }
 
     /// Forgets an unresolved purchase whose authorization has expired, so that its buyer can pay anew.

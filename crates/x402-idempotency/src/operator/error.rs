@@ -25,6 +25,24 @@ pub enum OperatorError {
     /// The pinned authorization has not expired, or its expiry cannot be read.
     #[error("the pinned authorization can still settle")]
     CanStillSettle,
+    /// The call needs a [ledger](crate::IdempotencyBuilder::ledger).
+    #[error("there is no ledger")]
+    NoLedger,
+    /// The ledger failed. A change may have been made.
+    #[error("the ledger failed: {0}")]
+    Ledger(BoxError),
+    /// The body store failed.
+    #[error("the body store failed: {0}")]
+    Bodies(BoxError),
+    /// A request is working on the purchase.
+    #[error("a request is working on the purchase; try again shortly")]
+    InProgress,
+    /// The ledger has another refund of the sale.
+    #[error("the sale was refunded already, in another transaction")]
+    AlreadyRefunded,
+    /// The text cannot be the transaction of a refund.
+    #[error("a refund has a transaction of its own, of 1 to 256 characters, which is not the sale's")]
+    InvalidRefund,
 }
 
 impl From<Unreadable> for OperatorError {

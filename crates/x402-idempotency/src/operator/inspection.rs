@@ -1,8 +1,12 @@
-use std::{fmt, time::SystemTime};
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
 
 use super::error::OperatorError;
 use crate::{
     base::{Key, Version},
+    ledger::Sale,
     protocol::{Authorization, Receipt},
     record::{Record, Standing},
     store::Entry,
@@ -15,12 +19,19 @@ pub struct Inspection {
     key: Key,
     pub(super) version: Version,
     standing: Standing,
-    record: Record,
+    pub(super) age: Duration,
+    pub(super) record: Record,
 }
 
 impl Inspection {
     pub(super) fn new(key: Key, entry: &Entry, record: Record) -> Self {
-        Self { key, version: entry.version(), standing: record.standing(entry.age()), record }
+        Self {
+            key,
+            version: entry.version(),
+            standing: record.standing(entry.age()),
+            age: entry.age(),
+            record,
+        }
     }
 
     /// The purchase's key, as logs and [`Purchase::key`](crate::Purchase::key) show it.
@@ -58,6 +69,27 @@ impl Inspection {
         self.record.receipt()?.decode()
     }
 
+    /// What its record knows of its sale, whether or not it is paid yet: the terms, the payer, and whether it was
+    /// delivered. Only a seller with a ledger records the route. What only the ledger knows is left out.
+    pub fn as_sale(&self) -> Sale {
+        self.record.sale(self.key)
+    }
+
+    /// Whether it is paid, and its sale is not known to be in the ledger as it stands.
+    pub fn awaits_ledger(&self) -> bool {
+        self.record.is_due()
+    }
+
+    /// Whether it was [refunded](super::Operator::mark_refunded).
+    pub fn is_refunded(&self) -> bool {
+        self.record.is_refunded()
+    }
+
+    /// The version to write over, unless a request is working on the purchase.
+    pub(super) fn idle_at(&self) -> Option<Version> {
+        (!self.record.has_owner(self.age)).then_some(self.version)
+    }
+
     pub(super) fn is_unresolved(&self) -> bool {
         matches!(self.standing, Standing::Unresolved | Standing::Unproven)
     }
@@ -80,6 +112,7 @@ impl fmt::Debug for Inspection {
 #[derive(Clone, Debug)]
 pub struct Page {
     pub(super) purchases: Vec<Inspection>,
+    pub(super) unbooked: Vec<Inspection>,
     pub(super) unreadable: Vec<Key>,
     pub(super) next: Option<Key>,
 }
@@ -88,6 +121,11 @@ impl Page {
     /// The unresolved purchases, in the order of their keys.
     pub fn purchases(&self) -> &[Inspection] {
         &self.purchases
+    }
+
+    /// The paid purchases that [await the ledger](Inspection::awaits_ledger).
+    pub fn unbooked(&self) -> &[Inspection] {
+        &self.unbooked
     }
 
     /// Open records that this release cannot read.

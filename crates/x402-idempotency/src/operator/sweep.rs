@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{future::ready, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use tracing::Instrument;
@@ -19,6 +19,7 @@ pub struct Sweep {
     released: usize,
     unresolved: usize,
     unreadable: usize,
+    unbooked: usize,
     oldest: Option<Duration>,
 }
 
@@ -43,6 +44,11 @@ impl Sweep {
         self.unreadable
     }
 
+    /// How many sales are still not in the ledger, because it failed or this sweeper has none.
+    pub fn unbooked(&self) -> usize {
+        self.unbooked
+    }
+
     /// The age of the oldest that stays unresolved.
     pub fn oldest(&self) -> Option<Duration> {
         self.oldest
@@ -51,7 +57,8 @@ impl Sweep {
 
 impl Operator {
     /// [Resolves](Self::resolve) every unresolved purchase of this namespace that `resolver` has
-    /// proof about, and deletes expired bodies from the body store. It is safe to run on every replica at once.
+    /// proof about. It also books the sales that the ledger lacks, calls the fulfilment hook for those that are due,
+    /// and deletes expired bodies from the body store. It is safe to run on every replica at once.
     pub async fn sweep(&self, resolver: &dyn Resolver) -> Result<Sweep, OperatorError> {
         let mut sweep = Sweep::default();
         let mut after = None;
@@ -59,6 +66,16 @@ impl Operator {
             let mut page = self.unresolved(after).await?;
             sweep.unreadable += page.unreadable.len();
             page.purchases.retain(|purchase| purchase.namespace() == self.0.settings.namespace);
+            page.unbooked.retain(|purchase| purchase.namespace() == self.0.settings.namespace);
+            // Once the ledger has failed, each further try would cost a timeout.
+            let is_worth_trying = sweep.unbooked == 0;
+            sweep.unbooked += page.unbooked.len();
+            if is_worth_trying {
+                let bookings =
+                    stream::iter(page.unbooked).map(|it| self.0.book(it.key(), it.idle_at(), it.record));
+                let booked = bookings.buffered(CONCURRENCY).take_while(|booked| ready(booked.is_ok()));
+                sweep.unbooked -= booked.count().await;
+            }
             let resolving = |purchase| self.sweep_one(purchase, resolver);
             let mut results = stream::iter(page.purchases).map(resolving).buffered(CONCURRENCY);
             while let Some((age, result)) = results.next().await {
@@ -76,6 +93,8 @@ impl Operator {
             after = page.next;
             if after.is_none() {
                 telemetry::sweep(sweep.unresolved, sweep.oldest.unwrap_or_default(), sweep.unreadable);
+                telemetry::unbooked(sweep.unbooked);
+                self.0.fulfil_all_due().await;
                 self.0.delete_expired_bodies().await;
                 return Ok(sweep);
             }

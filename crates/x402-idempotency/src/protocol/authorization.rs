@@ -10,7 +10,7 @@ use super::{
     payment::{FacilitatorRequest, InvalidPayment, Payment, Term},
     rail::Rail,
 };
-use crate::base::JsonFault;
+use crate::base::{JsonFault, Key};
 
 /// One signed payment and the terms that it was presented under: what a
 /// [`Resolver`](crate::Resolver) is asked about. It does not hold the identifier.
@@ -24,6 +24,8 @@ pub struct Authorization {
     recipient: Option<String>,
     payer: Option<String>,
     payload: Value,
+    digest: Key,
+    spends: Option<Key>,
     rail: Rail,
     expires_at: Option<u64>,
     transaction: Option<String>,
@@ -45,6 +47,8 @@ impl Authorization {
             charge: None,
             recipient: term(Term::Recipient),
             payer: term(Term::Payer),
+            digest: Key::from_bytes(read.digest()),
+            spends: read.spend().ok().map(|spend| spend.key),
             rail: read.rail(),
             expires_at: read.expires_at(),
             payload: payment.get_mut("payload").map(Value::take).unwrap_or_default(),
@@ -111,6 +115,11 @@ impl Authorization {
         self.payer.as_deref()
     }
 
+    /// Tells this signed payment from any other, however it is spelled and whatever terms it is read under.
+    pub fn digest(&self) -> Key {
+        self.digest
+    }
+
     /// The signed part of the payment, whose form depends on the scheme and the network.
     pub fn payload(&self) -> &Value {
         &self.payload
@@ -138,6 +147,11 @@ impl Authorization {
     /// A time, on some machine's clock, shortly before it was first presented. This is a hint.
     pub fn pinned_at(&self) -> Option<SystemTime> {
         self.pinned_at
+    }
+
+    /// What it uses up, where that is known to pay only once.
+    pub(crate) fn spends(&self) -> Option<Key> {
+        self.is_on_known_rail().then(|| self.spends.unwrap_or(self.digest))
     }
 
     pub(crate) fn from_payment(json: &str) -> Result<Self, InvalidPayment> {

@@ -127,11 +127,13 @@ impl Record {
     /// Weighs this view, of an owner that lost its lease, against the record in the store. One that
     /// is to overwrite it takes over what that has counted.
     pub(crate) fn reconcile(&mut self, has_response: bool, theirs: &Rival<'_>) -> Late {
-        let State::Paid(ours) = &mut self.state else { return Late::Orphan };
-        if theirs.record.payment() != Some(ours.payment) {
+        if self.paid().is_none() || theirs.record.payment() != self.payment() {
             return Late::Orphan;
         }
-        let Some(paid) = theirs.record.paid() else { return Late::Overwrite };
+        self.keep_books_of(theirs.record);
+        let (State::Paid(ours), Some(paid)) = (&mut self.state, theirs.record.paid()) else {
+            return Late::Overwrite;
+        };
         let is_unserved = paid.delivery == Delivery::Owed && !theirs.record.has_owner(theirs.age);
         let has_shown = ours.delivery != Delivery::Owed || ours.free_runs > paid.free_runs;
         let knows_better = match (has_response, theirs.has_response) {

@@ -1,6 +1,7 @@
 //! A purchase as the store holds it, and every decision about it. Nothing here does I/O.
 
 mod binding;
+mod books;
 mod delivery;
 mod format;
 mod lifetimes;
@@ -22,7 +23,7 @@ pub(crate) use self::{
     format::{Unreadable, is_journal},
     lifetimes::{Lifetimes, NOTE_INTERVAL, NOTE_TTL, USUAL_TTL},
     line::{Departure, Guest, Guests, Keeper, Line, LineRules, Turn, Wish},
-    purchase::{Delivery, Record, Retention},
+    purchase::{Delivery, Origin, Record, Retention},
     response::{HeaderFilter, Object, ResponseHead, SavedResponse},
     retry::{Asker, RetryOptions, Step},
     standing::Charged,

@@ -28,6 +28,7 @@ pub(crate) struct Record {
     pub(super) proof_terms: Option<String>,
     pub(super) state: State,
     pub(super) notes: Notes,
+    pub(super) books: Option<Box<Books>>,
 }
 
 /// What format version 1 has no place for. Most purchases never have any.
@@ -42,6 +43,8 @@ pub(super) struct Notes {
     pub(super) is_unnamed: bool,
     /// Whether it was served to somebody who only sent its payment again.
     pub(super) was_resent: bool,
+    pub(super) is_refunded: bool,
+    pub(super) is_erased: bool,
 }
 
 /// The one free run for a response that was sent and not stored, and may have died in a socket's buffer.
@@ -102,6 +105,39 @@ pub(crate) enum Delivery {
     Stored,
     /// No response was stored, and none is owed.
     NotKept,
+}
+
+/// Only a seller with a ledger keeps these.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Books {
+    pub(super) origin: Origin,
+    /// Set when the purchase is paid, since the pinned payment goes then.
+    pub(super) terms: Option<Terms>,
+    pub(super) status: Option<u16>,
+    /// The status, and whether it was delivered, as the ledger has them.
+    pub(super) booked: Option<(Option<u16>, bool)>,
+}
+
+/// What only the request shows, so that a sweeper or an operator can book its sale.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub(super) method: Option<String>,
+    pub(super) route: Option<String>,
+    pub(super) label: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Terms {
+    pub(super) scheme: Option<String>,
+    pub(super) network: Option<String>,
+    pub(super) asset: Option<String>,
+    pub(super) amount: Option<String>,
+    pub(super) recipient: Option<String>,
+    /// On a known rail, what the payment used up.
+    pub(super) spent: Option<Digest>,
+    /// Whether a guard took the payment, and so sees the delivery.
+    pub(super) is_guarded: bool,
+    pub(super) is_recovered: bool,
 }
 
 impl Record {

@@ -113,6 +113,7 @@ impl Record {
     pub(crate) fn is_open_to(&self, asker: Asker) -> bool {
         let is_undelivered = self.is_owed() && self.notes.second_chance != SecondChance::Taken;
         match asker {
+            _ if self.notes.is_refunded || self.notes.is_erased => false,
             Asker::Buyer => true,
             Asker::Heir { .. } => is_undelivered,
             Asker::Stranger => is_undelivered && !self.notes.was_resent,

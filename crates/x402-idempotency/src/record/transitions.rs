@@ -67,6 +67,7 @@ impl Record {
             proof_terms: None,
             state: State::Running,
             notes: Notes::default(),
+            books: None,
         }
     }
 
@@ -132,14 +133,16 @@ impl Record {
     /// response, any that is beside the record stays.
     pub(crate) fn to_write(&self, version: Version, response: Option<&Bytes>, durable: bool) -> Write {
         let put = |bytes: &Bytes| ResponseWrite::Put(bytes.clone(), self.retention.response);
-        let write =
-            Write::new(version, self.encode()).with_response(response.map_or(ResponseWrite::Keep, put));
+        let response = if self.notes.is_erased {
+            ResponseWrite::Clear
+        } else {
+            response.map_or(ResponseWrite::Keep, put)
+        };
+        let write = Write::new(version, self.encode()).with_response(response);
         let write = if durable { write.durable() } else { write };
-        let lease = self.lease.unwrap_or_default();
-        match self.state {
-            State::Running => write.with_ttl(lease),
-            State::Settling(_) => write.open(),
-            State::Paid(_) | State::Unproven(_) => write.with_ttl(self.retention.record.max(lease)),
+        match self.lifetime() {
+            Some(lifetime) => write.with_ttl(lifetime),
+            None => write.open(),
         }
     }
 

@@ -63,6 +63,24 @@ impl<Mode> Route<Mode> {
         self
     }
 
+    /// Gives each sale in the [ledger](crate::ledger) a label of yours, such as a tenant or an order, to find it by.
+    ///
+    /// It is taken from the request that makes the purchase, and cut to 256 bytes. Erasing a payer removes it.
+    pub fn label(
+        mut self,
+        label: impl Fn(&request::Parts) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.label = Some(Arc::new(label));
+        self
+    }
+
+    /// Names the route of each sale in the ledger. By default, and for `None`, that is the pattern that axum's router
+    /// matched, such as `/reports/{id}`.
+    pub fn name(mut self, name: impl Fn(&request::Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.0.name = Some(Arc::new(name));
+        self
+    }
+
     /// Adds a request header to the fingerprint. Name each one that changes what is sold.
     pub fn fingerprint_header(mut self, name: HeaderName) -> Self {
         self.0.fingerprint.headers.push(name);

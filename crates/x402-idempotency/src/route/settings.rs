@@ -1,11 +1,12 @@
 use std::{sync::Arc, time::Duration};
 
+use axum::extract::MatchedPath;
 use http::{request, response};
 
 use crate::{
     fingerprint::{FingerprintSettings, Naming},
     protocol::Authorization,
-    record::{HeaderFilter, LineRules, Record, RetryOptions},
+    record::{HeaderFilter, LineRules, Origin, Record, RetryOptions},
     wire::{Purchase, Verdict},
 };
 
@@ -17,6 +18,8 @@ type ReplayHook = dyn Fn(&request::Parts, &Purchase) -> bool + Send + Sync;
 pub(crate) struct RouteSettings {
     pub(crate) required: bool,
     pub(crate) scope: Option<Naming>,
+    pub(super) name: Option<Naming>,
+    pub(super) label: Option<Naming>,
     pub(crate) fingerprint: FingerprintSettings,
     pub(crate) policy: Policy,
     pub(crate) replay_if: Option<Arc<ReplayHook>>,
@@ -43,6 +46,8 @@ impl Default for RouteSettings {
         Self {
             required: true,
             scope: None,
+            name: None,
+            label: None,
             fingerprint: FingerprintSettings::default(),
             policy: Policy::SamePayer,
             replay_if: None,
@@ -67,6 +72,13 @@ impl Default for RouteSettings {
 }
 
 impl RouteSettings {
+    /// What the ledger is told of a request. The path itself could hold a secret.
+    pub(crate) fn origin(&self, head: &request::Parts) -> Origin {
+        let [name, label] = [&self.name, &self.label].map(|hook| hook.as_ref().and_then(|hook| hook(head)));
+        let pattern = head.extensions.get().map(MatchedPath::as_str);
+        Origin::new(head.method.as_str(), name.as_deref().or(pattern), label.as_deref())
+    }
+
     /// Whether presenting a record's pinned payment once more cannot move money twice.
     pub(crate) fn may_present_again(&self, record: &Record) -> bool {
         record.authorization().is_some_and(|pinned| {

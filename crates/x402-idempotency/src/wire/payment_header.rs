@@ -2,7 +2,7 @@ use http::{HeaderMap, HeaderName};
 
 use crate::{
     base::json,
-    protocol::{InvalidPayment, PAYMENT_SIGNATURE, Payment, X_PAYMENT, encoding},
+    protocol::{Authorization, InvalidPayment, PAYMENT_SIGNATURE, Payment, X_PAYMENT, encoding},
 };
 
 const NAMES: [HeaderName; 2] = [PAYMENT_SIGNATURE, X_PAYMENT];
@@ -59,5 +59,13 @@ impl PaymentHeader {
     fn is_same_as(&self, other: &Self) -> bool {
         let meaning = |it: &Self| json::digest(str::from_utf8(&it.json).ok()?).ok();
         self.json == other.json || meaning(self).is_some_and(|ours| Some(ours) == meaning(other))
+    }
+}
+
+impl Authorization {
+    /// The payment in a request's `PAYMENT-SIGNATURE` or `X-PAYMENT` header, under its own terms. `None` if there is
+    /// none, or the layer would refuse it as malformed.
+    pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
+        Self::from_payment(&PaymentHeader::read(headers).ok()?.payment().ok()?.to_pin()).ok()
     }
 }

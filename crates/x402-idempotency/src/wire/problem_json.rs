@@ -27,8 +27,7 @@ impl IntoResponse for Problem {
         let mut response = json_response(status, "application/problem+json", &body);
         if status == StatusCode::SERVICE_UNAVAILABLE {
             let usual = if refusal == Refusal::StoreFull { 30 } else { 2 };
-            let seconds = pause.map_or(usual, |pause| pause.as_secs() + u64::from(pause.subsec_nanos() > 0));
-            response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+            response.headers_mut().insert(header::RETRY_AFTER, pause.unwrap_or(usual).into());
         }
         if let Some(receipt) = receipt {
             receipt.add_to(response.headers_mut());

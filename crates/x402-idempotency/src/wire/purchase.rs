@@ -10,8 +10,9 @@ use crate::base::{Key, Signals};
 
 /// The purchase that a handler is serving.
 ///
-/// A handler can run more than once for one purchase: after a failed payment, a crash, or for a
-/// response that is owed. Use [`key`](Self::key) to make its side effects happen once.
+/// A handler can run for a payment that then fails, and more than once for one purchase. So a side effect that
+/// must follow money belongs in the [fulfilment hook](crate::IdempotencyBuilder::fulfil). The handler can leave a
+/// pending order for it under the purchase's [`key`](Self::key).
 ///
 /// ```
 /// use x402_idempotency::Purchase;
@@ -35,8 +36,7 @@ impl Purchase {
     /// The same for every run of this purchase, on every replica. It is safe to log and to store.
     ///
     /// A key recurs after [`record_ttl`](crate::IdempotencyBuilder::record_ttl), and after a release
-    /// it can name another request. So a side effect that finds its key done should check that the
-    /// input was the same, and books should count each pair of key and transaction once.
+    /// it can name another request. It does not show that the purchase is paid.
     pub fn key(&self) -> Key {
         self.key
     }

@@ -1,6 +1,7 @@
 //! The auditor. It reads the plan, the ledger and what could be seen from outside, and uses nothing
 //! of the product: not its types, its records or its rules.
 
+mod books;
 mod bounds;
 mod money;
 mod service;
@@ -31,7 +32,7 @@ pub enum Promise {
     Bounded,
     /// Receipts, a problem's `payment` and the outcome lookup never lie.
     Truthful,
-    /// Each settlement raises an event, and no event is false.
+    /// Each settlement raises an event and makes one sale, which is fulfilled. No event or sale is false.
     Booked,
     /// Each buyer that keeps trying is served once the faults stop.
     Live,
@@ -55,7 +56,8 @@ impl fmt::Display for Violation {
 type Check = fn(&Audit<'_>) -> Vec<String>;
 
 pub(crate) fn audit(plan: &Plan, history: &History) -> Vec<Violation> {
-    let everywhere: &[(Promise, Check)] = &[(Promise::Bounded, bounds::remains)];
+    let everywhere: &[(Promise, Check)] =
+        &[(Promise::Bounded, bounds::remains), (Promise::Booked, books::wrong_ledger)];
     let identified: &[(Promise, Check)] = &[
         (Promise::ChargedOnce, money::second_charges),
         (Promise::NeverAPriceForAnUnknown, money::prices_for_unknowns),

@@ -3,6 +3,7 @@
 mod bodies;
 mod facilitator;
 mod handler;
+mod ledger;
 mod paywall;
 mod process;
 mod replica;
@@ -20,6 +21,7 @@ use tokio::{task::JoinSet, time::timeout};
 use tower::util::BoxCloneSyncService;
 
 pub(crate) use self::{
+    ledger::read_books,
     process::{Process, TIME_OUTSIDE},
     replica::Replica,
 };

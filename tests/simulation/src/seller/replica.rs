@@ -9,8 +9,14 @@ use tower::{Layer, service_fn};
 use x402_idempotency::{ByHand, Event, Guarded, Idempotency, Route, guard::Guard};
 
 use super::{
-    App, Process, bodies::FaultyBodies, facilitator::RemoteFacilitator, handler, paywall::Paywall,
-    resolver::NodeResolver, store::FaultyStore,
+    App, Process,
+    bodies::FaultyBodies,
+    facilitator::RemoteFacilitator,
+    handler,
+    ledger::{self, FaultyLedger},
+    paywall::Paywall,
+    resolver::NodeResolver,
+    store::FaultyStore,
 };
 use crate::{
     history::{EventKind, Raised},
@@ -81,7 +87,14 @@ fn idempotency(process: &Arc<Process>, skew_seconds: i64) -> Idempotency {
     let started = SystemTime::UNIX_EPOCH
         + Duration::from_secs(wire::EPOCH.saturating_add_signed(skew_seconds))
         + Duration::from_millis(process.world.state().now());
-    let builder = Idempotency::builder(FaultyStore::new(process.clone()));
+    let mut builder = Idempotency::builder(FaultyStore::new(process.clone()));
+    if settings.has_ledger {
+        let fulfilling = process.clone();
+        builder = builder
+            .ledger(FaultyLedger(process.clone()))
+            .fulfil(move |sale| ledger::fulfil(fulfilling.clone(), sale))
+            .fulfil_timeout(Duration::from_millis(settings.lease));
+    }
     if settings.has_body_store { builder.body_store(FaultyBodies(process.clone())) } else { builder }
         .body_store_timeout(Duration::from_millis(settings.lease))
         .lease(Duration::from_millis(settings.lease))

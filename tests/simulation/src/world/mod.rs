@@ -15,6 +15,7 @@ use std::{
 use bytes::Bytes;
 use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
+use x402_idempotency_testkit::MemoryLedger;
 
 use self::{chain::Chain, shelf::Shelf};
 pub(crate) use self::{chain::Finding, turnstile::Turnstile};
@@ -31,6 +32,7 @@ pub(crate) type Dice = rand::rngs::Xoshiro256PlusPlus;
 pub(crate) struct World {
     pub(crate) plan: Arc<Plan>,
     pub(crate) turnstile: Turnstile,
+    pub(crate) ledger: MemoryLedger,
     state: Mutex<State>,
 }
 
@@ -78,7 +80,12 @@ impl World {
             storm_ends: plan.storm,
             ticks: 0,
         };
-        Arc::new(Self { plan, turnstile: Turnstile::default(), state: Mutex::new(state) })
+        Arc::new(Self {
+            plan,
+            turnstile: Turnstile::default(),
+            ledger: MemoryLedger::default(),
+            state: Mutex::new(state),
+        })
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

@@ -1,5 +1,6 @@
 //! An `x402-axum` seller in this process, on the mock facilitator.
 
+pub mod books;
 pub mod feed;
 pub mod meddler;
 pub mod stock;

@@ -42,7 +42,7 @@ pub(super) enum Settle {
 /// How the paywall's run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {
-    /// A response with a receipt of success.
+    /// A response with a receipt of success, or with any receipt if the guard was never called.
     Receipt,
     /// A response with no such receipt, and a status under 400.
     Success,
@@ -54,8 +54,8 @@ pub(super) enum Ending {
 pub(super) enum Conclusion {
     /// The paywall's response goes out, and its receipt is recorded.
     Deliver,
-    /// The same, although the guard settled nothing.
-    DeliverUnguarded,
+    /// The guard settled nothing, so the receipt is judged by the plain layer's rules.
+    JudgeAsPlain,
     /// The paywall's response goes out, with the guard's receipt.
     DeliverWithReceipt,
     /// The paywall lost the response after the money moved. A staged one goes out, or else one is owed.
@@ -112,7 +112,7 @@ impl Phase {
             (Self::Settled, Ending::Receipt) => Conclusion::Deliver,
             (Self::Settled, Ending::Success) => Conclusion::DeliverWithReceipt,
             (Self::Settled, Ending::Failure) => Conclusion::DeliverStaged,
-            (_, Ending::Receipt) => Conclusion::DeliverUnguarded,
+            (_, Ending::Receipt) => Conclusion::JudgeAsPlain,
             (Self::Stopped(problem), _) if problem.refusal == Refusal::StoreUnavailable => {
                 Conclusion::ReleaseLater
             }
@@ -166,13 +166,13 @@ mod tests {
     fn a_purchase_is_released_only_where_no_money_can_have_moved() {
         let store_failed = Phase::Stopped(StoreError::unavailable("down").into());
         for (phase, expected) in [
-            (Phase::Unverified, [DeliverUnguarded, Release, Release]),
-            (Phase::Unreachable, [DeliverUnguarded, Release, Release]),
-            (Phase::Verified(BOUND), [DeliverUnguarded, ReleaseAndUnbind, ReleaseAndUnbind]),
-            (stopped(), [DeliverUnguarded, Release, Release]),
-            (store_failed, [DeliverUnguarded, ReleaseLater, ReleaseLater]),
+            (Phase::Unverified, [JudgeAsPlain, Release, Release]),
+            (Phase::Unreachable, [JudgeAsPlain, Release, Release]),
+            (Phase::Verified(BOUND), [JudgeAsPlain, ReleaseAndUnbind, ReleaseAndUnbind]),
+            (stopped(), [JudgeAsPlain, Release, Release]),
+            (store_failed, [JudgeAsPlain, ReleaseLater, ReleaseLater]),
             (Phase::InDoubt { may_repeat: true }, [LeaveUnresolved; 3]),
-            (Phase::Refused, [DeliverUnguarded, Release, Release]),
+            (Phase::Refused, [JudgeAsPlain, Release, Release]),
             (Phase::Settled, [Deliver, DeliverWithReceipt, DeliverStaged]),
             (Phase::Overtaken, [LeaveToSuccessor; 3]),
             (Phase::Closed, [LeaveUnresolved; 3]),

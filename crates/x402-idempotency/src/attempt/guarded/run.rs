@@ -3,24 +3,26 @@
 use std::{future::poll_fn, sync::Arc, task::Poll};
 
 use axum::{
+    body::Body,
     extract::Request,
     response::{IntoResponse, Response},
 };
 use futures_util::future::{BoxFuture, Either};
-use http::StatusCode;
+use http::{StatusCode, request::Parts};
 
 use super::{
     super::{
         endpoint::{Endpoint, Mode, Paywall},
         owner::Attempt,
+        plain::unguarded,
     },
     phase::{Conclusion, Ending, Phase},
-    session::{Closed, GuardSession, Owned, Verified},
+    session::{Closed, GuardSession, Owned, Traffic, Verified},
 };
 use crate::{
     base::telemetry,
     engine::{GuardCore, Interrupted, Problem},
-    protocol::{Identifier, ReceiptHeader, Spend, Term},
+    protocol::{Authorization, Identifier, Payment, Receipt, ReceiptHeader, Spend, Term},
     record::{Charged, SavedResponse},
 };
 
@@ -36,6 +38,8 @@ pub(crate) enum Verifying<'a> {
     Valid(Checkout<'a>, Verified),
     /// It answered without taking the payment. With what that spends, if it got as far as verify.
     Answered(Result<Response, Problem>, Option<Spend>),
+    /// It answered with a receipt that did not come from the guard.
+    Unguarded(Response),
 }
 
 impl<'a> Checkout<'a> {
@@ -45,7 +49,7 @@ impl<'a> Checkout<'a> {
         paywall: impl Paywall + 'a,
         mut request: Request,
     ) -> Self {
-        let session = GuardSession::new(guard, endpoint, true);
+        let session = GuardSession::new(guard, endpoint, Traffic::Purchase);
         request.extensions_mut().insert(session.clone());
         Self { answering: Box::pin(session.around(paywall.answer(request))), session }
     }
@@ -63,8 +67,8 @@ impl<'a> Checkout<'a> {
         };
         drop(self.answering);
         let Closed { phase, spend, .. } = self.session.close().await;
-        if ReceiptHeader::find(response.headers()).is_some_and(|receipt| receipt.is_success()) {
-            report_unguarded();
+        if proving_receipt(&response, &phase, spend).is_some() {
+            return Verifying::Unguarded(response);
         }
         Verifying::Answered(unpaid_answer(phase, Ok(response)).map_err(Problem::after_release), spend)
     }
@@ -83,19 +87,15 @@ pub(crate) async fn guarded(
     let answering = signals.unless_hung_up(answering, || needs_buyer && !session.has_presented());
     // Nobody is left to see which error it was.
     let ended = lease.working(answering).await.and_then(|response| response.ok_or(Interrupted::Deadline));
-    let Closed { phase, bindings, staged, .. } = session.close().await;
+    let Closed { phase, spend, bindings, staged } = session.close().await;
 
-    let receipt = ended.as_ref().ok().and_then(|response| ReceiptHeader::find(response.headers()));
-    let receipt = receipt.filter(ReceiptHeader::is_success);
+    let receipt = ended.as_ref().ok().and_then(|response| proving_receipt(response, &phase, spend));
     let ending = match &ended {
         _ if receipt.is_some() => Ending::Receipt,
         Ok(response) if response.status().as_u16() < 400 => Ending::Success,
         _ => Ending::Failure,
     };
     let conclusion = phase.conclude(ending);
-    if conclusion == Conclusion::DeliverUnguarded {
-        report_unguarded();
-    }
     match (conclusion, ended, receipt) {
         (Conclusion::LeaveToSuccessor, ..) => Err(Problem::in_progress(Charged::Settled)),
         (Conclusion::LeaveUnresolved, ..) => Err(attempt.leave_unresolved().await),
@@ -110,7 +110,8 @@ pub(crate) async fn guarded(
             lease.release_later();
             unpaid_answer(phase, ended)
         }
-        (Conclusion::Deliver | Conclusion::DeliverUnguarded, Ok(response), Some(receipt)) => {
+        (Conclusion::JudgeAsPlain, Ok(response), _) => unguarded(attempt, response).await,
+        (Conclusion::Deliver, Ok(response), Some(receipt)) => {
             lease
                 .note_paid(receipt, payment.digest(), payment.term(Term::Payer).map(String::from), false)
                 .await;
@@ -130,22 +131,34 @@ pub(crate) async fn guarded(
 pub(crate) async fn pass_unidentified(
     endpoint: &Arc<Endpoint>,
     paywall: impl Paywall,
-    request: Request,
+    payment: &Payment<'_>,
+    (head, body): (Parts, Body),
 ) -> Result<Response, Problem> {
-    let Mode::Guarded(protection) = &endpoint.mode else { return Ok(paywall.answer(request).await) };
-    let session = GuardSession::new(&protection.guard, endpoint, false);
-    let response = session.around(paywall.answer(request)).await;
+    let origin = endpoint.context.settings.ledger.as_ref().map(|_| endpoint.route.origin(&head));
+    let answering = paywall.answer(Request::from_parts(head, body));
+    let Mode::Guarded(protection) = &endpoint.mode else {
+        let response = answering.await;
+        if let Some(origin) = origin
+            && let Some(receipt) = Receipt::from_headers(response.headers())
+        {
+            let paid = Authorization::from_payment(&payment.to_pin());
+            endpoint.book_unidentified(origin, paid, &receipt, Some(response.status()));
+        }
+        return Ok(response);
+    };
+    let session = GuardSession::new(&protection.guard, endpoint, Traffic::Unidentified(origin));
+    let response = session.around(answering).await;
     match session.close().await.phase {
         Phase::Stopped(problem) => Err(problem.after_release()),
         _ => Ok(response),
     }
 }
 
-fn report_unguarded() {
-    tracing::error!(
-        "the paywall settled without the guard, so this route can charge twice; \
-         build the paywall on the guard's facilitator"
-    );
+/// A receipt that says that money moved, or that it may have without the guard's knowledge. `spend` is `None` until
+/// the paywall has called the guard.
+fn proving_receipt(response: &Response, phase: &Phase, spend: Option<Spend>) -> Option<ReceiptHeader> {
+    let was_bypassed = spend.is_none() && matches!(phase, Phase::Unverified);
+    ReceiptHeader::find(response.headers()).filter(|receipt| was_bypassed || receipt.is_success())
 }
 
 fn unpaid_answer(phase: Phase, ended: Result<Response, Interrupted>) -> Result<Response, Problem> {

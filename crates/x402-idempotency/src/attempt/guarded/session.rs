@@ -21,8 +21,8 @@ use crate::{
         GuardCore, GuardError, Lease, Problem, Recorded, SoleBindings, Verification, WriteError,
         check_unspent,
     },
-    protocol::{Identifier, InvalidPayment, Payment, Receipt, ReceiptHeader, Spend, Term},
-    record::{Charged, Presentation, Record, Settlement},
+    protocol::{Authorization, Identifier, InvalidPayment, Payment, Receipt, ReceiptHeader, Spend, Term},
+    record::{Charged, Origin, Presentation, Record, Settlement},
     route::Policy,
     wire::Purchase,
 };
@@ -37,13 +37,19 @@ pub(crate) struct GuardSession {
     endpoint: Arc<Endpoint>,
     /// Never set for a payment that an optional route lets through, which has no record.
     purchase: OnceLock<Owned>,
-    /// Whether the paywall is held up after verify, until the layer has found a purchase for the payment.
-    awaits_purchase: bool,
+    traffic: Traffic,
     verified: OnceLock<Verified>,
     has_purchase: Notify,
     has_presented: AtomicBool,
     /// Locked across each facilitator call, so that they happen one at a time.
     observed: Mutex<Observed>,
+}
+
+pub(super) enum Traffic {
+    /// If it has no purchase by the time that it is verified, the paywall is held up until the layer has found one.
+    Purchase,
+    /// An optional route lets it through. With what the ledger needs, if there is one.
+    Unidentified(Option<Origin>),
 }
 
 /// The purchase that a session's request owns.
@@ -82,8 +88,8 @@ pub(super) struct Closed {
 }
 
 impl GuardSession {
-    pub(super) fn new(guard: &Arc<GuardCore>, endpoint: &Arc<Endpoint>, awaits_purchase: bool) -> Arc<Self> {
-        let binds = awaits_purchase || endpoint.route.bind_unidentified;
+    pub(super) fn new(guard: &Arc<GuardCore>, endpoint: &Arc<Endpoint>, traffic: Traffic) -> Arc<Self> {
+        let binds = matches!(traffic, Traffic::Purchase) || endpoint.route.bind_unidentified;
         let observed = Mutex::new(Observed {
             phase: if binds { Phase::Unverified } else { Phase::Unwatched },
             spend: None,
@@ -96,7 +102,7 @@ impl GuardSession {
             guard: guard.clone(),
             endpoint: endpoint.clone(),
             purchase: OnceLock::new(),
-            awaits_purchase,
+            traffic,
             verified: OnceLock::new(),
             has_purchase: Notify::new(),
             has_presented: AtomicBool::new(false),
@@ -166,7 +172,13 @@ impl GuardSession {
         }
         match (observed.phase.on_settle(spends), self.purchase.get(), payment) {
             (Settle::Refuse | Settle::VerifyFirst, ..) => Err(GuardError::Refused),
-            (_, None, _) => self.guard.call_settle(request, None).await,
+            (_, None, _) => self.guard.call_settle(request, None).await.inspect(|answer| {
+                if let Traffic::Unidentified(Some(origin)) = &self.traffic {
+                    let (paid, receipt) =
+                        (Authorization::from_request(request), Receipt::new(answer.clone()));
+                    self.endpoint.book_unidentified(origin.clone(), paid, &receipt, None);
+                }
+            }),
             (_, _, Err(cause)) => Err(observed.phase.stop(cause.into())),
             (Settle::Present, Some(purchase), Ok(payment)) => {
                 self.pin(purchase, observed, request, &payment).await?;
@@ -230,7 +242,7 @@ impl GuardSession {
         if matches!(phase, Phase::Unreachable) {
             *phase = Phase::Unverified;
         }
-        let lacks_purchase = self.awaits_purchase && key().is_none();
+        let lacks_purchase = matches!(self.traffic, Traffic::Purchase) && key().is_none();
         let Verification::Valid { payer: named } = Verification::of(&answer) else {
             // Otherwise the layer looks for the purchase that the authorization was spent on.
             if !lacks_purchase {

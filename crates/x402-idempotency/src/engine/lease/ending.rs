@@ -13,8 +13,9 @@ use super::{
 };
 use crate::{
     base::Digest,
+    ledger::Sale,
     protocol::{Receipt, ReceiptHeader},
-    record::{Charged, Delivery, Late, Record, Rival, Sending, Showing},
+    record::{Charged, Delivery, Late, Origin, Record, Rival, Sending, Showing},
     store::{Entry, Fetch, StoreError},
 };
 
@@ -58,7 +59,12 @@ impl Lease {
         recovered: bool,
     ) {
         let record = &mut self.held.lock().await.record;
-        if record.receipt().is_none() {
+        let is_news = record.receipt().is_none();
+        if is_news {
+            if self.context.settings.ledger.is_some() {
+                record.open_books(Origin::default());
+            }
+            record.note_terms(|| decoded(&receipt), recovered);
             self.context.raise(if recovered { "recovered" } else { "settled" }, || Event::Settled {
                 key: self.key,
                 receipt: decoded(&receipt),
@@ -67,6 +73,27 @@ impl Lease {
             });
         }
         record.settle(receipt, payment, payer);
+        if is_news {
+            self.context.announce(|| record.sale(self.key));
+        }
+    }
+
+    /// Tells the ledger what became of the sale, and closes the record. The last thing that an owner does.
+    pub(crate) async fn book(&self) {
+        let held = self.held.lock().await;
+        let due = held.record.is_due().then(|| (held.stored_at(), held.record.clone()));
+        drop(held);
+        if let Some((at, record)) = due.filter(|_| self.context.settings.ledger.is_some()) {
+            // A sweep makes up for a failure.
+            _ = self.context.book(self.key, at, record).await;
+        }
+    }
+
+    pub(crate) fn book_later(&self) {
+        self.context.keep_books(|_| {
+            let lease = self.clone();
+            async move { lease.book().await }
+        });
     }
 
     /// Writes that the purchase is paid, keeping the lease, unless the store knows already.
@@ -124,6 +151,7 @@ impl Lease {
         if is_news {
             _ = self.finish(Kept::Owed).await;
         }
+        self.book_later();
     }
 
     /// Removes the record, because nothing was charged. If the store fails it is retried in the background.
@@ -210,6 +238,7 @@ impl Lease {
             let receipt = decoded(receipt);
             tracing::error!(transaction = ?receipt.transaction(), "a payment settled, and no record matches it");
             self.context.raise("orphaned", || Event::Orphaned { key: self.key, receipt });
+            self.context.book_unrecorded(Sale { orphaned: true, ..held.record.sale(self.key) });
         }
         self.context.waiters.wake(&self.key);
         Ok(recorded)

@@ -80,6 +80,11 @@ impl Held {
         }
     }
 
+    /// The version at which the store had this paid record with no lease, if the owner is sure of one.
+    pub(super) fn stored_at(&self) -> Option<Version> {
+        (self.wrote_paid && !self.in_doubt && !self.record.has_lease()).then_some(self.at)
+    }
+
     /// Writes the owner's view or, durably, the one `ahead` of it.
     pub(super) async fn swap(
         &mut self,

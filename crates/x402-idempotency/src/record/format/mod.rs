@@ -21,10 +21,10 @@ use super::{
 impl Record {
     pub(crate) fn encode(&self) -> Bytes {
         let purchase = v1::Purchase::from(self);
-        if self.notes == Notes::default() {
+        if self.notes == Notes::default() && self.books.is_none() {
             frame::seal(Kind::Purchase, 1, &purchase, &[])
         } else {
-            frame::seal(Kind::Purchase, 2, &(purchase, v2::Appendix::from(self.notes)), &[])
+            frame::seal(Kind::Purchase, 2, &(purchase, v2::Appendix::from(self)), &[])
         }
     }
 
@@ -34,7 +34,7 @@ impl Record {
         }
         let (purchase, appendix) =
             frame::open_whole::<(v1::Purchase, v2::Appendix)>(Kind::Purchase, 2, bytes)?;
-        Ok(Self { notes: appendix.into(), ..purchase.into() })
+        Ok(appendix.added_to(purchase.into()))
     }
 }
 

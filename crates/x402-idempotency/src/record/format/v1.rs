@@ -151,6 +151,7 @@ impl From<Purchase<'_>> for Record {
             proof_terms: stored.proof_terms.map(String::from),
             state,
             notes: Notes::default(),
+            books: None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::super::{
-    purchase::{Notes, SecondChance},
+    purchase::{Books, Notes, Origin, Record, SecondChance, Terms},
     response::Object,
 };
 
@@ -15,6 +15,27 @@ pub(super) struct Appendix {
     second_chance: Chance,
     is_unnamed: bool,
     was_resent: bool,
+    is_refunded: bool,
+    is_erased: bool,
+    account: Option<Account>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Account {
+    /// The method, the route and the label.
+    origin: [Option<String>; 3],
+    paid: Option<Paid>,
+    status: Option<u16>,
+    booked: Option<(Option<u16>, bool)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Paid {
+    /// The scheme, the network, the asset, the amount and the recipient.
+    terms: [Option<String>; 5],
+    spent: Option<[u8; 32]>,
+    is_guarded: bool,
+    is_recovered: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,27 +53,63 @@ pub(super) struct Pointer<'a> {
     digest: [u8; 32],
 }
 
-impl From<Notes> for Appendix {
-    fn from(Notes { is_uncounted, fruitless_runs, second_chance, is_unnamed, was_resent }: Notes) -> Self {
-        let second_chance = match second_chance {
-            SecondChance::None => Chance::None,
-            SecondChance::Open => Chance::Open,
-            SecondChance::Taken => Chance::Taken,
-        };
-        Self { is_uncounted, fruitless_runs, second_chance, is_unnamed, was_resent }
+impl From<&Record> for Appendix {
+    fn from(Record { notes, books, .. }: &Record) -> Self {
+        Self {
+            is_uncounted: notes.is_uncounted,
+            fruitless_runs: notes.fruitless_runs,
+            second_chance: match notes.second_chance {
+                SecondChance::None => Chance::None,
+                SecondChance::Open => Chance::Open,
+                SecondChance::Taken => Chance::Taken,
+            },
+            is_unnamed: notes.is_unnamed,
+            was_resent: notes.was_resent,
+            is_refunded: notes.is_refunded,
+            is_erased: notes.is_erased,
+            account: books.as_deref().cloned().map(Account::from),
+        }
     }
 }
 
-impl From<Appendix> for Notes {
-    fn from(
-        Appendix { is_uncounted, fruitless_runs, second_chance, is_unnamed, was_resent }: Appendix,
-    ) -> Self {
-        let second_chance = match second_chance {
-            Chance::None => SecondChance::None,
-            Chance::Open => SecondChance::Open,
-            Chance::Taken => SecondChance::Taken,
+impl Appendix {
+    pub(super) fn added_to(self, record: Record) -> Record {
+        let notes = Notes {
+            is_uncounted: self.is_uncounted,
+            fruitless_runs: self.fruitless_runs,
+            second_chance: match self.second_chance {
+                Chance::None => SecondChance::None,
+                Chance::Open => SecondChance::Open,
+                Chance::Taken => SecondChance::Taken,
+            },
+            is_unnamed: self.is_unnamed,
+            was_resent: self.was_resent,
+            is_refunded: self.is_refunded,
+            is_erased: self.is_erased,
         };
-        Self { is_uncounted, fruitless_runs, second_chance, is_unnamed, was_resent }
+        Record { notes, books: self.account.map(|account| Box::new(account.into())), ..record }
+    }
+}
+
+impl From<Books> for Account {
+    fn from(Books { origin, terms, status, booked }: Books) -> Self {
+        let paid = terms.map(|it| Paid {
+            terms: [it.scheme, it.network, it.asset, it.amount, it.recipient],
+            spent: it.spent,
+            is_guarded: it.is_guarded,
+            is_recovered: it.is_recovered,
+        });
+        Self { origin: [origin.method, origin.route, origin.label], paid, status, booked }
+    }
+}
+
+impl From<Account> for Books {
+    fn from(Account { origin: [method, route, label], paid, status, booked }: Account) -> Self {
+        let terms = paid.map(|Paid { terms, spent, is_guarded, is_recovered }| {
+            let [scheme, network, asset, amount, recipient] = terms;
+            Terms { scheme, network, asset, amount, recipient, spent, is_guarded, is_recovered }
+        });
+        Self { origin: Origin { method, route, label }, terms, status, booked }
     }
 }
 

@@ -1,0 +1,137 @@
+//! The commands that change the books.
+
+use clap::Args;
+use serde_json::json;
+use x402_idempotency::{
+    BoxError,
+    ledger::{Filter, Sale, search_form},
+    operator::{Erasure, Operator},
+    store::Key,
+};
+
+use crate::{
+    Ending,
+    inspect::confirm,
+    output::{Output, as_text},
+    report::{date, unix_seconds},
+    sales::{describe, not_blank},
+    transaction,
+};
+
+#[derive(Args)]
+pub struct Refund {
+    /// The purchase's key, or the sale's id
+    key: String,
+    /// The hash of the refund itself
+    #[arg(long, value_name = "HASH")]
+    transaction: String,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+#[derive(Args)]
+pub struct Erasing {
+    /// The payer's address
+    #[arg(long, value_name = "ADDRESS", value_parser = not_blank)]
+    payer: String,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub async fn refunded(operator: &Operator, refund: &Refund, output: Output) -> Result<Ending, BoxError> {
+    let key: Key = search_form(&refund.key).parse().map_err(|_| "a key or an id is 64 hex digits")?;
+    let sale = find_sale(operator, key).await?;
+    let hash =
+        transaction::for_network(&refund.transaction, sale.network.as_deref().unwrap_or("other:"), true)?;
+    if [sale.key, sale.id].iter().any(|name| name.to_string() == search_form(&hash)) {
+        return Err("that names the sale, not the refund's transaction".into());
+    }
+    let question = format!(
+        "{}\nIt will not be served or fulfilled from now on. Record that {hash} refunded it?",
+        describe(&sale)
+    );
+    if !refund.yes && !confirm(&question)? {
+        return Err("nothing was recorded. Answer y, or pass --yes".into());
+    }
+    operator.mark_refunded(&sale, &hash).await?;
+    let text = format!("Recorded as refunded by {hash}. A retry of the purchase gets 410.");
+    output
+        .print(&json!({ "id": sale.id.to_string(), "key": sale.key.to_string(), "refund": hash }), &text)?;
+    Ok(Ending::Done)
+}
+
+async fn find_sale(operator: &Operator, name: Key) -> Result<Sale, BoxError> {
+    let (mut by_key, mut by_id) = (Filter::default(), Filter::default());
+    (by_key.key, by_id.id) = (Some(name), Some(name));
+    let mut sales = [operator.sales(&by_key, None).await?, operator.sales(&by_id, None).await?].concat();
+    if let Some(unbooked) = operator.inspect(name).await?.filter(|purchase| purchase.awaits_ledger()) {
+        let sale = unbooked.as_sale();
+        sales.extend(sales.iter().all(|booked| booked.id != sale.id).then_some(sale));
+    }
+    if sales.len() > 1 {
+        let ids: Vec<_> = sales.iter().map(|sale| format!("{} of {}", sale.id, date(sale.time))).collect();
+        return Err(format!("that key has several sales. Give one of their ids: {}", ids.join(", ")).into());
+    }
+    Ok(sales.pop().ok_or_else(|| format!("there is no sale under {name}"))?)
+}
+
+pub async fn erase(operator: &Operator, erasing: &Erasing, output: Output) -> Result<Ending, BoxError> {
+    let payer = as_text(&erasing.payer);
+    let question = format!("Delete the stored responses and the labels of {payer}? Retries will get 410.");
+    if !erasing.yes && !confirm(&question)? {
+        return Err("nothing was erased. Answer y, or pass --yes".into());
+    }
+    let erasure = operator.erase(&erasing.payer).await?;
+    let left = [
+        ("in_progress", &erasure.in_progress, "a request is working on it. Erase again shortly"),
+        (
+            "in_body_store",
+            &erasure.in_body_store,
+            "its response is in a body store. Erase again with --bodies URL",
+        ),
+        ("unreadable", &erasure.unreadable, "it is corrupt, or from a later release"),
+    ];
+    let (mut text, mut json) = (
+        in_words(&erasure),
+        json!({
+            "responses": erasure.responses,
+            "labels": erasure.labels,
+            "sales": erasure.sales,
+            "records": erasure.records,
+            "records_until": erasure.records_until.map(unix_seconds),
+            "open_records": erasure.open_records,
+        }),
+    );
+    for (name, keys, reason) in left {
+        json[name] = keys.iter().map(Key::to_string).collect();
+        text.extend(keys.iter().map(|key| format!("\nwarning: {key} was not erased: {reason}.")));
+    }
+    output.print(&json, &text)?;
+    Ok(if left.iter().all(|(_, keys, _)| keys.is_empty()) { Ending::Done } else { Ending::NeedsAttention })
+}
+
+fn in_words(erasure: &Erasure) -> String {
+    let Erasure { responses, labels, sales, records, open_records, .. } = *erasure;
+    if sales + records == 0 {
+        return "No sale or open purchase of this payer was erased.".to_owned();
+    }
+    let mut text = format!(
+        "Deleted stored responses: {responses}. Deleted labels: {labels}.\n\
+         Sales that remain in the ledger for good, with their payer, amount and transaction: {sales}."
+    );
+    if let Some(until) = erasure.records_until {
+        let (closed, until) = (records - open_records, date(until));
+        text += &format!(
+            "\nRecords that remain until {until} at the latest, with a receipt and a fingerprint, to stop a second \
+             charge: {closed}."
+        );
+    }
+    if open_records > 0 {
+        text += &format!(
+            "\nRecords that remain until they are resolved or booked, and then for a record's lifetime: {open_records}."
+        );
+    }
+    text
+}

@@ -1,0 +1,108 @@
+//! Lists sales. Each page is printed before the next is read, so an export of any length takes the same memory.
+
+mod spreadsheet;
+mod table;
+mod time;
+mod tokens;
+
+use std::{
+    io::{self, BufWriter, Write},
+    time::{Duration, SystemTime},
+};
+
+use clap::Args;
+use serde_json::json;
+use x402_idempotency::{
+    BoxError,
+    ledger::{Filter, Sale, search_form},
+    operator::Operator,
+};
+
+use self::table::Table;
+pub use self::table::describe;
+use crate::{
+    Ending,
+    output::{Output, ascii_json},
+};
+
+#[derive(Args)]
+#[command(
+    after_help = "A TIME is in UTC: a date such as 2026-12-25, RFC 3339, or a span back from now such as 24h."
+)]
+pub struct Query {
+    /// From this time on
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    since: Option<SystemTime>,
+    /// Before this time. A date means its first moment
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    until: Option<SystemTime>,
+    /// On this day, in UTC: a date, today or yesterday
+    #[arg(long, value_name = "DATE", value_parser = time::day, conflicts_with_all = ["since", "until"])]
+    day: Option<SystemTime>,
+    /// Paid by this wallet
+    #[arg(long, value_name = "ADDRESS", value_parser = not_blank)]
+    payer: Option<String>,
+    /// Paid in this transaction
+    #[arg(long, value_name = "HASH", value_parser = not_blank)]
+    transaction: Option<String>,
+    /// Of this route, as the table shows it and without the method
+    #[arg(long, value_parser = not_blank)]
+    route: Option<String>,
+    /// With exactly this label
+    #[arg(long, allow_hyphen_values = true)]
+    label: Option<String>,
+    /// Paid, not delivered and not refunded
+    #[arg(long)]
+    undelivered: bool,
+    /// Print CSV in place of a table
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+impl Query {
+    fn filter(&self) -> Result<Filter, BoxError> {
+        let mut filter = Filter::default();
+        filter.since = self.day.or(self.since);
+        filter.until = self.day.map(|day| day + Duration::from_hours(24)).or(self.until);
+        if filter.since.zip(filter.until).is_some_and(|(since, until)| since >= until) {
+            return Err("--until is not after --since, so no sale could match. For one day, use --day".into());
+        }
+        (filter.payer, filter.transaction) = (self.payer.clone(), self.transaction.clone());
+        (filter.route, filter.label) = (self.route.clone(), self.label.clone());
+        filter.undelivered = self.undelivered;
+        Ok(filter)
+    }
+}
+
+/// An empty shell variable must not pass for an address.
+pub fn not_blank(text: &str) -> Result<String, &'static str> {
+    if search_form(text).is_empty() { Err("it is empty") } else { Ok(text.trim().to_owned()) }
+}
+
+pub async fn list(operator: &Operator, query: &Query, output: Output) -> Result<Ending, BoxError> {
+    let (filter, mut table, mut out) = (query.filter()?, Table::default(), BufWriter::new(io::stdout()));
+    let (mut page, mut is_first) = (operator.sales(&filter, None).await?, true);
+    while is_first || !page.is_empty() {
+        match output {
+            _ if query.csv => out.write_all(&spreadsheet::rows(&page, is_first)?)?,
+            Output::Json => out.write_all(json_items(&page, is_first).as_bytes())?,
+            Output::Table => out.write_all(table.rows(&page).as_bytes())?,
+        }
+        is_first = false;
+        if !page.is_empty() {
+            page = operator.sales(&filter, page.last()).await?;
+        }
+    }
+    match output {
+        _ if query.csv => {}
+        Output::Json => writeln!(out, "]}}")?,
+        Output::Table => writeln!(out, "{}", table.totals())?,
+    }
+    out.flush()?;
+    Ok(Ending::Done)
+}
+
+fn json_items(page: &[Sale], is_first: bool) -> String {
+    let items: Vec<_> = page.iter().map(|sale| ascii_json(&json!(sale))).collect();
+    format!("{}{}", if is_first { r#"{"sales":["# } else { "," }, items.join(","))
+}

@@ -1,0 +1,204 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use x402_idempotency::{
+    BoxError, ByHand, Idempotency, IdempotencyBuilder, Resolver,
+    ledger::{Ledger, Sale},
+    store::{BodyStore, Store},
+};
+
+use crate::{
+    OpenError, Seller,
+    open::{self, OpenedStore, Opener},
+};
+
+const USUAL_STORE: &str = "sqlite://x402.db";
+
+/// What a [`Seller`] is made of. The [crate](crate#what-goes-where) has the defaults.
+#[must_use]
+pub struct SellerBuilder {
+    store: Source<dyn Store>,
+    ledger: Beside<dyn Ledger>,
+    bodies: Beside<dyn BodyStore>,
+    rpc_urls: Vec<String>,
+    resolver: Option<Arc<dyn Resolver>>,
+    settings: Vec<Box<dyn FnOnce(IdempotencyBuilder) -> IdempotencyBuilder + Send>>,
+    needs_ledger: bool,
+    sweep_interval: Option<Duration>,
+    opener: Opener,
+}
+
+enum Source<T: ?Sized> {
+    Url(String),
+    Given(Arc<T>),
+}
+
+/// A part whose default depends on the store.
+enum Beside<T: ?Sized> {
+    Usual,
+    Absent,
+    Chosen(Source<T>),
+}
+
+impl SellerBuilder {
+    pub(crate) fn new() -> Self {
+        Self {
+            store: Source::Url(USUAL_STORE.into()),
+            ledger: Beside::Usual,
+            bodies: Beside::Usual,
+            rpc_urls: Vec::new(),
+            resolver: None,
+            settings: Vec::new(),
+            needs_ledger: false,
+            sweep_interval: Some(Duration::from_secs(5)),
+            opener: Opener { creates: true, timeout: None },
+        }
+    }
+
+    /// Where purchases are kept: `sqlite://PATH`, `postgres://…`, `redis://…` or `memory`. By default it is
+    /// `sqlite://x402.db`. A seller that loses its store charges again for each retry, so keep it on a lasting disk.
+    pub fn store_url(self, url: impl Into<String>) -> Self {
+        Self { store: Source::Url(url.into()), ..self }
+    }
+
+    /// A store of your own.
+    pub fn store(self, store: impl Store) -> Self {
+        Self { store: Source::Given(Arc::new(store)), ..self }
+    }
+
+    /// Where sales are kept: `sqlite://PATH` or `postgres://…`.
+    pub fn ledger_url(self, url: impl Into<String>) -> Self {
+        Self { ledger: Beside::Chosen(Source::Url(url.into())), ..self }
+    }
+
+    /// A ledger of your own.
+    pub fn ledger(self, ledger: impl Ledger) -> Self {
+        Self { ledger: Beside::Chosen(Source::Given(Arc::new(ledger))), ..self }
+    }
+
+    /// Keeps no books.
+    pub fn without_ledger(self) -> Self {
+        Self { ledger: Beside::Absent, ..self }
+    }
+
+    /// Where long responses are kept: `file:///PATH` or `s3://BUCKET/PREFIX`.
+    pub fn bodies_url(self, url: impl Into<String>) -> Self {
+        Self { bodies: Beside::Chosen(Source::Url(url.into())), ..self }
+    }
+
+    /// A body store of your own.
+    pub fn body_store(self, bodies: impl BodyStore) -> Self {
+        Self { bodies: Beside::Chosen(Source::Given(Arc::new(bodies))), ..self }
+    }
+
+    /// Sends long responses without storing them.
+    pub fn without_body_store(self) -> Self {
+        Self { bodies: Beside::Absent, ..self }
+    }
+
+    /// Adds a node, which is asked what became of a payment whose settle answer was lost. Give one for each chain that
+    /// you take, and a second as a spare. With none, such a purchase can need an operator.
+    pub fn rpc_url(mut self, url: impl Into<String>) -> Self {
+        self.rpc_urls.push(url.into());
+        self
+    }
+
+    /// A resolver of your own, in place of those for each [`rpc_url`](Self::rpc_url).
+    pub fn resolver(self, resolver: impl Resolver) -> Self {
+        Self { resolver: Some(Arc::new(resolver)), ..self }
+    }
+
+    /// Calls `hook` for each sale, after its payment, until it succeeds. See [`IdempotencyBuilder::fulfil`].
+    pub fn fulfil<F>(self, hook: impl Fn(Sale) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        Self { needs_ledger: true, ..self }.configure(|settings| settings.fulfil(hook))
+    }
+
+    /// Changes any other setting, such as the namespace. A second call adds to the first.
+    pub fn configure(
+        mut self,
+        change: impl FnOnce(IdempotencyBuilder) -> IdempotencyBuilder + Send + 'static,
+    ) -> Self {
+        self.settings.push(Box::new(change));
+        self
+    }
+
+    /// The pause between two sweeps; 5 seconds by default. `None` leaves the sweeping to another process.
+    pub fn sweep_every(self, interval: Option<Duration>) -> Self {
+        Self { sweep_interval: interval, ..self }
+    }
+
+    /// How long one call to the store or the ledger may take; 1.5 seconds by default.
+    pub fn store_timeout(mut self, timeout: Duration) -> Self {
+        // The driver's own must be the shorter, since it is what replaces a silent connection.
+        self.opener.timeout = Some(timeout - timeout / 15);
+        self.configure(move |settings| settings.store_timeout(timeout))
+    }
+
+    /// Whether to create the files and tables that are missing; on by default. A tool turns it off, so that a mistyped
+    /// URL is an error and not an empty store.
+    pub fn create(mut self, create: bool) -> Self {
+        self.opener.creates = create;
+        self
+    }
+
+    /// Opens every part, and starts the sweeper.
+    ///
+    /// # Errors
+    ///
+    /// If a URL is wrong, a store or a ledger is out of reach or unsafe, or there is a fulfilment hook and no ledger.
+    pub async fn open(self) -> Result<Seller, OpenError> {
+        let Self {
+            store,
+            ledger,
+            bodies,
+            rpc_urls,
+            resolver,
+            settings,
+            needs_ledger,
+            sweep_interval,
+            opener,
+        } = self;
+        let resolver = match resolver {
+            Some(resolver) => resolver,
+            None if rpc_urls.is_empty() => Arc::new(ByHand),
+            None => open::resolver(&rpc_urls).map_err(OpenError::of("resolver"))?,
+        };
+        let store = match store {
+            Source::Url(url) => opener.store(&url).await.map_err(OpenError::of("store"))?,
+            Source::Given(store) => OpenedStore::given(store),
+        };
+        let ledger = match (ledger, store.database()) {
+            (Beside::Chosen(Source::Given(ledger)), _) => Some(Ok(ledger)),
+            (Beside::Chosen(Source::Url(url)), _) => Some(opener.ledger(&url, &store).await),
+            (Beside::Usual, Some(url)) => Some(opener.ledger(url, &store).await),
+            _ => needs_ledger.then(|| Err("fulfilment needs one, and none is named".into())),
+        };
+        let bodies = match (bodies, store.folder()) {
+            (Beside::Chosen(Source::Given(bodies)), _) => Some(Ok(bodies)),
+            (Beside::Chosen(Source::Url(url)), _) => Some(open::bodies(&url)),
+            (Beside::Usual, Some(folder)) => opener.folder(&folder).transpose(),
+            _ => None,
+        };
+
+        let mut builder = Idempotency::builder(store.store.clone());
+        if let Some(ledger) = ledger {
+            builder = builder.ledger(ledger.map_err(OpenError::of("ledger"))?);
+        }
+        if let Some(bodies) = bodies {
+            builder = builder.body_store(bodies.map_err(OpenError::of("body store"))?);
+        }
+        let idempotency = settings.into_iter().fold(builder, |builder, change| change(builder)).build();
+        if let Some(interval) = sweep_interval {
+            tokio::spawn(idempotency.operator().sweep_every(interval, resolver.clone()));
+        }
+        Ok(Seller { idempotency, resolver, store: store.store, warnings: store.warnings })
+    }
+}
+
+impl fmt::Debug for SellerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SellerBuilder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,109 @@
+use std::{fmt, io, sync::Arc};
+
+use axum::{Router, serve::ListenerExt};
+use tokio::net::TcpListener;
+use x402_idempotency::{Idempotency, Resolver, store::Store};
+
+use crate::SellerBuilder;
+
+/// A store and all that goes with it, open and swept. Clones are cheap, and share everything.
+#[derive(Clone)]
+pub struct Seller {
+    pub(crate) idempotency: Idempotency,
+    pub(crate) resolver: Arc<dyn Resolver>,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Seller {
+    /// Where [`serve`](Self::serve) answers the [outcome lookup](Idempotency::outcome_lookup).
+    pub const OUTCOME_PATH: &str = "/x402/outcome";
+
+    /// Starts the set-up.
+    pub fn builder() -> SellerBuilder {
+        SellerBuilder::new()
+    }
+
+    /// The guard for `x402-axum` paywalls on this facilitator.
+    #[cfg(feature = "x402-axum")]
+    pub fn guard<F>(&self, facilitator: F) -> x402_idempotency_x402rs::Guard<F>
+    where
+        F: x402_types::facilitator::Facilitator<Error: 'static> + Send + Sync + 'static,
+    {
+        x402_idempotency_x402rs::Guard::new(self.idempotency(), facilitator, self.resolver())
+    }
+
+    /// The guard for `r402-http` paywalls on this facilitator.
+    #[cfg(feature = "r402")]
+    pub fn r402_guard(
+        &self,
+        facilitator: impl r402_facilitator::Facilitator + 'static,
+    ) -> x402_idempotency_r402::Guard {
+        x402_idempotency_r402::Guard::new(self.idempotency(), facilitator, self.resolver())
+    }
+
+    /// For the plain layer, the operator, or a guard of your own.
+    pub fn idempotency(&self) -> Idempotency {
+        self.idempotency.clone()
+    }
+
+    /// What the guards and the sweeper ask about a payment.
+    pub fn resolver(&self) -> Arc<dyn Resolver> {
+        self.resolver.clone()
+    }
+
+    /// The store itself.
+    pub fn store(&self) -> Arc<dyn Store> {
+        self.store.clone()
+    }
+
+    /// What was amiss with the store's settings at start-up. Each was also logged.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Serves `app` and the outcome lookup until SIGTERM or Ctrl-C. It then lets the requests under way end, and
+    /// [shuts down](Self::shutdown). The app must have no route at [`OUTCOME_PATH`](Self::OUTCOME_PATH).
+    ///
+    /// To run the server yourself, mount the lookup where you like, and call `shutdown` once the server has stopped.
+    ///
+    /// # Errors
+    ///
+    /// If the signals cannot be listened for.
+    pub async fn serve(&self, listener: TcpListener, app: Router) -> io::Result<()> {
+        let app = app.route_service(Self::OUTCOME_PATH, self.idempotency.outcome_lookup());
+        let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+        let served = axum::serve(listener, app).with_graceful_shutdown(stop_signal()?).await;
+        self.shutdown().await;
+        served
+    }
+
+    /// Stops the sweeper, and waits for each purchase under way to end and be booked.
+    pub async fn shutdown(&self) {
+        self.idempotency.shutdown().await;
+    }
+}
+
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    cfg_select! {
+        unix => {
+            let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+        }
+        _ => {
+            let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
+        }
+    }
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+        tracing::info!("stopping, once the requests under way have ended");
+    })
+}
+
+impl fmt::Debug for Seller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Seller").field("idempotency", &self.idempotency).finish_non_exhaustive()
+    }
+}

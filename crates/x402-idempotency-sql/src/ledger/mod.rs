@@ -1,0 +1,101 @@
+mod rows;
+mod statements;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use x402_idempotency::{
+    BoxError,
+    ledger::{Filter, Ledger, Sale},
+    store::Key,
+};
+
+use self::statements::Statements;
+use crate::{
+    ConnectError, SqlStoreBuilder,
+    database::{Database, Opened, Statement},
+};
+
+/// A [`Ledger`] on SQLite or PostgreSQL. Clones share its connections.
+#[derive(Clone)]
+pub struct SqlLedger(Arc<Inner>);
+
+struct Inner {
+    database: Database,
+    statements: Statements,
+}
+
+impl SqlLedger {
+    /// Connects to `sqlite://PATH` or `postgres://…`, and creates what is missing. For other settings, see
+    /// [`SqlStoreBuilder::connect_ledger`].
+    ///
+    /// # Errors
+    ///
+    /// If the URL is wrong, the database is out of reach, or the tables are from a later release.
+    pub async fn connect(url: &str) -> Result<Self, ConnectError> {
+        SqlStoreBuilder::default().connect_ledger(url).await
+    }
+
+    pub(crate) fn start(Opened { backend, warnings }: Opened, settings: &SqlStoreBuilder) -> Self {
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let statements = Statements::new(backend.dialect(), &settings.table);
+        Self(Arc::new(Inner { database: Database { backend, timeout: settings.timeout }, statements }))
+    }
+
+    async fn read(&self, statement: Statement) -> Result<Vec<Sale>, BoxError> {
+        Ok(self
+            .0
+            .database
+            .read(statement)
+            .await?
+            .iter()
+            .map(|row| rows::sale(&**row))
+            .collect::<Result<_, _>>()?)
+    }
+
+    async fn write(&self, statement: Statement) -> Result<u64, BoxError> {
+        Ok(self.0.database.write(statement).await?)
+    }
+}
+
+#[async_trait]
+impl Ledger for SqlLedger {
+    async fn append(&self, sale: &Sale) -> Result<(), BoxError> {
+        self.write(self.0.statements.append(sale)).await.map(drop)
+    }
+
+    async fn sales(
+        &self,
+        filter: &Filter,
+        after: Option<&Sale>,
+        limit: usize,
+    ) -> Result<Vec<Sale>, BoxError> {
+        self.read(self.0.statements.sales(filter, after, limit)).await
+    }
+
+    async fn due(&self, namespace: &str, limit: usize) -> Result<Vec<Sale>, BoxError> {
+        self.read(self.0.statements.due(namespace, limit)).await
+    }
+
+    async fn hold(&self, id: &Key, period: Duration) -> Result<bool, BoxError> {
+        Ok(self.write(self.0.statements.put_off(id, period, true)).await? > 0)
+    }
+
+    async fn postpone(&self, id: &Key, period: Duration) -> Result<(), BoxError> {
+        self.write(self.0.statements.put_off(id, period, false)).await.map(drop)
+    }
+
+    async fn erase_labels(&self, payer: &str) -> Result<u64, BoxError> {
+        let mut erased = 0;
+        while let changed @ 1.. = self.write(self.0.statements.erase_some_labels(payer)).await? {
+            erased += changed;
+        }
+        Ok(erased)
+    }
+}
+
+impl fmt::Debug for SqlLedger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SqlLedger").finish_non_exhaustive()
+    }
+}

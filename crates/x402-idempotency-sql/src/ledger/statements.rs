@@ -1,0 +1,111 @@
+//! The ledger's statements. `due_at` is null once a sale is fulfilled or refunded.
+
+use std::time::Duration;
+
+use sqlx::SqlStr;
+use x402_idempotency::{
+    ledger::{Filter, Sale, search_form},
+    store::Key,
+};
+
+use super::rows::{COLUMNS, millis, time, values};
+use crate::{
+    database::{Parameter, Statement},
+    queries::{CLEAN_UP_BATCH, Dialect, checked},
+    schema::UNDELIVERED,
+};
+
+pub(super) struct Statements {
+    table: String,
+    append: SqlStr,
+    due: SqlStr,
+    put_off: SqlStr,
+    erase_labels: SqlStr,
+}
+
+impl Statements {
+    pub(super) fn new(dialect: Dialect, table: &str) -> Self {
+        let (table, now) = (format!("\"{table}\""), dialect.now());
+        let values = (1..=22).map(|number| format!("${number}")).collect::<Vec<_>>().join(", ");
+        Self {
+            append: checked(format!(
+                "INSERT INTO {table} AS found ({COLUMNS}, payer_search, transaction_search, due_at)
+                 VALUES ({values}, CASE WHEN NOT $8 AND $9 IS NULL THEN {now} END)
+                 ON CONFLICT (id) DO UPDATE SET
+                     status = CASE WHEN found.is_delivered THEN found.status
+                                   ELSE coalesce(excluded.status, found.status) END,
+                     is_delivered = CASE WHEN excluded.is_delivered THEN TRUE ELSE found.is_delivered END,
+                     is_orphaned = found.is_orphaned OR excluded.is_orphaned,
+                     is_fulfilled = found.is_fulfilled OR excluded.is_fulfilled,
+                     refund_hash = coalesce(found.refund_hash, excluded.refund_hash),
+                     due_at = CASE WHEN excluded.due_at IS NOT NULL THEN found.due_at END"
+            )),
+            due: checked(format!(
+                "SELECT {COLUMNS} FROM {table} WHERE namespace = $1 AND due_at <= {now} ORDER BY due_at LIMIT $2"
+            )),
+            put_off: checked(format!(
+                "UPDATE {table} SET due_at = {now} + $2
+                 WHERE id = $1 AND due_at IS NOT NULL AND (NOT $3 OR due_at <= {now})"
+            )),
+            erase_labels: checked(format!(
+                "UPDATE {table} SET label = NULL WHERE id IN
+                     (SELECT id FROM {table} WHERE payer_search = $1 AND label IS NOT NULL LIMIT {CLEAN_UP_BATCH})"
+            )),
+            table,
+        }
+    }
+
+    pub(super) fn append(&self, sale: &Sale) -> Statement {
+        Statement::new(&self.append, values(sale))
+    }
+
+    pub(super) fn sales(&self, filter: &Filter, after: Option<&Sale>, limit: usize) -> Statement {
+        let key = |key: Key| Parameter::copy_of(key.as_bytes());
+        let (text, searched) =
+            (|text| Parameter::text(Some(text)), |text| Parameter::text(Some(&search_form(text))));
+        let conditions = [
+            // One lower bound, so that each page starts in the index where the last ended.
+            ("made_at >= ?", filter.since.max(after.map(|sale| sale.time)).map(time)),
+            ("(made_at > ?", after.map(|sale| time(sale.time))),
+            ("id > ?)", after.map(|sale| key(sale.id))),
+            ("made_at < ?", filter.until.map(time)),
+            ("id = ?", filter.id.map(key)),
+            ("key = ?", filter.key.map(key)),
+            ("payer_search = ?", filter.payer.as_deref().map(searched)),
+            ("transaction_search = ?", filter.transaction.as_deref().map(searched)),
+            ("route = ?", filter.route.as_deref().map(text)),
+            ("label = ?", filter.label.as_deref().map(text)),
+        ];
+        let mut sql = format!("SELECT {COLUMNS} FROM {} WHERE ", self.table);
+        sql += if filter.undelivered { UNDELIVERED } else { "TRUE" };
+        let mut parameters = Vec::new();
+        for (condition, parameter) in conditions.into_iter().filter_map(|(sql, value)| Some((sql, value?))) {
+            parameters.push(parameter);
+            sql += if condition.ends_with(')') { " OR " } else { " AND " };
+            sql += &condition.replace('?', &format!("${}", parameters.len()));
+        }
+        parameters.push(count(limit));
+        Statement::new(
+            &checked(format!("{sql} ORDER BY made_at, id LIMIT ${}", parameters.len())),
+            parameters,
+        )
+    }
+
+    pub(super) fn due(&self, namespace: &str, limit: usize) -> Statement {
+        Statement::new(&self.due, [Parameter::text(Some(namespace)), count(limit)])
+    }
+
+    pub(super) fn put_off(&self, id: &Key, period: Duration, only_if_due: bool) -> Statement {
+        let parameters =
+            [Parameter::copy_of(id.as_bytes()), millis(period), Parameter::Flag(Some(only_if_due))];
+        Statement::new(&self.put_off, parameters)
+    }
+
+    pub(super) fn erase_some_labels(&self, payer: &str) -> Statement {
+        Statement::new(&self.erase_labels, [Parameter::text(Some(&search_form(payer)))])
+    }
+}
+
+fn count(limit: usize) -> Parameter {
+    Parameter::Integer(Some(limit.try_into().unwrap_or(i64::MAX)))
+}

@@ -1,0 +1,72 @@
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+
+use super::{filter::Filter, sale::Sale};
+use crate::base::{BoxError, Key};
+
+/// Keeps sales, and hands out the work of fulfilling them. All replicas must reach the same one.
+///
+/// An error is always a tolerable answer: the call is made again, and only the books are late. A write that
+/// is acknowledged and then lost loses a sale for good. The caller may drop a call at any await.
+///
+/// Run the conformance suite of `x402-idempotency-testkit` on an implementation.
+#[async_trait]
+pub trait Ledger: Send + Sync + 'static {
+    /// Adds a sale. If one with its [`id`](Sale::id) is there, only these change, and atomically:
+    ///
+    /// - `delivered`, `orphaned` and `fulfilled` become true if they are true in `sale`, and never go back.
+    /// - `refund` is set if it was not.
+    /// - `status` is replaced if `sale` has one, unless the sale was delivered before.
+    async fn append(&self, sale: &Sale) -> Result<(), BoxError>;
+
+    /// The first `limit` sales that match and come after `after`, by their time and then by their id.
+    async fn sales(&self, filter: &Filter, after: Option<&Sale>, limit: usize)
+    -> Result<Vec<Sale>, BoxError>;
+
+    /// Up to `limit` sales of a namespace that are due to be fulfilled, the longest due first. A sale is due from
+    /// when it is added until it is fulfilled or refunded, except while it is held or postponed.
+    async fn due(&self, namespace: &str, limit: usize) -> Result<Vec<Sale>, BoxError>;
+
+    /// If the sale is due, makes it not due for `period` on the ledger's clock, and returns `true`. Of several
+    /// calls at once, one gets that. A wrong `true` can fulfil a refunded sale.
+    async fn hold(&self, id: &Key, period: Duration) -> Result<bool, BoxError>;
+
+    /// Makes a sale due after `period` from now, whether or not it is held.
+    async fn postpone(&self, id: &Key, period: Duration) -> Result<(), BoxError>;
+
+    /// Removes the label of each sale of this payer, who is compared as in a [`Filter`]. Returns how many had one.
+    async fn erase_labels(&self, payer: &str) -> Result<u64, BoxError>;
+}
+
+#[async_trait]
+impl<L: Ledger + ?Sized> Ledger for Arc<L> {
+    async fn append(&self, sale: &Sale) -> Result<(), BoxError> {
+        (**self).append(sale).await
+    }
+
+    async fn sales(
+        &self,
+        filter: &Filter,
+        after: Option<&Sale>,
+        limit: usize,
+    ) -> Result<Vec<Sale>, BoxError> {
+        (**self).sales(filter, after, limit).await
+    }
+
+    async fn due(&self, namespace: &str, limit: usize) -> Result<Vec<Sale>, BoxError> {
+        (**self).due(namespace, limit).await
+    }
+
+    async fn hold(&self, id: &Key, period: Duration) -> Result<bool, BoxError> {
+        (**self).hold(id, period).await
+    }
+
+    async fn postpone(&self, id: &Key, period: Duration) -> Result<(), BoxError> {
+        (**self).postpone(id, period).await
+    }
+
+    async fn erase_labels(&self, payer: &str) -> Result<u64, BoxError> {
+        (**self).erase_labels(payer).await
+    }
+}

@@ -1,0 +1,98 @@
+//! Erasing a payer deletes its goods and labels, and keeps what stops a second charge.
+
+use std::time::{Duration, SystemTime};
+
+use e2e::{
+    seller::PAYER,
+    stores::files_under,
+    wire::{assert_served, identifier},
+};
+use x402_idempotency::store::{Fetch, Store};
+use x402_idempotency_objects::ObjectBodies;
+use x402_idempotency_testkit::Fault;
+
+use crate::support::{
+    ID, assert_gone,
+    books::{Firm, quiet},
+    get,
+};
+
+const LABEL: &str = "customer-17";
+
+#[tokio::test(start_paused = true)]
+async fn only_the_payer_loses_responses_and_labels_and_pays_nothing_again() {
+    for layering in both!(.label(|_| Some(LABEL.into()))) {
+        let firm = Firm::default();
+        let (shop, mut neighbour, theirs) = (firm.shop(layering.clone()), firm.shop(layering), identifier());
+        neighbour.buyer = neighbour.buyer.with_payer(format!("0x{}", "7".repeat(40)));
+        neighbour.buy_as(&theirs, get(&[])).await;
+        let goods = shop.buy(get(&[])).await.into_body();
+        quiet().await;
+
+        let erasure = firm.operator().erase(&format!(" {} ", PAYER[2..].to_uppercase())).await.unwrap();
+        assert_eq!((erasure.responses, erasure.labels, erasure.sales, erasure.records), (1, 1, 1, 1));
+        let lasts = erasure.records_until.unwrap().duration_since(SystemTime::now()).unwrap();
+        assert_eq!(lasts.as_secs().div_ceil(3600), 7 * 24);
+        let entry = firm.store.get(&firm.operator().key(ID, None).unwrap(), Fetch::WithResponse).await;
+        let entry = entry.unwrap().unwrap();
+        let holds = |text: &[u8]| entry.record().windows(text.len()).any(|it| it == text);
+        assert!(entry.response().is_none() && !holds(LABEL.as_bytes()) && !holds(&goods));
+
+        assert_gone(&shop.buy(get(&[])).await);
+        assert_served(&neighbour.buy_as(&theirs, get(&[])).await, "HIT");
+        let labels: Vec<_> = firm.sales().await.into_iter().filter_map(|sale| sale.label).collect();
+        assert_eq!((labels.len(), shop.runs()), (1, 1));
+        let again = firm.operator().erase(PAYER).await.unwrap();
+        assert_eq!((again.responses, again.labels, again.records), (0, 0, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn purchases_that_the_ledger_lacks_are_erased_too_and_still_booked() {
+    let firm = Firm::default();
+    let shop = firm.shop(guarded!(.label(|_| Some(LABEL.into()))));
+    firm.ledger.set_down(true);
+    shop.buy_as(&identifier(), get(&[])).await;
+    firm.mock.fail_settle(Fault::LoseAnswer);
+    shop.buy(get(&[])).await;
+    quiet().await;
+    firm.ledger.set_down(false);
+
+    let erasure = firm.operator().erase(PAYER).await.unwrap();
+    assert_eq!((erasure.responses, erasure.open_records, erasure.records_until), (2, 2, None));
+    assert_gone(&shop.buy(get(&[])).await);
+    firm.sweep().await;
+    assert!(firm.sales().await.iter().all(|sale| sale.label.is_none()));
+    shop.assert_charges_and_runs(2, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn purchase_under_way_is_named_and_left() {
+    let firm = Firm::default();
+    let shop = firm.shop(guarded!());
+    let stream = shop.open_as(ID, get(&[("x-test-chunks", "5")])).await;
+    quiet().await;
+    assert_eq!(
+        firm.operator().erase(PAYER).await.unwrap().in_progress,
+        [firm.operator().key(ID, None).unwrap()]
+    );
+    drop(stream);
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(firm.operator().erase(PAYER).await.unwrap().responses, 1);
+}
+
+#[tokio::test]
+async fn large_response_is_deleted_or_else_named() {
+    let (firm, folder) = (Firm::default(), tempfile::tempdir().unwrap());
+    let bodies = || ObjectBodies::open(&format!("file://{}", folder.path().display())).unwrap();
+    let shop = firm.shop_with(firm.settings().body_store(bodies()), guarded!());
+    let request = || get(&[("x-test-bytes", "2000000")]);
+    assert_served(&shop.buy(request()).await, "MISS");
+    shop.idempotency.shutdown().await;
+
+    assert_eq!(firm.operator().erase(PAYER).await.unwrap().in_body_store.len(), 1);
+    assert_eq!(files_under(folder.path()).len(), 1);
+    assert_eq!(shop.idempotency.operator().erase(PAYER).await.unwrap().responses, 1);
+    assert_eq!(files_under(folder.path()).len(), 0);
+    assert_gone(&shop.buy(request()).await);
+}
