@@ -9,8 +9,10 @@ use std::{
 
 use e2e::{
     process::{Process, eventually},
-    wire::{assert_replays, assert_served, get, identifier},
+    wire::{assert_replays, assert_served, get, identifier, json},
 };
+use x402_idempotency::ledger::{Filter, Ledger};
+use x402_idempotency_sql::SqlLedger;
 use x402_idempotency_testkit::{MockFacilitator, TestBuyer};
 
 const README: &str = include_str!("../../README.md");
@@ -60,17 +62,30 @@ async fn runs_the_seller(dependencies: &str) {
         let mut seller = Command::new(root().join("target/debug/readme-seller"));
         // No answer is lost here, so the node is never asked.
         seller.env("FACILITATOR_URL", facilitator.url()).env("RPC_URL", facilitator.url());
-        let _seller = Process::spawn(
+        let mut seller = Process::spawn(
             seller.env("PAY_TO", "0x209693Bc6afc0C5328bA36FaF03C514EF312287C").current_dir(project),
         );
         eventually("the seller", async || TcpStream::connect(address).ok()).await;
         answers.push(buyer.get("/weather", &id).await.unwrap());
         let stock = buyer.sign(&get("/weather", &[]), None).await.unwrap();
         assert_served(&buyer.send(get("/weather", &[]), Some(&stock)).await.unwrap(), "MISS");
+        let outcome = buyer.send(get("/x402/outcome", &[("payment-identifier", &id)]), None).await.unwrap();
+        assert_eq!(json(&outcome)["outcome"], "settled");
+        seller.signal("TERM");
+        assert!(seller.wait().await.success());
     }
+    let books = SqlLedger::connect(&format!("sqlite://{}/x402.db", project.display())).await.unwrap();
+    let sales = books.sales(&Filter::default(), None, 9).await.unwrap();
+    assert_eq!(sales.iter().map(|sale| sale.delivered).collect::<Vec<_>>(), [Some(true); 3]);
     assert_served(&answers[0], "MISS");
     assert_replays(&answers[1], &answers[0]);
     assert_eq!(mock.settlements().len(), 1 + 2);
+}
+
+#[test]
+fn the_seller_is_short_and_needs_one_crate_of_ours() {
+    assert!(block("rust").lines().count() <= 30);
+    assert_eq!(block("toml").matches("x402-idempotency").count(), 1);
 }
 
 #[tokio::test]

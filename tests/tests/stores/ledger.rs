@@ -35,7 +35,7 @@ async fn memory_and_sqlite_conform() {
 async fn postgres_conforms_with_and_without_a_pooler() {
     let server = Postgres::start();
     conforms(&server.url()).await;
-    conforms(&PgBouncer::start(&server).url()).await;
+    conforms(&PgBouncer::start(&server, "transaction").url()).await;
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod crashes;
 mod failover;
 mod ledger;
 mod load;
+mod one_call;
 mod postgres_failover;
 mod postgres_pooler;
 mod postgres_stalls;

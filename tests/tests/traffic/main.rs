@@ -5,6 +5,7 @@ mod support;
 
 mod bodies;
 mod books;
+mod bypass;
 mod erasing;
 mod escaping;
 mod fulfilment;
