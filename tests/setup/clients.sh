@@ -1,9 +1,24 @@
 #!/usr/bin/env bash
-# The official x402 clients and facilitator code, and a local chain. Exports ANVIL and TEST_PYTHON.
+# The official x402 clients, paywalls and facilitator code, and a local chain. Exports ANVIL and TEST_PYTHON.
 
 # Prints a short digest of the named files, so that an install is redone exactly when they change.
 clients_digest() {
     cat "$@" | cksum | cut -d ' ' -f 1
+}
+
+# Gives a folder of the checkout its node_modules, which are kept in $TOOLS.
+clients_link_packages() {
+    local source="$ROOT/$1" packages
+    packages="$TOOLS/node-$(clients_digest "$source/package-lock.json")"
+    if [[ ! -e "$packages/installed" ]]; then
+        echo "Installing the npm packages of $1 in $packages"
+        mkdir -p "$packages"
+        cp "$source"/{package.json,package-lock.json,.npmrc} "$packages"
+        npm ci --prefix "$packages" --no-audit --no-fund --loglevel error || return
+        touch "$packages/installed"
+    fi
+    [[ -L "$source/node_modules" ]] || rm -rf "$source/node_modules"
+    ln -sfn "$packages/node_modules" "$source/node_modules"
 }
 
 clients_install_node() {
@@ -17,20 +32,10 @@ clients_install_node() {
         micromamba create --quiet --yes --prefix "$TOOLS/nodejs" --channel conda-forge nodejs || return
     fi
 
-    local source="$ROOT/tests/node" packages
-    packages="$TOOLS/node-$(clients_digest "$source/package-lock.json")"
-    if [[ ! -e "$packages/installed" ]]; then
-        echo "Installing anvil, solc and the x402 packages from npm in $packages"
-        mkdir -p "$packages"
-        cp "$source"/{package.json,package-lock.json,.npmrc} "$packages"
-        npm ci --prefix "$packages" --no-audit --no-fund --loglevel error || return
-        touch "$packages/installed"
-    fi
-    [[ -L "$source/node_modules" ]] || rm -rf "$source/node_modules"
-    ln -sfn "$packages/node_modules" "$source/node_modules"
+    clients_link_packages tests/node && clients_link_packages examples/express || return
 
     # The binary itself, since stopping the package's launcher would leave the chain running.
-    local binaries=("$packages"/node_modules/@foundry-rs/anvil-*/bin/anvil)
+    local binaries=("$ROOT"/tests/node/node_modules/@foundry-rs/anvil-*/bin/anvil)
     export ANVIL="${binaries[0]}"
 }
 
@@ -52,7 +57,7 @@ clients_install_python() {
     local requirements="$ROOT/tests/python/requirements.txt" environment
     environment="$TOOLS/python-$(clients_digest "$requirements")"
     if [[ ! -e "$environment/installed" ]]; then
-        echo "Installing x402, ruff and mypy from PyPI in $environment"
+        echo "Installing x402, FastAPI, ruff and mypy from PyPI in $environment"
         python3 -m venv "$environment" || return
         "$environment/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements" || return
         touch "$environment/installed"

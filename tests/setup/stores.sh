@@ -42,36 +42,36 @@ stores_find_postgres() {
     export POSTGRES_BIN
 }
 
-# conda-forge has no PgBouncer. Debian's package is unpacked with the libraries that the machine
-# lacks, since installing it would also start a service.
-stores_unpack_pgbouncer() {
-    local folder="$1" package
+# For a server such as PgBouncer, which conda-forge lacks. Debian's package is unpacked with the
+# libraries that the machine lacks, since installing it would also start a service.
+stores_unpack() {
+    local folder="$1" program="$2" package
     if ! command -v apt-get >/dev/null; then
-        echo "The tests need pgbouncer. Put it on PATH." >&2
+        echo "The tests need $program. Put it on PATH." >&2
         return 1
     fi
-    echo "Unpacking pgbouncer from Debian in $folder"
+    echo "Unpacking $program from Debian in $folder"
     mkdir -p "$folder/packages/partial" "$folder/lists/partial"
     local apt=(apt-get -qq -o Debug::NoLocking=1 -o APT::Sandbox::User=root -o "Dir::State::lists=$folder/lists"
         -o "Dir::Cache=$folder" -o Dir::Cache::archives=packages)
     "${apt[@]}" update || return
-    "${apt[@]}" install --download-only --reinstall --no-install-recommends --yes pgbouncer || return
+    "${apt[@]}" install --download-only --reinstall --no-install-recommends --yes "$program" || return
     for package in "$folder"/packages/*.deb; do
         dpkg-deb --extract "$package" "$folder" || return
     done
     rm -rf "$folder/packages" "$folder/lists" "$folder"/*.bin
-    cat >"$folder/pgbouncer" <<'LAUNCHER'
+    cat >"$folder/$program" <<'LAUNCHER'
 #!/bin/sh
 folder=$(dirname "$0")
-LD_LIBRARY_PATH="$folder/usr/lib/$(uname -m)-linux-gnu" exec "$folder/usr/sbin/pgbouncer" "$@"
+LD_LIBRARY_PATH="$folder/usr/lib/$(uname -m)-linux-gnu" exec "$folder/usr/sbin/$(basename "$0")" "$@"
 LAUNCHER
-    chmod +x "$folder/pgbouncer"
+    chmod +x "$folder/$program"
 }
 
 stores_find_pgbouncer() {
     if ! PGBOUNCER="$(command -v pgbouncer)"; then
         PGBOUNCER="$TOOLS/pgbouncer/pgbouncer"
-        [[ -x "$PGBOUNCER" ]] || stores_unpack_pgbouncer "$TOOLS/pgbouncer" || return
+        [[ -x "$PGBOUNCER" ]] || stores_unpack "$TOOLS/pgbouncer" pgbouncer || return
     fi
     export PGBOUNCER
 }

@@ -1,6 +1,7 @@
 //! Programs and harnesses for black-box tests.
 
 pub mod chain;
+pub mod clients;
 pub mod handler;
 pub mod paywall;
 pub mod process;

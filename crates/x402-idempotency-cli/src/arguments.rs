@@ -4,6 +4,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::{
     books::{Erasing, Refund},
+    proxy,
     sales::Query,
 };
 
@@ -51,6 +52,8 @@ pub enum Command {
     Refunded(Refund),
     /// Delete a payer's stored responses and labels
     Erase(Erasing),
+    /// Stand in front of a seller's app in any language, so that a purchase is charged once
+    Proxy(Box<proxy::Options>),
 }
 
 #[derive(Args)]

@@ -5,6 +5,7 @@ mod books;
 mod inspect;
 mod output;
 mod progress;
+mod proxy;
 mod report;
 mod resolve;
 mod sales;
@@ -51,6 +52,9 @@ async fn main() -> ExitCode {
 }
 
 async fn run(arguments: Arguments) -> Result<Ending, BoxError> {
+    if let Command::Proxy(options) = &arguments.command {
+        return proxy::run(&arguments, options).await.map(|()| Ending::Done);
+    }
     let output = if arguments.json { Output::Json } else { Output::Table };
     let seller = store::open(&arguments).await?;
     let operator = seller.idempotency().operator();
@@ -62,6 +66,7 @@ async fn run(arguments: Arguments) -> Result<Ending, BoxError> {
         Command::Sales(query) => sales::list(&operator, query, output).await,
         Command::Refunded(refund) => books::refunded(&operator, refund, output).await,
         Command::Erase(erasing) => books::erase(&operator, erasing, output).await,
+        Command::Proxy(_) => unreachable!("the proxy opens its own stores"),
     };
     seller.shutdown().await;
     ending

@@ -12,9 +12,10 @@ import { createServer, type IncomingMessage } from "node:http";
 import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
 import { x402Facilitator } from "@x402/core/facilitator";
-import type { PaymentPayload, PaymentRequirements, SettleResponse } from "@x402/core/types";
+import type { Network, PaymentPayload, PaymentRequirements, SettleResponse } from "@x402/core/types";
 import type { FacilitatorEvmSigner } from "@x402/evm";
 import { ExactEvmScheme } from "@x402/evm/exact/facilitator";
+import { ExactEvmSchemeV1 } from "@x402/evm/exact/v1/facilitator";
 import { UptoEvmScheme } from "@x402/evm/upto/facilitator";
 import { createWalletClient, getAddress, http, publicActions, type VerifyTypedDataActionParameters } from "viem";
 
@@ -56,7 +57,8 @@ const signer: FacilitatorEvmSigner = {
 const network = `eip155:${await chain.getChainId()}` as const;
 const facilitator = new x402Facilitator()
   .register(network, new ExactEvmScheme(signer))
-  .register(network, new UptoEvmScheme(signer));
+  .register(network, new UptoEvmScheme(signer))
+  .registerV1("base-sepolia" as Network, new ExactEvmSchemeV1(signer));
 
 function hold(): Promise<void> {
   return new Promise((release) => held.push(release));
@@ -75,8 +77,11 @@ async function settle(request: PaymentRequest): Promise<SettleResponse | typeof 
 
 async function answer(request: IncomingMessage): Promise<unknown> {
   switch (`${request.method} ${request.url}`) {
-    case "GET /supported":
-      return facilitator.getSupported();
+    case "GET /supported": {
+      // A v1 paywall does not ask.
+      const supported = facilitator.getSupported();
+      return { ...supported, kinds: supported.kinds.filter((kind) => kind.x402Version === 2) };
+    }
     case "POST /verify": {
       const { paymentPayload, paymentRequirements } = (await json(request)) as PaymentRequest;
       calls.verify += 1;

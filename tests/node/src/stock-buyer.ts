@@ -5,6 +5,7 @@
 // STEPS is JSON: a list of steps, each a list of requests that are made at once. Prints a line of JSON for each.
 
 import { ExactEvmScheme } from "@x402/evm/exact/client";
+import { ExactEvmSchemeV1 } from "@x402/evm/exact/v1/client";
 import { wrapFetchWithPayment, x402Client } from "@x402/fetch";
 import { isHex } from "viem";
 import { privateKeyToAccount } from "viem/accounts";
@@ -20,7 +21,10 @@ const key = process.env.BUYER_KEY;
 if (steps === undefined || !isHex(key)) {
   throw new Error("usage: BUYER_KEY=0x… stock-buyer.js STEPS");
 }
-const client = new x402Client().register("eip155:*", new ExactEvmScheme(privateKeyToAccount(key)));
+const account = privateKeyToAccount(key);
+const client = new x402Client()
+  .register("eip155:*", new ExactEvmScheme(account))
+  .registerV1("base-sepolia", new ExactEvmSchemeV1(account));
 
 async function buy({ url, headers, seconds }: Order): Promise<object | null> {
   // The signal is given to each fetch itself, since a copied request can lose its own to the garbage collector.

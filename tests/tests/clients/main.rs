@@ -1,5 +1,4 @@
 //! The official TypeScript and Python clients buy, restart and buy again, on a real chain.
 
-mod client;
 mod restart;
 mod stock;

@@ -3,14 +3,13 @@ use std::sync::Arc;
 use axum::Router;
 use e2e::{
     chain::{Calls, Chain, OfficialFacilitator},
+    clients::{Client, Run},
     handler,
     paywall::{Layering, Paywall, Wiring},
     seller::{Seller, serve},
     wire,
 };
 use x402_idempotency::{ByHand, Idempotency, store::MemoryStore};
-
-use crate::client::{Client, Run};
 
 struct Market {
     chain: Chain,

@@ -5,14 +5,13 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use e2e::{
     chain::{Chain, Fault, OfficialFacilitator, Rail, Terms, Wallet},
+    clients::{Client, Order},
     seller::Seller,
     servers::Redis,
     wire::{self, assert_problem, assert_served, transaction},
 };
 use http::Response;
 use serde_json::{Value, json};
-
-use crate::client::{Client, Order};
 
 struct Market {
     client: Client,

@@ -1,12 +1,15 @@
+//! The official x402 clients, each run as a process.
+
 use std::{collections::BTreeMap, path::Path, process::Command};
 
 use bytes::Bytes;
-use e2e::{
+use http::Response;
+use serde::{Deserialize, Serialize};
+
+use crate::{
     chain::{Wallet, node_build},
     process::{Process, eventually},
 };
-use http::Response;
-use serde::{Deserialize, Serialize};
 
 /// An official x402 client.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +22,7 @@ pub enum Client {
 
 /// What one run of a client did.
 pub struct Run {
+    /// What the seller answered.
     pub response: Response<Bytes>,
     /// The nonce of the authorization that it signed.
     pub nonce: String,
@@ -70,11 +74,15 @@ impl Report {
 /// One request of a stock client.
 #[derive(Clone, Serialize)]
 pub struct Order {
+    /// What to `GET`.
     pub url: String,
+    /// Further request headers.
     pub headers: BTreeMap<&'static str, &'static str>,
+    /// How long it waits for the answer.
     pub seconds: u64,
 }
 
+/// A stock client that is taking its steps.
 pub struct StockRun(Process);
 
 impl StockRun {

@@ -1,0 +1,115 @@
+//! The `proxy` subcommand: opens the stores, and runs the sidecar until it is told to stop.
+
+mod options;
+mod telemetry;
+
+use std::{fs, io, io::Write, time::Duration};
+
+use tokio::{net::TcpListener, time::timeout};
+use x402_idempotency::BoxError;
+use x402_idempotency_proxy::{Facilitator, Limits, Paths, Proxy, SetupError, Webhook};
+use x402_idempotency_seller::{Seller, SellerBuilder};
+
+pub use self::options::Options;
+use crate::arguments::Arguments;
+
+/// The proxy has already waited for its purchases, for as long as it was allowed to.
+const LAST_WAIT: Duration = Duration::from_secs(1);
+
+pub async fn run(arguments: &Arguments, options: &Options) -> Result<(), BoxError> {
+    // Every setting is checked before a file is made.
+    let (proxy, seller) = (proxy(options)?, seller(arguments, options)?);
+    let outer = bind("--listen", &options.listen).await?;
+    let inner = bind("--facilitator-listen", &options.facilitator_listen).await?;
+    let inner_address = proxy
+        .check_inner_listener(&inner)
+        .map_err(|error| format!("{error}; if only the app can, add --expose-facilitator-listener"))?;
+
+    telemetry::start_logs(arguments.json || options.json_logs)?;
+    let proxy = proxy.metrics(telemetry::start_metrics()?);
+    let (seller, stop) = (seller.open().await?, stop_signal()?);
+    if options.rpc.is_empty() {
+        tracing::warn!("with no --rpc, a purchase whose settle answer is lost can need an operator");
+    }
+    // Nobody need be reading.
+    _ = writeln!(
+        io::stdout(),
+        "listening http://{}\nfacilitator http://{inner_address}",
+        outer.local_addr()?
+    );
+    proxy.serve(seller.idempotency(), seller.resolver(), outer, inner, stop).await?;
+    _ = timeout(LAST_WAIT, seller.shutdown()).await;
+    Ok(())
+}
+
+fn proxy(options: &Options) -> Result<Proxy, BoxError> {
+    let mut limits = Limits::default();
+    limits.upstream_timeout = options.upstream_timeout.unwrap_or(limits.upstream_timeout);
+    limits.header_timeout = options.header_timeout.unwrap_or(limits.header_timeout);
+    limits.idle_timeout = options.idle_timeout.unwrap_or(limits.idle_timeout);
+    limits.drain_timeout = options.drain_timeout.unwrap_or(limits.drain_timeout);
+    limits.max_connections = options.max_connections.unwrap_or(limits.max_connections);
+    let mut proxy = Proxy::new(&options.upstream, facilitator(options)?)?.limits(limits)?;
+    if let Some(file) = &options.config {
+        let read = || Ok::<_, BoxError>(Paths::from_toml(&fs::read_to_string(file)?)?);
+        proxy = proxy.paths(read().map_err(|error| format!("{}: {error}", file.display()))?);
+    }
+    Ok(proxy
+        .trust_forwarded(options.trust_forwarded)
+        .expose_inner_listener(options.expose_facilitator_listener))
+}
+
+fn facilitator(options: &Options) -> Result<Facilitator, BoxError> {
+    let mut facilitator = Facilitator::new(&options.facilitator)?;
+    for header in options.facilitator_header.iter().filter(|header| !header.trim().is_empty()) {
+        let (name, value) = header.split_once(':').ok_or("write --facilitator-header as 'Name: value'")?;
+        facilitator = facilitator.header(name.trim(), value.trim())?;
+    }
+    if let (Some(id), Some(secret)) = (&options.coinbase_key_id, &options.coinbase_key_secret) {
+        facilitator = facilitator.coinbase_key(id, secret)?;
+    }
+    Ok(facilitator)
+}
+
+fn seller(arguments: &Arguments, options: &Options) -> Result<SellerBuilder, SetupError> {
+    let mut seller = options.rpc.iter().fold(Seller::builder(), SellerBuilder::rpc_url);
+    seller = arguments.store.iter().fold(seller, SellerBuilder::store_url);
+    seller = arguments.ledger.iter().fold(seller, SellerBuilder::ledger_url);
+    seller = arguments.bodies.iter().fold(seller, SellerBuilder::bodies_url);
+    if let (Some(url), Some(secret)) = (&options.webhook, &options.webhook_secret) {
+        let webhook = Webhook::new(url, secret)?;
+        seller = seller.fulfil(move |sale| webhook.clone().send(sale));
+    }
+    let Options { lease, record_ttl, facilitator_timeout, .. } = *options;
+    let namespace = options.namespace.clone().unwrap_or_default();
+    Ok(seller.configure(move |mut engine| {
+        engine = lease.into_iter().fold(engine, |engine, lease| engine.lease(lease));
+        engine = record_ttl.into_iter().fold(engine, |engine, ttl| engine.record_ttl(ttl));
+        engine = facilitator_timeout.into_iter().fold(engine, |engine, it| engine.facilitator_timeout(it));
+        engine.namespace(namespace)
+    }))
+}
+
+async fn bind(flag: &str, address: &str) -> Result<TcpListener, String> {
+    TcpListener::bind(address)
+        .await
+        .map_err(|error| format!("cannot listen on the HOST:PORT of {flag}: {error}"))
+}
+
+/// Listens from now on, so that a signal just after start-up drains too.
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let (mut terminate, mut interrupt) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
+    };
+    #[cfg(windows)]
+    let (mut terminate, mut interrupt) =
+        (tokio::signal::windows::ctrl_shutdown()?, tokio::signal::windows::ctrl_c()?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,99 @@
+//! Recovery through the app, for a purchase that is paid and has no response.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use e2e::{
+    process::eventually,
+    wire::{assert_problem, assert_replays, assert_served, identifier, json, transaction},
+};
+use http::Response;
+use x402_idempotency_testkit::Fault;
+
+use crate::support::Shop;
+
+/// Makes a purchase that is paid and owed, and returns its failed response.
+async fn owed(shop: &Shop, id: Option<&str>) -> Response<Bytes> {
+    let failed = shop.buy(id, &[("x-test-first", "1"), ("x-test-status", "503")]).await;
+    assert_eq!((failed.status().as_u16(), shop.settlements()), (503, 1));
+    shop.app.take_events();
+    failed
+}
+
+async fn after_the_pause(shop: &Shop, id: Option<&str>) -> Response<Bytes> {
+    eventually("a free run", async || Some(shop.buy(id, &[]).await).filter(|it| it.status() != 503)).await
+}
+
+#[tokio::test]
+async fn a_free_run_has_each_call_answered_once_and_reaches_no_facilitator() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    let failed = owed(&shop, Some(&id)).await;
+    let retry = shop.buy(Some(&id), &[("x-test-twice", "1")]).await;
+    assert_served(&retry, "MISS");
+    assert_eq!(shop.app.take_events(), ["verify 200", "verify 409", "handler", "settle 200", "settle 409"]);
+    assert_eq!((transaction(&retry), &json(&retry)["key"]), (transaction(&failed), &json(&failed)["key"]));
+    assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (1, 1));
+    assert_replays(&shop.buy(Some(&id), &[]).await, &retry);
+}
+
+#[tokio::test]
+async fn a_hand_over_refuses_the_first_visit_and_runs_the_handler_once() {
+    let shop = Shop::start(&[]).await;
+    let failed = owed(&shop, None).await;
+    let retry = shop.buy(None, &[]).await;
+    assert_served(&retry, "MISS");
+    assert_eq!(shop.app.take_events(), ["verify 409", "verify 200", "handler", "settle 200"]);
+    assert_eq!((&json(&retry)["key"], shop.settlements()), (&json(&failed)["key"], 1));
+}
+
+#[tokio::test]
+async fn an_error_that_the_paywall_would_not_charge_for_leaves_the_purchase_owed() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    owed(&shop, Some(&id)).await;
+    assert_eq!(shop.buy(Some(&id), &[("x-test-status", "404")]).await.status(), 404);
+    assert_served(&after_the_pause(&shop, Some(&id)).await, "MISS");
+    assert_eq!(shop.settlements(), 1);
+}
+
+#[tokio::test]
+async fn a_challenged_free_run_gives_410_with_the_receipt_and_stays_undelivered() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    let (failed, at_the_old_price) = (owed(&shop, Some(&id)).await, shop.sign(Some(&id)).await);
+    shop.app.price.store(2000, Relaxed);
+    let gone = shop.send(&at_the_old_price, &[]).await.unwrap();
+    assert_problem(&gone, 410, "response_unavailable", "settled");
+    assert_eq!(transaction(&gone), transaction(&failed));
+    assert_eq!(shop.proxy.sales(|sales| sales.len() == 1).await[0]["delivered"], false);
+
+    shop.app.price.store(1000, Relaxed);
+    assert_served(&after_the_pause(&shop, Some(&id)).await, "MISS");
+    assert_eq!(shop.settlements(), 1);
+}
+
+#[tokio::test]
+async fn a_paywall_that_goes_round_the_proxy_is_given_no_free_run() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    owed(&shop, Some(&id)).await;
+    shop.app.point_at(shop.facilitator.url());
+    assert_eq!(shop.buy(Some(&identifier()), &[]).await.status(), 200);
+    shop.proxy.reports("proxy_bypasses_total 1").await;
+    assert_problem(&shop.buy(Some(&id), &[]).await, 502, "upstream_misconfigured", "settled");
+    assert_eq!(shop.settlements(), 2);
+
+    // As a paywall does when it starts.
+    shop.app.point_at(&shop.proxy.inner);
+    assert_eq!(shop.proxy.page("supported").await.0, 200);
+    assert_served(&after_the_pause(&shop, Some(&id)).await, "MISS");
+    assert_eq!(shop.settlements(), 2);
+}
+
+#[tokio::test]
+async fn a_lost_answer_behind_the_proxys_back_is_never_a_402() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    shop.app.point_at(shop.facilitator.url());
+    shop.mock.fail_settle(Fault::LoseAnswer);
+    for _try in 0..2 {
+        assert_problem(&shop.buy(Some(&id), &[]).await, 503, "payment_unresolved", "unknown");
+    }
+    assert_eq!(shop.settlements(), 1);
+}

@@ -1,0 +1,12 @@
+//! `x402-idempotency proxy`, as a process.
+
+mod credentials;
+mod free_runs;
+mod fulfilment;
+mod kills;
+mod official;
+mod operating;
+mod passing;
+mod purchases;
+mod settings;
+mod support;

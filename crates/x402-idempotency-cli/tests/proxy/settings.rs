@@ -1,0 +1,95 @@
+//! Flags, variables and the file of settings by path.
+
+use bytes::Bytes;
+use e2e::{
+    process::Process,
+    wire::{assert_problem, assert_replays, assert_served, get, identifier, json},
+};
+use http::Request;
+
+use crate::support::{Shop, command};
+
+const CONFIG: &str = r#"
+[defaults]
+scope_header = "x-tenant"
+label_header = "x-tenant"
+
+[paths."/strict/{id}"]
+identifier = "required"
+max_request_bytes = 4
+
+[paths."/outcome"]
+outcome_lookup = true
+"#;
+
+const VARIABLES: [(&str, &str); 4] = [
+    ("X402_IDEMPOTENCY_LISTEN", "127.0.0.1:0"),
+    ("X402_IDEMPOTENCY_FACILITATOR_LISTEN", "127.0.0.1:0"),
+    ("X402_IDEMPOTENCY_UPSTREAM", "http://127.0.0.1:1"),
+    ("X402_IDEMPOTENCY_FACILITATOR", "http://127.0.0.1:1"),
+];
+
+#[tokio::test]
+async fn a_path_has_its_own_settings_and_the_defaults() {
+    let (shop, id) = (Shop::with_config(CONFIG).await, identifier());
+    let stock = shop.buyer.send(get("/Strict/7/", &[]), Some(&shop.sign(None).await)).await.unwrap();
+    assert_problem(&stock, 400, "identifier_required", "none");
+    let long = Request::post("/strict/7").body(Bytes::from("12345")).unwrap();
+    assert_problem(&shop.buyer.buy(long, &id).await.unwrap(), 413, "body_too_large", "none");
+
+    let buy = async |tenant| shop.buyer.buy(get("/strict/7", &[("x-tenant", tenant)]), &id).await.unwrap();
+    let first = buy("ann").await;
+    assert_served(&buy("bob").await, "MISS");
+    assert_replays(&buy("ann").await, &first);
+    for (tenant, outcome) in [("ann", "settled"), ("eve", "no_record")] {
+        let lookup = get("/outcome", &[("x-tenant", tenant), ("payment-identifier", &id)]);
+        assert_eq!(json(&shop.buyer.send(lookup, None).await.unwrap())["outcome"], outcome);
+    }
+    assert_served(&shop.buy(None, &[]).await, "MISS");
+
+    let sales = shop.proxy.sales(|sales| sales.len() == 3).await;
+    let mut booked: Vec<_> =
+        sales.iter().map(|sale| (sale["route"].as_str(), sale["label"].as_str())).collect();
+    booked.sort_unstable();
+    let strict = Some("/strict/{id}");
+    assert_eq!(booked, [(Some("/paid"), None), (strict, Some("ann")), (strict, Some("bob"))]);
+}
+
+#[tokio::test]
+async fn variables_alone_start_it_on_a_sqlite_file_with_no_app() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut proxy = Process::spawn(command(&folder).arg("proxy").envs(VARIABLES));
+    assert!(!proxy.line_after("listening http://127.0.0.1:").await.starts_with('0'));
+    assert!(folder.path().join("x402.db").exists());
+}
+
+#[tokio::test]
+async fn a_wrong_setting_is_named_before_anything_is_made_and_no_secret_is_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("wrong.toml"), "[paths.'/a']\nidentifer = 'required'").unwrap();
+    let webhook = "--webhook=http://127.0.0.1:1";
+    for (flags, named) in [
+        (&["--config=wrong.toml"][..], "wrong.toml: line 2, `identifer = 'required'`: unknown field"),
+        (&["--config=absent.toml"], "absent.toml: "),
+        (&["--upstream=https://hunter2@127.0.0.1"], "the upstream URL must be plain HTTP"),
+        (&["--upstream=http://127.0.0.1/hunter2"], "the upstream URL must have only a host and a port"),
+        (&["--facilitator=hunter2"], "the facilitator URL"),
+        (&["--facilitator-header=hunter2"], "--facilitator-header"),
+        (&["--facilitator-header=a b: hunter2"], "a facilitator header"),
+        (&["--coinbase-key-id=a", "--coinbase-key-secret=hunter2"], "the Coinbase key's secret"),
+        (&["--coinbase-key-secret=hunter2"], "--coinbase-key-id"),
+        (&[webhook], "--webhook-secret"),
+        (&[webhook, "--webhook-secret=hunter2"], "at least 16 bytes"),
+        (&["--listen=8402"], "--listen"),
+        (&["--facilitator-listen=0.0.0.0:0"], "not on loopback"),
+        (&["--lease=0s"], "--lease"),
+        (&["--upstream-timeout=1h"], "the idle timeout must be longer"),
+        (&["--max-connections=0"], "the limit on connections"),
+    ] {
+        let mut proxy = Process::spawn(command(&folder).arg("proxy").envs(VARIABLES).args(flags));
+        assert!(!proxy.wait().await.success());
+        let complaint = proxy.stderr();
+        assert!(complaint.contains(named) && !complaint.contains("hunter2"), "{flags:?}: {complaint}");
+    }
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+}

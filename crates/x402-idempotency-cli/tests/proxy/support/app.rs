@@ -1,0 +1,147 @@
+//! An app whose paywall acts as the official ones do, and which a test can steer and watch.
+//!
+//! | Request header | |
+//! |---|---|
+//! | `x-test-first` | it settles before the handler |
+//! | `x-test-gate` | the handler waits for [`App::open_gate`] |
+//! | `x-test-status` | the handler's status |
+//! | `x-test-twice` | it makes each call once more, and ignores that answer |
+//! | `x-test-charge` | the amount in its settle call |
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use axum::{
+    Json, Router,
+    extract::State,
+    response::{IntoResponse, Response},
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use e2e::{
+    chain::{SELLER, TOKEN},
+    process::eventually,
+    seller::serve,
+    wire::identifier,
+};
+use http::{HeaderMap, StatusCode};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::client;
+
+pub struct App {
+    pub price: AtomicU64,
+    facilitator: Mutex<String>,
+    gate: Semaphore,
+    events: Mutex<Vec<String>>,
+}
+
+impl App {
+    pub async fn start() -> (Arc<Self>, String) {
+        let (facilitator, events) = Default::default();
+        let app =
+            Arc::new(Self { price: AtomicU64::new(1000), facilitator, gate: Semaphore::new(0), events });
+        // Spawned, because Express goes on when its caller hangs up.
+        let answer = async |State(app): State<Arc<Self>>, headers: HeaderMap| {
+            tokio::spawn(async move { app.answer(&headers).await }).await.unwrap()
+        };
+        (app.clone(), serve(Router::new().fallback(answer).with_state(app)).await)
+    }
+
+    pub fn point_at(&self, facilitator: &str) {
+        *self.facilitator.lock().unwrap() = facilitator.to_owned();
+    }
+
+    pub fn open_gate(&self) {
+        self.gate.add_permits(1);
+    }
+
+    /// `handler`, and each call with the status of its answer, since this was last asked.
+    pub fn take_events(&self) -> Vec<String> {
+        std::mem::take(&mut self.events.lock().unwrap())
+    }
+
+    pub async fn reaches(&self, event: &str) {
+        eventually(event, async || self.events.lock().unwrap().iter().any(|it| it == event).then_some(()))
+            .await;
+    }
+
+    async fn answer(&self, headers: &HeaderMap) -> Result<Response, Response> {
+        let terms = json!({
+            "scheme": "exact", "network": "eip155:84532", "asset": TOKEN, "payTo": SELLER, "maxTimeoutSeconds": 300,
+            "amount": self.price.load(Relaxed).to_string(), "extra": { "name": "USDC", "version": "2" },
+        });
+        let challenge = || refusal("payment-required", &json!({ "x402Version": 2, "accepts": [terms] }));
+        let payment = headers.get("payment-signature").map(|it| BASE64_STANDARD.decode(it).unwrap());
+        let payment = payment.map(|json| serde_json::from_slice::<Value>(&json).unwrap());
+        let payment = payment.filter(|payment| payment["accepted"] == terms).ok_or_else(challenge)?;
+        let mut call = json!({ "x402Version": 2, "paymentPayload": payment, "paymentRequirements": terms });
+
+        let mut receipt = None;
+        if headers.contains_key("x-test-first") {
+            receipt = Some(self.settle(&call, headers).await?);
+        } else if self.call("verify", &call, headers).await["isValid"] != true {
+            return Err(challenge());
+        }
+        let mut response = self.handler(headers).await;
+        if let Some(charge) = headers.get("x-test-charge") {
+            call["paymentRequirements"]["amount"] = charge.to_str().unwrap().into();
+        }
+        if receipt.is_none() && response.status().as_u16() < 400 {
+            receipt = Some(self.settle(&call, headers).await?);
+        }
+        if let Some(receipt) = receipt {
+            response.headers_mut().insert("payment-response", encode(&receipt).try_into().unwrap());
+        }
+        Ok(response)
+    }
+
+    async fn handler(&self, headers: &HeaderMap) -> Response {
+        self.events.lock().unwrap().push("handler".into());
+        if headers.contains_key("x-test-gate") {
+            self.gate.acquire().await.unwrap().forget();
+        }
+        let text = |name| headers.get(name).map(|value| value.to_str().unwrap());
+        let status: StatusCode = text("x-test-status").unwrap_or("200").parse().unwrap();
+        let body = json!({
+            "goods": identifier(), "key": text("x-purchase-key"), "host": text("host"),
+            "encoding": text("accept-encoding"),
+        });
+        (status, Json(body)).into_response()
+    }
+
+    async fn settle(&self, call: &Value, headers: &HeaderMap) -> Result<Value, Response> {
+        let receipt = self.call("settle", call, headers).await;
+        if receipt["success"] == true {
+            Ok(receipt)
+        } else {
+            Err(refusal("payment-response", &json!({ "success": false })))
+        }
+    }
+
+    async fn call(&self, name: &str, call: &Value, headers: &HeaderMap) -> Value {
+        let answer = self.call_once(name, call).await;
+        if headers.contains_key("x-test-twice") {
+            self.call_once(name, call).await;
+        }
+        answer
+    }
+
+    async fn call_once(&self, name: &str, call: &Value) -> Value {
+        let url = format!("{}/{name}", self.facilitator.lock().unwrap());
+        let request = client().post(url).bearer_auth(format!("paywall-{name}")).json(call);
+        let Ok(response) = request.send().await else { return Value::Null };
+        self.events.lock().unwrap().push(format!("{name} {}", response.status().as_u16()));
+        response.json().await.unwrap_or_default()
+    }
+}
+
+fn encode(json: &Value) -> String {
+    BASE64_STANDARD.encode(json.to_string())
+}
+
+fn refusal(header: &'static str, json: &Value) -> Response {
+    (StatusCode::PAYMENT_REQUIRED, [(header, encode(json))], "{}").into_response()
+}

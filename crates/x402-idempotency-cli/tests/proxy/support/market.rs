@@ -1,0 +1,115 @@
+//! The official paywalls behind proxies, with the official facilitator code on a local chain.
+
+use std::{process::Command, sync::Arc};
+
+use bytes::Bytes;
+use e2e::{
+    chain::{Chain, OfficialFacilitator, Rail, Terms, Wallet, node_build},
+    process::{Process, eventually},
+    wire::{get, transaction},
+};
+use http::Response;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+
+use super::{Headers, Sidecar, free_port};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framework {
+    Express,
+    ExpressV1,
+    FastApi,
+}
+
+impl Framework {
+    /// One for each order of settling that it has.
+    pub fn paths(self) -> &'static [&'static str] {
+        if self == Self::ExpressV1 { &["/last"] } else { &["/last", "/first"] }
+    }
+
+    pub async fn start(self, facilitator: &str, port: u16) -> Process {
+        let (interpreter, script) = match self {
+            Self::Express | Self::ExpressV1 => ("node".into(), node_build("proxied-seller.js")),
+            Self::FastApi => (
+                std::env::var_os("TEST_PYTHON").expect("TEST_PYTHON is not set: use tests/run"),
+                concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/python/proxied_seller.py").into(),
+            ),
+        };
+        let mut command = Command::new(interpreter);
+        command.arg(script).args([facilitator, &port.to_string()]);
+        let mut app = Process::spawn(command.args((self == Self::ExpressV1).then_some("v1")));
+        app.line_after("listening ").await;
+        app
+    }
+}
+
+/// One instance of the app, and its proxy.
+pub struct Replica {
+    pub proxy: Sidecar,
+    pub app: Process,
+    pub port: u16,
+}
+
+pub struct Market {
+    pub framework: Framework,
+    pub chain: Chain,
+    pub facilitator: OfficialFacilitator,
+    folder: Arc<TempDir>,
+}
+
+impl Market {
+    pub async fn start(framework: Framework) -> Self {
+        let (chain, folder) = (Chain::start().await, Arc::new(tempfile::tempdir().unwrap()));
+        Self { framework, facilitator: OfficialFacilitator::start(&chain).await, chain, folder }
+    }
+
+    /// All replicas share the default store.
+    pub async fn replica(&self) -> Replica {
+        let (port, flags) = (free_port(), ["--rpc", self.chain.url(), "--lease", "3s"]);
+        let upstream = format!("http://127.0.0.1:{port}");
+        let proxy = Sidecar::start_in(self.folder.clone(), &upstream, self.facilitator.url(), &flags).await;
+        Replica { app: self.framework.start(&proxy.inner, port).await, proxy, port }
+    }
+
+    /// Asserts that each response is goods, and that their receipts are all of the wallet's transfers.
+    pub async fn assert_paid_for(&self, wallet: &Wallet, responses: &[&Response<Bytes>], case: &str) {
+        assert!(responses.iter().all(|response| response.status() == 200), "{case}: {responses:?}");
+        let receipts: Vec<_> = responses.iter().map(|response| transaction(response)).collect();
+        let transfers = self.chain.transfers(wallet.address()).await;
+        assert_eq!(receipts, transfers.iter().map(|it| &*it.transaction).collect::<Vec<_>>(), "{case}");
+    }
+}
+
+impl Replica {
+    pub async fn sign(&self, wallet: &Wallet, path: &str, identifier: Option<&str>) -> Value {
+        let mut payment = self.proxy.buyer().sign(&get(path, &[]), identifier).await.unwrap();
+        payment["payload"] = wallet.sign(Terms::new(Rail::Eip3009, 300)).payment()["payload"].take();
+        payment
+    }
+
+    pub fn send(
+        &self,
+        payment: &Value,
+        path: &str,
+        headers: Headers<'_>,
+    ) -> JoinHandle<Option<Response<Bytes>>> {
+        let (buyer, request, payment) = (self.proxy.buyer(), get(path, headers), payment.clone());
+        tokio::spawn(async move { buyer.send(request, Some(&payment)).await.ok() })
+    }
+
+    pub async fn buy(&self, wallet: &Wallet, path: &str, identifier: Option<&str>) -> Response<Bytes> {
+        self.send(&self.sign(wallet, path, identifier).await, path, &[]).await.unwrap().expect("an answer")
+    }
+
+    /// Signs anew for as long as it is told to come back.
+    pub async fn insist(&self, wallet: &Wallet, path: &str, identifier: Option<&str>) -> Response<Bytes> {
+        let attempt = async || Some(self.buy(wallet, path, identifier).await).filter(|it| it.status() != 503);
+        eventually("a final answer", attempt).await
+    }
+
+    pub async fn handler_starts(&self, tag: &str) {
+        let line = format!("handler {tag}");
+        eventually(&line, async || self.app.stdout().contains(&line).then_some(())).await;
+    }
+}

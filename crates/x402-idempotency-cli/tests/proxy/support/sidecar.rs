@@ -1,0 +1,90 @@
+use std::{net::TcpListener, process::Command, sync::Arc};
+
+use e2e::process::{Process, eventually};
+use serde_json::Value;
+use tempfile::TempDir;
+use x402_idempotency_testkit::TestBuyer;
+
+use super::client;
+
+/// A running proxy. Its default store is in its folder.
+pub struct Sidecar {
+    pub process: Process,
+    pub url: String,
+    pub inner: String,
+    pub folder: Arc<TempDir>,
+    flags: Vec<String>,
+}
+
+pub fn command(folder: &TempDir) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_x402-idempotency"));
+    command.env_clear().current_dir(folder);
+    command
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+impl Sidecar {
+    pub async fn start(upstream: &str, facilitator: &str, flags: &[&str]) -> Self {
+        Self::start_in(Arc::new(tempfile::tempdir().unwrap()), upstream, facilitator, flags).await
+    }
+
+    pub async fn start_in(folder: Arc<TempDir>, upstream: &str, facilitator: &str, flags: &[&str]) -> Self {
+        let flags = [&["--upstream", upstream, "--facilitator", facilitator], flags].concat();
+        let flags: Vec<_> = flags.into_iter().map(String::from).collect();
+        let mut process = spawn(&folder, &flags, ["127.0.0.1:0"; 2]);
+        let (url, inner) = (process.line_after("listening ").await, process.line_after("facilitator ").await);
+        Self { process, url, inner, folder, flags }
+    }
+
+    /// `kill -9`, and a new start on the same ports and store.
+    pub async fn restart(&mut self) {
+        self.process.kill();
+        self.process =
+            spawn(&self.folder, &self.flags, [&self.url, &self.inner].map(|url| &url["http://".len()..]));
+        self.process.line_after("listening ").await;
+    }
+
+    pub fn buyer(&self) -> TestBuyer {
+        TestBuyer::over_http(&self.url).unwrap()
+    }
+
+    /// A page of the inner listener.
+    pub async fn page(&self, name: &str) -> (u16, String) {
+        let response = client().get(format!("{}/{name}", self.inner)).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    /// Waits until the proxy's metrics have this line, less their prefix.
+    pub async fn reports(&self, metric: &str) {
+        let wanted = format!("x402_idempotency_{metric}");
+        eventually(metric, async || {
+            self.page("metrics").await.1.lines().any(|it| it == wanted).then_some(())
+        })
+        .await;
+    }
+
+    pub async fn logs(&self, text: &str) {
+        eventually(text, async || self.process.stderr().contains(text).then_some(())).await;
+    }
+
+    /// What the operator's command lists, once `is_ready` likes it.
+    pub async fn sales(&self, is_ready: impl Fn(&[Value]) -> bool) -> Vec<Value> {
+        eventually("the ledger", async || {
+            let flags = ["sales", "--json", "--store", "sqlite://x402.db", "--ledger", "sqlite://x402.db"];
+            let output = command(&self.folder).args(flags).output().unwrap();
+            assert!(output.status.success(), "{output:?}");
+            let listed: Value = serde_json::from_slice(&output.stdout).unwrap();
+            listed["sales"].as_array().filter(|sales| is_ready(sales)).cloned()
+        })
+        .await
+    }
+}
+
+fn spawn(folder: &TempDir, flags: &[String], [outer, inner]: [&str; 2]) -> Process {
+    Process::spawn(
+        command(folder).args(["proxy", "--listen", outer, "--facilitator-listen", inner]).args(flags),
+    )
+}

@@ -1,0 +1,46 @@
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::body::Body;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, sleep_until};
+
+use crate::lock;
+
+/// How long the app may stay silent. The time of an upload or of a facilitator's call is not the app's.
+#[derive(Clone)]
+pub(crate) struct Patience {
+    limit: Duration,
+    since: Arc<Mutex<Instant>>,
+}
+
+impl Patience {
+    pub(super) fn new(limit: Duration) -> Self {
+        Self { limit, since: Arc::new(Mutex::new(Instant::now())) }
+    }
+
+    pub(crate) fn renew(&self) {
+        *lock(&self.since) = Instant::now();
+    }
+
+    /// Renews it with each frame of `body`.
+    pub(super) fn watch(&self, body: Body) -> Body {
+        let patience = self.clone();
+        Body::new(body.map_frame(move |frame| {
+            patience.renew();
+            frame
+        }))
+    }
+
+    pub(crate) async fn run_out(&self) {
+        loop {
+            let end = *lock(&self.since) + self.limit;
+            if end <= Instant::now() {
+                return;
+            }
+            sleep_until(end).await;
+        }
+    }
+}

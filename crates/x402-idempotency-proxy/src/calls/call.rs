@@ -1,0 +1,52 @@
+use http::{HeaderMap, HeaderValue};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::oneshot;
+use x402_idempotency::{Authorization, guard::GuardError};
+
+use crate::facilitator::Operation;
+
+/// A paywall's call to verify or settle. Dropping it refuses it.
+pub(crate) struct Call {
+    pub(crate) operation: Operation,
+    pub(crate) body: String,
+    pub(crate) headers: HeaderMap,
+    pub(crate) reply: oneshot::Sender<Reply>,
+}
+
+pub(crate) struct Reply {
+    pub(crate) answer: Result<Value, GuardError>,
+    pub(crate) extension_responses: Option<HeaderValue>,
+}
+
+/// What a call's body says that it is about.
+pub(super) struct Subject {
+    pub(super) authorization: Authorization,
+    /// As the paywall spells it.
+    network: Value,
+}
+
+impl Subject {
+    pub(super) fn of(body: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Fields {
+            payment_payload: Value,
+            payment_requirements: Value,
+        }
+
+        let Fields { payment_payload, payment_requirements } = serde_json::from_str(body).ok()?;
+        let network = payment_requirements["network"].clone();
+        Some(Self { authorization: Authorization::new(payment_payload, payment_requirements).ok()?, network })
+    }
+
+    /// The official paywalls throw away a settle answer that lacks these, and real ones do.
+    pub(super) fn complete(&self, receipt: &mut Value) {
+        let Some(fields) = receipt.as_object_mut() else { return };
+        for (name, default) in [("transaction", "".into()), ("network", self.network.clone())] {
+            if fields.get(name).is_none_or(Value::is_null) {
+                fields.insert(name.to_owned(), default);
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Matches a paywall's call to the request that caused it.
+//!
+//! A call shows nothing of that request but its authorization. So requests with one authorization take turns,
+//! and a turn lasts until the app has answered, even if the buyer has left. Otherwise an abandoned request
+//! could settle, at its own price, in the name of the next.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use tokio::sync::{Mutex as Queue, OwnedMutexGuard, mpsc};
+use tokio_util::sync::CancellationToken;
+use x402_idempotency::store::Key;
+
+use super::call::Call;
+use crate::lock;
+
+/// A paywall makes one call at a time.
+const MAX_QUEUED_CALLS: usize = 2;
+
+pub(crate) struct Switchboard {
+    desks: Mutex<HashMap<Key, Desk>>,
+    capacity: usize,
+}
+
+/// The requests with one authorization.
+#[derive(Default)]
+struct Desk {
+    tickets: usize,
+    queue: Arc<Queue<()>>,
+    line: Option<Line>,
+}
+
+/// The way to the request whose turn it is.
+#[derive(Clone)]
+pub(super) struct Line {
+    pub(super) calls: mpsc::Sender<Call>,
+    /// Refuses the calls that the request has taken and will never answer.
+    pub(super) cut: CancellationToken,
+}
+
+/// A place in the queue for an authorization.
+pub(crate) struct Ticket {
+    board: Arc<Switchboard>,
+    authorization: Key,
+    queue: Arc<Queue<()>>,
+}
+
+/// The right to send an authorization to the app. One request may do so twice: to buy, and for a free run.
+pub(crate) struct Turn {
+    at_app: Arc<Queue<()>>,
+    _held: OwnedMutexGuard<()>,
+    ticket: Ticket,
+}
+
+/// To be held until the app has answered.
+pub(crate) struct Visit {
+    _at_app: OwnedMutexGuard<()>,
+    _turn: Arc<Turn>,
+}
+
+impl Switchboard {
+    pub(crate) fn new(capacity: usize) -> Arc<Self> {
+        Arc::new(Self { desks: Mutex::default(), capacity })
+    }
+
+    /// `None` if too many authorizations are under way.
+    pub(crate) fn ticket(self: &Arc<Self>, authorization: Key) -> Option<Ticket> {
+        let mut desks = lock(&self.desks);
+        if desks.len() >= self.capacity && !desks.contains_key(&authorization) {
+            return None;
+        }
+        let desk = desks.entry(authorization).or_default();
+        desk.tickets += 1;
+        Some(Ticket { board: self.clone(), authorization, queue: desk.queue.clone() })
+    }
+
+    pub(super) fn line(&self, authorization: &Key) -> Option<Line> {
+        lock(&self.desks).get(authorization)?.line.clone()
+    }
+}
+
+impl Ticket {
+    pub(crate) async fn turn(self) -> Arc<Turn> {
+        let held = self.queue.clone().lock_owned().await;
+        Arc::new(Turn { at_app: Arc::default(), _held: held, ticket: self })
+    }
+
+    fn connect(&self, line: Option<Line>) {
+        let mut desks = lock(&self.board.desks);
+        let desk = desks.get_mut(&self.authorization);
+        if let Some(earlier) = desk.and_then(|desk| std::mem::replace(&mut desk.line, line)) {
+            earlier.cut.cancel();
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut desks = lock(&self.board.desks);
+        let Some(desk) = desks.get_mut(&self.authorization) else { return };
+        desk.tickets -= 1;
+        if desk.tickets == 0 {
+            desks.remove(&self.authorization);
+        }
+    }
+}
+
+impl Turn {
+    /// Refuses the calls of this turn's earlier visit, waits for the app to answer that, and takes calls anew.
+    pub(crate) async fn visit(self: Arc<Self>) -> (Visit, mpsc::Receiver<Call>) {
+        self.ticket.connect(None);
+        let at_app = self.at_app.clone().lock_owned().await;
+        let (calls, receiver) = mpsc::channel(MAX_QUEUED_CALLS);
+        self.ticket.connect(Some(Line { calls, cut: CancellationToken::new() }));
+        (Visit { _at_app: at_app, _turn: self }, receiver)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{pin::pin, time::Duration};
+
+    use tokio::time::timeout;
+
+    use super::*;
+
+    const ONE: Key = Key::from_bytes([1; 32]);
+    const OTHER: Key = Key::from_bytes([2; 32]);
+
+    async fn is_stuck(future: impl Future) -> bool {
+        timeout(Duration::from_secs(3600), future).await.is_err()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_turn_outlasts_its_request_until_the_app_has_answered() {
+        let board = Switchboard::new(1);
+        let (visit, calls) = board.ticket(ONE).unwrap().turn().await.visit().await;
+        drop(calls);
+        let mut next = pin!(board.ticket(ONE).unwrap().turn());
+        assert!(is_stuck(&mut next).await);
+        assert!(board.line(&ONE).unwrap().calls.is_closed());
+        assert!(board.ticket(OTHER).is_none());
+
+        drop(visit);
+        drop(next.await);
+        assert!(lock(&board.desks).is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_second_visit_cuts_off_the_first_and_waits_for_its_answer() {
+        let board = Switchboard::new(1);
+        let turn = board.ticket(ONE).unwrap().turn().await;
+        let (first, _calls) = turn.clone().visit().await;
+        let line = board.line(&ONE).unwrap();
+        let mut second = pin!(turn.visit());
+        assert!(is_stuck(&mut second).await);
+        assert!(line.cut.is_cancelled() && board.line(&ONE).is_none());
+
+        drop(first);
+        let _second = second.await;
+        assert!(!board.line(&ONE).unwrap().cut.is_cancelled());
+    }
+}

@@ -1,0 +1,153 @@
+//! One paid request's dealings with the app.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{extract::Request, response::Response};
+use http::{
+    HeaderValue,
+    header::{ACCEPT_ENCODING, HOST},
+};
+use tokio::{
+    sync::{OnceCell, mpsc, oneshot},
+    time::timeout,
+};
+use x402_idempotency::{Authorization, Purchase, store::Key};
+
+use crate::{
+    PURCHASE_KEY,
+    app::{App, Patience, headers::host_name},
+    calls::{Call, Switchboard, Turn, Wiring},
+    failure::Failure,
+    lock,
+};
+
+/// How long a request waits for another with its authorization.
+const MAX_WAIT: Duration = Duration::from_secs(30);
+/// How long the app's answer is waited for once nobody wants it.
+const MAX_LINGER: Duration = Duration::from_secs(10 * 60);
+
+/// What all requests share on their way to the app.
+pub(crate) struct Upstream {
+    pub(crate) app: App,
+    pub(crate) switchboard: Arc<Switchboard>,
+    pub(crate) wiring: Arc<Wiring>,
+}
+
+/// In the extensions of each request that has a payment.
+pub(crate) struct Exchange {
+    /// As the buyer sent it. The guard sees it with no port.
+    host: Option<HeaderValue>,
+    /// Kept from a first visit for a free run, so that no copy of the payment gets in between.
+    turn: OnceCell<Arc<Turn>>,
+    failure: Arc<LastFailure>,
+}
+
+/// Why a request's latest visit to the app failed, if it did.
+pub(crate) type LastFailure = Mutex<Option<Failure>>;
+
+/// A request that is with the app. Once this is dropped, its calls are refused.
+pub(crate) struct Forwarded {
+    answer: oneshot::Receiver<Result<Response, Failure>>,
+    calls: mpsc::Receiver<Call>,
+    patience: Patience,
+}
+
+pub(crate) enum Event {
+    Call(Call),
+    Ended(Result<Response, Failure>),
+}
+
+impl Exchange {
+    pub(crate) fn begin(request: &mut Request) -> Arc<LastFailure> {
+        let headers = request.headers_mut();
+        let host = headers.remove(HOST);
+        headers.extend(host.as_ref().and_then(host_name).map(|name| (HOST, name)));
+        // The response is stored as it comes, and a retry may not take the encodings that this request does.
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let failure = Arc::<LastFailure>::default();
+        request.extensions_mut().insert(Arc::new(Self {
+            host,
+            turn: OnceCell::new(),
+            failure: failure.clone(),
+        }));
+        failure
+    }
+
+    pub(crate) fn of(request: &Request) -> Option<Arc<Self>> {
+        request.extensions().get().cloned()
+    }
+
+    pub(crate) fn note<T>(&self, ended: &Result<T, Failure>) {
+        *lock(&self.failure) = ended.as_ref().err().copied();
+    }
+
+    /// Sends `request` to the app, once no other with its authorization is there.
+    pub(crate) async fn forward(
+        &self,
+        upstream: &Upstream,
+        mut request: Request,
+    ) -> Result<Forwarded, Failure> {
+        let (visit, calls) = match Authorization::from_headers(request.headers()) {
+            Some(authorization) => {
+                let visiting = async {
+                    let turn =
+                        self.turn.get_or_try_init(|| take_turn(upstream, authorization.digest())).await?;
+                    Ok(turn.clone().visit().await)
+                };
+                let waited = timeout(MAX_WAIT, visiting).await;
+                let (visit, calls) = waited.map_err(|_| Failure::Busy.logged("its turn did not come"))??;
+                (Some(visit), calls)
+            }
+            // No call can match it, so it cannot be charged.
+            None => (None, mpsc::channel(1).1),
+        };
+        let key = request.extensions().get::<Purchase>().map(|purchase| purchase.key().to_string());
+        let headers = request.headers_mut();
+        headers.extend(key.and_then(|key| key.try_into().ok()).map(|key: HeaderValue| (PURCHASE_KEY, key)));
+        headers.extend(self.host.clone().map(|host| (HOST, host)));
+
+        let (answering, patience) = upstream.app.send(request);
+        let (mut sender, answer) = oneshot::channel();
+        tokio::spawn(async move {
+            let given_up = async {
+                sender.closed().await;
+                tokio::time::sleep(MAX_LINGER).await;
+            };
+            let answer = tokio::select! {
+                answer = answering => answer,
+                () = given_up => return,
+            };
+            drop(visit);
+            _ = sender.send(answer);
+        });
+        Ok(Forwarded { answer, calls, patience })
+    }
+}
+
+async fn take_turn(upstream: &Upstream, authorization: Key) -> Result<Arc<Turn>, Failure> {
+    let ticket = upstream.switchboard.ticket(authorization);
+    Ok(ticket.ok_or_else(|| Failure::Overloaded.logged("too many payments are with the app"))?.turn().await)
+}
+
+impl Forwarded {
+    /// Whatever the caller does between two events runs to its end, even if the app dies meanwhile.
+    pub(crate) async fn next(&mut self) -> Event {
+        self.patience.renew();
+        loop {
+            // The answer goes first: a call that is left over from an app that has given up must not be made.
+            tokio::select! {
+                biased;
+                answer = &mut self.answer => return Event::Ended(answer.unwrap_or(Err(Failure::Broken))),
+                Some(call) = self.calls.recv() => {
+                    if !call.reply.is_closed() {
+                        return Event::Call(call);
+                    }
+                }
+                () = self.patience.run_out() => return Event::Ended(Err(Failure::Slow.logged("no answer in time"))),
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What the guard takes for a handler. It is called only for a purchase that is paid and has no response.
+//!
+//! The app's handler lies behind its paywall. So the retry is forwarded, and the paywall is told that its
+//! payment is valid and has settled, once each. Nothing reaches the facilitator.
+
+use axum::{
+    extract::Request,
+    response::{IntoResponse, Response},
+};
+use http::StatusCode;
+use serde_json::json;
+use x402_idempotency::{Purchase, Receipt, Refusal, headers::PAYMENT_REQUIRED};
+
+use crate::{
+    calls::Reply,
+    exchange::{Event, Exchange, Upstream},
+    facilitator::Operation,
+    failure::{Charged, Failure},
+};
+
+pub(crate) async fn free_run(upstream: &Upstream, request: Request) -> Response {
+    let extensions = request.extensions();
+    let (Some(exchange), Some(purchase), Some(receipt)) =
+        (Exchange::of(&request), extensions.get::<Purchase>().cloned(), extensions.get::<Receipt>().cloned())
+    else {
+        tracing::warn!("a purchase is owed, and has no receipt to show to the app's paywall");
+        return unavailable();
+    };
+    let ended = match upstream.wiring.is_bypassed() {
+        true => Err(Failure::Miswired.logged("the app's paywall would charge for a free run")),
+        false => run(upstream, &exchange, request, &purchase, &receipt).await,
+    };
+    exchange.note(&ended);
+    ended.unwrap_or_else(|failure| failure.response(Charged::Settled))
+}
+
+async fn run(
+    upstream: &Upstream,
+    exchange: &Exchange,
+    request: Request,
+    purchase: &Purchase,
+    receipt: &Receipt,
+) -> Result<Response, Failure> {
+    let mut validity = Some(match purchase.payer().or(receipt.payer()) {
+        Some(payer) => json!({ "isValid": true, "payer": payer }),
+        None => json!({ "isValid": true }),
+    });
+    let mut settlement = Some(receipt.as_json().clone());
+    let mut forwarded = exchange.forward(upstream, request).await?;
+    let response = loop {
+        let call = match forwarded.next().await {
+            Event::Call(call) => call,
+            Event::Ended(ended) => break ended?,
+        };
+        let answer = match call.operation {
+            Operation::Verify => validity.take(),
+            Operation::Settle => settlement.take(),
+        };
+        if let Some(answer) = answer {
+            _ = call.reply.send(Reply { answer: Ok(answer), extension_responses: None });
+        }
+    };
+    if settlement.is_none() {
+        return Ok(response);
+    }
+    upstream.wiring.check(response.headers());
+    let is_challenge = response.status() == StatusCode::PAYMENT_REQUIRED
+        || response.headers().contains_key(PAYMENT_REQUIRED);
+    if is_challenge && validity.is_some() {
+        tracing::warn!("the app's paywall challenged a free run, as it does when a price has changed");
+        return Ok(unavailable());
+    }
+    // The paywall would not have charged for an error, or for a redirect to a login, so that is not what was bought.
+    if !response.status().is_success() {
+        purchase.mark_failed();
+    }
+    Ok(response)
+}
+
+/// The guard makes this a 410 with the receipt, and leaves the sale undelivered.
+fn unavailable() -> Response {
+    let mut response = StatusCode::SERVICE_UNAVAILABLE.into_response();
+    response.extensions_mut().insert(Refusal::ResponseUnavailable);
+    response
+}

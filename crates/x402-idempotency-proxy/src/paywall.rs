@@ -1,0 +1,76 @@
+//! What the guard takes for a paywall: the app, whose verify and settle calls are made through the guard.
+
+use std::sync::Arc;
+
+use axum::{extract::Request, response::Response};
+use x402_idempotency::{guard::Guard, headers::IDEMPOTENCY_KEY};
+
+use crate::{
+    calls::{Call, Reply},
+    exchange::{Event, Exchange, Forwarded, Upstream},
+    facilitator::{Operation, on_behalf_of},
+    failure::{Charged, Failure},
+};
+
+pub(crate) struct Paywall {
+    pub(crate) guard: Guard,
+    pub(crate) upstream: Arc<Upstream>,
+}
+
+impl Paywall {
+    pub(crate) async fn answer(&self, request: Request) -> Response {
+        match Exchange::of(&request) {
+            // Boxed, so that an unpaid request does not carry a purchase's state.
+            Some(exchange) => Box::pin(self.sell(&exchange, request)).await,
+            None => {
+                let passed = self.upstream.app.pass(request).await;
+                passed.unwrap_or_else(|failure| failure.response(Charged::None))
+            }
+        }
+    }
+
+    async fn sell(&self, exchange: &Exchange, request: Request) -> Response {
+        let has_key = request.headers().contains_key(IDEMPOTENCY_KEY);
+        let mut seen = Vec::new();
+        let ended = match exchange.forward(&self.upstream, request).await {
+            Ok(forwarded) => self.relay_calls(forwarded, &mut seen).await,
+            Err(failure) => Err(failure),
+        };
+        exchange.note(&ended);
+        let failure = match ended {
+            Ok(response) if seen.contains(&Operation::Settle) => return response,
+            Ok(response) => {
+                self.upstream.wiring.check(response.headers());
+                return response;
+            }
+            Err(failure) => failure,
+        };
+        // The guard passes this on only if it presented nothing. Before verify it has not looked up the
+        // purchase that a key names, and it sees nothing of another request or of a paywall that goes round it.
+        let is_unseen = has_key
+            || failure == Failure::Busy
+            || (failure != Failure::Down && self.upstream.wiring.is_bypassed());
+        failure.response(if seen.is_empty() && is_unseen { Charged::Unknown } else { Charged::None })
+    }
+
+    async fn relay_calls(
+        &self,
+        mut forwarded: Forwarded,
+        seen: &mut Vec<Operation>,
+    ) -> Result<Response, Failure> {
+        loop {
+            let Call { operation, body, headers, reply } = match forwarded.next().await {
+                Event::Call(call) => call,
+                Event::Ended(ended) => return ended,
+            };
+            if !seen.contains(&operation) {
+                seen.push(operation);
+            }
+            let (answer, extension_responses) = match operation {
+                Operation::Verify => on_behalf_of(headers, self.guard.verify(&body)).await,
+                Operation::Settle => on_behalf_of(headers, self.guard.settle(&body)).await,
+            };
+            _ = reply.send(Reply { answer, extension_responses });
+        }
+    }
+}

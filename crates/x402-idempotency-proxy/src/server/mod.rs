@@ -1,0 +1,177 @@
+//! Accepts connections, limits them and drains them.
+
+mod activity;
+
+use std::{
+    convert::Infallible,
+    net::IpAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use axum::{body::Body, extract::Request, response::Response};
+use hyper::{body::Incoming, service::service_fn, upgrade::OnUpgrade};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::sleep,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::activity::{Activity, Watched};
+
+/// Room for the longest payment that the engine reads.
+const MAX_HTTP2_HEADER_BYTES: u32 = 80 * 1024;
+const MAX_HTTP2_STREAMS: u32 = 100;
+/// Bounds an HTTP/1 head, and how much of a response counts as sent while it is still in memory.
+const MAX_BUFFER_BYTES: usize = 160 * 1024;
+
+#[derive(Clone)]
+pub(crate) struct Server {
+    pub(crate) name: &'static str,
+    pub(crate) max_connections: usize,
+    pub(crate) header_timeout: Duration,
+    pub(crate) idle_timeout: Duration,
+    /// Stops accepting, and closes each connection after the response that it is on.
+    pub(crate) draining: CancellationToken,
+    /// Closes every connection at once.
+    pub(crate) closing: CancellationToken,
+}
+
+/// It counts against the limit until this is dropped, which a tunnel puts off.
+pub(crate) struct Connection {
+    server: Server,
+    activity: Activity,
+    has_request: AtomicBool,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Server {
+    /// Serves until it is draining and every connection has closed. `accept` makes a connection's handler.
+    pub(crate) async fn run<H, F>(self, listener: TcpListener, accept: impl Fn(IpAddr, Arc<Connection>) -> H)
+    where
+        H: Fn(Request) -> F + Send + 'static,
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let (room, connections) = (Arc::new(Semaphore::new(self.max_connections)), TaskTracker::new());
+        while let Some(Some((stream, address, permit))) =
+            self.draining.run_until_cancelled(next(&listener, &room)).await
+        {
+            let connection = Arc::new(Connection::new(self.clone(), permit));
+            connections.spawn(connection.clone().serve(stream, accept(address, connection)));
+        }
+        drop(listener);
+        connections.close();
+        connections.wait().await;
+    }
+
+    fn http(&self) -> auto::Builder<TokioExecutor> {
+        let mut http = auto::Builder::new(TokioExecutor::new());
+        http.http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.header_timeout)
+            .max_buf_size(MAX_BUFFER_BYTES);
+        http.http2().max_header_list_size(MAX_HTTP2_HEADER_BYTES).max_concurrent_streams(MAX_HTTP2_STREAMS);
+        http
+    }
+
+    fn count(&self, change: f64) {
+        metrics::gauge!("x402_idempotency_proxy_connections", "listener" => self.name).increment(change);
+    }
+}
+
+/// Past the limit, connections wait in the system's backlog.
+async fn next(
+    listener: &TcpListener,
+    room: &Arc<Semaphore>,
+) -> Option<(TcpStream, IpAddr, OwnedSemaphorePermit)> {
+    let permit = room.clone().acquire_owned().await.ok()?;
+    loop {
+        match listener.accept().await {
+            Ok((stream, address)) => return Some((stream, address.ip(), permit)),
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                // It is usually the limit on open files, which an instant retry would meet again.
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+impl Connection {
+    fn new(server: Server, permit: OwnedSemaphorePermit) -> Self {
+        server.count(1.0);
+        Self { server, activity: Activity::default(), has_request: AtomicBool::new(false), _permit: permit }
+    }
+
+    /// Joins two upgraded connections. A WebSocket has no end to wait for, so draining closes it.
+    pub(crate) fn tunnel(self: &Arc<Self>, buyer: OnUpgrade, app: OnUpgrade) {
+        let connection = self.clone();
+        tokio::spawn(async move {
+            let copying = async {
+                let Ok((buyer, app)) = tokio::try_join!(buyer, app) else { return };
+                _ = tokio::io::copy_bidirectional(&mut TokioIo::new(buyer), &mut TokioIo::new(app)).await;
+            };
+            tokio::select! {
+                () = copying => {}
+                () = connection.activity.idle_for(connection.server.idle_timeout) => {}
+                () = connection.server.draining.cancelled() => {}
+            }
+        });
+    }
+
+    async fn serve<F>(self: Arc<Self>, stream: TcpStream, handler: impl Fn(Request) -> F + Send + 'static)
+    where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        _ = stream.set_nodelay(true);
+        let (http, connection) = (self.server.http(), self.clone());
+        let service = service_fn(move |request: Request<Incoming>| {
+            connection.has_request.store(true, Relaxed);
+            let answering = handler(request.map(Body::new));
+            async { Ok::<_, Infallible>(answering.await) }
+        });
+        let stream = TokioIo::new(Watched { stream, activity: self.activity.clone() });
+        let mut serving = pin!(http.serve_connection_with_upgrades(stream, service));
+        let mut overdue = pin!(self.overdue());
+        tokio::select! {
+            biased;
+            _ = &mut serving => return,
+            () = &mut overdue => return,
+            () = self.server.draining.cancelled() => serving.as_mut().graceful_shutdown(),
+        }
+        tokio::select! {
+            _ = serving => {}
+            () = overdue => {}
+            () = self.server.closing.cancelled() => {}
+        }
+    }
+
+    /// hyper's own timeout starts only once the first bytes have shown which HTTP this is.
+    async fn overdue(&self) {
+        let silent = async {
+            sleep(self.server.header_timeout).await;
+            if self.has_request.load(Relaxed) {
+                std::future::pending().await
+            }
+        };
+        tokio::select! {
+            () = silent => {}
+            () = self.activity.idle_for(self.server.idle_timeout) => {}
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.server.count(-1.0);
+    }
+}
