@@ -8,5 +8,6 @@ pub mod process;
 mod r402;
 pub mod seller;
 pub mod servers;
+pub mod solana;
 pub mod stores;
 pub mod wire;

@@ -53,21 +53,32 @@ pub struct Wiring {
 impl Wiring {
     /// Makes `handler` a paid route.
     pub fn wrap(&self, handler: MethodRouter, layering: Layering) -> Result<MethodRouter, BoxError> {
+        self.wrap_offering(handler, layering, None)
+    }
+
+    /// The same, with an `other` way to pay after the usual one.
+    pub fn wrap_offering(
+        &self,
+        handler: MethodRouter,
+        layering: Layering,
+        other: Option<v2::PriceTag>,
+    ) -> Result<MethodRouter, BoxError> {
         match self.paywall {
+            Paywall::R402 if other.is_some() => Err("only x402-axum is set up for a second offer".into()),
             Paywall::X402Axum if self.upto => {
                 Err("x402-axum has no way to charge less than the price".into())
             }
-            Paywall::X402Axum => self.x402_axum(handler, layering),
+            Paywall::X402Axum => self.x402_axum(handler, layering, other),
             Paywall::R402 => crate::r402::wrap(self, handler, layering),
         }
     }
 
-    fn x402_axum(&self, handler: MethodRouter, layering: Layering) -> Result<MethodRouter, BoxError> {
+    fn x402_axum(&self, handler: MethodRouter, layering: Layering, other: Option<v2::PriceTag>) -> Result<MethodRouter, BoxError> {
         let client = Arc::new(FacilitatorClient::try_from(self.facilitator.as_str())?);
         Ok(match layering {
-            Layering::Bare => handler.layer(self.priced(client)),
+            Layering::Bare => handler.layer(self.priced(client, other)),
             Layering::Plain(route) => {
-                let paid: MethodRouter = handler.layer(self.priced(client));
+                let paid: MethodRouter = handler.layer(self.priced(client, other));
                 paid.layer(self.idempotency.layer_with(route))
             }
             Layering::Guarded(route) => {
@@ -76,14 +87,14 @@ impl Wiring {
                     client,
                     self.resolver.clone(),
                 );
-                handler.layer(guard.protect_with(self.priced(guard.facilitator()), route))
+                handler.layer(guard.protect_with(self.priced(guard.facilitator(), other), route))
             }
         })
     }
 
-    fn priced<F: Clone>(&self, facilitator: F) -> X402LayerBuilder<StaticPriceTags<v2::PriceTag>, F> {
+    fn priced<F: Clone>(&self, facilitator: F, other: Option<v2::PriceTag>) -> X402LayerBuilder<StaticPriceTags<v2::PriceTag>, F> {
         let x402 = X402Middleware::from_facilitator(facilitator);
         let x402 = if self.settle_first { x402.settle_before_execution() } else { x402 };
-        x402.with_price_tag(price_tag(self.price))
+        other.into_iter().fold(x402.with_price_tag(price_tag(self.price)), |it, tag| it.with_price_tag(tag))
     }
 }

@@ -75,20 +75,21 @@ impl Name {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("way").required(true).args(["rpc", "settled", "release"]))]
+#[command(group = ArgGroup::new("way").required(true).multiple(true).args(["rpc", "settled", "release"]))]
 pub struct Order {
     #[command(flatten)]
     pub name: Name,
-    /// Ask this EVM node, and act on what it proves
+    /// Ask this EVM or Solana node, and act on what it proves
     #[arg(long, value_name = "URL")]
     pub rpc: Option<String>,
-    /// With --rpc, count a transfer once it is this many blocks deep
+    /// With --rpc, count a transfer once it is this many blocks deep. On Solana, more than 1 means finalized
     #[arg(long, value_name = "BLOCKS", conflicts_with_all = ["settled", "release"])]
     pub confirmations: Option<NonZeroU64>,
     /// Record that this transaction paid for it. At a terminal, it asks first
     #[arg(long, value_name = "TRANSACTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(conflicts_with_all = ["rpc", "release"])]
     pub settled: Option<String>,
-    /// Forget it, so that its buyer can pay anew
+    /// Forget it, so that its buyer can pay anew. With --rpc, the node is asked first, and can prove its expiry
     #[arg(long)]
     pub release: bool,
     /// With --release, even if its authorization can still settle. The buyer may then pay twice

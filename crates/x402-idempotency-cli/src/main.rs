@@ -2,6 +2,7 @@
 
 mod arguments;
 mod books;
+mod chain;
 mod inspect;
 mod output;
 mod progress;

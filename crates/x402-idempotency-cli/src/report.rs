@@ -46,9 +46,12 @@ impl Report {
         })
     }
 
-    fn fields(&self) -> [(&'static str, Field); 20] {
+    fn fields(&self) -> [(&'static str, Field); 24] {
         let (pinned, sale) = (self.authorization.as_ref(), &self.sale);
         let text = |text: Option<&str>| Field::Text(text.map(str::to_owned));
+        let message = pinned.and_then(Authorization::solana_message);
+        let base58 = |bytes: Option<[u8; 32]>| Field::Text(bytes.map(|it| bs58::encode(it).into_string()));
+        let memo = message.and_then(|it| it.memo.as_deref()).map(String::from_utf8_lossy);
         let if_paid =
             |flag: Option<bool>| Field::Flag(flag.filter(|_| self.purchase.standing() == Standing::Settled));
         [
@@ -65,6 +68,10 @@ impl Report {
             ("recipient", text(sale.recipient.as_deref())),
             ("payer", text(sale.payer.as_deref())),
             ("nonce", Field::Text(pinned.and_then(nonce))),
+            ("token_account", base58(message.and_then(|it| it.transfer?.source))),
+            ("fee_payer", base58(message.map(|it| it.fee_payer))),
+            ("blockhash", base58(message.filter(|it| !it.is_durable).map(|it| it.blockhash))),
+            ("memo", text(memo.as_deref())),
             ("expires_at", Field::Time(pinned.and_then(Authorization::expires_at))),
             ("presentations", Field::Count(self.purchase.presentations())),
             (
@@ -107,6 +114,9 @@ impl Field {
 }
 
 pub fn nonce(pinned: &Authorization) -> Option<String> {
+    if let Some(message) = pinned.solana_message() {
+        return message.is_durable.then(|| bs58::encode(message.blockhash).into_string());
+    }
     let signed = ["authorization", "permit2Authorization"].map(|name| &pinned.payload()[name]["nonce"]);
     signed.into_iter().find_map(Value::as_str).map(str::to_owned)
 }

@@ -2,27 +2,33 @@
 
 use std::{
     io::{self, IsTerminal},
-    time::{Duration, Instant, SystemTime},
+    time::SystemTime,
 };
 
 use serde_json::json;
 use x402_idempotency::{
-    BoxError, Resolution, Resolver,
+    BoxError, Resolution,
     operator::{Inspection, Operator, Standing},
 };
-use x402_idempotency_evm::{EvmResolver, Node};
 
 use crate::{
     Ending,
     arguments::Order,
+    chain::Chain,
     inspect::{confirm, find},
     output::{Output, as_text},
     report::{Report, date, standing},
     transaction,
 };
 
-/// After this long, a search of the chain is given up at the end of its try.
-const LONGEST_SEARCH: Duration = Duration::from_secs(10 * 60);
+/// What the chain says in favour of a release.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Proven {
+    Nothing,
+    /// It can no longer settle, but may have.
+    Expired,
+    Unpaid,
+}
 
 pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<Ending, BoxError> {
     let purchase = find(operator, &order.name).await?;
@@ -30,10 +36,10 @@ pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<E
         let standing = standing(purchase.standing());
         return Err(format!("the purchase is {standing}, so there is nothing to resolve").into());
     }
-    let resolution = match (&order.rpc, &order.settled) {
+    let (resolution, proven) = match (&order.rpc, &order.settled) {
         (Some(url), _) => ask_chain(url, order, &purchase).await?,
-        (None, Some(text)) => settled_by_hand(text, order, &purchase)?,
-        (None, None) => Resolution::Never,
+        (None, Some(text)) => (settled_by_hand(text, order, &purchase)?, Proven::Nothing),
+        (None, None) => (Resolution::Never, Proven::Nothing),
     };
 
     let (outcome, transaction, text, ending) = match &resolution {
@@ -47,7 +53,7 @@ pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<E
             ("settled", Some(transaction), text, Ending::Done)
         }
         Resolution::Never => {
-            release(operator, order, &purchase).await?;
+            release(operator, order, &purchase, proven).await?;
             ("released", None, "Released. The buyer's next retry pays anew.".to_owned(), Ending::Done)
         }
         _ => {
@@ -63,29 +69,20 @@ pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<E
     Ok(ending)
 }
 
-async fn ask_chain(url: &str, order: &Order, purchase: &Inspection) -> Result<Resolution, BoxError> {
-    let mut node = Node::from_url(url)?;
-    if let Some(blocks) = order.confirmations {
-        node = node.confirmations(blocks.get());
-    }
+async fn ask_chain(url: &str, order: &Order, purchase: &Inspection) -> Result<(Resolution, Proven), BoxError> {
     let authorization = purchase.authorization().ok_or("the purchase's payment cannot be read")?;
-    let (resolver, started) = (EvmResolver::new([node]), Instant::now());
-    // The resolver keeps its place only for as long as this process lives.
-    let answer = loop {
-        let answer = resolver.resolve(&authorization).await;
-        if !resolver.is_searching(&authorization) {
-            break answer;
+    let chain = Chain::of(&authorization, url, order.confirmations)?;
+    match chain.ask(&authorization).await {
+        Ok(Resolution::Never) => Ok((Resolution::Never, Proven::Unpaid)),
+        Ok(Resolution::Settled { transaction, .. }) if order.release => {
+            let transaction = as_text(&transaction);
+            Err(format!("not released: {transaction} settled it. Leave out --release to record that").into())
         }
-        if started.elapsed() > LONGEST_SEARCH {
-            return Err(
-                "nothing was changed: its nonce is spent, but the search for the transaction is too \
-                        slow on this node. Use another, or find it yourself and pass --settled"
-                    .into(),
-            );
-        }
-        eprintln!("searching: its nonce is spent, and the transaction is not found yet");
-    };
-    Ok(answer.map_err(|error| format!("nothing was changed, since the node gave no answer: {error}"))?)
+        _ if order.release && chain.has_expired(&authorization) => Ok((Resolution::Never, Proven::Expired)),
+        Ok(_) if order.release => Ok((Resolution::Never, Proven::Nothing)),
+        Ok(resolution) => Ok((resolution, Proven::Nothing)),
+        Err(reason) => Err(format!("nothing was changed, since {reason}").into()),
+    }
 }
 
 fn settled_by_hand(text: &str, order: &Order, purchase: &Inspection) -> Result<Resolution, BoxError> {
@@ -107,11 +104,10 @@ fn agrees(order: &Order, purchase: &Inspection, question: &str) -> io::Result<bo
     Ok(order.yes || confirm(&format!("{}\n\n{question}", Report::new(purchase).details()))?)
 }
 
-async fn release(operator: &Operator, order: &Order, purchase: &Inspection) -> Result<(), BoxError> {
-    let is_proven = order.rpc.is_some();
-    let risk = if is_proven {
+async fn release(operator: &Operator, order: &Order, purchase: &Inspection, proven: Proven) -> Result<(), BoxError> {
+    let risk = if proven == Proven::Unpaid {
         "The chain proves that its authorization can never settle.".to_owned()
-    } else if let Some(reason) = why_it_can_settle(purchase) {
+    } else if let Some(reason) = why_it_can_settle(purchase).filter(|_| proven == Proven::Nothing) {
         if !order.force {
             return Err(format!(
                 "not released: {reason}, so the buyer could be charged twice. Wait, resolve it with --rpc, or \
@@ -128,7 +124,7 @@ async fn release(operator: &Operator, order: &Order, purchase: &Inspection) -> R
         return Err("not released. Answer y, or pass --yes".into());
     }
     // Either call fails if the purchase changed while the question stood.
-    if is_proven || order.force {
+    if proven != Proven::Nothing || order.force {
         Ok(operator.force_release(purchase).await?)
     } else {
         Ok(operator.release(purchase).await?)
@@ -139,6 +135,9 @@ fn why_it_can_settle(purchase: &Inspection) -> Option<String> {
     match purchase.authorization().and_then(|pinned| pinned.expires_at()) {
         Some(expiry) if expiry < SystemTime::now() => None,
         Some(expiry) => Some(format!("its authorization can still settle until {}", date(expiry))),
+        None if purchase.authorization().is_some_and(|it| it.solana_message().is_some_and(|it| !it.is_durable)) => {
+            Some("no node has proven that its blockhash has expired".to_owned())
+        }
         None => Some("its authorization shows no expiry, and can still settle".to_owned()),
     }
 }

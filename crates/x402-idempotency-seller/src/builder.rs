@@ -96,7 +96,8 @@ impl SellerBuilder {
     }
 
     /// Adds a node, which is asked what became of a payment whose settle answer was lost. Give one for each chain that
-    /// you take, and a second as a spare. With none, such a purchase can need an operator.
+    /// you take, and a second as a spare. Each is asked which chain it is, EVM or Solana, when that is first
+    /// needed, so it may be down at start-up. With none, such a purchase can need an operator.
     pub fn rpc_url(mut self, url: impl Into<String>) -> Self {
         self.rpc_urls.push(url.into());
         self

@@ -8,7 +8,7 @@ use std::{
 };
 
 use x402_idempotency::{
-    BoxError, Resolver,
+    BoxError, ByNetwork, Resolver,
     ledger::Ledger,
     store::{BodyStore, MemoryStore, Store},
 };
@@ -141,14 +141,24 @@ pub(crate) fn bodies(url: &str) -> Result<Arc<dyn BodyStore>, BoxError> {
     }
 }
 
+/// Each kind of resolver gets every URL, and asks a node which chain it is when it first needs one. So no node
+/// has to be up now.
 pub(crate) fn resolver(urls: &[String]) -> Result<Arc<dyn Resolver>, BoxError> {
-    cfg_select! {
-        feature = "evm" => {
-            let nodes = urls.iter().map(|url| x402_idempotency_evm::Node::from_url(url));
-            Ok(Arc::new(x402_idempotency_evm::EvmResolver::new(nodes.collect::<Result<Vec<_>, _>>()?)))
-        }
-        _ => Err(needs("evm")),
+    if !cfg!(any(feature = "evm", feature = "solana")) {
+        return Err(needs("evm` or `solana"));
     }
+    let resolver = ByNetwork::new();
+    #[cfg(feature = "evm")]
+    let resolver = {
+        let nodes = urls.iter().map(|url| x402_idempotency_evm::Node::from_url(url));
+        resolver.on("eip155", x402_idempotency_evm::EvmResolver::new(nodes.collect::<Result<Vec<_>, _>>()?))
+    };
+    #[cfg(feature = "solana")]
+    let resolver = {
+        let nodes = urls.iter().map(|url| x402_idempotency_solana::Node::from_url(url));
+        resolver.on("solana", x402_idempotency_solana::SolanaResolver::new(nodes.collect::<Result<Vec<_>, _>>()?))
+    };
+    Ok(Arc::new(resolver))
 }
 
 fn scheme(url: &str) -> String {

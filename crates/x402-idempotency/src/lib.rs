@@ -44,11 +44,11 @@ pub use async_trait::async_trait;
 
 pub use self::{
     base::BoxError,
-    engine::{ByHand, Event, Refusal, Resolution, Resolver},
+    engine::{ByHand, ByNetwork, Event, Refusal, Resolution, Resolver},
     fingerprint::Part,
     idempotency::{Idempotency, IdempotencyBuilder},
     layer::{IdempotencyLayer, IdempotencyService, ResponseFuture},
-    protocol::{Authorization, InvalidPayment, Receipt, headers},
+    protocol::{Authorization, InvalidPayment, Receipt, headers, solana},
     route::{Guarded, Plain, Route},
     wire::{MissingPurchase, OutcomeLookup, Purchase, Verdict},
 };

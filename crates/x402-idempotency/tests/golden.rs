@@ -4,6 +4,8 @@
 //! The fixture's keys and fingerprints were made from the requests below, so they are pinned too.
 
 mod common;
+#[path = "common/listed.rs"]
+mod listed;
 
 use std::{
     collections::BTreeMap,
@@ -15,6 +17,7 @@ use std::{
 use axum::{body::Body, extract::Request, response::Response};
 use http::{HeaderMap, HeaderName, Method};
 use http_body_util::{BodyExt, Full};
+use listed::Listed;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tower::{Layer, Service, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService};
@@ -22,7 +25,7 @@ use x402_idempotency::{
     BoxError, ByHand, Idempotency, Receipt, Route, async_trait,
     guard::{Facilitator, Guard},
     operator::Standing,
-    store::{Entry, Fetch, Key, MemoryStore, ResponseWrite, Store, StoreError, Version, Write},
+    store::{Fetch, MemoryStore, ResponseWrite, Store, Version, Write},
 };
 
 /// Shortly before the fixture's payment expires.
@@ -263,39 +266,4 @@ async fn this_release_writes_version_1() {
         "the stored format changed to:\n{}",
         serde_json::to_string_pretty(&written).unwrap()
     );
-}
-
-/// A memory store that knows all its keys.
-#[derive(Default)]
-struct Listed {
-    memory: MemoryStore,
-    keys: Mutex<Vec<Key>>,
-}
-
-#[async_trait]
-impl Store for Listed {
-    async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
-        self.keys.lock().unwrap().push(*key);
-        self.memory.insert(key, write).await
-    }
-
-    async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
-        self.memory.get(key, fetch).await
-    }
-
-    async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        self.memory.swap(key, expected, write).await
-    }
-
-    async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
-        self.memory.remove(key, expected).await
-    }
-
-    async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
-        self.memory.list_open(after, limit).await
-    }
-
-    async fn age(&self) -> Result<Duration, StoreError> {
-        self.memory.age().await
-    }
 }

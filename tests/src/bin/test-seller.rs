@@ -37,9 +37,12 @@ struct Flags {
     /// Settle before the handler.
     #[arg(long)]
     settle_first: bool,
-    /// An EVM node for the resolver and the sweeper. Without it, purchases are resolved by hand.
+    /// An EVM or Solana node for the resolver and the sweeper; it can be repeated. Without one, purchases are resolved by hand.
     #[arg(long)]
-    rpc: Option<String>,
+    rpc: Vec<String>,
+    /// Also take this token on Solana, through `x402-axum`.
+    #[arg(long, value_name = "MINT")]
+    solana: Option<String>,
     #[arg(long, default_value = "same-payer")]
     replay: Replay,
     #[arg(long)]
@@ -87,7 +90,7 @@ async fn main() -> Result<(), BoxError> {
 
 impl Flags {
     async fn wiring(&self) -> Result<Wiring, BoxError> {
-        let has_chores = self.rpc.is_some() || self.bodies.is_some() || self.ledger.is_some();
+        let has_chores = !self.rpc.is_empty() || self.bodies.is_some() || self.ledger.is_some();
         let mut seller = Seller::builder().store_url(&self.store).without_ledger().without_body_store();
         if let Some(bytes) = self.memory_bytes.filter(|_| self.store == "memory") {
             seller = seller.store(MemoryStore::with_budget(bytes));
@@ -103,7 +106,7 @@ impl Flags {
             seller =
                 seller.ledger_url(url).fulfil(hook).configure(|it| it.fulfil_timeout(Duration::from_secs(2)));
         }
-        if let Some(url) = &self.rpc {
+        for url in &self.rpc {
             seller = seller.rpc_url(url);
         }
         let seller = seller.sweep_every(has_chores.then_some(SWEEP_INTERVAL)).open().await?;
@@ -119,7 +122,8 @@ impl Flags {
     }
 
     fn app(&self, wiring: &Wiring) -> Result<Router, BoxError> {
-        let sell = |layering| wiring.wrap(handler::steered(|| println!("handler")), layering);
+        let other = self.solana.as_ref().map(|mint| e2e::solana::price_tag(mint, self.price));
+        let sell = |layering| wiring.wrap_offering(handler::steered(|| println!("handler")), layering, other.clone());
         let paid = |optional| sell(self.layering(optional)?);
         let app = Router::new()
             .route("/paid", paid(false)?)

@@ -13,6 +13,8 @@ const USDC: &[(&str, &str)] = &[
     ("eip155:43114", "0xB97EF9Ef8734C71904D8002F8b6Bc66Dd9c48a6E"),
     ("eip155:84532", "0x036CbD53842c5426634e7929541eC2318f3dCF7e"),
     ("eip155:421614", "0x75faf114eafb1BDbe2F0316DF893fd58CE46AA4d"),
+    ("solana:5eykt4UsFv8P8NJdTREpY1vzqKqZKvdp", "EPjFWdd5AufqSSqeM2qN1xzybapC8G4wEGGkZwyTDt1v"),
+    ("solana:EtWTRABZaYq6iMfeYKouRu166VU2xqa1", "4zMMC9srt5Ri5X14GAgXhaHii3GnPAEERYPJgZJDncDU"),
 ];
 
 /// The amount with its decimal point, and the token's symbol.

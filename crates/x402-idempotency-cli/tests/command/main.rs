@@ -8,3 +8,4 @@ mod released;
 mod releasing;
 mod settling;
 mod shop;
+mod solana;

@@ -11,6 +11,7 @@ use e2e::{
     handler,
     paywall::{Layering, Paywall, Wiring},
     process::eventually,
+    solana::{self, Cluster},
     wire,
 };
 use http::Response;
@@ -42,14 +43,19 @@ impl Shop {
     }
 
     pub async fn open_with(layering: Layering) -> Self {
-        Self::start(layering, false).await
+        Self::start(layering, false, None).await
     }
 
     pub async fn keeping_books(route: Route<Guarded>) -> Self {
-        Self::start(Layering::Guarded(route), true).await
+        Self::start(Layering::Guarded(route), true, None).await
     }
 
-    async fn start(layering: Layering, has_ledger: bool) -> Self {
+    /// It keeps books, and settles through the cluster's facilitator in place of the mock.
+    pub async fn on_solana(cluster: &Cluster) -> Self {
+        Self::start(Layering::Guarded(Route::new()), true, Some(cluster)).await
+    }
+
+    async fn start(layering: Layering, has_ledger: bool, cluster: Option<&Cluster>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let url = format!("sqlite://{}/store.db", folder.path().display());
         let patience = e2e::process::PATIENCE;
@@ -61,14 +67,15 @@ impl Shop {
         let facilitator = mock.serve().await.unwrap();
         let wiring = Wiring {
             paywall: Paywall::X402Axum,
-            facilitator: facilitator.url().to_owned(),
+            facilitator: cluster.map_or(facilitator.url(), Cluster::facilitator).to_owned(),
             idempotency: idempotency.clone(),
             resolver: Arc::new(ByHand),
             settle_first: false,
             price: 1000,
             upto: false,
         };
-        let route = wiring.wrap(handler::steered(|| ()), layering).unwrap();
+        let other = cluster.map(|_| solana::price_tag(solana::TOKEN, wiring.price));
+        let route = wiring.wrap_offering(handler::steered(|| ()), layering, other).unwrap();
         let buyer = TestBuyer::new(axum::Router::new().route("/paid", route));
         Self { url, store, mock, buyer, idempotency, _kept: (folder, facilitator) }
     }
@@ -84,7 +91,13 @@ impl Shop {
         let mut payment = self.buyer.sign(&request, Some(&identifier)).await.unwrap();
         alter(&mut payment);
         self.mock.fail_settle(fault);
-        let response = self.buyer.send(request, Some(&payment)).await.unwrap();
+        self.send_to_strand(identifier, &payment).await
+    }
+
+    /// Sends a payment whose settlement is going to fail.
+    pub async fn send_to_strand(&self, identifier: String, payment: &Value) -> Order {
+        let request = wire::get("/paid", &[("payment-identifier", &identifier)]);
+        let response = self.buyer.send(request, Some(payment)).await.unwrap();
         wire::assert_problem(&response, 503, "payment_unresolved", "unknown");
 
         let key = self.idempotency.operator().key(&identifier, None).unwrap().to_string();

@@ -14,6 +14,7 @@ mod lease;
 mod ledger;
 mod limits;
 mod lines;
+mod networks;
 mod problem;
 mod proof;
 mod recover;
@@ -43,6 +44,7 @@ pub use self::{
     calls::GuardError,
     event::Event,
     facilitator::Facilitator,
+    networks::ByNetwork,
     refusal::Refusal,
     resolver::{ByHand, Resolution, Resolver},
 };

@@ -180,7 +180,7 @@ impl Subject<'_> {
         let Self { head, content, payment, settings, .. } = self;
         let digest = match tag {
             Tag::Scheme | Tag::Network | Tag::Asset | Tag::Amount | Tag::Recipient | Tag::Payer => {
-                let term = TERMS.get(tag as usize).and_then(|term| payment.term(*term));
+                let term = TERMS.get(tag as usize).and_then(|term| payment.listed_term(*term));
                 return term.map_or((), |value| self.write_public(tag, &value, out));
             }
             Tag::Method => return self.write_public(tag, head.method.as_str(), out),

@@ -40,10 +40,14 @@ impl Found {
     ) -> Result<Self, Problem> {
         let Endpoint { context, route, .. } = &**request.endpoint;
         let (record, age) = (Record::decode(entry.record())?, entry.age());
-        let differences = match record.fingerprint() {
+        let mut differences = match record.fingerprint() {
             first if first == fingerprint => Vec::new(),
             first => request.subject.differences(first),
         };
+        let payment = request.payment();
+        if payment.is_from_another(|| record.payer()) && record.payment() != Some(payment.digest()) {
+            differences.push("payer".into());
+        }
         // A request for something else needs only a staged response, which its recovery would keep.
         let is_needed = !record.has_owner(age) && (differences.is_empty() || !record.shows_response());
         let stored = entry.response().filter(|_| is_needed).cloned();

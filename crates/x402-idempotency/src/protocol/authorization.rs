@@ -9,6 +9,7 @@ use super::{
     network,
     payment::{FacilitatorRequest, InvalidPayment, Payment, Term},
     rail::Rail,
+    solana::Message,
 };
 use crate::base::{JsonFault, Key};
 
@@ -27,6 +28,7 @@ pub struct Authorization {
     digest: Key,
     spends: Option<Key>,
     rail: Rail,
+    message: Option<Box<Message>>,
     expires_at: Option<u64>,
     transaction: Option<String>,
     pinned_at: Option<SystemTime>,
@@ -39,17 +41,20 @@ impl Authorization {
         let (json, requirements) = (payment.to_string(), requirements.to_string());
         let read = Payment::parse(&json)?.under(&requirements)?;
         let term = |term| read.term(term).map(String::from);
+        let message = read.solana_message().map(Box::new);
+        let transfer = message.as_ref().and_then(|message| message.transfer);
         Ok(Self {
             scheme: term(Term::Scheme).unwrap_or_default(),
             network: network::chain(read.network()).to_owned(),
-            asset: term(Term::Asset),
-            amount: term(Term::Amount),
+            asset: term(Term::Asset).or_else(|| Some(bs58::encode(transfer?.mint?).into_string())),
+            amount: term(Term::Amount).or_else(|| Some(transfer?.amount.to_string())),
             charge: None,
             recipient: term(Term::Recipient),
             payer: term(Term::Payer),
             digest: Key::from_bytes(read.digest()),
             spends: read.spend().ok().map(|spend| spend.key),
             rail: read.rail(),
+            message,
             expires_at: read.expires_at(),
             payload: payment.get_mut("payload").map(Value::take).unwrap_or_default(),
             transaction: None,
@@ -88,7 +93,7 @@ impl Authorization {
         &self.network
     }
 
-    /// The token. A v1 payment on a plain route does not show it.
+    /// The token. A v1 payment on a plain route shows it only on Solana.
     pub fn asset(&self) -> Option<&str> {
         self.asset.as_deref()
     }
@@ -110,7 +115,7 @@ impl Authorization {
         self.recipient.as_deref()
     }
 
-    /// Who pays, on EVM chains.
+    /// Who pays, on EVM chains and on Solana. A smart wallet on Solana does not show it.
     pub fn payer(&self) -> Option<&str> {
         self.payer.as_deref()
     }
@@ -125,8 +130,14 @@ impl Authorization {
         &self.payload
     }
 
+    /// What its transaction says, if it is a payment on Solana and on a [known rail](Self::is_on_known_rail).
+    pub fn solana_message(&self) -> Option<&Message> {
+        self.message.as_deref()
+    }
+
     /// Whether it is of a kind that is known to settle only once, and to show on its token's chain. Those are
-    /// EIP-3009 and Permit2 transfers, and later releases may know more.
+    /// EIP-3009 and Permit2 transfers, and Solana's legacy and version 0 transactions. Later releases may
+    /// know more.
     ///
     /// It is `false` for a payment that only has that shape, such as one through Circle Gateway. The
     /// token's state proves nothing about those.

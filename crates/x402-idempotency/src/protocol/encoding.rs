@@ -26,6 +26,26 @@ pub(crate) fn decode(text: &[u8]) -> Option<Vec<u8>> {
     STANDARD.decode(text).or_else(|_| URL_SAFE_PAD_INDIFFERENT.decode(text)).ok()
 }
 
+/// Decodes as the most lenient decoders do, which skip what is in neither alphabet. Stray bytes may
+/// follow the real ones.
+pub(super) fn decode_loosely(text: &str) -> Option<Vec<u8>> {
+    let digit = |byte| match byte {
+        b'+' | b'-' => Some(b'+'),
+        b'/' | b'_' => Some(b'/'),
+        _ => byte.is_ascii_alphanumeric().then_some(byte),
+    };
+    let mut digits: Vec<u8> = text.bytes().filter_map(digit).collect();
+    let length = digits.len() * 3 / 4;
+    digits.resize(digits.len().next_multiple_of(4), b'A');
+    let mut bytes = STANDARD.decode(digits).ok()?;
+    bytes.truncate(length);
+    Some(bytes)
+}
+
+pub(super) fn encode_text(bytes: &[u8]) -> String {
+    STANDARD.encode(bytes)
+}
+
 pub(crate) fn encode(json: &[u8]) -> HeaderValue {
-    HeaderValue::try_from(STANDARD.encode(json)).expect("base64 is a valid header value")
+    HeaderValue::try_from(encode_text(json)).expect("base64 is a valid header value")
 }

@@ -11,6 +11,7 @@ mod payment;
 mod rail;
 pub(crate) mod reasons;
 mod receipt;
+pub mod solana;
 
 pub use self::{
     authorization::Authorization,

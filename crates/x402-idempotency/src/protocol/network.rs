@@ -32,6 +32,7 @@ const NEWER_V1_NAMES: &[(&str, &str)] = &[
     ("megaeth", "eip155:4326"),
     ("monad", "eip155:143"),
     ("monad-testnet", "eip155:10143"),
+    ("solana-testnet", "solana:4uhcVJyU9pJkvQyS88uRDiswHXSCkY3z"),
     ("stable", "eip155:988"),
     ("stable-testnet", "eip155:2201"),
 ];
@@ -45,6 +46,10 @@ pub(super) fn chain(name: &str) -> &str {
 /// changes the stored format.
 pub(super) fn canonical(name: &str) -> &str {
     V1_NAMES.iter().find(|(nickname, _)| *nickname == name).map_or(name, |(_, caip2)| caip2)
+}
+
+pub(super) fn is_solana(name: &str) -> bool {
+    chain(name).starts_with("solana:")
 }
 
 /// Whether a canonical name can be an EVM chain's. An unknown v1 nickname can.

@@ -127,7 +127,7 @@ impl<'a> Payment<'a> {
     pub(crate) fn term(&self, term: Term) -> Option<Cow<'_, str>> {
         self.fields.scalar(match term {
             Term::Network => return Some(self.network().into()),
-            Term::Payer if !self.may_be_evm() => return None,
+            Term::Payer if !self.may_be_evm() => return self.solana_payer().map(Cow::from),
             Term::Payer => Field::From,
             Term::Scheme => Field::Scheme,
             Term::Asset => Field::Asset,
@@ -135,6 +135,12 @@ impl<'a> Payment<'a> {
             Term::Amount => Field::Amount,
             Term::Recipient => Field::PayTo,
         })
+    }
+
+    /// A term as a fingerprint lists it. A replica of format version 1 cannot read the payer on Solana, and
+    /// would take a record that lists one for a conflict.
+    pub(crate) fn listed_term(&self, term: Term) -> Option<Cow<'_, str>> {
+        if term == Term::Payer && !self.may_be_evm() { None } else { self.term(term) }
     }
 
     pub(crate) fn network(&self) -> &str {

@@ -8,6 +8,7 @@ pub(crate) fn is_bad_signature(reason: &str) -> bool {
             | "invalid_exact_evm_signature"
             | "invalid_exact_evm_payload_signature"
             | "invalid_permit2_signature"
+            | "invalid_exact_svm_payload_signature_invalid"
     )
 }
 
@@ -33,6 +34,8 @@ const REFUSALS: &[(&str, &[&str])] = &[
             "network_mismatch",
             "missing_eip712_domain",
             "unsupported_payload_type",
+            "fee_payer_not_managed_by_facilitator",
+            "invalid_exact_svm_payload",
         ],
     ),
     (
@@ -69,6 +72,44 @@ const REFUSALS: &[(&str, &[&str])] = &[
             "token_mismatch",
             "allowance_required",
             "insufficient_balance",
+        ],
+    ),
+    // Solana's checks of the transaction as it is written. A failed simulation is not among them, since that
+    // is also the answer to a transaction that has landed.
+    (
+        "invalid_exact_svm_",
+        &["fee_payer_mismatch", "fee_payer_not_managed_by_facilitator", "network_mismatch", "unsupported_scheme"],
+    ),
+    (
+        "invalid_exact_svm_payload_",
+        &[
+            "amount_insufficient",
+            "amount_mismatch",
+            "excessive_signers",
+            "memo_count",
+            "memo_mismatch",
+            "mint_mismatch",
+            "missing_fee_payer",
+            "no_transfer_instruction",
+            "recipient_mismatch",
+            "transaction",
+            "transaction_could_not_be_decoded",
+            "transaction_fee_payer_transferring_funds",
+            "unknown_fourth_instruction",
+            "unknown_fifth_instruction",
+            "unknown_sixth_instruction",
+            "unknown_seventh_instruction",
+            "unknown_optional_instruction",
+        ],
+    ),
+    (
+        "invalid_exact_svm_payload_transaction_instructions_",
+        &[
+            "length",
+            "compute_limit_instruction",
+            "compute_limit_instruction_too_high",
+            "compute_price_instruction",
+            "compute_price_instruction_too_high",
         ],
     ),
     // Coinbase's facilitator gives each of these from verify too, and screens before it settles.

@@ -1,4 +1,5 @@
-//! Seeded properties of the payment parser, the fingerprint, the record codec and the search in events.
+//! Seeded properties of the payment parser, the Solana parser, the fingerprint, the record codec and the search
+//! in events.
 //!
 //! Each check makes its case from bytes, so that the fuzz targets in `tests/fuzz` run the same ones.
 //! `PROPTEST_RNG_SEED` picks other cases.
@@ -36,6 +37,21 @@ fn respelled_payment_replays() {
 #[test]
 fn duplicate_key_at_any_depth_is_refused() {
     holds(checks::payment::duplicate_key_is_refused);
+}
+
+#[test]
+fn solana_message_is_read_as_it_was_built() {
+    holds(checks::solana::read_as_built);
+}
+
+#[test]
+fn damaged_solana_transaction_is_opaque_or_read_whole() {
+    holds(checks::solana::opaque_or_whole);
+}
+
+#[test]
+fn one_solana_message_buys_once_however_it_is_spelled() {
+    holds(checks::solana::buys_once);
 }
 
 #[test]

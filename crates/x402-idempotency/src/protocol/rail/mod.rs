@@ -3,11 +3,13 @@
 
 mod evm;
 mod opaque;
+mod solana;
 
 use super::{
     fields::Field,
     network,
     payment::{InvalidPayment, Payment, Term},
+    solana::Message,
 };
 use crate::base::{Digest, Domain, Hasher, Key};
 
@@ -15,6 +17,8 @@ use crate::base::{Digest, Domain, Hasher, Key};
 pub(super) enum Rail {
     /// EIP-3009 or Permit2, on the token's own chain. Its nonce lets it settle only once.
     Evm,
+    /// A legacy or version 0 transaction under `exact`. The chain runs its message only once.
+    Solana,
     /// Anything else. The chain may show nothing of it, and each presentation may be a transfer.
     Opaque,
 }
@@ -24,7 +28,9 @@ pub(super) enum Rail {
 pub(crate) struct Spend {
     /// Where its binding is stored.
     pub(crate) key: Key,
-    /// Where the same authorization is bound in x402 v2, if that differs.
+    /// Where format version 1 bound it, in its usual spelling, if that differs.
+    former: Option<Key>,
+    /// Where else it is bound: under its network's name in x402 v2, or in the spelling that it came in.
     pub(crate) alias: Option<Key>,
     /// When it expires, in Unix seconds, on the rails that we can read.
     pub(crate) expires_at: Option<u64>,
@@ -38,13 +44,41 @@ impl Payment<'_> {
             Some("upto") => fields.has(Field::Permit2),
             _ => false,
         };
-        let is_evm = has_nonce && self.may_be_evm() && !self.is_redirected && !fields.has(Field::Delegation);
-        if is_evm { Rail::Evm } else { Rail::Opaque }
+        if has_nonce && self.may_be_evm() && self.is_direct() {
+            Rail::Evm
+        } else if self.solana_message().is_some() {
+            Rail::Solana
+        } else {
+            Rail::Opaque
+        }
+    }
+
+    /// Its message, if it is on the Solana rail.
+    pub(super) fn solana_message(&self) -> Option<Message> {
+        solana::message(self).filter(|_| self.is_direct())
+    }
+
+    pub(super) fn solana_payer(&self) -> Option<String> {
+        solana::payer(&self.solana_message()?)
+    }
+
+    /// Whether it surely is not from `payer`, on a rail whose fingerprint has no payer to say so.
+    pub(crate) fn is_from_another(&self, payer: impl FnOnce() -> Option<String>) -> bool {
+        self.solana_message()
+            .is_some_and(|message| payer().is_some_and(|payer| solana::is_from_another(&message, &payer)))
+    }
+
+    fn is_direct(&self) -> bool {
+        !self.is_redirected && !self.fields.has(Field::Delegation)
     }
 
     /// Whose signature a facilitator has checked if it finds this payment valid, where the rail shows that.
     pub(crate) fn signer(&self) -> Option<String> {
-        self.term(Term::Payer).filter(|_| self.rail() == Rail::Evm).map(String::from)
+        match self.rail() {
+            Rail::Evm => self.term(Term::Payer).map(String::from),
+            Rail::Solana => solana::signer(&self.solana_message()?),
+            Rail::Opaque => None,
+        }
     }
 
     /// How long the seller asked for it to stay valid, in seconds.
@@ -58,15 +92,17 @@ impl Payment<'_> {
             let (network, chain) = (self.network(), network::chain(self.network()));
             if let (Some(key), expires_at @ Some(_)) = (evm::spend_key(self, network), self.expires_at()) {
                 let alias = evm::spend_key(self, chain).filter(|alias| *alias != key);
-                return Ok(Spend { key, alias, expires_at });
+                return Ok(Spend { key, former: None, alias, expires_at });
             }
             // A facilitator may read a spelling that we cannot, and it would escape the binding.
             if matches!(self.fields.text(Field::Scheme), Some("exact" | "upto")) {
                 return Err(InvalidPayment("the authorization's payer, nonce or expiry cannot be read"));
             }
         }
-        let key = Hasher::new(Domain::Binding).field(opaque::payload_digest(self)).finish();
-        Ok(Spend { key: Key::from_bytes(key), alias: None, expires_at: None })
+        Ok(solana::spend(self).unwrap_or_else(|| {
+            let key = opaque::binding(opaque::payload_digest(self));
+            Spend { key, former: None, alias: None, expires_at: None }
+        }))
     }
 
     /// Tells one signed payment from another, however it is spelled.
@@ -82,7 +118,8 @@ impl Payment<'_> {
 }
 
 impl Spend {
+    /// The one that most replicas write comes first, so that a rival is met before another is taken.
     pub(crate) fn keys(self) -> impl Iterator<Item = Key> {
-        [self.key].into_iter().chain(self.alias)
+        self.former.into_iter().chain([self.key]).chain(self.alias)
     }
 }

@@ -1,7 +1,11 @@
 //! A payment whose payload we cannot read. One authorization is one payload.
 
 use super::super::payment::Payment;
-use crate::base::{Digest, Domain, Hasher, json};
+use crate::base::{Digest, Domain, Hasher, Key, json};
+
+pub(super) fn binding(payload: Digest) -> Key {
+    Key::from_bytes(Hasher::new(Domain::Binding).field(payload).finish())
+}
 
 pub(super) fn payload_digest(payment: &Payment<'_>) -> Digest {
     let canonical = payment.payload_text().and_then(|payload| json::digest(payload).ok());

@@ -8,3 +8,4 @@ mod json;
 pub mod payment;
 mod request;
 mod shop;
+pub mod solana;
