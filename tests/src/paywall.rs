@@ -73,7 +73,12 @@ impl Wiring {
         }
     }
 
-    fn x402_axum(&self, handler: MethodRouter, layering: Layering, other: Option<v2::PriceTag>) -> Result<MethodRouter, BoxError> {
+    fn x402_axum(
+        &self,
+        handler: MethodRouter,
+        layering: Layering,
+        other: Option<v2::PriceTag>,
+    ) -> Result<MethodRouter, BoxError> {
         let client = Arc::new(FacilitatorClient::try_from(self.facilitator.as_str())?);
         Ok(match layering {
             Layering::Bare => handler.layer(self.priced(client, other)),
@@ -92,7 +97,11 @@ impl Wiring {
         })
     }
 
-    fn priced<F: Clone>(&self, facilitator: F, other: Option<v2::PriceTag>) -> X402LayerBuilder<StaticPriceTags<v2::PriceTag>, F> {
+    fn priced<F: Clone>(
+        &self,
+        facilitator: F,
+        other: Option<v2::PriceTag>,
+    ) -> X402LayerBuilder<StaticPriceTags<v2::PriceTag>, F> {
         let x402 = X402Middleware::from_facilitator(facilitator);
         let x402 = if self.settle_first { x402.settle_before_execution() } else { x402 };
         other.into_iter().fold(x402.with_price_tag(price_tag(self.price)), |it, tag| it.with_price_tag(tag))

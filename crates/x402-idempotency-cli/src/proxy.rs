@@ -15,6 +15,9 @@ use crate::arguments::Arguments;
 
 /// The proxy has already waited for its purchases, for as long as it was allowed to.
 const LAST_WAIT: Duration = Duration::from_secs(1);
+const FILES_A_CONNECTION: usize = 4;
+/// For the stores, the nodes and the listeners.
+const OTHER_FILES: usize = 128;
 
 pub async fn run(arguments: &Arguments, options: &Options) -> Result<(), BoxError> {
     // Every setting is checked before a file is made.
@@ -48,7 +51,10 @@ fn proxy(options: &Options) -> Result<Proxy, BoxError> {
     limits.header_timeout = options.header_timeout.unwrap_or(limits.header_timeout);
     limits.idle_timeout = options.idle_timeout.unwrap_or(limits.idle_timeout);
     limits.drain_timeout = options.drain_timeout.unwrap_or(limits.drain_timeout);
-    limits.max_connections = options.max_connections.unwrap_or(limits.max_connections);
+    // A process that runs out of files would fail purchases half way, so by default buyers wait instead.
+    let files = usize::try_from(rlimit::increase_nofile_limit(u64::MAX)?).unwrap_or(usize::MAX);
+    let fitting = (files.saturating_sub(OTHER_FILES) / FILES_A_CONNECTION).clamp(1, limits.max_connections);
+    limits.max_connections = options.max_connections.unwrap_or(fitting);
     let mut proxy = Proxy::new(&options.upstream, facilitator(options)?)?.limits(limits)?;
     if let Some(file) = &options.config {
         let read = || Ok::<_, BoxError>(Paths::from_toml(&fs::read_to_string(file)?)?);

@@ -69,7 +69,11 @@ pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<E
     Ok(ending)
 }
 
-async fn ask_chain(url: &str, order: &Order, purchase: &Inspection) -> Result<(Resolution, Proven), BoxError> {
+async fn ask_chain(
+    url: &str,
+    order: &Order,
+    purchase: &Inspection,
+) -> Result<(Resolution, Proven), BoxError> {
     let authorization = purchase.authorization().ok_or("the purchase's payment cannot be read")?;
     let chain = Chain::of(&authorization, url, order.confirmations)?;
     match chain.ask(&authorization).await {
@@ -104,7 +108,12 @@ fn agrees(order: &Order, purchase: &Inspection, question: &str) -> io::Result<bo
     Ok(order.yes || confirm(&format!("{}\n\n{question}", Report::new(purchase).details()))?)
 }
 
-async fn release(operator: &Operator, order: &Order, purchase: &Inspection, proven: Proven) -> Result<(), BoxError> {
+async fn release(
+    operator: &Operator,
+    order: &Order,
+    purchase: &Inspection,
+    proven: Proven,
+) -> Result<(), BoxError> {
     let risk = if proven == Proven::Unpaid {
         "The chain proves that its authorization can never settle.".to_owned()
     } else if let Some(reason) = why_it_can_settle(purchase).filter(|_| proven == Proven::Nothing) {
@@ -135,7 +144,10 @@ fn why_it_can_settle(purchase: &Inspection) -> Option<String> {
     match purchase.authorization().and_then(|pinned| pinned.expires_at()) {
         Some(expiry) if expiry < SystemTime::now() => None,
         Some(expiry) => Some(format!("its authorization can still settle until {}", date(expiry))),
-        None if purchase.authorization().is_some_and(|it| it.solana_message().is_some_and(|it| !it.is_durable)) => {
+        None if purchase
+            .authorization()
+            .is_some_and(|it| it.solana_message().is_some_and(|it| !it.is_durable)) =>
+        {
             Some("no node has proven that its blockhash has expired".to_owned())
         }
         None => Some("its authorization shows no expiry, and can still settle".to_owned()),

@@ -57,7 +57,8 @@ mod tests {
             _ => json!({ "transaction": "AA==" }),
         };
         let payment = json!({ "x402Version": 1, "scheme": "exact", "network": network, "payload": payload });
-        for_network(text, Some(&Authorization::new(payment, Value::Null).unwrap())).ok()
+        let paid = Authorization::new(payment, Value::Null).unwrap();
+        for_network(text, paid.network(), paid.is_on_known_rail()).ok()
     }
 
     #[test]

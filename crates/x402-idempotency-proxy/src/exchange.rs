@@ -14,12 +14,12 @@ use tokio::{
     sync::{OnceCell, mpsc, oneshot},
     time::timeout,
 };
-use x402_idempotency::{Authorization, Purchase, store::Key};
+use x402_idempotency::{Authorization, Purchase, Receipt};
 
 use crate::{
     PURCHASE_KEY,
     app::{App, Patience, headers::host_name},
-    calls::{Call, Switchboard, Turn, Wiring},
+    calls::{Call, Claim, Switchboard, Turn, Wiring, turn_of},
     failure::Failure,
     lock,
 };
@@ -52,6 +52,9 @@ pub(crate) type LastFailure = Mutex<Option<Failure>>;
 pub(crate) struct Forwarded {
     answer: oneshot::Receiver<Result<Response, Failure>>,
     calls: mpsc::Receiver<Call>,
+    claim: Option<Claim>,
+    /// Whether a call was refused for asking what the request's payment does not show.
+    pub(crate) has_other_terms: bool,
     patience: Patience,
 }
 
@@ -90,11 +93,12 @@ impl Exchange {
         upstream: &Upstream,
         mut request: Request,
     ) -> Result<Forwarded, Failure> {
-        let (visit, calls) = match Authorization::from_headers(request.headers()) {
+        let shown = Authorization::from_headers(request.headers());
+        let (visit, calls) = match &shown {
             Some(authorization) => {
                 let visiting = async {
                     let turn =
-                        self.turn.get_or_try_init(|| take_turn(upstream, authorization.digest())).await?;
+                        self.turn.get_or_try_init(|| take_turn(upstream, turn_of(authorization))).await?;
                     Ok(turn.clone().visit().await)
                 };
                 let waited = timeout(MAX_WAIT, visiting).await;
@@ -104,6 +108,8 @@ impl Exchange {
             // No call can match it, so it cannot be charged.
             None => (None, mpsc::channel(1).1),
         };
+        // Only a free run has a receipt.
+        let claim = shown.map(|shown| Claim::new(shown, request.extensions().get::<Receipt>().is_some()));
         let key = request.extensions().get::<Purchase>().map(|purchase| purchase.key().to_string());
         let headers = request.headers_mut();
         headers.extend(key.and_then(|key| key.try_into().ok()).map(|key: HeaderValue| (PURCHASE_KEY, key)));
@@ -123,11 +129,11 @@ impl Exchange {
             drop(visit);
             _ = sender.send(answer);
         });
-        Ok(Forwarded { answer, calls, patience })
+        Ok(Forwarded { answer, calls, claim, has_other_terms: false, patience })
     }
 }
 
-async fn take_turn(upstream: &Upstream, authorization: Key) -> Result<Arc<Turn>, Failure> {
+async fn take_turn(upstream: &Upstream, authorization: String) -> Result<Arc<Turn>, Failure> {
     let ticket = upstream.switchboard.ticket(authorization);
     Ok(ticket.ok_or_else(|| Failure::Overloaded.logged("too many payments are with the app"))?.turn().await)
 }
@@ -142,7 +148,10 @@ impl Forwarded {
                 biased;
                 answer = &mut self.answer => return Event::Ended(answer.unwrap_or(Err(Failure::Broken))),
                 Some(call) = self.calls.recv() => {
-                    if !call.reply.is_closed() {
+                    if !self.claim.as_mut().is_some_and(|claim| claim.admits(call.operation, &call.asked)) {
+                        tracing::warn!("refused a call on other terms than those of its request's payment");
+                        self.has_other_terms = true;
+                    } else if !call.reply.is_closed() {
                         return Event::Call(call);
                     }
                 }

@@ -66,7 +66,7 @@ async fn run(
     upstream.wiring.check(response.headers());
     let is_challenge = response.status() == StatusCode::PAYMENT_REQUIRED
         || response.headers().contains_key(PAYMENT_REQUIRED);
-    if is_challenge && validity.is_some() {
+    if forwarded.has_other_terms || (is_challenge && validity.is_some()) {
         tracing::warn!("the app's paywall challenged a free run, as it does when a price has changed");
         return Ok(unavailable());
     }

@@ -58,6 +58,9 @@ impl Front {
         let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
         let is_paid = [PAYMENT_SIGNATURE, X_PAYMENT].iter().any(|name| request.headers().contains_key(name));
         (if is_paid { &self.paid } else { &self.unpaid }).increment(1);
+        if is_paid && self.services.is_ambiguous(request.uri().path()) {
+            return bad_request("This path can be read as two routes. Leave out `.`, `..`, `\\` and `%2F`.");
+        }
         let failure = is_paid.then(|| Exchange::begin(&mut request));
 
         let Ok(mut response) = self.services.find(request.uri().path()).clone().oneshot(request).await;

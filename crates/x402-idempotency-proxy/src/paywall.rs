@@ -59,7 +59,7 @@ impl Paywall {
         seen: &mut Vec<Operation>,
     ) -> Result<Response, Failure> {
         loop {
-            let Call { operation, body, headers, reply } = match forwarded.next().await {
+            let Call { operation, body, headers, reply, .. } = match forwarded.next().await {
                 Event::Call(call) => call,
                 Event::Ended(ended) => return ended,
             };

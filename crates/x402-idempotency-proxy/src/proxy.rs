@@ -46,7 +46,7 @@ pub struct Limits {
     /// How long a shutdown waits for requests; 25 seconds by default. A purchase that is cut short is
     /// recovered as after a crash.
     pub drain_timeout: Duration,
-    /// How many buyers' connections are served at once, and how many payments may be with the app; 4,096
+    /// How many buyers' connections, requests over HTTP/2 and payments are served at once; 4,096 of each
     /// by default. Each can take four open files.
     pub max_connections: usize,
 }

@@ -156,7 +156,8 @@ pub(crate) fn resolver(urls: &[String]) -> Result<Arc<dyn Resolver>, BoxError> {
     #[cfg(feature = "solana")]
     let resolver = {
         let nodes = urls.iter().map(|url| x402_idempotency_solana::Node::from_url(url));
-        resolver.on("solana", x402_idempotency_solana::SolanaResolver::new(nodes.collect::<Result<Vec<_>, _>>()?))
+        resolver
+            .on("solana", x402_idempotency_solana::SolanaResolver::new(nodes.collect::<Result<Vec<_>, _>>()?))
     };
     Ok(Arc::new(resolver))
 }

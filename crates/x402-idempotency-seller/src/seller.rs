@@ -1,10 +1,14 @@
-use std::{fmt, io, sync::Arc};
+use std::{fmt, io, sync::Arc, time::Duration};
 
 use axum::{Router, serve::ListenerExt};
+use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use x402_idempotency::{Idempotency, Resolver, store::Store};
 
 use crate::SellerBuilder;
+
+/// An endless stream would otherwise hold the process until it is killed.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// A store and all that goes with it, open and swept. Clones are cheap, and share everything.
 #[derive(Clone)]
@@ -62,7 +66,7 @@ impl Seller {
         &self.warnings
     }
 
-    /// Serves `app` and the outcome lookup until SIGTERM or Ctrl-C. It then lets the requests under way end, and
+    /// Serves `app` and the outcome lookup until SIGTERM or Ctrl-C. It then gives connections 25 seconds to end, and
     /// [shuts down](Self::shutdown). The app must have no route at [`OUTCOME_PATH`](Self::OUTCOME_PATH).
     ///
     /// To run the server yourself, mount the lookup where you like, and call `shutdown` once the server has stopped.
@@ -73,7 +77,12 @@ impl Seller {
     pub async fn serve(&self, listener: TcpListener, app: Router) -> io::Result<()> {
         let app = app.route_service(Self::OUTCOME_PATH, self.idempotency.outcome_lookup());
         let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-        let served = axum::serve(listener, app).with_graceful_shutdown(stop_signal()?).await;
+        let stop = stop_signal()?.shared();
+        let serving = axum::serve(listener, app).with_graceful_shutdown(stop.clone());
+        let served = tokio::select! {
+            served = serving.into_future() => served,
+            () = stop.then(|()| tokio::time::sleep(DRAIN_TIMEOUT)) => Ok(()),
+        };
         self.shutdown().await;
         served
     }

@@ -130,7 +130,8 @@ async fn slot_at(rpc: Rpc<'_>, time: Option<i64>, final_slot: u64) -> Result<Opt
         } else if (-2..=1).contains(&early) {
             break;
         }
-        let guess = slot.saturating_add_signed(early.saturating_mul(1000) / SLOT_MILLISECONDS).min(final_slot);
+        let guess =
+            slot.saturating_add_signed(early.saturating_mul(1000) / SLOT_MILLISECONDS).min(final_slot);
         let produced = rpc.blocks(guess, guess.saturating_add(8 * STRETCH).min(final_slot)).await?;
         slot = *produced.first().ok_or(Error::UnknownBlockhash)?;
     }

@@ -44,7 +44,8 @@ impl Walk {
         for _ in 0..MAX_PAGES {
             let before = self.last.as_ref().map(|entry| entry.signature.as_str());
             let mut page = rpc.history(account, before, final_at).await?;
-            let is_in_order = self.last.iter().chain(&page).is_sorted_by(|a, b| a.status.slot >= b.status.slot);
+            let is_in_order =
+                self.last.iter().chain(&page).is_sorted_by(|a, b| a.status.slot >= b.status.slot);
             let is_new_id = |entry: &Entry| {
                 Some(entry.signature.as_str()) != before && from_base58::<64>(&entry.signature).is_some()
             };

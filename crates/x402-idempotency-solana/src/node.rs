@@ -59,7 +59,11 @@ impl Node {
             network: OnceCell::new(),
             searches: searches.build(),
         };
-        Ok(Self { shared: shared.into(), commitment: Commitment::Confirmed, timeout: Duration::from_secs(20) })
+        Ok(Self {
+            shared: shared.into(),
+            commitment: Commitment::Confirmed,
+            timeout: Duration::from_secs(20),
+        })
     }
 
     /// Counts a transfer as settled only once it is `finalized`.
@@ -87,16 +91,19 @@ impl Node {
         message: &Message,
     ) -> Result<Option<Resolution>, Error> {
         let deadline = Instant::now() + self.timeout;
-        let (rpc, late) = (Rpc { transport: &self.shared.transport, deadline }, |_| Error::Timeout(self.timeout));
+        let (rpc, late) =
+            (Rpc { transport: &self.shared.transport, deadline }, |_| Error::Timeout(self.timeout));
         // CAIP-2 names a cluster by the start of its genesis hash.
         let name = async || rpc.genesis_hash().await.map(|hash| format!("solana:{hash:.32}"));
-        let network = timeout_at(deadline, self.shared.network.get_or_try_init(name)).await.map_err(late)??;
+        let network =
+            timeout_at(deadline, self.shared.network.get_or_try_init(name)).await.map_err(late)??;
         if network != authorization.network() {
             return Ok(None);
         }
         let search = self.shared.searches.get_with(key(message), Arc::default);
         let mut progress = timeout_at(deadline, search.lock()).await.map_err(late)?;
-        let (inquiry, work) = (Inquiry { rpc, commitment: self.commitment, authorization, message }, progress.work());
+        let (inquiry, work) =
+            (Inquiry { rpc, commitment: self.commitment, authorization, message }, progress.work());
         let answer = timeout_at(deadline, inquiry.run(&mut progress)).await.map_err(late).flatten();
         progress.has_more = match answer {
             Ok(None) => true,

@@ -58,7 +58,12 @@ pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<Ope
     let options =
         options.synchronous(SqliteSynchronous::Full).pragma("fullfsync", "ON").busy_timeout(START_TIMEOUT);
     let pool = |connections| SqlitePoolOptions::new().max_connections(connections).test_before_acquire(false);
-    let writing = options.clone().page_size(PAGE_BYTES).journal_mode(SqliteJournalMode::Wal);
+    // Without `secure_delete`, an erased response would stay readable in the file's free pages.
+    let writing = options
+        .clone()
+        .pragma("secure_delete", "ON")
+        .page_size(PAGE_BYTES)
+        .journal_mode(SqliteJournalMode::Wal);
     let deadline = Instant::now() + START_TIMEOUT;
     let writer = loop {
         // Two processes that turn a new file to WAL together get "busy" at once, with no wait.

@@ -58,6 +58,11 @@ impl SqlStore {
     ///
     /// If the database fails, or the ledger's tables are from a later release.
     pub async fn ledger(&self) -> Result<SqlLedger, ConnectError> {
+        if self.0.settings.max_bytes.is_some() {
+            tracing::warn!(
+                "sales never expire, and count towards `max_bytes`; give the ledger a file of its own"
+            );
+        }
         let settings = self.0.settings.clone().for_ledger();
         Ok(SqlLedger::start(self.0.database.backend.clone().open_beside(&settings).await?, &settings))
     }

@@ -82,7 +82,8 @@ fn guarded(idempotency: &Idempotency, settles: bool) -> Seller {
             async move {
                 let payment = STANDARD.decode(&request.headers()["payment-signature"]).unwrap();
                 let (payment, terms) = (String::from_utf8(payment).unwrap(), signed("/terms"));
-                let call = format!(r#"{{"paymentPayload":{payment},"paymentRequirements":{}}}"#, sorted(&terms));
+                let call =
+                    format!(r#"{{"paymentPayload":{payment},"paymentRequirements":{}}}"#, sorted(&terms));
                 _ = guard.verify(&call).await;
                 let response = handler.call(request).await;
                 _ = guard.settle(&call).await;

@@ -123,7 +123,9 @@ impl Flags {
 
     fn app(&self, wiring: &Wiring) -> Result<Router, BoxError> {
         let other = self.solana.as_ref().map(|mint| e2e::solana::price_tag(mint, self.price));
-        let sell = |layering| wiring.wrap_offering(handler::steered(|| println!("handler")), layering, other.clone());
+        let sell = |layering| {
+            wiring.wrap_offering(handler::steered(|| println!("handler")), layering, other.clone())
+        };
         let paid = |optional| sell(self.layering(optional)?);
         let app = Router::new()
             .route("/paid", paid(false)?)

@@ -120,7 +120,8 @@ impl Cluster {
     /// A payment of 1000 units of `mint`. `form` is a `Form` of `tests/solana/src/buyer.ts`.
     pub async fn build(&self, wallet: &str, mint: &str, form: &str) -> Value {
         let terms = price_tag(mint, 1000).requirements;
-        let payload: Value = self.call("build", json!({ "wallet": wallet, "terms": terms, "form": form })).await;
+        let payload: Value =
+            self.call("build", json!({ "wallet": wallet, "terms": terms, "form": form })).await;
         json!({ "x402Version": 2, "accepted": terms, "payload": payload })
     }
 

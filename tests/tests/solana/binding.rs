@@ -20,7 +20,8 @@ async fn one_transfer_with_junk_for_the_fee_payers_signature_buys_one_response()
     let shop = Shop::open().await;
     for (mint, form) in [(TOKEN, "official"), (TOKEN_2022, "legacy")] {
         let (seller, wallet) = (shop.seller(mint, &[]).await, shop.cluster.wallet().await);
-        let (payment, settles) = (shop.cluster.build(&wallet, mint, form).await, shop.cluster.settle_calls().await);
+        let (payment, settles) =
+            (shop.cluster.build(&wallet, mint, form).await, shop.cluster.settle_calls().await);
         let copy = async |junk| {
             let mut bytes = STANDARD.decode(payment["payload"]["transaction"].as_str().unwrap()).unwrap();
             bytes[1..65].fill(junk);
@@ -66,7 +67,8 @@ async fn facilitator_for_both(evm: &str, solana: &str) -> String {
     let pass_on = async move |Path(route): Path<String>, Json(call): Json<Value>| {
         let is_solana = call["paymentRequirements"]["network"].as_str().unwrap().starts_with("solana");
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let answer = client.post(format!("{}/{route}", urls[usize::from(is_solana)])).json(&call).send().await;
+        let answer =
+            client.post(format!("{}/{route}", urls[usize::from(is_solana)])).json(&call).send().await;
         Ok::<_, StatusCode>(Json(answer.or(Err(StatusCode::BAD_GATEWAY))?.json::<Value>().await.unwrap()))
     };
     serve(Router::new().route("/{route}", post(pass_on))).await
@@ -85,7 +87,8 @@ async fn one_route_takes_both_chains_and_recovers_each_from_its_own_node() {
     let (on_evm, on_solana) = (chain.wallet().await, cluster.wallet().await);
     let mut by_evm = seller.buyer().sign(&wire::get("/paid", &[]), Some(&wire::identifier())).await.unwrap();
     by_evm["payload"] = on_evm.sign(Terms::new(Rail::Eip3009, 300)).payment()["payload"].take();
-    let by_solana = cluster.sign(&on_solana, &format!("{}/paid", seller.url), Some(&wire::identifier())).await;
+    let by_solana =
+        cluster.sign(&on_solana, &format!("{}/paid", seller.url), Some(&wire::identifier())).await;
     evm.inject(&[Fault::DropAnswer]).await;
     cluster.inject("drop_answer").await;
 

@@ -40,7 +40,10 @@ async fn pruned_node_proves_nothing_even_where_other_calls_reach_a_whole_one() {
     let landed = Landed::long_ago("official").await;
     let first = landed.signed_in + 150;
     // What is left of the history must not pass for all of it.
-    landed.cluster.submit(&landed.cluster.build(&landed.pinned.wallet, e2e::solana::TOKEN, "legacy").await).await;
+    landed
+        .cluster
+        .submit(&landed.cluster.build(&landed.pinned.wallet, e2e::solana::TOKEN, "legacy").await)
+        .await;
     landed.cluster.advance(EXPIRY).await;
     assert_fails(landed.ask(json!({ "prunedBefore": first })).await, "has no block");
 
@@ -107,7 +110,8 @@ async fn rate_limit_is_waited_out_and_is_never_an_answer() {
     let landed = Landed::long_ago("official").await;
     assert_eq!(landed.ask(json!({ "answersInARow": 1 })).await, Ok(Resolution::settled(&landed.id)));
 
-    let in_words = json!({ "error": { "code": -32005, "message": "Too many requests for a specific RPC call" } });
+    let in_words =
+        json!({ "error": { "code": -32005, "message": "Too many requests for a specific RPC call" } });
     for flaws in [json!({ "answersInARow": 0 }), json!({ "answer": in_words, "only": [LISTING] })] {
         let url = landed.cluster.node(flaws).await;
         let resolver = SolanaResolver::new([Node::from_url(&url).unwrap().timeout(Duration::from_secs(3))]);
@@ -125,7 +129,10 @@ async fn malformed_listing_proves_nothing() {
         (json!("<html>"), "no result"),
         (json!({ "result": null }), "invalid type"),
         (json!({ "result": [], "error": { "code": -32019 } }), "-32019"),
-        (json!({ "result": [{ "signature": landed.id, "slot": 1, "confirmationStatus": "finalized" }] }), "`err`"),
+        (
+            json!({ "result": [{ "signature": landed.id, "slot": 1, "confirmationStatus": "finalized" }] }),
+            "`err`",
+        ),
         (json!({ "result": [entry(&landed.id[..40], 1)] }), "does not fit"),
         (json!({ "result": [entry(&other, 1), entry(&another, u64::MAX)] }), "does not fit"),
         (json!({ "result": [entry(&other, u64::MAX)] }), "does not fit"),
@@ -142,8 +149,12 @@ async fn one_good_node_is_enough_and_one_of_another_cluster_is_not_asked() {
     assert_fails(landed.ask(mainnet.clone()).await, "no node serves");
 
     let down = format!("http://127.0.0.1:{}/api-key", e2e::servers::free_port());
-    let error = SolanaResolver::from_url(&down).unwrap().resolve(&landed.pinned.authorization).await.unwrap_err();
-    assert!(error.to_string().contains("getGenesisHash") && !format!("{error:?}").contains("api-key"), "{error}");
+    let error =
+        SolanaResolver::from_url(&down).unwrap().resolve(&landed.pinned.authorization).await.unwrap_err();
+    assert!(
+        error.to_string().contains("getGenesisHash") && !format!("{error:?}").contains("api-key"),
+        "{error}"
+    );
 
     let mut urls = vec![down];
     for flaws in [mainnet, json!({ "stuckAt": landed.signed_in }), json!({ "answersInARow": 1 })] {

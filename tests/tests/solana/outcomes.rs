@@ -20,7 +20,8 @@ async fn each_form_of_transaction_is_open_until_it_lands() {
             cluster.submit(&cluster.build(&pinned.wallet, mint, form).await).await;
             assert_eq!(pinned.put_to(&resolver).await, Ok(Resolution::Open), "{form}");
 
-            let (id, fetched) = (cluster.submit(&pinned.payment).await, cluster.calls(&rpc, "getTransaction").await);
+            let (id, fetched) =
+                (cluster.submit(&pinned.payment).await, cluster.calls(&rpc, "getTransaction").await);
             assert_eq!(pinned.put_to(&resolver).await, Ok(Resolution::settled(id)), "{form}");
             let needs_balances = matches!(form, "lookup" | "hidden");
             assert_eq!(cluster.calls(&rpc, "getTransaction").await - fetched, usize::from(needs_balances));
@@ -63,7 +64,8 @@ async fn v1_payment_is_read_from_its_message() {
 #[ignore = "needs Node.js"]
 async fn facilitators_id_counts_only_if_it_signs_the_message() {
     let cluster = Cluster::start().await;
-    let (mut pinned, other) = (Pinned::new(&cluster, "official").await, Pinned::new(&cluster, "official").await);
+    let (mut pinned, other) =
+        (Pinned::new(&cluster, "official").await, Pinned::new(&cluster, "official").await);
     pinned.authorization = pinned.authorization.with_transaction(cluster.submit(&other.payment).await);
     assert_eq!(pinned.ask(&cluster.rpc()).await, Ok(Resolution::Open));
 

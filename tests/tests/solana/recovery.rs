@@ -88,7 +88,8 @@ async fn failed_simulation_does_not_release_since_the_transaction_may_have_lande
 #[ignore = "needs Node.js"]
 async fn another_replica_serves_the_buyer_when_the_seller_is_killed_after_the_money_moved() {
     let shop = Shop::open().await;
-    let (mut first, second) = (shop.seller(TOKEN, &["--lease-ms", "3000"]).await, shop.seller(TOKEN, &[]).await);
+    let (mut first, second) =
+        (shop.seller(TOKEN, &["--lease-ms", "3000"]).await, shop.seller(TOKEN, &[]).await);
     let purchase = shop.purchase().await;
     let (buyer, payment) = (first.buyer(), shop.sign(&first, &purchase).await);
     shop.cluster.inject("hold_answer").await;
@@ -111,7 +112,9 @@ async fn sweeper_proves_a_plain_routes_payment() {
     let payment = shop.sign(&seller, &purchase).await;
     assert_unresolved(&send(&seller, &payment).await);
 
-    let gone = eventually("a sweep", async || Some(send(&seller, &payment).await).filter(|it| it.status() != 503)).await;
+    let gone =
+        eventually("a sweep", async || Some(send(&seller, &payment).await).filter(|it| it.status() != 503))
+            .await;
     let transfers = shop.cluster.transfers(&purchase.wallet).await;
     assert_eq!((gone.status().as_u16(), transfers.len()), (410, 1));
     assert_eq!(wire::transaction(&gone), transfers[0].transaction);

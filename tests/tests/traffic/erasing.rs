@@ -7,7 +7,10 @@ use e2e::{
     stores::files_under,
     wire::{assert_served, identifier},
 };
-use x402_idempotency::store::{Fetch, Store};
+use x402_idempotency::{
+    Idempotency,
+    store::{Fetch, Store},
+};
 use x402_idempotency_objects::ObjectBodies;
 use x402_idempotency_testkit::Fault;
 
@@ -79,6 +82,47 @@ async fn purchase_under_way_is_named_and_left() {
     drop(stream);
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert_eq!(firm.operator().erase(PAYER).await.unwrap().responses, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn purchase_that_is_being_settled_is_named_too() {
+    let firm = Firm::default();
+    let shop = firm.shop(guarded!());
+    firm.mock.fail_settle(Fault::StallAnswer);
+    let erasing = async {
+        firm.mock.stalled().await;
+        let erasure = firm.operator().erase(PAYER).await.unwrap();
+        firm.mock.resume();
+        erasure
+    };
+    let (_, erasure) = tokio::join!(shop.buy(get(&[])), erasing);
+    assert_eq!(erasure.in_progress, [firm.operator().key(ID, None).unwrap()]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn unpaid_purchase_that_is_erased_is_not_presented_again() {
+    let firm = Firm::default();
+    let shop = firm.shop(guarded!());
+    firm.mock.fail_settle(Fault::LoseRequest);
+    shop.buy(get(&[])).await;
+    assert_eq!(firm.operator().erase(PAYER).await.unwrap().open_records, 1);
+    assert_eq!((shop.buy(get(&[])).await.status().as_u16(), firm.mock.settlements().len()), (503, 0));
+
+    firm.mock.expire();
+    assert_served(&shop.buy(get(&[])).await, "MISS");
+    assert_eq!(firm.mock.settlements().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn plain_purchase_that_was_never_served_is_not_shown_as_delivered() {
+    let firm = Firm::default();
+    let shop = firm.shop_with(Idempotency::builder(firm.store.clone()), e2e::paywall::Layering::Plain(x402_idempotency::Route::new()));
+    firm.mock.fail_settle(Fault::LoseAnswer);
+    shop.buy(get(&[])).await;
+    let operator = shop.idempotency.operator();
+    assert_eq!(operator.sweep(&firm.mock).await.unwrap().settled(), 1);
+    let purchase = operator.inspect(operator.key(ID, None).unwrap()).await.unwrap().unwrap();
+    assert_eq!(purchase.as_sale().delivered, None);
 }
 
 #[tokio::test]

@@ -90,6 +90,8 @@ fn row(sale: &Sale) -> [String; 8] {
     let state = match (&sale.refund, sale.delivered) {
         (Some(_), _) => "refunded",
         (None, Some(true)) => "delivered",
+        // Its buyer may have what the hook gave, which matters to whoever refunds it.
+        (None, Some(false)) if sale.fulfilled => "undelivered, fulfilled",
         (None, Some(false)) => "undelivered",
         (None, None) => "paid",
     };

@@ -28,7 +28,8 @@ async fn purchase_is_shown_resolved_from_a_busy_wallet_and_booked_in_usdc() {
     assert_eq!(shown["blockhash"], signed_with["result"]["value"]["blockhash"]);
     assert_eq!(shown["memo"].as_str().map(str::len), Some(32));
     let params = json!([shown["token_account"], { "commitment": "confirmed" }]);
-    let listed: Value = cluster.call("rpc/0", json!({ "method": "getSignaturesForAddress", "params": params })).await;
+    let listed: Value =
+        cluster.call("rpc/0", json!({ "method": "getSignaturesForAddress", "params": params })).await;
     assert_eq!(listed["result"][0]["signature"], *id);
 
     let resolve = async |url: &str, flags: &[&str]| {

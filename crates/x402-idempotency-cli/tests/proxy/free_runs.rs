@@ -8,9 +8,10 @@ use e2e::{
     wire::{assert_problem, assert_replays, assert_served, identifier, json, transaction},
 };
 use http::Response;
+use serde_json::Value;
 use x402_idempotency_testkit::Fault;
 
-use crate::support::Shop;
+use crate::support::{Shop, command};
 
 /// Makes a purchase that is paid and owed, and returns its failed response.
 async fn owed(shop: &Shop, id: Option<&str>) -> Response<Bytes> {
@@ -95,5 +96,35 @@ async fn a_lost_answer_behind_the_proxys_back_is_never_a_402() {
     for _try in 0..2 {
         assert_problem(&shop.buy(Some(&id), &[]).await, 503, "payment_unresolved", "unknown");
     }
+
+    shop.app.point_at(&shop.proxy.inner);
+    let operator = |flags: &[&str]| {
+        command(&shop.proxy.folder).args(flags).args(["--store", "sqlite://x402.db"]).output()
+    };
+    let listed: Value = serde_json::from_slice(&operator(&["list", "--json"]).unwrap().stdout).unwrap();
+    let (key, paid) = (listed["unresolved"][0]["key"].as_str().unwrap(), &shop.mock.settlements()[0]);
+    assert!(operator(&["resolve", key, "--settled", paid.transaction()]).unwrap().status.success());
+    assert_served(&shop.buy(Some(&id), &[]).await, "MISS");
+    assert_eq!(shop.settlements(), 1);
+}
+
+#[tokio::test]
+async fn a_free_run_buys_nothing_dearer_than_was_paid_for() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    owed(&shop, Some(&id)).await;
+    let dearer = shop.buy(Some(&id), &[("x-test-price", "1001")]).await;
+    assert_problem(&dearer, 410, "response_unavailable", "settled");
+    assert_eq!((shop.app.take_events(), shop.settlements()), (vec!["verify 409".to_owned()], 1));
+}
+
+#[tokio::test]
+async fn a_proxy_that_is_killed_in_a_free_run_still_owes_it() {
+    let (mut shop, id) = (Shop::start(&["--lease", "600ms"]).await, identifier());
+    owed(&shop, Some(&id)).await;
+    let buyer = shop.send(&shop.sign(Some(&id)).await, &[("x-test-gate", "1")]);
+    shop.app.reaches("handler").await;
+    shop.proxy.restart().await;
+    buyer.abort();
+    assert_served(&after_the_pause(&shop, Some(&id)).await, "MISS");
     assert_eq!(shop.settlements(), 1);
 }

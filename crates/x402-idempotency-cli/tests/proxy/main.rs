@@ -9,4 +9,5 @@ mod operating;
 mod passing;
 mod purchases;
 mod settings;
+mod solana;
 mod support;

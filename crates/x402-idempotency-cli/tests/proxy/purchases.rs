@@ -169,3 +169,22 @@ async fn a_proxy_that_is_killed_in_verify_has_charged_nothing() {
     assert_served(&shop.buy(Some(&id), &[]).await, "MISS");
     assert_eq!(shop.settlements(), 1);
 }
+
+#[tokio::test]
+async fn a_cheap_call_cannot_pay_for_a_dear_request_with_the_same_signature() {
+    let shop = Shop::start(&[]).await;
+    let payment = shop.sign(Some(&identifier())).await;
+    let dear = shop.send(&payment, &[("x-test-gate", "1")]);
+    shop.app.reaches("handler").await;
+    for (term, other) in [("amount", "1001"), ("asset", "0x01"), ("payTo", "0x01")] {
+        let mut call = json!({ "x402Version": 2, "paymentPayload": payment, "paymentRequirements": payment["accepted"] });
+        call["paymentRequirements"][term] = other.into();
+        let answer = client().post(format!("{}/settle", shop.proxy.inner)).json(&call).send().await;
+        assert_eq!(answer.unwrap().status(), 409);
+    }
+    shop.app.open_gate();
+    assert_served(&dear.await.unwrap(), "MISS");
+
+    let cheap = shop.buy(Some(&identifier()), &[("x-test-first", "1"), ("x-test-price", "1")]).await;
+    assert_eq!((cheap.status().as_u16(), shop.mock.settle_calls()), (402, 1));
+}

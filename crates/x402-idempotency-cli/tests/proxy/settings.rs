@@ -34,6 +34,8 @@ async fn a_path_has_its_own_settings_and_the_defaults() {
     let (shop, id) = (Shop::with_config(CONFIG).await, identifier());
     let stock = shop.buyer.send(get("/Strict/7/", &[]), Some(&shop.sign(None).await)).await.unwrap();
     assert_problem(&stock, 400, "identifier_required", "none");
+    let two_ways = shop.buyer.send(get("/strict/a%2Fb", &[]), Some(&shop.sign(None).await)).await.unwrap();
+    assert_problem(&two_ways, 400, "request_malformed", "unknown");
     let long = Request::post("/strict/7").body(Bytes::from("12345")).unwrap();
     assert_problem(&shop.buyer.buy(long, &id).await.unwrap(), 413, "body_too_large", "none");
 

@@ -8,6 +8,7 @@ use http::{
     request::Parts,
     uri::Authority,
 };
+use x402_idempotency::headers::{PAYMENT_SIGNATURE, X_PAYMENT};
 
 use crate::PURCHASE_KEY;
 
@@ -46,6 +47,9 @@ pub(crate) fn admit(head: &mut Parts, peer: &Peer) -> Result<(), AmbiguousHost> 
     remove_where(headers, |name| {
         name == header::EXPECT
             || is_spelling_of(name, &PURCHASE_KEY)
+            || [PAYMENT_SIGNATURE, X_PAYMENT]
+                .iter()
+                .any(|payment| name != payment && is_spelling_of(name, payment))
             || (!peer.is_trusted && is_forwarding(name))
     });
     if takes_trailers {

@@ -9,6 +9,8 @@ use crate::facilitator::Operation;
 /// A paywall's call to verify or settle. Dropping it refuses it.
 pub(crate) struct Call {
     pub(crate) operation: Operation,
+    /// The payment, under the paywall's terms.
+    pub(crate) asked: Authorization,
     pub(crate) body: String,
     pub(crate) headers: HeaderMap,
     pub(crate) reply: oneshot::Sender<Reply>,

@@ -1,6 +1,7 @@
 //! The inner listener, which the app's paywall takes for its facilitator. It also has health and metrics.
 
 mod call;
+mod claim;
 mod switchboard;
 mod wiring;
 
@@ -20,6 +21,7 @@ use x402_idempotency::guard::GuardError;
 use self::call::Subject;
 pub(crate) use self::{
     call::{Call, Reply},
+    claim::{Claim, turn_of},
     switchboard::{Switchboard, Turn},
     wiring::Wiring,
 };
@@ -84,7 +86,7 @@ impl InnerListener {
             let problem = "send JSON of at most 256 KiB, with `paymentPayload` and `paymentRequirements`";
             return ("malformed", error(StatusCode::BAD_REQUEST, problem));
         };
-        let Some(line) = self.switchboard.line(&subject.authorization.digest()) else {
+        let Some(line) = self.switchboard.line(&turn_of(&subject.authorization)) else {
             tracing::warn!(
                 operation = operation.name(),
                 "refused a call that matches no request under way; buyers must reach the app through this \
@@ -94,7 +96,13 @@ impl InnerListener {
         };
         self.wiring.note_call();
         let (reply, replied) = oneshot::channel();
-        _ = line.calls.try_send(Call { operation, body, headers: head.headers, reply });
+        _ = line.calls.try_send(Call {
+            operation,
+            asked: subject.authorization.clone(),
+            body,
+            headers: head.headers,
+            reply,
+        });
         match line.cut.run_until_cancelled(replied).await {
             Some(Ok(Reply { answer: Ok(mut answer), extension_responses })) => {
                 if operation == Operation::Settle {

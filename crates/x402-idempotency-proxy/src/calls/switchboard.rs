@@ -11,7 +11,6 @@ use std::{
 
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard, mpsc};
 use tokio_util::sync::CancellationToken;
-use x402_idempotency::store::Key;
 
 use super::call::Call;
 use crate::lock;
@@ -20,7 +19,7 @@ use crate::lock;
 const MAX_QUEUED_CALLS: usize = 2;
 
 pub(crate) struct Switchboard {
-    desks: Mutex<HashMap<Key, Desk>>,
+    desks: Mutex<HashMap<String, Desk>>,
     capacity: usize,
 }
 
@@ -43,7 +42,7 @@ pub(super) struct Line {
 /// A place in the queue for an authorization.
 pub(crate) struct Ticket {
     board: Arc<Switchboard>,
-    authorization: Key,
+    authorization: String,
     queue: Arc<Queue<()>>,
 }
 
@@ -66,17 +65,17 @@ impl Switchboard {
     }
 
     /// `None` if too many authorizations are under way.
-    pub(crate) fn ticket(self: &Arc<Self>, authorization: Key) -> Option<Ticket> {
+    pub(crate) fn ticket(self: &Arc<Self>, authorization: String) -> Option<Ticket> {
         let mut desks = lock(&self.desks);
         if desks.len() >= self.capacity && !desks.contains_key(&authorization) {
             return None;
         }
-        let desk = desks.entry(authorization).or_default();
+        let desk = desks.entry(authorization.clone()).or_default();
         desk.tickets += 1;
         Some(Ticket { board: self.clone(), authorization, queue: desk.queue.clone() })
     }
 
-    pub(super) fn line(&self, authorization: &Key) -> Option<Line> {
+    pub(super) fn line(&self, authorization: &str) -> Option<Line> {
         lock(&self.desks).get(authorization)?.line.clone()
     }
 }
@@ -126,8 +125,8 @@ mod tests {
 
     use super::*;
 
-    const ONE: Key = Key::from_bytes([1; 32]);
-    const OTHER: Key = Key::from_bytes([2; 32]);
+    const ONE: &str = "one";
+    const OTHER: &str = "other";
 
     async fn is_stuck(future: impl Future) -> bool {
         timeout(Duration::from_secs(3600), future).await.is_err()
@@ -136,12 +135,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_turn_outlasts_its_request_until_the_app_has_answered() {
         let board = Switchboard::new(1);
-        let (visit, calls) = board.ticket(ONE).unwrap().turn().await.visit().await;
+        let (visit, calls) = board.ticket(ONE.into()).unwrap().turn().await.visit().await;
         drop(calls);
-        let mut next = pin!(board.ticket(ONE).unwrap().turn());
+        let mut next = pin!(board.ticket(ONE.into()).unwrap().turn());
         assert!(is_stuck(&mut next).await);
-        assert!(board.line(&ONE).unwrap().calls.is_closed());
-        assert!(board.ticket(OTHER).is_none());
+        assert!(board.line(ONE).unwrap().calls.is_closed());
+        assert!(board.ticket(OTHER.into()).is_none());
 
         drop(visit);
         drop(next.await);
@@ -151,15 +150,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_second_visit_cuts_off_the_first_and_waits_for_its_answer() {
         let board = Switchboard::new(1);
-        let turn = board.ticket(ONE).unwrap().turn().await;
+        let turn = board.ticket(ONE.into()).unwrap().turn().await;
         let (first, _calls) = turn.clone().visit().await;
-        let line = board.line(&ONE).unwrap();
+        let line = board.line(ONE).unwrap();
         let mut second = pin!(turn.visit());
         assert!(is_stuck(&mut second).await);
-        assert!(line.cut.is_cancelled() && board.line(&ONE).is_none());
+        assert!(line.cut.is_cancelled() && board.line(ONE).is_none());
 
         drop(first);
         let _second = second.await;
-        assert!(!board.line(&ONE).unwrap().cut.is_cancelled());
+        assert!(!board.line(ONE).unwrap().cut.is_cancelled());
     }
 }

@@ -32,6 +32,8 @@ impl Wiring {
         self.is_bypassed.fetch_or(receipt.is_success(), Relaxed);
         metrics::counter!("x402_idempotency_proxy_bypasses_total").increment(1);
         tracing::error!(
+            transaction = ?receipt.transaction(),
+            payer = ?receipt.payer(),
             "the app answered with a receipt, and the proxy saw no settle call, so buyers can be charged twice; \
              set the facilitator URL of the app's paywall to http://{}",
             self.listener

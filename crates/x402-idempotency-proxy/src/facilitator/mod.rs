@@ -7,11 +7,11 @@ use std::{fmt, sync::Mutex, time::Duration};
 
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Client, RequestBuilder, Url};
 use serde_json::{Value, json};
-use x402_idempotency::{BoxError, Receipt, async_trait, guard};
+use x402_idempotency::{BoxError, async_trait, guard};
 
 pub(crate) use self::caller::{EXTENSION_RESPONSES, on_behalf_of};
 use self::coinbase::CoinbaseKey;
@@ -116,12 +116,6 @@ impl guard::Facilitator for Facilitator {
 
     async fn settle(&self, request: &str) -> Result<Value, BoxError> {
         self.call(Operation::Settle, request).await
-    }
-
-    fn prepare_request(&self, extensions: &mut Extensions, receipt: Option<&Receipt>) {
-        if let Some(receipt) = receipt {
-            extensions.insert(receipt.clone());
-        }
     }
 
     /// Every response has come through the app's paywall, a free run's too.

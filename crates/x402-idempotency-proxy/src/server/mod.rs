@@ -14,6 +14,8 @@ use std::{
 };
 
 use axum::{body::Body, extract::Request, response::Response};
+use http::Version;
+use http_body_util::BodyExt;
 use hyper::{body::Incoming, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -51,6 +53,8 @@ pub(crate) struct Connection {
     server: Server,
     activity: Activity,
     has_request: AtomicBool,
+    /// Shared by all connections. A request over HTTP/2 has no connection to itself, and so takes one of these.
+    streams: Arc<Semaphore>,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -62,10 +66,11 @@ impl Server {
         F: Future<Output = Response> + Send + 'static,
     {
         let (room, connections) = (Arc::new(Semaphore::new(self.max_connections)), TaskTracker::new());
+        let streams = Arc::new(Semaphore::new(self.max_connections));
         while let Some(Some((stream, address, permit))) =
             self.draining.run_until_cancelled(next(&listener, &room)).await
         {
-            let connection = Arc::new(Connection::new(self.clone(), permit));
+            let connection = Arc::new(Connection::new(self.clone(), streams.clone(), permit));
             connections.spawn(connection.clone().serve(stream, accept(address, connection)));
         }
         drop(listener);
@@ -107,9 +112,15 @@ async fn next(
 }
 
 impl Connection {
-    fn new(server: Server, permit: OwnedSemaphorePermit) -> Self {
+    fn new(server: Server, streams: Arc<Semaphore>, permit: OwnedSemaphorePermit) -> Self {
         server.count(1.0);
-        Self { server, activity: Activity::default(), has_request: AtomicBool::new(false), _permit: permit }
+        Self {
+            server,
+            activity: Activity::default(),
+            has_request: AtomicBool::new(false),
+            streams,
+            _permit: permit,
+        }
     }
 
     /// Joins two upgraded connections. A WebSocket has no end to wait for, so draining closes it.
@@ -136,8 +147,19 @@ impl Connection {
         let (http, connection) = (self.server.http(), self.clone());
         let service = service_fn(move |request: Request<Incoming>| {
             connection.has_request.store(true, Relaxed);
+            let streams = (request.version() == Version::HTTP_2).then(|| connection.streams.clone());
             let answering = handler(request.map(Body::new));
-            async { Ok::<_, Infallible>(answering.await) }
+            async {
+                let permit = match streams {
+                    Some(streams) => streams.acquire_owned().await.ok(),
+                    None => None,
+                };
+                let holding = move |error| {
+                    let _until_the_body_ends = &permit;
+                    error
+                };
+                Ok::<_, Infallible>(answering.await.map(|body| body.map_err(holding)))
+            }
         });
         let stream = TokioIo::new(Watched { stream, activity: self.activity.clone() });
         let mut serving = pin!(http.serve_connection_with_upgrades(stream, service));

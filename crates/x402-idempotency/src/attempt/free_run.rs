@@ -34,13 +34,7 @@ pub(crate) async fn free_run(
         Ok(response) => {
             let status = response.status();
             lease.with_record(|record| record.note_status(status)).await;
-            let problem = attempt.leave_owed().await;
-            match record.receipt() {
-                Some(receipt) if response.extensions().get() == Some(&Refusal::ResponseUnavailable) => {
-                    Err(Problem::gone(receipt.clone()))
-                }
-                _ => pass_failure(response, problem, "free_run"),
-            }
+            fail(&record, response, attempt.leave_owed().await)
         }
         Err(_) => Err(attempt.leave_owed().await),
     }
@@ -58,7 +52,17 @@ pub(crate) async fn run_for_stranger(
     if record.accepts_free_run(response.status()) {
         return Ok(made_now(response, "free_run"));
     }
-    pass_failure(response, Problem::in_progress(Charged::Settled), "free_run")
+    fail(record, response, Problem::in_progress(Charged::Settled))
+}
+
+/// A way in that cannot run the handler at all says so with [`Refusal::ResponseUnavailable`].
+fn fail(record: &Record, response: Response, problem: Problem) -> Result<Response, Problem> {
+    match record.receipt() {
+        Some(receipt) if response.extensions().get() == Some(&Refusal::ResponseUnavailable) => {
+            Err(Problem::gone(receipt.clone()))
+        }
+        _ => pass_failure(response, problem, "free_run"),
+    }
 }
 
 /// Does for the handler what the paywall would have done.
@@ -72,8 +76,12 @@ async fn run_handler(
     let (facilitator, receipt) = (&protection.guard.facilitator, record.receipt());
     request.extensions_mut().insert(Purchase { key, payer: record.payer(), signals: signals.clone() });
     ask_for_the_whole(&mut request, record.fingerprint().lists_range());
-    let settled = receipt.filter(|_| record.settled_first()).and_then(|receipt| receipt.decode());
-    facilitator.prepare_request(request.extensions_mut(), settled.as_ref());
+    let settled = receipt.and_then(|receipt| receipt.decode());
+    facilitator
+        .prepare_request(request.extensions_mut(), settled.as_ref().filter(|_| record.settled_first()));
+    if let Some(receipt) = settled {
+        request.extensions_mut().insert(receipt);
+    }
 
     let Ok(mut response) = protection.handler.clone().oneshot(request).await;
     ReceiptHeader::strip(response.headers_mut());

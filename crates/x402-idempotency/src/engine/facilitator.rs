@@ -21,7 +21,8 @@ pub trait Facilitator: Send + Sync + 'static {
     async fn settle(&self, request: &str) -> Result<Value, BoxError>;
 
     /// For a free run, which skips the paywall: adds the extensions that it would have given the
-    /// handler. There is a receipt where the paywall settles first.
+    /// handler. There is a receipt where the paywall settles first. The request itself always gets the
+    /// purchase's [`Receipt`] as an extension.
     fn prepare_request(&self, _extensions: &mut Extensions, _receipt: Option<&Receipt>) {}
 
     /// For a response that may reach a buyer without passing the paywall: makes the changes that it

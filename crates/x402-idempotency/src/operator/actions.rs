@@ -12,7 +12,7 @@ use crate::{
     store::Fetch,
 };
 
-const PAGE_SIZE: usize = 100;
+pub(super) const PAGE_SIZE: usize = 100;
 
 /// Lists, inspects and resolves purchases. It never presents a payment.
 ///

@@ -5,7 +5,11 @@ use std::time::{Duration, SystemTime};
 use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 
-use super::{actions::Operator, error::OperatorError, inspection::Inspection};
+use super::{
+    actions::{Operator, PAGE_SIZE},
+    error::OperatorError,
+    inspection::Inspection,
+};
 use crate::{
     base::{BoxError, Key, from_unix},
     ledger::{Filter, search_form},
@@ -50,8 +54,8 @@ enum Erased {
 }
 
 impl Operator {
-    /// Deletes a payer's stored responses and labels, in every namespace. A retry of an erased purchase gets 410, and
-    /// is not charged. It is safe to call again.
+    /// Deletes a payer's stored responses and labels, in every namespace. An erased purchase is never served or
+    /// charged again. It is safe to call again.
     ///
     /// It finds paid purchases through the ledger, so it misses those that were made before there was one.
     pub async fn erase(&self, payer: &str) -> Result<Erasure, OperatorError> {
@@ -97,11 +101,17 @@ impl Operator {
     async fn open_purchases_of(&self, payer: &str) -> Result<Vec<Key>, OperatorError> {
         let (mut keys, mut after) = (Vec::new(), None);
         loop {
-            let page = self.unresolved(after).await?;
-            let open = page.purchases.iter().chain(&page.unbooked);
-            keys.extend(open.filter(|purchase| is_of(purchase, payer)).map(Inspection::key));
-            after = page.next;
-            if after.is_none() {
+            let open = self.0.store.list_open(after.as_ref(), PAGE_SIZE).await?;
+            for key in &open {
+                match self.inspect(*key).await {
+                    Ok(purchase) => keys.extend(purchase.filter(|it| is_of(it, payer)).map(|_| *key)),
+                    // It may be anybody's.
+                    Err(OperatorError::Unreadable(_)) => keys.push(*key),
+                    Err(error) => return Err(error),
+                }
+            }
+            after = open.last().copied();
+            if open.len() < PAGE_SIZE {
                 return Ok(keys);
             }
         }

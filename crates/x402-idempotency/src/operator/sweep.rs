@@ -1,6 +1,6 @@
 use std::{future::ready, time::Duration};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::join, stream};
 use tracing::Instrument;
 
 use super::{actions::Operator, error::OperatorError, inspection::Inspection};
@@ -121,7 +121,14 @@ impl Operator {
                 tokio::time::sleep(bounded(interval)).await;
             }
         };
-        self.0.stopping.run_until_cancelled(sweeping).await;
+        // A sweep can wait long for a node, and sales that are due must not wait with it.
+        let fulfilling = async {
+            loop {
+                tokio::time::sleep(bounded(interval)).await;
+                self.0.fulfil_all_due().await;
+            }
+        };
+        self.0.stopping.run_until_cancelled(join(sweeping, fulfilling)).await;
     }
 
     async fn sweep_one(

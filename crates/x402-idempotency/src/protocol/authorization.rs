@@ -120,7 +120,7 @@ impl Authorization {
         self.payer.as_deref()
     }
 
-    /// Tells this signed payment from any other, however it is spelled and whatever terms it is read under.
+    /// Tells this signed payment from any other. The order of its keys and the case of its hex do not count.
     pub fn digest(&self) -> Key {
         self.digest
     }

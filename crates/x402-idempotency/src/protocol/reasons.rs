@@ -78,7 +78,12 @@ const REFUSALS: &[(&str, &[&str])] = &[
     // is also the answer to a transaction that has landed.
     (
         "invalid_exact_svm_",
-        &["fee_payer_mismatch", "fee_payer_not_managed_by_facilitator", "network_mismatch", "unsupported_scheme"],
+        &[
+            "fee_payer_mismatch",
+            "fee_payer_not_managed_by_facilitator",
+            "network_mismatch",
+            "unsupported_scheme",
+        ],
     ),
     (
         "invalid_exact_svm_payload_",

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::purchase::{Books, Origin, Record, SecondChance, State, Terms};
+use super::purchase::{Books, Delivery, Origin, Record, SecondChance, State, Terms};
 use crate::{
     base::{Digest, Domain, Hasher, Key, from_unix},
     fingerprint::Fingerprint,
@@ -171,6 +171,10 @@ impl Record {
         noted.unwrap_or_else(|| match self.authorization() {
             Some(pinned) => {
                 Terms { is_guarded: self.settle_request().is_some(), ..Terms::of(&pinned, receipt) }
+            }
+            // A plain route leaves the same mark on a purchase whose buyer got nothing.
+            None if self.paid().is_some_and(|paid| paid.delivery == Delivery::NotKept) => {
+                Terms { is_guarded: false, ..Terms::listed(&self.fingerprint, receipt) }
             }
             None => Terms::listed(&self.fingerprint, receipt),
         })

@@ -81,7 +81,8 @@ impl RouteSettings {
 
     /// Whether presenting a record's pinned payment once more cannot move money twice.
     pub(crate) fn may_present_again(&self, record: &Record) -> bool {
-        record.authorization().is_some_and(|pinned| {
+        // An erased purchase is never served, so it must not be charged now.
+        record.authorization().filter(|_| !record.is_erased()).is_some_and(|pinned| {
             pinned.is_on_known_rail() || self.repeatable.as_ref().is_some_and(|is_safe| is_safe(&pinned))
         })
     }

@@ -7,6 +7,7 @@
 //! | `x-test-status` | the handler's status |
 //! | `x-test-twice` | it makes each call once more, and ignores that answer |
 //! | `x-test-charge` | the amount in its settle call |
+//! | `x-test-price` | the amount in both calls, whatever the payment shows, as under v1 |
 
 use std::sync::{
     Arc, Mutex,
@@ -78,6 +79,9 @@ impl App {
         let payment = payment.map(|json| serde_json::from_slice::<Value>(&json).unwrap());
         let payment = payment.filter(|payment| payment["accepted"] == terms).ok_or_else(challenge)?;
         let mut call = json!({ "x402Version": 2, "paymentPayload": payment, "paymentRequirements": terms });
+        if let Some(price) = headers.get("x-test-price") {
+            call["paymentRequirements"]["amount"] = price.to_str().unwrap().into();
+        }
 
         let mut receipt = None;
         if headers.contains_key("x-test-first") {

@@ -108,12 +108,19 @@ pub fn read_as_built(bytes: &[u8]) {
     let authorization = read(&built.transaction(0));
     let message = authorization.solana_message().unwrap();
     assert!(authorization.is_on_known_rail() && message.bytes == built.message());
-    assert_eq!((message.fee_payer, &message.signers[..]), (built.accounts[0], &built.accounts[1..built.signers]));
+    assert_eq!(
+        (message.fee_payer, &message.signers[..]),
+        (built.accounts[0], &built.accounts[1..built.signers])
+    );
     assert_eq!(message.blockhash, built.blockhash);
-    assert_eq!(message.is_durable, matches!(built.instructions.first(), Some((SYSTEM, _, data)) if data[0] == 4));
+    assert_eq!(
+        message.is_durable,
+        matches!(built.instructions.first(), Some((SYSTEM, _, data)) if data[0] == 4)
+    );
     assert_eq!(message.memo.as_ref(), built.instructions.iter().find(|it| it.0 == MEMO).map(|it| &it.2));
 
-    let movers: Vec<_> = built.instructions.iter().filter(|it| !(SYSTEM..SMART_WALLET).contains(&it.0)).collect();
+    let movers: Vec<_> =
+        built.instructions.iter().filter(|it| !(SYSTEM..SMART_WALLET).contains(&it.0)).collect();
     let expected = match movers[..] {
         [(program @ ..SYSTEM, indexes, data)] if data[0] == 12 => {
             let accounts = [0, 1, 2, 3].map(|at| built.accounts.get(usize::from(indexes[at])).copied());
@@ -122,8 +129,9 @@ pub fn read_as_built(bytes: &[u8]) {
         }
         _ => None,
     };
-    let transfer =
-        message.transfer.map(|it| (it.program, [it.source, it.mint, it.destination, Some(it.authority)], it.amount));
+    let transfer = message
+        .transfer
+        .map(|it| (it.program, [it.source, it.mint, it.destination, Some(it.authority)], it.amount));
     assert_eq!(transfer, expected);
     let payer = message.transfer.map(|it| bs58::encode(it.authority).into_string());
     assert_eq!(authorization.payer(), payer.as_deref());
@@ -165,7 +173,8 @@ pub fn buys_once(bytes: &[u8]) {
     Shop::run(async |_| {
         let guard = Guard::new(Idempotency::new(MemoryStore::default()), TakesAll, ByHand);
         for (number, (payment, status)) in [(first, 200), (copy, 409), (other, 200)].into_iter().enumerate() {
-            let call = json!({ "paymentPayload": payment, "paymentRequirements": payment["accepted"] }).to_string();
+            let call =
+                json!({ "paymentPayload": payment, "paymentRequirements": payment["accepted"] }).to_string();
             let settling = guard.clone();
             let paywall = service_fn(move |_: Request| {
                 let (guard, call) = (settling.clone(), call.clone());
