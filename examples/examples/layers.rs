@@ -188,7 +188,7 @@ mod tests {
         assert_eq!(send("ann-2").await.body(), first.body());
         assert_eq!(send("revoked").await.status(), 401);
         // To another user it is a new purchase, with a payment that is spent.
-        assert_eq!(send("bob-1").await.status(), 402);
+        assert_eq!(send("bob-1").await.status(), 409);
         assert_eq!(mock.settlements().len(), 1);
     }
 

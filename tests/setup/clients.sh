@@ -57,7 +57,7 @@ clients_install_python() {
     local requirements="$ROOT/tests/python/requirements.txt" environment
     environment="$TOOLS/python-$(clients_digest "$requirements")"
     if [[ ! -e "$environment/installed" ]]; then
-        echo "Installing x402, FastAPI, ruff and mypy from PyPI in $environment"
+        echo "Installing x402, FastAPI, MCP, ruff and mypy from PyPI in $environment"
         python3 -m venv "$environment" || return
         "$environment/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements" || return
         touch "$environment/installed"

@@ -3,11 +3,12 @@
 use axum::routing::MethodRouter;
 use r402_evm::{Eip155Exact, Eip155Upto};
 use r402_http::server::{FacilitatorClient, X402Middleware};
+use r402_mcp::PaymentWrapperConfig;
 use r402_protocol::{network::ChainIdPattern, payment::PriceTag};
 use serde_json::json;
 use url::Url;
-use x402_idempotency::BoxError;
-use x402_idempotency_r402::Guard;
+use x402_idempotency::{BoxError, Guarded, Route};
+use x402_idempotency_r402::{Guard, PaidTool};
 
 use crate::{
     chain::{CHAIN_ID, SELLER, TOKEN},
@@ -35,6 +36,16 @@ pub(crate) fn wrap(
         Layering::Plain(route) => paid.layer(wiring.idempotency.layer_with(route)),
         _ => paid,
     })
+}
+
+pub(crate) async fn tool(wiring: &Wiring, route: Route<Guarded>) -> Result<PaidTool, BoxError> {
+    let client = FacilitatorClient::try_from(wiring.facilitator.as_str())?;
+    let guard = Guard::new(wiring.idempotency.clone(), client, wiring.resolver.clone());
+    let x402 = guard
+        .paywall("http://127.0.0.1".parse()?)
+        .with_scheme(ChainIdPattern::wildcard("eip155"), Eip155Exact);
+    let config = PaymentWrapperConfig::try_new(vec![price_tag(wiring)?.requirements], None)?;
+    Ok(x402.tool(config, route).await?)
 }
 
 fn price_tag(wiring: &Wiring) -> Result<PriceTag, BoxError> {

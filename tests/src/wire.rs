@@ -63,6 +63,6 @@ pub fn assert_problem(response: &Response<Bytes>, status: u16, code: &str, payme
     assert_eq!((&problem["code"], &problem["payment"]), (&code.into(), &payment.into()), "{problem}");
     assert_eq!(header(response, "content-type"), "application/problem+json");
     assert_eq!(header(response, "cache-control"), "no-store");
-    assert_eq!(response.headers().contains_key("retry-after"), status == 503);
+    assert_eq!(response.headers().contains_key("retry-after"), status >= 500);
     problem["detail"].as_str().expect("a problem has a detail").to_owned()
 }

@@ -22,6 +22,7 @@ use crate::{
     calls::{Call, Claim, Switchboard, Turn, Wiring, turn_of},
     failure::Failure,
     lock,
+    mcp::Relay,
 };
 
 /// How long a request waits for another with its authorization.
@@ -113,9 +114,19 @@ impl Exchange {
         let key = request.extensions().get::<Purchase>().map(|purchase| purchase.key().to_string());
         let headers = request.headers_mut();
         headers.extend(key.and_then(|key| key.try_into().ok()).map(|key: HeaderValue| (PURCHASE_KEY, key)));
-        headers.extend(self.host.clone().map(|host| (HOST, host)));
+        if let Some(host) = &self.host {
+            headers.insert(HOST, host.clone());
+        }
 
+        let relay = Relay::take(&mut request);
         let (answering, patience) = upstream.app.send(request);
+        let watching = patience.clone();
+        let answering = async move {
+            match (answering.await?, relay) {
+                (answer, Some(relay)) => relay.reply(answer.map(|body| watching.watch(body))).await,
+                (answer, None) => Ok(answer),
+            }
+        };
         let (mut sender, answer) = oneshot::channel();
         tokio::spawn(async move {
             let given_up = async {

@@ -106,6 +106,20 @@ pub(crate) fn bad_request(detail: &str) -> Response {
     problem(StatusCode::BAD_REQUEST, "request_malformed", detail, &json!(Charged::Unknown))
 }
 
+/// For an MCP message that was not read to its end, so that it may have had a payment.
+pub(crate) fn refused_unread(refusal: Refusal, limit: usize) -> Response {
+    let (status, detail) = match refusal {
+        Refusal::BodyTooLarge => {
+            (StatusCode::PAYLOAD_TOO_LARGE, format!("No message may be over {limit} bytes."))
+        }
+        Refusal::Overloaded => {
+            (StatusCode::SERVICE_UNAVAILABLE, "Too many large messages are under way.".into())
+        }
+        _ => (StatusCode::REQUEST_TIMEOUT, "The message broke off or came too slowly.".into()),
+    };
+    problem(status, refusal.code(), &detail, &json!(Charged::Unknown))
+}
+
 fn problem(status: StatusCode, code: &str, detail: &str, payment: &Value) -> Response {
     let body = json!({
         "title": status.canonical_reason(),

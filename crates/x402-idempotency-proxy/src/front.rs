@@ -6,18 +6,15 @@ use axum::{extract::Request, response::Response};
 use http::{Method, StatusCode, header::UPGRADE};
 use metrics::Counter;
 use tower::{Layer, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService};
-use x402_idempotency::{
-    Idempotency,
-    guard::Guard,
-    headers::{PAYMENT_SIGNATURE, X_PAYMENT},
-};
+use x402_idempotency::{Idempotency, guard::Guard};
 
 use crate::{
-    app::headers::{Peer, admit},
+    app::headers::{Peer, admit, has_payment},
     exchange::{Exchange, Upstream},
     failure::bad_request,
     free_run::free_run,
     lock,
+    mcp::{Intake, Mcp},
     paths::{Paths, Rule, Table},
     paywall::Paywall,
     server::Connection,
@@ -26,7 +23,9 @@ use crate::{
 type Service = BoxCloneSyncService<Request, Response, Infallible>;
 
 pub(crate) struct Front {
-    services: Table<Service>,
+    /// With what an MCP endpoint needs, for a path that is one.
+    services: Table<(Service, Option<Intake>)>,
+    mcp: Mcp,
     paid: Counter,
     unpaid: Counter,
 }
@@ -35,17 +34,17 @@ impl Front {
     pub(crate) fn new(paths: Paths, idempotency: &Idempotency, guard: Guard, upstream: Upstream) -> Self {
         let paywall = Arc::new(Paywall { guard, upstream: Arc::new(upstream) });
         let services = paths.0.map(|rule| match (rule.is_outcome_lookup(), rule.scope()) {
-            (true, Some(scope)) => Service::new(idempotency.outcome_lookup().scope(scope)),
-            (true, None) => Service::new(idempotency.outcome_lookup()),
-            (false, _) => guarded(&paywall, &rule),
+            (true, Some(scope)) => (Service::new(idempotency.outcome_lookup().scope(scope)), None),
+            (true, None) => (Service::new(idempotency.outcome_lookup()), None),
+            (false, _) => (guarded(&paywall, &rule), rule.mcp()),
         });
         let count =
             |payment| metrics::counter!("x402_idempotency_proxy_requests_total", "payment" => payment);
-        Self { services, paid: count("present"), unpaid: count("absent") }
+        Self { services, mcp: Mcp::new(), paid: count("present"), unpaid: count("absent") }
     }
 
     pub(crate) async fn answer(
-        &self,
+        self: &Arc<Self>,
         request: Request,
         peer: &Peer,
         connection: &Arc<Connection>,
@@ -56,21 +55,33 @@ impl Front {
         }
         let mut request = Request::from_parts(head, body);
         let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
-        let is_paid = [PAYMENT_SIGNATURE, X_PAYMENT].iter().any(|name| request.headers().contains_key(name));
+        let (service, intake) = self.services.find(request.uri().path()).clone();
+        let mut response = match intake.filter(|_| request.method() == Method::POST) {
+            Some(intake) => {
+                let front = self.clone();
+                let guarded = move |request| async move { front.call(service, request).await };
+                Box::pin(self.mcp.answer(request, intake, guarded)).await
+            }
+            None => self.call(service, request).await,
+        };
+        if let Some(buyer) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+            connection.tunnel(buyer, hyper::upgrade::on(&mut response));
+        }
+        response
+    }
+
+    async fn call(&self, service: Service, mut request: Request) -> Response {
+        let is_paid = has_payment(request.headers());
         (if is_paid { &self.paid } else { &self.unpaid }).increment(1);
         if is_paid && self.services.is_ambiguous(request.uri().path()) {
             return bad_request("This path can be read as two routes. Leave out `.`, `..`, `\\` and `%2F`.");
         }
         let failure = is_paid.then(|| Exchange::begin(&mut request));
-
-        let Ok(mut response) = self.services.find(request.uri().path()).clone().oneshot(request).await;
-        if let Some(failure) = failure.and_then(|failure| *lock(&failure)) {
-            return failure.explain(response).await;
+        let Ok(response) = service.oneshot(request).await;
+        match failure.and_then(|failure| *lock(&failure)) {
+            Some(failure) => failure.explain(response).await,
+            None => response,
         }
-        if let Some(buyer) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-            connection.tunnel(buyer, hyper::upgrade::on(&mut response));
-        }
-        response
     }
 }
 

@@ -10,6 +10,7 @@
 //! | `server` | accepts connections, limits them and drains them |
 //! | `front` | takes a buyer's request to the guarded service of its path |
 //! | `paths` | the settings by path |
+//! | `mcp` | makes a tool call with a payment in `_meta` into a paid request, and back |
 //! | `paywall`, `free_run` | forward a paid request, and answer the calls that it causes |
 //! | `calls` | the inner listener, and the match of a call to its request |
 //! | `app` | HTTP to the app |
@@ -23,6 +24,7 @@ mod facilitator;
 mod failure;
 mod free_run;
 mod front;
+mod mcp;
 mod outbound;
 mod paths;
 mod paywall;

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use axum::{extract::Request, response::Response};
-use x402_idempotency::{guard::Guard, headers::IDEMPOTENCY_KEY};
+use x402_idempotency::{
+    Receipt,
+    guard::Guard,
+    headers::{IDEMPOTENCY_KEY, PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
+};
 
 use crate::{
     calls::{Call, Reply},
@@ -61,6 +65,15 @@ impl Paywall {
         loop {
             let Call { operation, body, headers, reply, .. } = match forwarded.next().await {
                 Event::Call(call) => call,
+                Event::Ended(Ok(mut response)) if forwarded.has_other_terms => {
+                    // That is the paywall's account of the refused call, and no sign that it went round the proxy.
+                    if Receipt::from_headers(response.headers()).is_some_and(|receipt| !receipt.is_success())
+                    {
+                        response.headers_mut().remove(PAYMENT_RESPONSE);
+                        response.headers_mut().remove(X_PAYMENT_RESPONSE);
+                    }
+                    return Ok(response);
+                }
                 Event::Ended(ended) => return ended,
             };
             if !seen.contains(&operation) {

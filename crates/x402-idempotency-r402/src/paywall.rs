@@ -53,8 +53,8 @@ impl fmt::Debug for Guard {
 /// What a seller's paid routes share. It stands in for [`X402Middleware`], and a price makes it a layer.
 #[derive(Clone, Debug)]
 pub struct Paywall {
-    guard: x402_idempotency::guard::Guard,
-    server: ResourceServer,
+    pub(crate) guard: x402_idempotency::guard::Guard,
+    pub(crate) server: ResourceServer,
     base_url: Url,
 }
 

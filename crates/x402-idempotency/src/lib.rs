@@ -36,6 +36,7 @@ pub mod operator;
 mod protocol;
 mod record;
 mod route;
+mod rpc;
 pub mod store;
 mod wire;
 

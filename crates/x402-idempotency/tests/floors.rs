@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-const FLOORS: [&str; 14] = [
+const FLOORS: [&str; 15] = [
     "base",
     "protocol",
+    "rpc",
     "store",
     "ledger",
     "fingerprint",

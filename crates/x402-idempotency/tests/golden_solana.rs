@@ -170,7 +170,14 @@ async fn this_release_writes_what_the_old_one_wrote_and_only_bindings_beside_it(
     }
     assert!(written.values().all(is_binding));
     let message_keys: Vec<_> = written.keys().collect();
-    assert_eq!(message_keys, ["KEYS"], "these are part of the stored format too");
+    assert_eq!(
+        message_keys,
+        [
+            "7456eda466f89f96ad3f7ba42f0865c3678a9478b6a996cfcee76ca51f9f10b8",
+            "9b5024620e6c0b076137c08bc2eab4dedd6098967e45cafa0f3f3f8e0ed62605"
+        ],
+        "these are part of the stored format too"
+    );
 }
 
 fn text(pointer: &str) -> String {
@@ -206,7 +213,7 @@ async fn what_the_old_release_wrote_keeps_working() {
         (&strict, PAID, transaction(PAID), 200, "HIT"),
         (&strict, PAID_PLAIN, transaction(PAID_PLAIN), 200, "HIT"),
         (&strict, PAID, transaction(NEW), 403, "replay_denied"),
-        (&guarded, PAID, signed("/stranger"), 409, "payment_identifier_conflict"),
+        (&guarded, PAID, signed("/stranger"), 409, "identifier_conflict"),
         (&guarded, NEW, transaction(PAID), 409, "authorization_reused"),
         (&guarded, NEW, with_junk(transaction(PAID)), 409, "authorization_reused"),
         (&guarded, NEW, with_junk(transaction(SETTLING)), 409, "authorization_reused"),

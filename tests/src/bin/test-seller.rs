@@ -5,7 +5,7 @@ use std::{io::Write, net::Ipv4Addr, time::Duration};
 use axum::{Router, serve::ListenerExt};
 use clap::{Parser, ValueEnum};
 use e2e::{
-    handler,
+    handler, mcp,
     paywall::{Layering, Paywall, Wiring},
 };
 use tokio::{
@@ -56,6 +56,9 @@ struct Flags {
     /// Charge by the `upto` scheme, with the price as the ceiling.
     #[arg(long)]
     upto: bool,
+    /// Also serve MCP at `/tool`, with the payment in `_meta`. At `/mcp` it is always served, behind HTTP 402.
+    #[arg(long)]
+    paid_tool: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -74,7 +77,10 @@ async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(std::io::stderr).init();
 
     let wiring = flags.wiring().await?;
-    let app = flags.app(&wiring)?;
+    let mut app = flags.app(&wiring)?;
+    if flags.paid_tool {
+        app = app.route("/tool", mcp::server::with_paid_tool(&wiring, Route::new()).await?);
+    }
     let mut terminate = signal(SignalKind::terminate())?;
     // Tests open a thousand connections at once.
     let socket = TcpSocket::new_v4()?;
@@ -132,6 +138,7 @@ impl Flags {
             .nest("/a", Router::new().route("/paid", paid(false)?))
             .nest("/b", Router::new().route("/paid", paid(false)?))
             .route("/optional", paid(true)?)
+            .route("/mcp", mcp::server::behind_402(wiring, self.layering(false)?)?)
             .route_service("/outcome", wiring.idempotency.outcome_lookup());
         Ok(match self.layering(false)? {
             Layering::Guarded(route) => app.route("/any", sell(Layering::Guarded(route.any_buyer()))?),

@@ -88,7 +88,8 @@ pub struct Wallet {
 }
 
 impl Wallet {
-    pub(super) fn random(chain_id: u64) -> Self {
+    /// One that no chain has funded.
+    pub fn random(chain_id: u64) -> Self {
         Self { key: PrivateKeySigner::random(), chain_id }
     }
 

@@ -116,7 +116,10 @@ async fn unpaid_purchase_that_is_erased_is_not_presented_again() {
 #[tokio::test(start_paused = true)]
 async fn plain_purchase_that_was_never_served_is_not_shown_as_delivered() {
     let firm = Firm::default();
-    let shop = firm.shop_with(Idempotency::builder(firm.store.clone()), e2e::paywall::Layering::Plain(x402_idempotency::Route::new()));
+    let shop = firm.shop_with(
+        Idempotency::builder(firm.store.clone()),
+        e2e::paywall::Layering::Plain(x402_idempotency::Route::new()),
+    );
     firm.mock.fail_settle(Fault::LoseAnswer);
     shop.buy(get(&[])).await;
     let operator = shop.idempotency.operator();

@@ -12,6 +12,7 @@ mod fulfilment;
 mod hand_over;
 mod idempotency_keys;
 mod joining;
+mod json_rpc;
 mod large;
 mod limits;
 mod load;

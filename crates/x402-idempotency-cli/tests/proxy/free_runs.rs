@@ -104,7 +104,8 @@ async fn a_lost_answer_behind_the_proxys_back_is_never_a_402() {
     let listed: Value = serde_json::from_slice(&operator(&["list", "--json"]).unwrap().stdout).unwrap();
     let (key, paid) = (listed["unresolved"][0]["key"].as_str().unwrap(), &shop.mock.settlements()[0]);
     assert!(operator(&["resolve", key, "--settled", paid.transaction()]).unwrap().status.success());
-    assert_served(&shop.buy(Some(&id), &[]).await, "MISS");
+    // Nothing bound that payment to this purchase, so it earns no free run.
+    assert_problem(&shop.buy(Some(&id), &[]).await, 410, "response_unavailable", "settled");
     assert_eq!(shop.settlements(), 1);
 }
 

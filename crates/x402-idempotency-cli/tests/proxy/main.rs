@@ -4,6 +4,8 @@ mod credentials;
 mod free_runs;
 mod fulfilment;
 mod kills;
+mod mcp;
+mod mcp_wire;
 mod official;
 mod operating;
 mod passing;

@@ -76,6 +76,10 @@ pub(crate) fn admit(head: &mut Parts, peer: &Peer) -> Result<(), AmbiguousHost> 
     Ok(())
 }
 
+pub(crate) fn has_payment(headers: &HeaderMap) -> bool {
+    [PAYMENT_SIGNATURE, X_PAYMENT].iter().any(|name| headers.contains_key(name))
+}
+
 /// A `Host` as it counts in the fingerprint. Replicas can differ in the port.
 pub(crate) fn host_name(host: &HeaderValue) -> Option<HeaderValue> {
     let authority = Authority::try_from(host.as_bytes()).ok()?;

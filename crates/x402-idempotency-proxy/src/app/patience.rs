@@ -26,7 +26,7 @@ impl Patience {
     }
 
     /// Renews it with each frame of `body`.
-    pub(super) fn watch(&self, body: Body) -> Body {
+    pub(crate) fn watch(&self, body: Body) -> Body {
         let patience = self.clone();
         Body::new(body.map_frame(move |frame| {
             patience.renew();

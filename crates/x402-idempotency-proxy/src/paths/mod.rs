@@ -13,7 +13,7 @@ pub(crate) use self::{rule::Rule, table::Table};
 use crate::error::SetupError;
 
 /// Settings by path. By default every path takes any buyer, with the defaults of a
-/// [`Route`](x402_idempotency::Route).
+/// [`Route`](x402_idempotency::Route), and `/mcp` is an MCP endpoint.
 ///
 /// ```
 /// let paths = x402_idempotency_proxy::Paths::from_toml(
@@ -28,8 +28,14 @@ use crate::error::SetupError;
 /// )?;
 /// # Ok::<(), x402_idempotency_proxy::SetupError>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Paths(pub(crate) Table<Rule>);
+
+impl Default for Paths {
+    fn default() -> Self {
+        Self::with_mcp(Table::default())
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -55,7 +61,12 @@ impl Paths {
             let inserted = table.insert(&pattern, rule);
             inserted.map_err(|problem| SetupError::Paths(format!("the path `{pattern}`: {problem}")))?;
         }
-        Ok(Self(table))
+        Ok(Self::with_mcp(table))
+    }
+
+    fn with_mcp(mut table: Table<Rule>) -> Self {
+        table.single_out("/mcp", Rule::mcp_by_default);
+        Self(table)
     }
 }
 
@@ -92,6 +103,20 @@ mod tests {
         ] {
             let error = Paths::from_toml(text).unwrap_err().to_string();
             assert!(error.contains(named), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn mcp_is_at_its_usual_path_unless_the_file_says_otherwise() {
+        for (text, expected) in [
+            ("", [true, false]),
+            ("[paths.'/{*all}']\nwait = '1s'", [true, false]),
+            ("[paths.'/MCP/']\nwait = '1s'", [true, false]),
+            ("[paths.'/mcp']\nmcp = false\n[paths.'/tools']\nmcp = true", [false, true]),
+            ("[defaults]\nmcp = false", [false, false]),
+        ] {
+            let Paths(table) = Paths::from_toml(text).unwrap();
+            assert_eq!(["/mcp/", "/tools"].map(|path| table.find(path).mcp().is_some()), expected, "{text}");
         }
     }
 

@@ -1,10 +1,13 @@
 //! The settings of one path, and the engine's route that they make.
 
+use std::time::Duration;
+
 use http::{HeaderName, header::HOST, request::Parts};
 use serde::Deserialize;
-use x402_idempotency::{Guarded, Route};
+use x402_idempotency::{Guarded, Route, guard::ToolCall};
 
 use super::values::{Header, Identifier, LeftOut, Period, Replay};
+use crate::mcp::Intake;
 
 macro_rules! settings {
     ($($name:ident: $kind:ty,)*) => {
@@ -45,6 +48,7 @@ settings! {
     max_request_bytes: usize,
     max_response_bytes: usize,
     max_body_store_bytes: u64,
+    mcp: bool,
     outcome_lookup: bool,
 }
 
@@ -60,6 +64,20 @@ type Guarding = Route<Guarded>;
 impl Rule {
     pub(crate) fn is_outcome_lookup(&self) -> bool {
         self.settings.outcome_lookup == Some(true)
+    }
+
+    /// Makes it an MCP endpoint, unless it says otherwise.
+    pub(super) fn mcp_by_default(mut self) -> Self {
+        self.settings.mcp.get_or_insert(true);
+        self
+    }
+
+    pub(crate) fn mcp(&self) -> Option<Intake> {
+        let Settings { mcp, max_request_bytes, body_timeout, .. } = &self.settings;
+        (*mcp == Some(true)).then(|| Intake {
+            max_bytes: max_request_bytes.unwrap_or(0).max(ToolCall::MAX_BYTES),
+            timeout: body_timeout.as_ref().map_or(Duration::from_secs(30), |period| period.0),
+        })
     }
 
     pub(crate) fn scope(&self) -> Option<impl Fn(&Parts) -> Option<String> + Send + Sync + use<>> {
@@ -93,6 +111,7 @@ impl Rule {
         }
         for (is_on, turn_on) in [
             (it.replay_resent_payments, Guarding::replay_resent_payments as fn(_) -> _),
+            (it.mcp, Guarding::json_rpc),
             (it.rerun_when_gone, Guarding::rerun_when_gone),
             (it.rerun_server_errors, Guarding::rerun_server_errors),
         ] {

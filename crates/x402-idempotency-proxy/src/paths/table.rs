@@ -29,6 +29,16 @@ impl<T> Table<T> {
         Ok(())
     }
 
+    /// Changes what one path gets, and no other.
+    pub(super) fn single_out(&mut self, path: &str, change: impl FnOnce(T) -> T)
+    where
+        T: Clone,
+    {
+        let entry = change(self.find(path).clone());
+        self.patterns.remove(path);
+        _ = self.insert(path, entry);
+    }
+
     pub(crate) fn find(&self, path: &str) -> &T {
         self.index(path, READINGS[0]).and_then(|index| self.entries.get(index)).unwrap_or(&self.fallback)
     }

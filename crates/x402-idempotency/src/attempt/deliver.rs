@@ -17,6 +17,7 @@ use crate::{
     engine::{Kept, Lease, Problem, Recorded},
     protocol::{CACHE, ReceiptHeader},
     record::{Charged, Record, SavedResponse, Showing},
+    rpc,
     store::Entry,
 };
 
@@ -34,7 +35,7 @@ impl Attempt<'_> {
             return pass_failure(response, problem, outcome);
         }
         self.lease.begin_sending().await;
-        let (mut head, mut body) = response.into_parts();
+        let (mut head, mut body) = rpc::watch(response, self.signals).into_parts();
         if self.is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             // The server would never read this body, and it would count as owed.
             if let Some(length) = body.size_hint().exact().filter(|length| self.is_head && *length > 0) {

@@ -150,7 +150,8 @@ impl Pump {
             match frame.into_data() {
                 Ok(mut data) => {
                     while !data.is_empty() {
-                        self.forward(data.split_to(data.len().min(MAX_FRAME_BYTES))).await?;
+                        let part = data.split_to(data.len().min(MAX_FRAME_BYTES));
+                        self.forward(part, data.is_empty() && source.is_end_stream()).await?;
                     }
                 }
                 Err(frame) => self.trailers = frame.into_trailers().ok(),
@@ -191,7 +192,7 @@ impl Pump {
         }
     }
 
-    async fn forward(&mut self, data: Bytes) -> Result<(), CutOff> {
+    async fn forward(&mut self, data: Bytes, is_last: bool) -> Result<(), CutOff> {
         let Endpoint { route, context, .. } = &*self.endpoint;
         self.length += data.len() as u64;
         self.has_goods |= !self.signals.has_failed();
@@ -208,7 +209,7 @@ impl Pump {
         }
         if self.patience.is_some() {
             // A buyer that has the last byte must find the response stored.
-            self.spool.push(&data, self.expected == Some(self.length));
+            self.spool.push(&data, is_last || self.expected == Some(self.length));
         }
         Ok(())
     }

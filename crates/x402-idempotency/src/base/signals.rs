@@ -4,11 +4,13 @@ use std::{
     future::poll_fn,
     pin::pin,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::Poll,
 };
+
+use bytes::Bytes;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Signals(Arc<Flags>);
@@ -18,6 +20,7 @@ struct Flags {
     must_finish: AtomicBool,
     hung_up: AtomicBool,
     failed: AtomicBool,
+    call_id: OnceLock<Bytes>,
 }
 
 impl Signals {
@@ -64,5 +67,14 @@ impl Signals {
 
     pub(crate) fn fail(&self) {
         self.0.failed.store(true, Relaxed);
+    }
+
+    /// The `id` that the reply must carry, if the request is a JSON-RPC call on a route that reads those.
+    pub(crate) fn call_id(&self) -> Option<&Bytes> {
+        self.0.call_id.get()
+    }
+
+    pub(crate) fn note_call(&self, id: Bytes) {
+        _ = self.0.call_id.set(id);
     }
 }

@@ -111,8 +111,8 @@ impl Problem {
             differs.join(", ")
         );
         if differs.iter().any(|part| part == "body") {
-            detail += " An upload must be resent with the same parts, unless the seller leaves the body out \
-                       with `Route::leave_out(Part::Body)`.";
+            detail += " An upload must be resent with the same parts. A JSON-RPC call may have a new `id` only \
+                       where the seller has set `Route::json_rpc`.";
         }
         Self { differs: differs.into(), ..Self::new(Refusal::IdentifierConflict, charged, detail) }
     }
@@ -150,15 +150,15 @@ impl Problem {
     }
 
     pub(crate) fn gone(receipt: ReceiptHeader) -> Self {
-        let detail = "This purchase is paid, and its response is no longer available. The receipt is in this \
-                      response's header.";
+        let detail = "This purchase is paid, and its response is no longer available. The receipt comes with \
+                      this answer.";
         Self { receipt: Some(receipt), ..Self::new(Refusal::ResponseUnavailable, Charged::Settled, detail) }
             .advising("A new identifier makes a new purchase, and pays again.")
     }
 
     pub(crate) fn refunded(receipt: ReceiptHeader) -> Self {
-        let detail = "This purchase was paid and then refunded, so it is not served. The receipt of its payment is \
-                      in this response's header.";
+        let detail = "This purchase was paid and then refunded, so it is not served. The receipt of its payment \
+                      comes with this answer.";
         Self { detail: detail.into(), ..Self::gone(receipt) }
     }
 
@@ -201,7 +201,7 @@ impl From<InvalidPayment> for Problem {
     fn from(cause: InvalidPayment) -> Self {
         let detail = format!(
             "The payment cannot be read: {cause}. Send one `PAYMENT-SIGNATURE` header (`X-PAYMENT` in v1) \
-             that holds the payment's JSON in base64."
+             that holds the payment's JSON in base64, or that JSON itself in an MCP call's `_meta`."
         );
         Self::new(Refusal::PaymentMalformed, Charged::None, detail)
     }

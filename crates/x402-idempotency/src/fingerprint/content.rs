@@ -6,13 +6,18 @@ use http::{HeaderMap, HeaderValue, header};
 use mime::Mime;
 
 use super::target;
-use crate::base::{Digest, Domain, Hasher, JsonFault, json};
+use crate::{
+    base::{Digest, Domain, Hasher, JsonFault, json},
+    rpc::{Call, is_encoded},
+};
 
 /// The default stands for no body, whatever media type the request names.
 #[derive(Default)]
 pub(crate) struct Content {
     pub(super) media_type: String,
     pub(super) digest: Option<Digest>,
+    /// What the body is, if it is a JSON-RPC call and the route reads those.
+    pub(crate) call: Option<Call>,
 }
 
 /// A JSON body that nests past the limit.
@@ -20,7 +25,7 @@ pub(crate) struct Content {
 pub(crate) struct TooDeep;
 
 impl Content {
-    pub(crate) fn of(headers: &HeaderMap, body: &[u8]) -> Result<Self, TooDeep> {
+    pub(crate) fn of(headers: &HeaderMap, body: &[u8], reads_calls: bool) -> Result<Self, TooDeep> {
         if body.is_empty() {
             return Ok(Self::default());
         }
@@ -46,7 +51,8 @@ impl Content {
             _ = write!(media_type, "\n{}", encoding.escape_ascii());
         }
         let digest = meaning.unwrap_or_else(|| Hasher::new(Domain::Part).tag(b'b').field(body).finish());
-        Ok(Self { media_type, digest: Some(digest) })
+        let call = if reads_calls && !is_encoded(headers) { Call::read(body) } else { None };
+        Ok(Self { media_type, digest: Some(digest), call })
     }
 }
 

@@ -13,7 +13,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Part {
-    /// The request body and its media type. The body is then neither buffered nor limited.
+    /// The request body and its media type. The body is then neither buffered nor limited, unless the route
+    /// reads [JSON-RPC](crate::Route::json_rpc), where a call always counts.
     Body,
     /// The `Authorization` header.
     Credentials,
@@ -59,10 +60,12 @@ enum Tag {
     Operation = 13,
     /// Its value is the digest, then the header's name.
     Header = 14,
+    /// Listed in the place of the body. It needs version 3 of the record.
+    Call = 15,
 }
 
 /// Every tag in the order of its number, with its name in a conflict and the setting that drops it.
-const TAGS: [(Tag, &str, Option<Part>); 15] = [
+const TAGS: [(Tag, &str, Option<Part>); 16] = [
     (Tag::Scheme, "scheme", Some(Part::Scheme)),
     (Tag::Network, "network", Some(Part::Network)),
     (Tag::Asset, "asset", Some(Part::Asset)),
@@ -78,6 +81,7 @@ const TAGS: [(Tag, &str, Option<Part>); 15] = [
     (Tag::Credentials, "authorization", Some(Part::Credentials)),
     (Tag::Operation, "operation", None),
     (Tag::Header, "header", None),
+    (Tag::Call, "call", None),
 ];
 
 /// The first tags, in their order.
@@ -100,6 +104,10 @@ impl Fingerprint {
 
     pub(crate) fn lists_credentials(&self) -> bool {
         self.lists(Tag::Credentials)
+    }
+
+    pub(crate) fn lists_call(&self) -> bool {
+        self.lists(Tag::Call)
     }
 
     /// A term of the payment, if it is listed as it was written.
@@ -135,7 +143,8 @@ impl Subject<'_> {
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         let mut out = Vec::with_capacity(320);
         for &(tag, _, part) in &TAGS {
-            if tag != Tag::Header && self.counts(tag, part) {
+            let is_replaced = tag == Tag::Body && self.content.call.is_some();
+            if tag != Tag::Header && !is_replaced && self.counts(tag, part) {
                 self.write(tag, "", &mut out);
             }
         }
@@ -195,6 +204,10 @@ impl Subject<'_> {
                 query.map(|query| self.hash(|hasher| target::query(query.as_bytes(), hasher)))
             }
             Tag::Body => content.digest.map(|digest| self.hash(|hasher| _ = hasher.field(digest))),
+            Tag::Call => match &content.call {
+                Some(call) => Some(self.hash(|hasher| _ = hasher.field(call.digest))),
+                None => return,
+            },
             Tag::Range if head.headers.contains_key(header::RANGE) => Some(self.header("range")),
             Tag::Credentials if head.headers.contains_key(header::AUTHORIZATION) => {
                 Some(self.header("authorization"))

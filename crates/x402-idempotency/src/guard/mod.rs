@@ -8,4 +8,7 @@ mod front;
 mod layer;
 
 pub use self::{checkpoint::Checkpoint, front::Guard, layer::GuardLayer};
-pub use crate::engine::{Facilitator, GuardError};
+pub use crate::{
+    engine::{Facilitator, GuardError},
+    wire::ToolCall,
+};

@@ -48,7 +48,7 @@ pub(super) async fn serve(
         None => SafeRetry::Request(route.line.window),
     };
     // Both the paywall and a free run may need it.
-    let read = request_body::read(endpoint, payment, &head.headers, &mut body, true).await;
+    let read = request_body::read(endpoint, signals, payment, &head.headers, &mut body, true).await;
     let read = read.map_err(|problem| problem.for_stock_buyer(retry))?.unwrap_or_default();
 
     let scope = route.scope.as_ref().and_then(|scope| scope(&head));

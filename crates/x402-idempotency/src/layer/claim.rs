@@ -105,7 +105,7 @@ impl<'a> PaidRequest<'a> {
             record.mark_unnamed();
         }
         if context.settings.ledger.is_some() {
-            record.open_books(route.origin(self.head()));
+            record.open_books(route.origin(self.head(), self.subject.content.call.as_ref()));
         }
         // The plain layer cannot see settle begin, so it assumes that it has.
         if matches!(mode, Mode::Plain) {

@@ -22,27 +22,37 @@ use crate::{
     fingerprint::Subject,
     protocol::{CACHE, Identifier, Payment, ReceiptHeader, Term},
     record::Charged,
-    wire::{PaymentHeader, Purchase, challenge},
+    rpc::{readdress, restore_status},
+    wire::{PaymentHeader, Purchase, challenge, tool_error},
 };
 
 /// Answers a request that has a payment header.
 pub(super) async fn serve(
     endpoint: Arc<Endpoint>,
     paywall: impl Paywall,
-    request: Request,
+    mut request: Request,
     signals: Signals,
 ) -> Response {
     let is_head = request.method() == Method::HEAD;
-    let mut response = match answer(&endpoint, paywall, request, &signals).await {
-        Ok(response) => response,
+    let caller = match request_body::mcp_caller(&endpoint, &mut request).await {
+        Ok(caller) => caller,
         Err(problem) => return problem.into_response(),
     };
+    let refuse = |problem: Problem| match &caller {
+        Some(id) => tool_error(id, problem.to_json(), problem.into_response()),
+        None => problem.into_response(),
+    };
+    let mut response = match answer(&endpoint, paywall, request, &signals).await {
+        Ok(response) => response,
+        Err(problem) => return refuse(problem),
+    };
+    restore_status(&mut response);
     let is_ours = response.headers().contains_key(CACHE);
     if !is_ours {
         match ReceiptHeader::find(response.headers()).filter(ReceiptHeader::is_success) {
             // A payment with no identifier has no record, so nothing more can be done for it.
             Some(receipt) if response.status() == StatusCode::PAYMENT_REQUIRED => {
-                return Problem::gone(receipt).into_response();
+                return refuse(Problem::gone(receipt));
             }
             Some(_) => {}
             None => return challenge::declare(response, endpoint.route.required).await,
@@ -50,6 +60,11 @@ pub(super) async fn serve(
     }
     // A shared cache would give it to those who have not paid.
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("private"));
+    if let Some(id) = signals.call_id()
+        && response.headers().get(CACHE).is_some_and(|mark| mark == "HIT")
+    {
+        response = readdress(response, id.clone());
+    }
     if is_head && is_ours {
         // The body was dropped, and from an empty one a router would make up a length of 0.
         return response.map(|_| Body::from_stream(stream::empty::<Result<Vec<u8>, Infallible>>()));
@@ -78,16 +93,20 @@ async fn answer(
             return any_buyer::serve(endpoint, signals, &payment, Request::from_parts(head, body), paywall)
                 .await;
         }
-        Ok(None) => return pass_unidentified(endpoint, paywall, &payment, (head, body)).await,
+        Ok(None) => {
+            let call = request_body::peek_call(endpoint, &head.headers, &mut body).await?;
+            return pass_unidentified(endpoint, paywall, &payment, (head, body), call.as_ref()).await;
+        }
         Err(cause) => return Err(refuse(endpoint, cause.into(), Some(&payment), &head).await),
     };
     header.normalize(&mut head.headers);
     let (key, scoped) = key_of(endpoint, &identifier, &head);
     let purchasing = async {
-        let read = match request_body::read(endpoint, &payment, &head.headers, &mut body, false).await {
-            Ok(read) => read,
-            Err(problem) => return Err(problem.charged(endpoint.context.charged(&key).await)),
-        };
+        let read =
+            match request_body::read(endpoint, signals, &payment, &head.headers, &mut body, false).await {
+                Ok(read) => read,
+                Err(problem) => return Err(problem.charged(endpoint.context.charged(&key).await)),
+            };
         let body = read.as_ref().map_or(body, |read| read.whole.clone().into_body());
         let (read, settings) = (read.unwrap_or_default(), &endpoint.route.fingerprint);
         let subject = Subject {

@@ -50,6 +50,24 @@ impl<Mode> Route<Mode> {
         self
     }
 
+    /// Reads a body that is one JSON-RPC 2.0 call, such as an MCP client sends, as that call.
+    ///
+    /// - A call is its `method`, and its `params` less `_meta`. So a retry may have a new `id`.
+    /// - A replay carries the retry's `id`, whether the reply is JSON or server-sent events.
+    /// - An `error`, a result with `isError`, and events that end with no reply are
+    ///   [no delivery](Purchase::mark_failed).
+    /// - The ledger names a sale's route by the tool, or else by the method.
+    /// - An MCP client's `tools/call` is refused with status 200 and an `isError` result, since an error status
+    ///   would end its session. Such a client is known by `MCP-Protocol-Version` or `Mcp-Session-Id`.
+    ///
+    /// Notifications, batches and other bodies are compared whole. Replies must reach the layer uncompressed.
+    /// Turn it on at all replicas together, since one without it cannot serve a retry of such a purchase.
+    pub fn json_rpc(mut self) -> Self {
+        self.0.json_rpc = true;
+        // A client would take the first buyer's session for its own.
+        self.drop_header(HeaderName::from_static("mcp-session-id"))
+    }
+
     /// Names the tenant or user that a request is for, so that their identifiers never meet.
     ///
     /// Take it from an authentication layer outside this one. A scope replaces `Authorization` in
@@ -75,7 +93,7 @@ impl<Mode> Route<Mode> {
     }
 
     /// Names the route of each sale in the ledger. By default, and for `None`, that is the pattern that axum's router
-    /// matched, such as `/reports/{id}`.
+    /// matched, such as `/reports/{id}`. A [JSON-RPC](Self::json_rpc) call has a name of its own.
     pub fn name(mut self, name: impl Fn(&request::Parts) -> Option<String> + Send + Sync + 'static) -> Self {
         self.0.name = Some(Arc::new(name));
         self

@@ -7,6 +7,7 @@ use crate::{
     fingerprint::{FingerprintSettings, Naming},
     protocol::Authorization,
     record::{HeaderFilter, LineRules, Origin, Record, RetryOptions},
+    rpc::Call,
     wire::{Purchase, Verdict},
 };
 
@@ -17,6 +18,7 @@ type ReplayHook = dyn Fn(&request::Parts, &Purchase) -> bool + Send + Sync;
 #[derive(Clone)]
 pub(crate) struct RouteSettings {
     pub(crate) required: bool,
+    pub(crate) json_rpc: bool,
     pub(crate) scope: Option<Naming>,
     pub(super) name: Option<Naming>,
     pub(super) label: Option<Naming>,
@@ -45,6 +47,7 @@ impl Default for RouteSettings {
     fn default() -> Self {
         Self {
             required: true,
+            json_rpc: false,
             scope: None,
             name: None,
             label: None,
@@ -73,10 +76,11 @@ impl Default for RouteSettings {
 
 impl RouteSettings {
     /// What the ledger is told of a request. The path itself could hold a secret.
-    pub(crate) fn origin(&self, head: &request::Parts) -> Origin {
+    pub(crate) fn origin(&self, head: &request::Parts, call: Option<&Call>) -> Origin {
         let [name, label] = [&self.name, &self.label].map(|hook| hook.as_ref().and_then(|hook| hook(head)));
         let pattern = head.extensions.get().map(MatchedPath::as_str);
-        Origin::new(head.method.as_str(), name.as_deref().or(pattern), label.as_deref())
+        let name = call.map(|call| &*call.name).or(name.as_deref()).or(pattern);
+        Origin::new(head.method.as_str(), name, label.as_deref())
     }
 
     /// Whether presenting a record's pinned payment once more cannot move money twice.

@@ -9,22 +9,31 @@ use crate::{
     engine::{Problem, Refusal},
 };
 
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        let Self { refusal, payment, detail, advice, differs, receipt, pause, .. } = self;
-        let (status, code) = refusal.wire();
-        telemetry::outcome(code);
+pub(super) const PROBLEM_JSON: &str = "application/problem+json";
+
+impl Problem {
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        let (status, code) = self.refusal.wire();
         let mut body = json!({
             "title": status.canonical_reason(),
             "status": status.as_u16(),
             "code": code,
-            "detail": format!("{detail} {advice}").trim_end(),
-            "payment": payment,
+            "detail": format!("{} {}", self.detail, self.advice).trim_end(),
+            "payment": self.payment,
         });
-        if !differs.is_empty() {
-            body["differs"] = json!(differs);
+        if !self.differs.is_empty() {
+            body["differs"] = json!(self.differs);
         }
-        let mut response = json_response(status, "application/problem+json", &body);
+        body
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let (status, code) = self.refusal.wire();
+        telemetry::outcome(code);
+        let mut response = json_response(status, PROBLEM_JSON, &self.to_json());
+        let Self { refusal, receipt, pause, .. } = self;
         if status == StatusCode::SERVICE_UNAVAILABLE {
             let usual = if refusal == Refusal::StoreFull { 30 } else { 2 };
             response.headers_mut().insert(header::RETRY_AFTER, pause.unwrap_or(usual).into());

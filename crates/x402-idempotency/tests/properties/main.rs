@@ -1,5 +1,5 @@
-//! Seeded properties of the payment parser, the Solana parser, the fingerprint, the record codec and the search
-//! in events.
+//! Seeded properties of the payment parser, the Solana parser, the fingerprint, the record codec, the search
+//! in events and the reader of JSON-RPC.
 //!
 //! Each check makes its case from bytes, so that the fuzz targets in `tests/fuzz` run the same ones.
 //! `PROPTEST_RNG_SEED` picks other cases.
@@ -78,4 +78,10 @@ fn damaged_record_never_reaches_the_paywall() {
 fn events_resume_after_the_last_event_id() {
     holds(checks::events::resumes_after_the_event);
     holds(checks::events::any_body_keeps_its_end);
+}
+
+#[test]
+fn reply_to_a_call_changes_only_in_its_id() {
+    holds(checks::calls::readdressed_unless_failed);
+    holds(checks::calls::any_call_and_reply_are_taken);
 }

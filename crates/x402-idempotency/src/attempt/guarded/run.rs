@@ -24,6 +24,7 @@ use crate::{
     engine::{GuardCore, Interrupted, Problem},
     protocol::{Authorization, Identifier, Payment, Receipt, ReceiptHeader, Spend, Term},
     record::{Charged, SavedResponse},
+    rpc::Call,
 };
 
 /// A request on its way through a guarded paywall, which runs only while this is polled.
@@ -133,8 +134,9 @@ pub(crate) async fn pass_unidentified(
     paywall: impl Paywall,
     payment: &Payment<'_>,
     (head, body): (Parts, Body),
+    call: Option<&Call>,
 ) -> Result<Response, Problem> {
-    let origin = endpoint.context.settings.ledger.as_ref().map(|_| endpoint.route.origin(&head));
+    let origin = endpoint.context.settings.ledger.as_ref().map(|_| endpoint.route.origin(&head, call));
     let answering = paywall.answer(Request::from_parts(head, body));
     let Mode::Guarded(protection) = &endpoint.mode else {
         let response = answering.await;

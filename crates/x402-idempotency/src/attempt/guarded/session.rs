@@ -24,6 +24,7 @@ use crate::{
     protocol::{Authorization, Identifier, InvalidPayment, Payment, Receipt, ReceiptHeader, Spend, Term},
     record::{Charged, Origin, Presentation, Record, Settlement},
     route::Policy,
+    rpc,
     wire::Purchase,
 };
 
@@ -214,14 +215,19 @@ impl GuardSession {
             && self.purchase.get().is_some_and(|purchase| !purchase.is_head)
             && !response.status().is_informational();
         let permit = body::reserve(response.body(), route.max_response_bytes, &context.limits.response_bytes);
-        let Some(permit) = permit.filter(|_| is_wanted) else { return Ok(response) };
-        let (head, content) = response.into_parts();
+        let (Some(permit), true, Some(Owned { signals, .. })) = (permit, is_wanted, self.purchase.get())
+        else {
+            return Ok(response);
+        };
+        let (mut head, content) = rpc::watch(response, signals).into_parts();
         let whole = body::read(content).await?;
-        let mut headers = head.headers.clone();
-        self.guard.facilitator.finish_response(&mut headers);
-        if !self.purchase.get().is_some_and(|purchase| purchase.signals.has_failed()) {
+        if !signals.has_failed() {
+            let mut headers = head.headers.clone();
+            self.guard.facilitator.finish_response(&mut headers);
             self.observed.lock().await.staged =
                 Some((self.endpoint.encode(head.status, &headers, &whole), permit));
+        } else if signals.call_id().is_some() {
+            rpc::show_failure(&mut head);
         }
         Ok(Response::from_parts(head, whole.into_body()))
     }

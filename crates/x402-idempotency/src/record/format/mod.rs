@@ -21,19 +21,21 @@ use super::{
 impl Record {
     pub(crate) fn encode(&self) -> Bytes {
         let purchase = v1::Purchase::from(self);
-        if self.notes == Notes::default() && self.books.is_none() {
+        // Version 3 is laid out as version 2, whose readers would take a listed call for a conflict.
+        let version = if self.fingerprint().lists_call() { 3 } else { 2 };
+        if version == 2 && self.notes == Notes::default() && self.books.is_none() {
             frame::seal(Kind::Purchase, 1, &purchase, &[])
         } else {
-            frame::seal(Kind::Purchase, 2, &(purchase, v2::Appendix::from(self)), &[])
+            frame::seal(Kind::Purchase, version, &(purchase, v2::Appendix::from(self)), &[])
         }
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
-        if frame::version(bytes) != Some(2) {
+        let Some(version @ (2 | 3)) = frame::version(bytes) else {
             return frame::open_whole::<v1::Purchase>(Kind::Purchase, 1, bytes).map(Self::from);
-        }
+        };
         let (purchase, appendix) =
-            frame::open_whole::<(v1::Purchase, v2::Appendix)>(Kind::Purchase, 2, bytes)?;
+            frame::open_whole::<(v1::Purchase, v2::Appendix)>(Kind::Purchase, version, bytes)?;
         Ok(appendix.added_to(purchase.into()))
     }
 }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 use tower::{Layer, ServiceExt, service_fn};
 use x402_idempotency::{
-    Idempotency, Route, async_trait, headers,
+    Idempotency, Plain, Route, async_trait, headers,
     store::{Entry, Fetch, Key, ResponseWrite, Store, StoreError, Version, Write},
 };
 
@@ -79,6 +79,7 @@ impl Answer {
 
 pub struct Shop {
     pub idempotency: Idempotency,
+    route: Route<Plain>,
     pub shelf: Arc<Shelf>,
     /// The requests that reached the paywall.
     pub reached: Arc<Mutex<Vec<request::Parts>>>,
@@ -87,12 +88,17 @@ pub struct Shop {
 impl Shop {
     /// Runs `case` on a new shop, on virtual time, and waits for its tasks to end.
     pub fn run(case: impl AsyncFnOnce(&Self)) {
+        Self::run_with(Route::new(), case);
+    }
+
+    pub fn run_with(route: Route<Plain>, case: impl AsyncFnOnce(&Self)) {
         thread_local! {
             static RUNTIME: Runtime =
                 Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         }
         let shelf = Arc::new(Shelf::default());
-        let shop = Self { idempotency: Idempotency::new(shelf.clone()), shelf, reached: Arc::default() };
+        let shop =
+            Self { idempotency: Idempotency::new(shelf.clone()), route, shelf, reached: Arc::default() };
         RUNTIME.with(|runtime| {
             runtime.block_on(async {
                 case(&shop).await;
@@ -112,7 +118,7 @@ impl Shop {
             reached.lock().unwrap().push(request.into_parts().0);
             std::future::ready(Ok::<_, Infallible>(response.lock().unwrap().take().unwrap()))
         });
-        let layer = self.idempotency.layer_with(Route::new().wait(Duration::from_millis(1)));
+        let layer = self.idempotency.layer_with(self.route.clone().wait(Duration::from_millis(1)));
         let Ok(response) = layer.layer(paywall).oneshot(request).await;
         let (head, body) = response.into_parts();
         let body = body.collect().await.unwrap();

@@ -1,0 +1,161 @@
+//! What real MCP servers and clients do only now and then, with a scripted server.
+
+use std::sync::{Arc, OnceLock};
+
+use axum::{
+    Json, Router,
+    body::Body,
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use e2e::{
+    chain::{CHAIN_ID, Rail, Terms, Wallet},
+    seller::serve,
+    wire::identifier,
+};
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, StatusCode};
+use serde_json::{Value, json};
+use x402_idempotency_testkit::{Fault, MockFacilitator, MockServer};
+
+use crate::support::{Sidecar, client};
+
+/// Its events have ids, and it settles after its first. The tool's name steers it.
+async fn app(facilitator: String, headers: HeaderMap, call: Value) -> Response {
+    let (tool, payment) = (call["params"]["name"].clone(), call["params"]["_meta"]["x402/payment"].clone());
+    if tool == "expired" {
+        return (StatusCode::NOT_FOUND, "no such session").into_response();
+    }
+    if payment.is_null() {
+        return Json(json!({ "jsonrpc": "2.0", "id": call["id"], "result": call["params"] })).into_response();
+    }
+    assert!(!headers.contains_key("payment-signature"));
+    let reply = async move {
+        let body = json!({ "x402Version": 2, "paymentPayload": payment, "paymentRequirements": payment["accepted"] });
+        let settled = client().post(format!("{facilitator}/settle")).json(&body).send().await.unwrap();
+        let receipt: Value = settled.json().await.unwrap();
+        let result = match tool.as_str() {
+            Some("mute") => return String::new(),
+            Some("impatient") => {
+                json!({ "isError": true, "structuredContent": { "x402Version": 2, "accepts": [1] } })
+            }
+            _ if receipt["success"] != true => json!({ "isError": true }),
+            _ => {
+                json!({ "content": [{ "text": identifier() }], "_meta": { "x402/payment-response": receipt } })
+            }
+        };
+        let reply = json!({ "result": result, "jsonrpc": "2.0", "id": call["id"] });
+        format!("id: 2\r\ndata: {}\r\n\r\n", format!("{reply:#}").replace('\n', "\r\ndata: "))
+    };
+    let first = "id: 0\ndata:\n\nid: 1\ndata: {\"id\":7,\"method\":\"ping\"}\n\n".to_owned();
+    let events = stream::iter([first]).chain(stream::once(reply)).map(Ok::<_, std::convert::Infallible>);
+    ([("content-type", "text/event-stream")], Body::from_stream(events)).into_response()
+}
+
+struct Shop {
+    proxy: Sidecar,
+    mock: MockFacilitator,
+    wallet: Wallet,
+    _facilitator: MockServer,
+}
+
+impl Shop {
+    async fn start() -> Self {
+        let (mock, inner) = (MockFacilitator::new(), Arc::new(OnceLock::<String>::new()));
+        let (facilitator, url) = (mock.serve().await.unwrap(), inner.clone());
+        let answer = async move |headers, Json(call)| app(url.wait().clone(), headers, call).await;
+        let app = Router::new().route("/mcp", post(answer)).layer(axum::extract::DefaultBodyLimit::disable());
+        let proxy = Sidecar::start(&serve(app).await, facilitator.url(), &[]).await;
+        inner.set(proxy.inner.clone()).unwrap();
+        Self { proxy, mock, wallet: Wallet::random(CHAIN_ID), _facilitator: facilitator }
+    }
+
+    fn call(&self, id: u32, tool: &str) -> Value {
+        let payment = self.wallet.sign(Terms::new(Rail::Eip3009, 300)).payment();
+        let params = json!({ "name": tool, "_meta": { "x402/payment": payment } });
+        json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params })
+    }
+
+    async fn post(&self, session: &str, message: impl ToString) -> reqwest::Response {
+        let request = client().post(format!("{}/mcp", self.proxy.url)).header("mcp-session-id", session);
+        request.header("content-type", "application/json").body(message.to_string()).send().await.unwrap()
+    }
+}
+
+/// The last message of a response with status 200.
+async fn reply(response: reqwest::Response) -> Value {
+    assert_eq!(response.status(), 200);
+    let text = response.text().await.unwrap();
+    assert!(!text.lines().any(|line| line.starts_with("id:")), "{text}");
+    let last = text.rsplit("event: message\n").next().unwrap();
+    serde_json::from_str(&last.replace("data: ", "")).unwrap()
+}
+
+fn refusal(reply: &Value) -> Value {
+    let problem = &reply["result"]["structuredContent"];
+    assert!(reply["result"]["isError"] == true && !reply.to_string().contains("accepts"), "{reply}");
+    json!([reply["id"], problem["code"], problem["payment"]])
+}
+
+#[tokio::test]
+async fn a_call_that_is_cancelled_in_its_own_session_is_handed_over() {
+    let shop = Shop::start().await;
+    let cancel =
+        json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": 1 } });
+    for (canceller, sales) in [("another", 1), ("own", 2)] {
+        shop.mock.fail_settle(Fault::StallAnswer);
+        let waiting = shop.post("own", shop.call(1, "quote")).await;
+        shop.mock.stalled().await;
+        shop.post(canceller, &cancel).await;
+        let served = if canceller == "own" {
+            assert_eq!(
+                waiting.text().await.unwrap(),
+                "event: message\ndata: {\"id\":7,\"method\":\"ping\"}\n\n"
+            );
+            shop.mock.resume();
+            shop.post("own", shop.call(2, "quote")).await
+        } else {
+            shop.mock.resume();
+            waiting
+        };
+        let (served, settlements) = (reply(served).await, shop.mock.settlements());
+        assert_eq!((served["id"].as_u64(), settlements.len()), (Some(sales as u64), sales));
+        let receipt = &served["result"]["_meta"]["x402/payment-response"];
+        assert_eq!(receipt["transaction"], settlements[sales - 1].transaction());
+    }
+}
+
+#[tokio::test]
+async fn a_buyer_that_has_paid_sees_neither_a_challenge_nor_a_stream_with_no_reply() {
+    let shop = Shop::start().await;
+    for (tool, code) in [("impatient", "in_progress"), ("mute", "upstream_unavailable")] {
+        for id in [1, 2] {
+            assert_eq!(
+                refusal(&reply(shop.post("own", shop.call(id, tool)).await).await),
+                json!([id, code, "settled"])
+            );
+        }
+    }
+    assert_eq!(shop.mock.settlements().len(), 2);
+}
+
+#[tokio::test]
+async fn what_is_unpaid_or_cannot_be_read_is_never_charged() {
+    let shop = Shop::start().await;
+    assert_eq!(shop.post("own", shop.call(1, "expired")).await.status(), 404);
+
+    let params =
+        json!({ "name": "free", "arguments": "x".repeat(3 << 20), "_meta": { "x402/payment": null } });
+    let free = json!({ "jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params });
+    assert!(reply(shop.post("own", free).await).await["result"] == params);
+
+    let twice = shop.call(3, "quote").to_string().replace(r#""name":"quote""#, r#""name":"a","name":"b""#);
+    assert_eq!(
+        refusal(&reply(shop.post("own", twice).await).await),
+        json!([3, "payment_malformed", "unknown"])
+    );
+    let mut junk = shop.call(4, "quote");
+    junk["params"]["_meta"]["x402/payment"] = json!([1]);
+    assert_eq!(refusal(&reply(shop.post("own", junk).await).await), json!([4, "payment_malformed", "none"]));
+    assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (0, 0));
+}

@@ -1,0 +1,103 @@
+//! A path that is an MCP endpoint.
+//!
+//! A tool's paywall takes its payment from the call and gives its answer in the reply, all under status 200. So a
+//! call is read before the guard sees it, and the app has not answered until its reply has come.
+
+mod cancellations;
+mod events;
+mod reply;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{body::Body, extract::Request, response::Response};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::HeaderValue;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    task::spawn_blocking,
+    time::timeout,
+};
+use tokio_util::task::AbortOnDropHandle;
+use x402_idempotency::{Refusal, guard::ToolCall, headers::PAYMENT_SIGNATURE};
+
+use self::cancellations::Cancellations;
+pub(crate) use self::reply::Relay;
+use crate::{app::headers::has_payment, failure::refused_unread};
+
+/// Of all the messages that are held at once.
+const MAX_HELD_BYTES: usize = 256 << 20;
+
+/// How long a message may be, and how long it may take to arrive.
+#[derive(Clone, Copy)]
+pub(crate) struct Intake {
+    pub(crate) max_bytes: usize,
+    pub(crate) timeout: Duration,
+}
+
+pub(crate) struct Mcp {
+    room: Arc<Semaphore>,
+    cancellations: Arc<Cancellations>,
+}
+
+impl Mcp {
+    pub(crate) fn new() -> Self {
+        Self { room: Arc::new(Semaphore::new(MAX_HELD_BYTES)), cancellations: Arc::default() }
+    }
+
+    /// Answers a `POST`. `guarded` is the path's service.
+    pub(crate) async fn answer<F>(
+        &self,
+        request: Request,
+        intake: Intake,
+        guarded: impl FnOnce(Request) -> F + Send + 'static,
+    ) -> Response
+    where
+        F: Future<Output = Response> + Send,
+    {
+        let (head, body) = request.into_parts();
+        let (message, _room) = match timeout(intake.timeout, self.take_in(body, intake.max_bytes)).await {
+            Ok(Ok(taken)) => taken,
+            Ok(Err(refusal)) => return refused_unread(refusal, intake.max_bytes),
+            Err(_) => return refused_unread(Refusal::BodyIncomplete, intake.max_bytes),
+        };
+        let session: Option<HeaderValue> = head.headers.get("mcp-session-id").cloned();
+        let mut request = Request::from_parts(head, message.clone().into());
+        self.cancellations.note(session.as_ref(), &message);
+        let call = spawn_blocking(move || ToolCall::read(&message)).await.ok().flatten();
+        let Some(call) = call.filter(|call| call.has_payment() || has_payment(request.headers())) else {
+            return guarded(request).await;
+        };
+
+        let (relay, interim) = Relay::new(request.headers().contains_key(PAYMENT_SIGNATURE));
+        request.extensions_mut().insert(relay);
+        let (id, cancellable) =
+            (Bytes::copy_from_slice(call.id()), self.cancellations.watch(session, call.id()));
+        // A task, so that a buyer that reads slowly holds nothing up. To drop it is to hang up.
+        let answering = tokio::spawn(async move {
+            cancellable.unless_cancelled(call.send(request, guarded)).await.map(reply::restore_status)
+        });
+        events::follow(id, interim, AbortOnDropHandle::new(answering)).await
+    }
+
+    async fn take_in(
+        &self,
+        body: Body,
+        limit: usize,
+    ) -> Result<(Bytes, Option<OwnedSemaphorePermit>), Refusal> {
+        if axum::body::HttpBody::size_hint(&body).lower() > limit as u64 {
+            return Err(Refusal::BodyTooLarge);
+        }
+        let (mut chunks, mut message, mut room) = (body.into_data_stream(), Vec::new(), None);
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|_| Refusal::BodyIncomplete)?;
+            let length = u32::try_from(chunk.len()).ok().filter(|_| message.len() + chunk.len() <= limit);
+            let more = self.room.clone().try_acquire_many_owned(length.ok_or(Refusal::BodyTooLarge)?);
+            let mut more = more.map_err(|_| Refusal::Overloaded)?;
+            room.take().into_iter().for_each(|held| more.merge(held));
+            room = Some(more);
+            message.extend_from_slice(&chunk);
+        }
+        Ok((message.into(), room))
+    }
+}
