@@ -26,6 +26,8 @@ use x402_idempotency::{
 /// As `@x402/fetch` sent it: 1,428 bytes in base64.
 const PAYMENT: &str = include_str!("../../crates/x402-idempotency/tests/fixtures/payment.json");
 
+const PAYER: &str = "0xA12169772DE939471c84cd5790A1D6EF2e06E2d7";
+
 /// One purchase's name.
 #[derive(Clone, Copy, Debug)]
 pub struct Id(u128);
@@ -57,11 +59,21 @@ impl Id {
 
 /// A stock client's request: a new nonce and signature, and nothing that names a purchase.
 pub fn stock_request() -> Request {
+    stock_request_from(PAYER)
+}
+
+/// The same, from a wallet that has not bought before.
+pub fn new_buyers_request() -> Request {
+    stock_request_from(&format!("0x{:040x}", rand::random::<u128>()))
+}
+
+fn stock_request_from(payer: &str) -> Request {
     let mut request = Id::random().request();
     let all = request.headers_mut();
     let mut payment: Value =
         serde_json::from_slice(&STANDARD.decode(&all[headers::PAYMENT_SIGNATURE]).unwrap()).unwrap();
     payment["extensions"] = json!({});
+    payment["payload"]["authorization"]["from"] = payer.into();
     all.insert(headers::PAYMENT_SIGNATURE, STANDARD.encode(payment.to_string()).parse().unwrap());
     all.remove("idempotency-key");
     request
@@ -75,7 +87,7 @@ pub fn unpaid_request() -> Request {
 fn receipt() -> Value {
     json!({
         "network": "eip155:84532",
-        "payer": "0xA12169772DE939471c84cd5790A1D6EF2e06E2d7",
+        "payer": PAYER,
         "success": true,
         "transaction": "0xc4d0b33b784b8ff0b0f021eafc126ad2bcf3ec6f0b68ae4c645c204232d8c443",
     })
