@@ -4,6 +4,7 @@ use redis::{ErrorKind, RedisError, ServerErrorKind};
 use x402_idempotency::{BoxError, store::StoreError};
 
 /// Why a store could not be opened. No message repeats the URL, which can hold a password.
+// The message has the cause, so `r#source` keeps thiserror from returning it as well.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum ConnectError {
@@ -21,14 +22,14 @@ pub enum ConnectError {
         /// The URL's parameter.
         parameter: &'static str,
         /// What the system said.
-        source: io::Error,
+        r#source: io::Error,
     },
     /// The server did not answer, or refused the credentials or a command.
     #[error("cannot use Redis: {source}")]
     #[non_exhaustive]
     Unavailable {
         /// What went wrong.
-        source: BoxError,
+        r#source: BoxError,
     },
     /// The server's eviction policy can drop records.
     #[error(

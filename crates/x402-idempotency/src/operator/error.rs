@@ -9,10 +9,10 @@ pub enum OperatorError {
     Store(#[from] StoreError),
     /// The resolver failed.
     #[error("the resolver failed: {0}")]
-    Resolver(#[source] BoxError),
+    Resolver(BoxError),
     /// The record is corrupt, or a later release wrote it.
     #[error("the record cannot be read: {0}")]
-    Unreadable(#[source] BoxError),
+    Unreadable(BoxError),
     /// The text is not a payment identifier.
     #[error("an identifier is 16 to 128 characters of A-Z, a-z, 0-9, `_` and `-`")]
     InvalidIdentifier,

@@ -159,7 +159,7 @@ pub enum StoreError {
     Full,
     /// Anything else. A write may have landed, or may still land.
     #[error("the store is unavailable: {0}")]
-    Unavailable(#[source] BoxError),
+    Unavailable(BoxError),
 }
 
 impl StoreError {
