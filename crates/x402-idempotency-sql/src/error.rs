@@ -1,8 +1,9 @@
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use x402_idempotency::{BoxError, store::StoreError};
 
 /// Why a store could not be opened. No message repeats the URL, which can hold a password.
+// The message has the cause, so `r#source` keeps thiserror from returning it as well.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum ConnectError {
@@ -23,7 +24,7 @@ pub enum ConnectError {
     #[non_exhaustive]
     Unavailable {
         /// What went wrong.
-        source: BoxError,
+        r#source: BoxError,
     },
     /// The store does not exist, and [creating it](crate::SqlStoreBuilder::create) is off.
     #[error("there is no store here. Check the URL's path or database, and its `table`")]
@@ -83,8 +84,14 @@ impl From<sqlx::Error> for ConnectError {
 pub(crate) enum CallError {
     #[error(transparent)]
     Driver(#[from] sqlx::Error),
+    /// Of the statement that a call shared with others.
+    #[error(transparent)]
+    Shared(Arc<Self>),
     #[error("the database did not answer within {0:?}")]
     TimedOut(Duration),
+    #[cfg(feature = "postgres")]
+    #[error("the database did not answer within {0:?}, because of a lock")]
+    Locked(Duration),
     #[cfg(feature = "postgres")]
     #[error("the server has become a standby or read-only, so its answers can be stale")]
     Demoted,
@@ -99,9 +106,20 @@ impl CallError {
     pub(crate) fn into_write_error(self) -> StoreError {
         const SQLITE_FULL: &str = "13";
         const POSTGRES_DISK_FULL: &str = "53100";
-        match &self {
+        match if let Self::Shared(shared) = &self { shared } else { &self } {
             Self::Driver(error) if has_code(error, &[SQLITE_FULL, POSTGRES_DISK_FULL]) => StoreError::Full,
             _ => self.into(),
+        }
+    }
+
+    /// Whether the statement surely had no effect. A server that is shutting down can end a commit that it has made.
+    pub(crate) fn is_refusal(&self) -> bool {
+        const SHUTTING_DOWN: &[&str] = &["57P01", "57P02", "08P01", "08006"];
+        match self {
+            Self::Driver(error @ sqlx::Error::Database(_)) => !has_code(error, SHUTTING_DOWN),
+            #[cfg(feature = "postgres")]
+            Self::Locked(_) => true,
+            _ => false,
         }
     }
 }

@@ -5,6 +5,7 @@
 mod builder;
 mod database;
 mod error;
+mod grouped;
 mod ledger;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -13,6 +14,7 @@ mod row;
 mod schema;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod statement;
 mod store;
 mod warning;
 

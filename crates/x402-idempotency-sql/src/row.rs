@@ -12,6 +12,10 @@ pub(crate) trait Row: Send + Sync {
 
 pub(crate) type Rows = Vec<Box<dyn Row>>;
 
+pub(crate) fn boxed(row: impl Row + 'static) -> Box<dyn Row> {
+    Box::new(row)
+}
+
 impl dyn Row {
     pub(crate) fn bytes(&self, column: usize) -> Result<&[u8], CallError> {
         self.optional_bytes(column)?.ok_or(CallError::Corrupt)

@@ -2,10 +2,7 @@
 
 use sqlx::{ColumnIndex, Decode, Executor, IntoArguments, Type, database::HasStatementCache};
 
-use crate::{
-    ConnectError, SqlStoreBuilder,
-    queries::{Dialect, checked},
-};
+use crate::{ConnectError, SqlStoreBuilder, database::Dialect, statement::checked};
 
 const LAYOUT: i64 = 1;
 
@@ -66,9 +63,10 @@ where
 }
 
 fn definition(dialect: Dialect, tables: Tables, table: &str) -> Vec<String> {
-    let bytes = match dialect {
-        Dialect::Postgres => "BYTEA",
-        Dialect::Sqlite => "BLOB",
+    let (bytes, storage) = match dialect {
+        // A row is longest for the moment that it settles. That is not worth compressing and moving out of line.
+        Dialect::Postgres => ("BYTEA", "WITH (toast_tuple_target = 4080)"),
+        Dialect::Sqlite => ("BLOB", ""),
     };
     let index = |suffix: &str, column: &str, condition: &str| {
         format!("CREATE INDEX \"{table}_{suffix}\" ON \"{table}\" ({column}) WHERE {condition}")
@@ -86,7 +84,7 @@ fn definition(dialect: Dialect, tables: Tables, table: &str) -> Vec<String> {
                  version {bytes} NOT NULL,
                  record {bytes} NOT NULL,
                  response {bytes}
-             )"
+             ) {storage}"
             ),
             index("open", "key", "is_open"),
             index("expiry", "expires_at", "expires_at IS NOT NULL"),

@@ -19,11 +19,11 @@ use tokio::{
 
 use crate::{
     ConnectError, SqlStoreBuilder, Warning,
-    database::{Backend, Opened, START_TIMEOUT, Statement, start_within},
+    database::{Backend, Dialect, Opened, START_TIMEOUT, start_within},
     error::{CallError, has_code, invalid_settings},
-    queries::Dialect,
-    row::{Row, Rows},
+    row::{Row, Rows, boxed},
     schema,
+    statement::Statement,
 };
 
 /// Rows of a kilobyte or two waste a third of the usual 4 KiB page.
@@ -62,6 +62,7 @@ pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<Ope
     let writing = options
         .clone()
         .pragma("secure_delete", "ON")
+        .pragma("temp_store", "MEMORY")
         .page_size(PAGE_BYTES)
         .journal_mode(SqliteJournalMode::Wal);
     let deadline = Instant::now() + START_TIMEOUT;
@@ -120,7 +121,7 @@ struct File {
 
 struct Job {
     statement: Statement,
-    done: oneshot::Sender<sqlx::Result<u64>>,
+    done: oneshot::Sender<sqlx::Result<Rows>>,
 }
 
 #[async_trait]
@@ -130,9 +131,8 @@ impl Backend for File {
     }
 
     async fn read(self: Arc<Self>, statement: Statement, timeout: Duration) -> Result<Rows, CallError> {
-        let query = sqlx::query_with(statement.sql.clone(), statement.arguments::<Sqlite>()?);
-        within(timeout, query.map(|row: SqliteRow| Box::new(row) as Box<dyn Row>).fetch_all(&self.readers))
-            .await
+        let query = statement.for_sqlite()?;
+        within(timeout, query.map(boxed).fetch_all(&self.readers)).await
     }
 
     async fn write(
@@ -140,7 +140,7 @@ impl Backend for File {
         statement: Statement,
         timeout: Duration,
         _: Duration,
-    ) -> Result<u64, CallError> {
+    ) -> Result<Rows, CallError> {
         let (done, outcome) = oneshot::channel();
         let writing = async {
             self.queue.send(Job { statement, done }).await.map_err(|_| sqlx::Error::WorkerCrashed)?;
@@ -188,7 +188,7 @@ async fn write_in_groups(pool: SqlitePool, mut queue: mpsc::Receiver<Job>) {
     }
 }
 
-async fn commit_together(pool: &SqlitePool, jobs: &[Job]) -> sqlx::Result<Vec<u64>> {
+async fn commit_together(pool: &SqlitePool, jobs: &[Job]) -> sqlx::Result<Vec<Rows>> {
     let mut connection = pool.acquire().await?;
     let outcome = async {
         let mut transaction = sqlx::Connection::begin_with(&mut *connection, "BEGIN IMMEDIATE").await?;
@@ -206,7 +206,7 @@ async fn commit_together(pool: &SqlitePool, jobs: &[Job]) -> sqlx::Result<Vec<u6
     outcome
 }
 
-async fn execute(connection: &mut SqliteConnection, statement: &Statement) -> sqlx::Result<u64> {
-    let query = sqlx::query_with(statement.sql.clone(), statement.arguments::<Sqlite>()?);
-    Ok(query.execute(connection).await?.rows_affected())
+async fn execute(connection: &mut SqliteConnection, statement: &Statement) -> sqlx::Result<Rows> {
+    let query = statement.for_sqlite()?;
+    query.map(boxed).fetch_all(connection).await
 }

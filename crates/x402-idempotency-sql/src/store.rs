@@ -12,9 +12,10 @@ use x402_idempotency::store::{
 
 use crate::{
     ConnectError, SqlLedger, SqlStoreBuilder, Warning,
-    database::{Database, Opened, Parameter, START_TIMEOUT, Statement},
+    database::{Database, Opened, START_TIMEOUT},
     error::CallError,
     queries::{CLEAN_UP_BATCH, Queries},
+    statement::{Parameter, Statement},
 };
 
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(10);
@@ -111,19 +112,21 @@ impl SqlStore {
 
 impl Inner {
     async fn get(&self, key: &[u8], fetch: Fetch) -> Result<Option<Entry>, CallError> {
-        let parameters = [Parameter::copy_of(key), Parameter::Flag(Some(fetch == Fetch::WithResponse))];
-        let rows = self.database.read(Statement::new(&self.queries.get, parameters)).await?;
-        let Some(row) = rows.first() else { return Ok(None) };
-        let version = Version::from_bytes(row.array(0)?);
-        let record = Bytes::copy_from_slice(row.bytes(1)?);
-        let response = row.optional_bytes(2)?.map(Bytes::copy_from_slice);
+        let get =
+            if fetch == Fetch::WithResponse { &self.queries.get_both } else { &self.queries.get_record };
+        let Some(row) = get.call(&self.database, key, []).await? else {
+            return Ok(None);
+        };
+        let version = Version::from_bytes(row.array(1)?);
+        let record = Bytes::copy_from_slice(row.bytes(2)?);
+        let response = row.optional_bytes(3)?.map(Bytes::copy_from_slice);
         // A clock that was set back makes a write seem new, which only lengthens a lease.
-        let age = Duration::from_millis(row.integer(3)?.try_into().unwrap_or(0));
+        let age = Duration::from_millis(row.integer(4)?.try_into().unwrap_or(0));
         Ok(Some(Entry::new(version, record, response, age)))
     }
 
     async fn insert_if_absent(&self, key: &[u8], write: &Write) -> Result<bool, CallError> {
-        Ok(self.database.write(Statement::new(&self.queries.insert, columns(key, write))).await? > 0)
+        Ok(self.queries.insert.call(&self.database, key, columns(write)).await?.is_some())
     }
 
     async fn is_full(&self) -> Result<bool, CallError> {
@@ -167,11 +170,11 @@ impl Store for SqlStore {
 
     async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
         let keeps_response = matches!(write.response(), ResponseWrite::Keep);
-        let parameters = columns(key.as_bytes(), &write)
+        let parameters = columns(&write)
             .into_iter()
             .chain([Parameter::copy_of(expected.as_bytes()), Parameter::Flag(Some(keeps_response))]);
-        let changed = self.0.database.write(Statement::new(&self.0.queries.swap, parameters)).await;
-        if changed.map_err(CallError::into_write_error)? > 0 {
+        let changed = self.0.queries.swap.call(&self.0.database, key.as_bytes(), parameters).await;
+        if changed.map_err(CallError::into_write_error)?.is_some() {
             return Ok(true);
         }
         let found = self.0.get(key.as_bytes(), Fetch::Record).await?;
@@ -203,15 +206,14 @@ impl fmt::Debug for SqlStore {
     }
 }
 
-/// The parameters that `insert` and `swap` share.
-fn columns(key: &[u8], write: &Write) -> [Parameter; 7] {
+/// The parameters that `insert` and `swap` share, after the key.
+fn columns(write: &Write) -> [Parameter; 6] {
     let millis = |ttl: Duration| i64::try_from(ttl.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX);
     let (response, response_ttl) = match write.response() {
         ResponseWrite::Put(bytes, ttl) => (Some(bytes.clone()), Some(millis(*ttl))),
         ResponseWrite::Keep | ResponseWrite::Clear => (None, None),
     };
     [
-        Parameter::copy_of(key),
         Parameter::copy_of(write.version().as_bytes()),
         Parameter::Bytes(Some(write.record().clone())),
         Parameter::Integer(write.ttl().map(millis)),

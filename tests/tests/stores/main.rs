@@ -22,6 +22,7 @@ mod replay_load;
 mod sizing;
 mod sql_behaviour;
 mod sql_format;
+mod sql_groups;
 mod sql_start;
 mod support;
 mod waiter_load;

@@ -13,7 +13,8 @@ use x402_idempotency::{
 use self::statements::Statements;
 use crate::{
     ConnectError, SqlStoreBuilder,
-    database::{Database, Opened, Statement},
+    database::{Database, Opened},
+    statement::Statement,
 };
 
 /// A [`Ledger`] on SQLite or PostgreSQL. Clones share its connections.
@@ -61,7 +62,8 @@ impl SqlLedger {
 #[async_trait]
 impl Ledger for SqlLedger {
     async fn append(&self, sale: &Sale) -> Result<(), BoxError> {
-        self.write(self.0.statements.append(sale)).await.map(drop)
+        self.0.statements.append.call(&self.0.database, sale.id.as_bytes(), rows::values(sale)).await?;
+        Ok(())
     }
 
     async fn sales(

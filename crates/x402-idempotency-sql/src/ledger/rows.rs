@@ -7,16 +7,15 @@ use x402_idempotency::{
     store::Key,
 };
 
-use crate::{database::Parameter, error::CallError, row::Row};
+use crate::{error::CallError, row::Row, statement::Parameter};
 
 pub(super) const COLUMNS: &str = "id, key, made_at, status, is_delivered, is_recovered, is_orphaned, is_fulfilled, \
     refund_hash, namespace, method, route, label, scheme, network, asset, amount, recipient, payer, transaction_hash";
 
-/// The values of [`COLUMNS`], and then the payer and the transaction as they are searched for.
-pub(super) fn values(sale: &Sale) -> [Parameter; 22] {
+/// The values of [`COLUMNS`] after the id, and then the payer and the transaction as they are searched for.
+pub(super) fn values(sale: &Sale) -> [Parameter; 21] {
     let text = |text: &Option<String>| Parameter::text(text.as_deref());
     [
-        Parameter::copy_of(sale.id.as_bytes()),
         Parameter::copy_of(sale.key.as_bytes()),
         time(sale.time),
         Parameter::Integer(sale.status.map(i64::from)),

@@ -8,16 +8,18 @@ use x402_idempotency::{
     store::Key,
 };
 
-use super::rows::{COLUMNS, millis, time, values};
+use super::rows::{COLUMNS, millis, time};
 use crate::{
-    database::{Parameter, Statement},
-    queries::{CLEAN_UP_BATCH, Dialect, checked},
+    database::Dialect,
+    grouped::{Access, Grouped},
+    queries::CLEAN_UP_BATCH,
     schema::UNDELIVERED,
+    statement::{CALLS, Parameter, Statement, checked},
 };
 
 pub(super) struct Statements {
     table: String,
-    append: SqlStr,
+    pub(super) append: Grouped,
     due: SqlStr,
     put_off: SqlStr,
     erase_labels: SqlStr,
@@ -26,11 +28,11 @@ pub(super) struct Statements {
 impl Statements {
     pub(super) fn new(dialect: Dialect, table: &str) -> Self {
         let (table, now) = (format!("\"{table}\""), dialect.now());
-        let values = (1..=22).map(|number| format!("${number}")).collect::<Vec<_>>().join(", ");
+        let values = (1..=22).map(|number| format!("column{number}")).collect::<Vec<_>>().join(", ");
         Self {
-            append: checked(format!(
+            append: Grouped::start(Access::Write, format!(
                 "INSERT INTO {table} AS found ({COLUMNS}, payer_search, transaction_search, due_at)
-                 VALUES ({values}, CASE WHEN NOT $8 AND $9 IS NULL THEN {now} END)
+                 SELECT {values}, CASE WHEN NOT column8 AND column9 IS NULL THEN {now} END FROM {CALLS} WHERE TRUE
                  ON CONFLICT (id) DO UPDATE SET
                      status = CASE WHEN found.is_delivered THEN found.status
                                    ELSE coalesce(excluded.status, found.status) END,
@@ -45,18 +47,15 @@ impl Statements {
             )),
             put_off: checked(format!(
                 "UPDATE {table} SET due_at = {now} + $2
-                 WHERE id = $1 AND due_at IS NOT NULL AND (NOT $3 OR due_at <= {now})"
+                 WHERE id = $1 AND due_at IS NOT NULL AND (NOT $3 OR due_at <= {now}) RETURNING 1"
             )),
             erase_labels: checked(format!(
                 "UPDATE {table} SET label = NULL WHERE id IN
-                     (SELECT id FROM {table} WHERE payer_search = $1 AND label IS NOT NULL LIMIT {CLEAN_UP_BATCH})"
+                     (SELECT id FROM {table} WHERE payer_search = $1 AND label IS NOT NULL LIMIT {CLEAN_UP_BATCH})
+                 RETURNING 1"
             )),
             table,
         }
-    }
-
-    pub(super) fn append(&self, sale: &Sale) -> Statement {
-        Statement::new(&self.append, values(sale))
     }
 
     pub(super) fn sales(&self, filter: &Filter, after: Option<&Sale>, limit: usize) -> Statement {

@@ -22,17 +22,16 @@ use sqlx::{
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    database::Statement,
     error::{CallError, has_code},
-    queries::checked,
-    row::{Row, Rows},
+    row::{Row, Rows, boxed},
+    statement::{Statement, checked},
 };
 
 /// The server cancels a statement at its deadline. One that has not said so this much later is
 /// taken to have vanished.
 const GRACE: Duration = Duration::from_secs(1);
-/// `query_canceled` and `lock_not_available`.
-const OUT_OF_TIME: &[&str] = &["57014", "55P03"];
+const QUERY_CANCELED: &[&str] = &["57014"];
+const LOCK_NOT_AVAILABLE: &[&str] = &["55P03"];
 /// `read_only_sql_transaction`.
 const READ_ONLY: &[&str] = &["25006"];
 
@@ -40,8 +39,8 @@ pub(crate) struct Calls {
     pub(super) pool: PgPool,
     /// The one that the URL named.
     pub(super) schema: Option<String>,
-    /// Where start-up found the tables, as a string literal that the server quoted.
-    schema_literal: String,
+    /// Where start-up found the tables, and then the rest of its path, as the server quoted them.
+    search_path: String,
     /// An expression for whether the server has stopped being the primary, and so can be stale.
     is_demoted: &'static str,
     /// Advisory locks that no write of this store is using. See [`Lane`].
@@ -49,12 +48,7 @@ pub(crate) struct Calls {
 }
 
 impl Calls {
-    pub(super) fn new(
-        pool: PgPool,
-        schema: Option<String>,
-        schema_literal: String,
-        is_read_only: bool,
-    ) -> Self {
+    pub(super) fn new(pool: PgPool, schema: Option<String>, search_path: String, is_read_only: bool) -> Self {
         // A standby is read-only, and so is a primary that a failover has fenced. But so is the role
         // of an operator who only looks, and that shows at start-up.
         let is_demoted = if is_read_only {
@@ -62,7 +56,7 @@ impl Calls {
         } else {
             "current_setting('transaction_read_only') = 'on'"
         };
-        Self { pool, schema, schema_literal, is_demoted, free_lanes: Mutex::default() }
+        Self { pool, schema, search_path, is_demoted, free_lanes: Mutex::default() }
     }
 
     pub(crate) async fn read(
@@ -85,7 +79,7 @@ impl Calls {
         statement: Statement,
         timeout: Duration,
         lock_timeout: Duration,
-    ) -> Result<u64, CallError> {
+    ) -> Result<Rows, CallError> {
         let deadline = Instant::now() + timeout;
         let mut connection = self.acquire(deadline, timeout).await?;
         finish_apart(deadline, timeout, async move {
@@ -116,16 +110,16 @@ impl Calls {
         // The statements of one message are one transaction. Without the cursor, a response would come
         // back in hex.
         let message = format!(
-            "SELECT {}, {}; DECLARE x402_read BINARY NO SCROLL CURSOR FOR {}; FETCH ALL FROM x402_read",
-            self.is_demoted,
+            "{}; SELECT {}; DECLARE x402_read BINARY NO SCROLL CURSOR FOR {}; FETCH ALL FROM x402_read",
             self.local_settings(deadline),
+            self.is_demoted,
             statement.with_literals()
         );
         let mut rows = connection.fetch_all(sqlx::raw_sql(checked(message))).await?.into_iter();
         if rows.next().ok_or(sqlx::Error::RowNotFound)?.try_get(0)? {
             return Err(CallError::Demoted);
         }
-        Ok(rows.map(|row| Box::new(row) as Box<dyn Row>).collect())
+        Ok(rows.map(boxed).collect())
     }
 
     async fn commit(
@@ -134,34 +128,31 @@ impl Calls {
         statement: &Statement,
         deadline: Instant,
         lock_timeout: Duration,
-    ) -> Result<u64, CallError> {
-        let query = sqlx::query_with(statement.sql.clone(), statement.arguments::<Postgres>()?);
+    ) -> Result<Rows, CallError> {
+        let query = statement.for_postgres()?;
         let lane = Lane::take(self);
         // The limit on idling frees the row if this process freezes or is cut off before it commits.
         let begin = format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED;
-             SELECT {}, set_config('lock_timeout', '{}', true),
-                    set_config('idle_in_transaction_session_timeout', '{}', true),
-                    CASE current_setting('synchronous_commit')
-                        WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END;
-             SELECT pg_advisory_xact_lock({})",
+            "BEGIN ISOLATION LEVEL READ COMMITTED; {}; SET LOCAL lock_timeout = {};
+             SET LOCAL idle_in_transaction_session_timeout = {};
+             SELECT pg_advisory_xact_lock({}), CASE current_setting('synchronous_commit')
+                 WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END",
             self.local_settings(deadline),
             millis(lock_timeout),
             millis(lock_timeout + GRACE),
             lane.lock
         );
         let mut transaction = connection.begin_with(checked(begin)).await?;
-        let changed = query.persistent(false).execute(&mut *transaction).await?.rows_affected();
+        let changed = query.persistent(false).map(boxed).fetch_all(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(changed)
     }
 
     fn local_settings(&self, deadline: Instant) -> String {
         format!(
-            "set_config('statement_timeout', '{}', true),
-             set_config('search_path', concat_ws(',', {}, nullif(current_setting('search_path'), '')), true)",
+            "SET LOCAL statement_timeout = {}; SET LOCAL search_path = {}",
             millis(deadline.duration_since(Instant::now())),
-            self.schema_literal
+            self.search_path
         )
     }
 
@@ -170,7 +161,7 @@ impl Calls {
     }
 }
 
-// A row comes from a binary cursor. The driver would take its values for text, so it decodes none of them.
+// A read's row comes from a binary cursor. The driver would take its values for text, so it decodes none of them.
 impl Row for PgRow {
     fn optional_bytes(&self, column: usize) -> Result<Option<&[u8]>, CallError> {
         let value = self.try_get_raw(column)?;
@@ -238,7 +229,12 @@ fn release<T>(
         drop(connection.detach());
     }
     match outcome {
-        Err(CallError::Driver(error)) if has_code(&error, OUT_OF_TIME) => Err(CallError::TimedOut(timeout)),
+        Err(CallError::Driver(error)) if has_code(&error, QUERY_CANCELED) => {
+            Err(CallError::TimedOut(timeout))
+        }
+        Err(CallError::Driver(error)) if has_code(&error, LOCK_NOT_AVAILABLE) => {
+            Err(CallError::Locked(timeout))
+        }
         outcome => outcome,
     }
 }

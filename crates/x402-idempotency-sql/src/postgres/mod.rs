@@ -11,11 +11,11 @@ use sqlx::{ConnectOptions, Connection, PgConnection, PgPool, Postgres, postgres:
 use self::calls::Calls;
 use crate::{
     ConnectError, SqlStoreBuilder, Warning,
-    database::{Backend, Opened, START_TIMEOUT, Statement, start_within},
+    database::{Backend, Dialect, Opened, START_TIMEOUT, start_within},
     error::{CallError, invalid_parameter, invalid_settings},
-    queries::{Dialect, checked},
     row::Rows,
     schema,
+    statement::{Statement, checked},
 };
 
 /// The advisory lock under which tables are created: "x402idem" in ASCII.
@@ -92,8 +92,10 @@ async fn prepare(
     let lock = sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MIGRATION_LOCK);
     lock.persistent(false).execute(&mut *transaction).await?;
     schema::migrate::<Postgres>(&mut transaction, Dialect::Postgres, settings).await?;
-    let schema_literal = sqlx::query_scalar(
-        "SELECT quote_literal(relnamespace::regnamespace) FROM pg_class WHERE oid = quote_ident($1)::regclass",
+    let search_path = sqlx::query_scalar(
+        "SELECT concat_ws(', ', relnamespace::regnamespace,
+                          (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) AS name))
+         FROM pg_class WHERE oid = quote_ident($1)::regclass",
     )
     .bind(&settings.table)
     .persistent(false)
@@ -102,7 +104,7 @@ async fn prepare(
     transaction.commit().await?;
 
     Ok(Opened {
-        backend: Arc::new(Calls::new(pool, schema.map(String::from), schema_literal, is_read_only)),
+        backend: Arc::new(Calls::new(pool, schema.map(String::from), search_path, is_read_only)),
         warnings: Vec::from_iter(no_fsync.then_some(Warning::NoFsync)),
     })
 }
@@ -122,7 +124,7 @@ impl Backend for Calls {
         statement: Statement,
         timeout: Duration,
         lock_timeout: Duration,
-    ) -> Result<u64, CallError> {
+    ) -> Result<Rows, CallError> {
         Self::write(self, statement, timeout, lock_timeout).await
     }
 

@@ -1,0 +1,144 @@
+//! One statement for all the calls of one kind that are waiting.
+//!
+//! A statement costs far more than a row does: round trips, planning and a commit. A call on an idle store runs
+//! at once, as a group of one.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use sqlx::SqlStr;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinSet,
+    time::timeout,
+};
+
+use crate::{
+    database::Database,
+    error::CallError,
+    row::{Row, Rows},
+    statement::{Parameter, Statement, checked},
+};
+
+const MOST_CALLS: usize = 32;
+/// A longer call runs alone, so that it makes no other one late.
+const MOST_BYTES: usize = 64 * 1024;
+/// How long the next groups wait for those that are running.
+const GATHERING: Duration = Duration::from_millis(5);
+/// After this a group splits up, so that a locked row holds up only its own call.
+const GROUP_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+pub(crate) struct Grouped(mpsc::UnboundedSender<Call>);
+
+type Answer = Result<Option<Box<dyn Row>>, CallError>;
+
+struct Call {
+    database: Database,
+    key: Bytes,
+    parameters: Vec<Parameter>,
+    answer: oneshot::Sender<Answer>,
+}
+
+#[derive(Clone)]
+struct Template {
+    sql: SqlStr,
+    access: Access,
+}
+
+impl Grouped {
+    /// `sql` reads its `KEYS`, or its `CALLS`, whose `column1` is the key. It returns at most one row for each, with that key first.
+    pub(crate) fn start(access: Access, sql: String) -> Self {
+        let (queue, calls) = mpsc::unbounded_channel();
+        tokio::spawn(Template { sql: checked(sql), access }.serve(calls));
+        Self(queue)
+    }
+
+    /// The row that the statement returned for this call. A write has been committed by then.
+    pub(crate) async fn call(
+        &self,
+        database: &Database,
+        key: &[u8],
+        rest: impl IntoIterator<Item = Parameter>,
+    ) -> Answer {
+        let (key, (answer, answered)) = (Bytes::copy_from_slice(key), oneshot::channel());
+        let parameters = [Parameter::Bytes(Some(key.clone()))].into_iter().chain(rest).collect();
+        _ = self.0.send(Call { database: database.clone(), key, parameters, answer });
+        let answer =
+            timeout(database.timeout, answered).await.map_err(|_| CallError::TimedOut(database.timeout))?;
+        answer.map_err(|_| sqlx::Error::WorkerCrashed)?
+    }
+}
+
+impl Template {
+    async fn serve(self, mut queue: mpsc::UnboundedReceiver<Call>) {
+        while let Some(first) = queue.recv().await {
+            // Tasks that were woken together are about to call too.
+            tokio::task::yield_now().await;
+            let waiting = [first].into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok()));
+            let mut running: JoinSet<()> =
+                into_groups(waiting).map(|group| self.clone().run(group)).collect();
+            _ = timeout(GATHERING, async { while running.join_next().await.is_some() {} }).await;
+            running.detach_all();
+        }
+    }
+
+    async fn run(self, group: Vec<Call>) {
+        match self.execute(&group).await {
+            // It was rolled back, perhaps for one call's sake. Any other failure may have been committed.
+            Err(error) if group.len() > 1 && error.is_refusal() => {
+                for call in group.into_iter().filter(|call| !call.answer.is_closed()) {
+                    let (template, alone) = (self.clone(), vec![call]);
+                    tokio::spawn(async move { hand_out(template.execute(&alone).await, alone) });
+                }
+            }
+            outcome => hand_out(outcome, group),
+        }
+    }
+
+    async fn execute(&self, group: &[Call]) -> Result<Rows, CallError> {
+        let Some(Call { database: Database { backend, timeout }, .. }) = group.first() else {
+            return Ok(Rows::new());
+        };
+        let statement =
+            Statement::for_calls(&self.sql, group.iter().map(|call| call.parameters.clone()).collect());
+        let lock_timeout = if group.len() > 1 { GROUP_LOCK_TIMEOUT.min(*timeout) } else { *timeout };
+        match self.access {
+            Access::Read => backend.clone().read(statement, *timeout).await,
+            Access::Write => backend.clone().write(statement, *timeout, lock_timeout).await,
+        }
+    }
+}
+
+/// No key is twice in a group, and keys are in order, so that replicas take their locks in the same one.
+fn into_groups(calls: impl Iterator<Item = Call>) -> impl Iterator<Item = Vec<Call>> {
+    let mut keys = HashSet::new();
+    let (mut together, alone): (Vec<_>, Vec<_>) =
+        calls.filter(|call| !call.answer.is_closed()).partition(|call| {
+            call.parameters.iter().map(Parameter::len).sum::<usize>() <= MOST_BYTES
+                && keys.insert(call.key.clone())
+        });
+    together.sort_by(|one, other| one.key.cmp(&other.key));
+    let mut together = together.into_iter();
+    let groups = std::iter::repeat_with(move || together.by_ref().take(MOST_CALLS).collect::<Vec<_>>());
+    groups.take_while(|group| !group.is_empty()).chain(alone.into_iter().map(|call| vec![call]))
+}
+
+fn hand_out(outcome: Result<Rows, CallError>, group: Vec<Call>) {
+    let mut outcome = outcome.map_err(Arc::new);
+    for call in group {
+        let answer = match &mut outcome {
+            Ok(rows) => {
+                let own = rows.iter().position(|row| row.bytes(0).is_ok_and(|key| key == call.key));
+                Ok(own.map(|index| rows.swap_remove(index)))
+            }
+            Err(error) => Err(CallError::Shared(error.clone())),
+        };
+        _ = call.answer.send(answer);
+    }
+}
