@@ -24,7 +24,7 @@ pub(crate) async fn free_run(upstream: &Upstream, request: Request) -> Response 
         (Exchange::of(&request), extensions.get::<Purchase>().cloned(), extensions.get::<Receipt>().cloned())
     else {
         tracing::warn!("a purchase is owed, and has no receipt to show to the app's paywall");
-        return unavailable();
+        return refusal(Refusal::ResponseUnavailable);
     };
     let ended = match upstream.wiring.is_bypassed() {
         true => Err(Failure::Miswired.logged("the app's paywall would charge for a free run")),
@@ -47,10 +47,10 @@ async fn run(
     });
     let mut settlement = Some(receipt.as_json().clone());
     let mut forwarded = exchange.forward(upstream, request).await?;
-    let response = loop {
+    let ended = loop {
         let call = match forwarded.next().await {
             Event::Call(call) => call,
-            Event::Ended(ended) => break ended?,
+            Event::Ended(ended) => break ended,
         };
         let answer = match call.operation {
             Operation::Verify => validity.take(),
@@ -60,6 +60,15 @@ async fn run(
             _ = call.reply.send(Reply { answer: Ok(answer), extension_responses: None });
         }
     };
+    let has_receipt =
+        ended.as_ref().is_ok_and(|response| Receipt::from_headers(response.headers()).is_some());
+    if validity.is_none() && settlement.is_none() && !has_receipt {
+        tracing::warn!(
+            "a free run's receipt is not in its response, so another request may have had the goods"
+        );
+        return Ok(refusal(Refusal::AuthorizationReused));
+    }
+    let response = ended?;
     if settlement.is_none() {
         return Ok(response);
     }
@@ -68,7 +77,7 @@ async fn run(
         || response.headers().contains_key(PAYMENT_REQUIRED);
     if forwarded.has_other_terms || (is_challenge && validity.is_some()) {
         tracing::warn!("the app's paywall challenged a free run, as it does when a price has changed");
-        return Ok(unavailable());
+        return Ok(refusal(Refusal::ResponseUnavailable));
     }
     // The paywall would not have charged for an error, or for a redirect to a login, so that is not what was bought.
     if !response.status().is_success() {
@@ -77,9 +86,9 @@ async fn run(
     Ok(response)
 }
 
-/// The guard makes this a 410 with the receipt, and leaves the sale undelivered.
-fn unavailable() -> Response {
+/// Tells the guard why there is no response. It answers the buyer itself, and leaves the sale undelivered.
+fn refusal(refusal: Refusal) -> Response {
     let mut response = StatusCode::SERVICE_UNAVAILABLE.into_response();
-    response.extensions_mut().insert(Refusal::ResponseUnavailable);
+    response.extensions_mut().insert(refusal);
     response
 }

@@ -55,7 +55,8 @@ impl Paywall {
     /// Stands in for [`PaymentWrapper::try_new`].
     ///
     /// A tool cannot see whether its result arrived, so only a payment identifier names a retry. The default
-    /// `route` refuses a payment that has none, and an [optional](Route::optional) one lets it through.
+    /// `route` refuses a payment that has none, and an [optional](Route::optional) one lets it through. One that
+    /// takes [any buyer](Route::any_buyer) hands a purchase over after an error or a crash, but not after a hang-up.
     ///
     /// # Errors
     ///

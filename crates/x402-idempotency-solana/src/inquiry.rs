@@ -27,13 +27,15 @@ pub(crate) struct Progress {
     blockhash: Search,
     /// One for each of the message's witnesses.
     final_walks: [Walk; 4],
+    /// Whether those have read all that the node has.
+    is_searched: bool,
     /// Whether the last call stopped part of the way, having got somewhere.
     pub has_more: bool,
 }
 
 impl Progress {
     pub fn has_expired(&self) -> bool {
-        self.blockhash.lifetime.is_some()
+        self.is_searched && self.id.is_none()
     }
 
     /// It grows with each page and block that is read.
@@ -109,11 +111,15 @@ impl Inquiry<'_> {
             let is_older = |entry: &Entry| entry.status.slot <= made_in;
             match walk.go_on(self.rpc, self.message, account, Some(expired_by), is_older).await? {
                 Walked::Found(entry) => return self.found(progress, entry).await,
-                Walked::Reached => return Ok(Some(Resolution::Never)),
+                Walked::Reached => {
+                    progress.is_searched = true;
+                    return Ok(Some(Resolution::Never));
+                }
                 Walked::Paused => return Ok(None),
                 Walked::RanOut => {}
             }
         }
+        progress.is_searched = true;
         Err(Error::ShortHistory(made_in))
     }
 

@@ -39,8 +39,8 @@ impl SolanaResolver {
         self.has_search(authorization, |progress| progress.has_more)
     }
 
-    /// Whether an earlier call proved that the blockhash of `authorization` has expired. It may have settled
-    /// before that.
+    /// Whether an earlier call proved that the blockhash of `authorization` has expired, and found no transaction
+    /// in all that the node has. It may have settled in history that the node has pruned.
     pub fn has_expired(&self, authorization: &Authorization) -> bool {
         self.has_search(authorization, Progress::has_expired)
     }

@@ -101,7 +101,11 @@ async fn failing_archive_hides_no_payment() {
     assert_eq!(landed.ask(json!({ "losesTransactions": true })).await, Ok(Resolution::settled(&landed.id)));
 
     let hidden = Landed::long_ago("hidden").await;
-    assert_eq!(hidden.ask(json!({ "losesTransactions": true })).await, Ok(Resolution::Open));
+    let node = hidden.cluster.node(json!({ "losesTransactions": true })).await;
+    let resolver = SolanaResolver::from_url(&node).unwrap();
+    assert_eq!(hidden.pinned.put_to(&resolver).await, Ok(Resolution::Open));
+    // An operator's release takes an expiry as proof that nothing landed.
+    assert!(!resolver.has_expired(&hidden.pinned.authorization));
 }
 
 #[tokio::test]

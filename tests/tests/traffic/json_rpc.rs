@@ -59,10 +59,22 @@ async fn retry_gets_the_first_reply_under_its_own_id() {
             assert_served(&retry, "HIT");
             assert_eq!(reply(&retry), json!({ "id": "a longer id", "result": reply(&first)["result"] }));
             assert_eq!(retry.body().starts_with(b"data: {\"id\":1,"), in_events, "a server's own request");
-            assert_eq!(header(&retry, "mcp-session-id"), "");
             assert_differs(&shop.buy(request(&call(1, "Bergen"))).await, &["call"]);
             shop.assert_charges_and_runs(1, 1);
         }
+    }
+}
+
+#[tokio::test]
+async fn session_is_replayed_only_with_the_reply_that_opened_it() {
+    for (own, replayed) in [(None, "first"), (Some("first"), "")] {
+        let shop = Shop::selling(server(false, None), guarded!(.json_rpc()));
+        let mut first = request(&call(1, "Oslo"));
+        first.headers_mut().extend(
+            own.map(|id| ("mcp-session-id".parse::<http::HeaderName>().unwrap(), id.parse().unwrap())),
+        );
+        assert_eq!(header(&shop.buy(first).await, "mcp-session-id"), "first");
+        assert_eq!(header(&shop.buy(request(&call(2, "Oslo"))).await, "mcp-session-id"), replayed);
     }
 }
 
@@ -85,14 +97,21 @@ async fn notifications_batches_and_routes_without_the_setting_compare_whole_bodi
 
 #[tokio::test(start_paused = true)]
 async fn failed_reply_is_no_delivery() {
-    for failure in [json!({ "result": { "isError": true } }), json!({ "error": { "code": -32603 } })] {
+    for failure in [
+        json!({ "result": { "isError": true } }),
+        json!({ "error": { "code": -32603 } }),
+        json!({ "result": { "resultType": "input_required" } }),
+    ] {
         // The paywall settles for a stream before the reply is in it.
         for (in_events, charges) in [(false, 0), (true, 1)] {
             let shop = Shop::selling(server(in_events, Some(failure.clone())), guarded!(.json_rpc()));
             let failed = shop.buy(request(&call(1, "Oslo"))).await;
             assert_eq!((failed.status().as_u16(), &reply(&failed)["result"]), (200, &failure["result"]));
             shop.assert_charges_and_runs(charges, 1);
-            assert!(reply(&shop.buy(request(&call(2, "Oslo"))).await)["result"]["goods"].is_string());
+            let mut again = call(2, "Oslo");
+            (again["params"]["inputResponses"], again["params"]["requestState"]) =
+                (json!({}), json!("asked"));
+            assert!(reply(&shop.buy(request(&again)).await)["result"]["goods"].is_string());
             shop.assert_charges_and_runs(1, 2);
         }
         let [plain, _] = both!(.json_rpc());

@@ -129,3 +129,13 @@ async fn a_proxy_that_is_killed_in_a_free_run_still_owes_it() {
     assert_served(&after_the_pause(&shop, Some(&id)).await, "MISS");
     assert_eq!(shop.settlements(), 1);
 }
+
+#[tokio::test]
+async fn a_free_run_whose_receipt_went_elsewhere_counts() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    owed(&shop, Some(&id)).await;
+    for _run in 0..3 {
+        assert_problem(&shop.buy(Some(&id), &[("x-test-other", "1")]).await, 503, "in_progress", "settled");
+    }
+    assert_problem(&shop.buy(Some(&id), &[]).await, 410, "response_unavailable", "settled");
+}

@@ -157,5 +157,13 @@ async fn what_is_unpaid_or_cannot_be_read_is_never_charged() {
     let mut junk = shop.call(4, "quote");
     junk["params"]["_meta"]["x402/payment"] = json!([1]);
     assert_eq!(refusal(&reply(shop.post("own", junk).await).await), json!([4, "payment_malformed", "none"]));
+
+    let (call, mut no_id) = (shop.call(5, "quote").to_string(), shop.call(5, "quote"));
+    no_id["id"].take();
+    let escaped = format!("[{}]", call.replace("x402/payment", r"x402\u002fpayment"));
+    let overridden = call.replace(r#""name":"quote"}"#, r#""name":"quote"},"params":{}"#);
+    for hidden in [format!("\u{feff}{call}"), format!("[{call}]"), escaped, overridden, no_id.to_string()] {
+        assert_eq!(shop.post("own", &hidden).await.status(), 400, "{hidden}");
+    }
     assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (0, 0));
 }

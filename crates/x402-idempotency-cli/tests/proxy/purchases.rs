@@ -104,6 +104,20 @@ async fn an_abandoned_request_cannot_settle_in_the_name_of_the_next() {
 }
 
 #[tokio::test]
+async fn an_mcp_endpoint_may_be_behind_http_402() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    let buy = async |call: u32, tool: &str| {
+        let call =
+            json!({ "jsonrpc": "2.0", "id": call, "method": "tools/call", "params": { "name": tool } });
+        shop.buyer.buy(http::Request::post("/mcp").body(call.to_string().into()).unwrap(), &id).await.unwrap()
+    };
+    let first = buy(1, "quote").await;
+    assert_replays(&buy(2, "quote").await, &first);
+    assert_eq!(json(&buy(3, "other").await)["result"]["structuredContent"]["code"], "identifier_conflict");
+    assert_eq!(shop.settlements(), 1);
+}
+
+#[tokio::test]
 async fn a_slow_app_gives_504_with_the_true_payment() {
     let shop = Shop::start(&["--upstream-timeout", "2s"]).await;
     let (gate, first) = (("x-test-gate", "1"), ("x-test-first", "1"));

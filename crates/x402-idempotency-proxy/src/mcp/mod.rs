@@ -6,6 +6,7 @@
 mod cancellations;
 mod events;
 mod reply;
+mod screen;
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,14 +20,19 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
-use x402_idempotency::{Refusal, guard::ToolCall, headers::PAYMENT_SIGNATURE};
+use x402_idempotency::{Refusal, headers::PAYMENT_SIGNATURE};
 
 use self::cancellations::Cancellations;
 pub(crate) use self::reply::Relay;
-use crate::{app::headers::has_payment, failure::refused_unread};
+use crate::{
+    app::headers::has_payment,
+    failure::{bad_request, refused_unread},
+};
 
 /// Of all the messages that are held at once.
 const MAX_HELD_BYTES: usize = 256 << 20;
+/// A message this short is outside that, so that a few long ones cannot end everybody's session.
+const SHORT_BYTES: usize = 64 * 1024;
 
 /// How long a message may be, and how long it may take to arrive.
 #[derive(Clone, Copy)]
@@ -64,7 +70,11 @@ impl Mcp {
         let session: Option<HeaderValue> = head.headers.get("mcp-session-id").cloned();
         let mut request = Request::from_parts(head, message.clone().into());
         self.cancellations.note(session.as_ref(), &message);
-        let call = spawn_blocking(move || ToolCall::read(&message)).await.ok().flatten();
+        let call = match spawn_blocking(move || screen::read(&message)).await {
+            Ok(Ok(call)) => call,
+            Ok(Err(advice)) => return bad_request(advice),
+            Err(_) => return refused_unread(Refusal::Overloaded, intake.max_bytes),
+        };
         let Some(call) = call.filter(|call| call.has_payment() || has_payment(request.headers())) else {
             return guarded(request).await;
         };
@@ -91,13 +101,42 @@ impl Mcp {
         let (mut chunks, mut message, mut room) = (body.into_data_stream(), Vec::new(), None);
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(|_| Refusal::BodyIncomplete)?;
-            let length = u32::try_from(chunk.len()).ok().filter(|_| message.len() + chunk.len() <= limit);
-            let more = self.room.clone().try_acquire_many_owned(length.ok_or(Refusal::BodyTooLarge)?);
-            let mut more = more.map_err(|_| Refusal::Overloaded)?;
+            let counted = message.len().max(SHORT_BYTES);
+            if message.len() + chunk.len() > limit {
+                return Err(Refusal::BodyTooLarge);
+            }
+            message.extend_from_slice(&chunk);
+            let more = u32::try_from(message.len().saturating_sub(counted)).unwrap_or(u32::MAX);
+            let mut more = self.room.clone().try_acquire_many_owned(more).map_err(|_| Refusal::Overloaded)?;
             room.take().into_iter().for_each(|held| more.merge(held));
             room = Some(more);
-            message.extend_from_slice(&chunk);
         }
         Ok((message.into(), room))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+    use http::StatusCode;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_message_is_refused_past_each_limit_and_a_short_one_always_has_room() {
+        let mcp = Mcp { room: Arc::new(Semaphore::new(0)), ..Mcp::new() };
+        let intake = Intake { max_bytes: 2 * SHORT_BYTES, timeout: Duration::from_secs(30) };
+        let text = |length: usize| format!("\"{}\"", "x".repeat(length - 2));
+        let chunked = |length| Body::from_stream(stream::iter([Ok::<_, axum::Error>(text(length))]));
+        for (body, status) in [
+            (chunked(SHORT_BYTES), StatusCode::OK),
+            (chunked(SHORT_BYTES + 1), StatusCode::SERVICE_UNAVAILABLE),
+            (chunked(2 * SHORT_BYTES + 1), StatusCode::PAYLOAD_TOO_LARGE),
+            (text(2 * SHORT_BYTES + 1).into(), StatusCode::PAYLOAD_TOO_LARGE),
+            (Body::from_stream(stream::pending::<Result<Bytes, axum::Error>>()), StatusCode::REQUEST_TIMEOUT),
+        ] {
+            let answer = mcp.answer(Request::new(body), intake, async |_| Response::default()).await;
+            assert_eq!(answer.status(), status);
+        }
     }
 }

@@ -104,16 +104,18 @@ fn interim(headers: &HeaderMap, event: Bytes) -> Interim {
 /// Shows a reply's receipt in a header, and its challenge in the status.
 fn translate(reply: &str, head: &mut Parts) {
     let result = member(reply, "result").unwrap_or_default();
-    // Python's paywall puts the receipt of a failed settlement in its challenge.
-    let receipt =
-        ["_meta", "structuredContent"].iter().find_map(|key| member(member(result, key)?, ToolCall::RECEIPT));
+    let is_error = result.is_empty() || member(result, "isError") == Some("true");
+    let receipt_in = |key| member(member(result, key)?, ToolCall::RECEIPT);
+    // Python's paywall puts a failed settlement's receipt in its challenge. Anything else there is the tool's own.
+    let failure =
+        receipt_in("structuredContent").filter(|it| is_error && member(it, "success") == Some("false"));
+    let receipt = receipt_in("_meta").or(failure);
     if let Some(Ok(receipt)) = receipt.map(|receipt| HeaderValue::try_from(STANDARD.encode(receipt)))
         && Receipt::from_headers(&head.headers).is_none()
     {
         head.headers.insert(PAYMENT_RESPONSE, receipt);
     }
     // Clients find terms in a result, in its text and in an error, so any error that has these words counts.
-    let is_error = result.is_empty() || member(result, "isError") == Some("true");
     if is_error
         && reply.contains("accepts")
         && ["x402Version", "x402_version"].iter().any(|it| reply.contains(it))
@@ -142,6 +144,22 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_tools_own_output_is_no_receipt() {
+        let receipt = |success| json!({ ToolCall::RECEIPT: { "success": success } });
+        for (result, expected) in [
+            (json!({ "_meta": receipt(true) }), Some(true)),
+            (json!({ "isError": true, "structuredContent": receipt(false) }), Some(false)),
+            (json!({ "isError": true, "structuredContent": receipt(true) }), None),
+            (json!({ "structuredContent": receipt(true) }), None),
+            (json!({ "structuredContent": receipt(false) }), None),
+        ] {
+            let (mut head, ()) = Response::new(()).into_parts();
+            translate(&json!({ "result": result }).to_string(), &mut head);
+            assert_eq!(Receipt::from_headers(&head.headers).map(|it| it.is_success()), expected, "{result}");
+        }
+    }
 
     #[test]
     fn every_form_of_challenge_is_one_to_the_guard() {

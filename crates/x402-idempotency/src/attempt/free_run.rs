@@ -13,7 +13,7 @@ use crate::{
     base::{Key, Signals},
     engine::{Problem, Refusal},
     protocol::ReceiptHeader,
-    record::{Charged, Record},
+    record::{Charged, Record, Showing},
     wire::Purchase,
 };
 
@@ -30,6 +30,10 @@ pub(crate) async fn free_run(
     match ended {
         Ok(response) if record.accepts_free_run(response.status()) => {
             attempt.deliver(response, "free_run").await
+        }
+        Ok(response) if response.extensions().get() == Some(&Refusal::AuthorizationReused) => {
+            lease.conclude(Showing::Part, false).await;
+            Err(Problem::in_progress(Charged::Settled))
         }
         Ok(response) => {
             let status = response.status();
@@ -61,6 +65,7 @@ fn fail(record: &Record, response: Response, problem: Problem) -> Result<Respons
         Some(receipt) if response.extensions().get() == Some(&Refusal::ResponseUnavailable) => {
             Err(Problem::gone(receipt.clone()))
         }
+        _ if response.extensions().get::<Refusal>().is_some() => Err(problem),
         _ => pass_failure(response, problem, "free_run"),
     }
 }

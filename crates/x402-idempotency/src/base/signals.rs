@@ -20,7 +20,7 @@ struct Flags {
     must_finish: AtomicBool,
     hung_up: AtomicBool,
     failed: AtomicBool,
-    call_id: OnceLock<Bytes>,
+    call: OnceLock<(Bytes, bool)>,
 }
 
 impl Signals {
@@ -71,10 +71,15 @@ impl Signals {
 
     /// The `id` that the reply must carry, if the request is a JSON-RPC call on a route that reads those.
     pub(crate) fn call_id(&self) -> Option<&Bytes> {
-        self.0.call_id.get()
+        self.0.call.get().map(|(id, _)| id)
     }
 
-    pub(crate) fn note_call(&self, id: Bytes) {
-        _ = self.0.call_id.set(id);
+    /// Whether that call is in a session. If not, its reply may open one.
+    pub(crate) fn has_session(&self) -> bool {
+        self.0.call.get().is_some_and(|(_, has_session)| *has_session)
+    }
+
+    pub(crate) fn note_call(&self, id: Bytes, has_session: bool) {
+        _ = self.0.call.set((id, has_session));
     }
 }

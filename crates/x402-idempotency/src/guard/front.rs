@@ -21,7 +21,9 @@ use crate::{
 ///
 /// A free run calls the service inside the paywall directly. If that can no longer make the response, it says so
 /// with an error status and [`Refusal::ResponseUnavailable`](crate::Refusal::ResponseUnavailable) in its response's
-/// extensions. The buyer then gets 410 with the receipt, and the purchase stays undelivered.
+/// extensions. The buyer then gets 410 with the receipt, and the purchase stays undelivered. With
+/// [`Refusal::AuthorizationReused`](crate::Refusal::AuthorizationReused) it says that the goods may have gone to another
+/// request, and the run counts as one that showed them.
 #[derive(Clone)]
 pub struct Guard(Arc<GuardCore>);
 

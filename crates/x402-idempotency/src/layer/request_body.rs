@@ -13,7 +13,7 @@ use crate::{
     engine::Problem,
     fingerprint::{Content, Part, TooDeep},
     protocol::{InvalidPayment, Payment},
-    rpc::{Call, Envelope},
+    rpc::{Call, Envelope, SESSION},
     wire::{ToolCall, wants_tool_errors},
 };
 
@@ -49,7 +49,7 @@ pub(super) async fn read(
     let fingerprinting = timeout(endpoint.route.body_timeout, content_of(endpoint, headers, &whole.data));
     let content = fingerprinting.await.map_err(|_| Problem::overloaded())??;
     if let Some(call) = &content.call {
-        signals.note_call(call.id.clone());
+        signals.note_call(call.id.clone(), headers.contains_key(SESSION));
     }
     Ok(Some(RequestBody { whole, content, _permit: Some(permit) }))
 }

@@ -52,9 +52,10 @@ impl<Mode> Route<Mode> {
 
     /// Reads a body that is one JSON-RPC 2.0 call, such as an MCP client sends, as that call.
     ///
-    /// - A call is its `method`, and its `params` less `_meta`. So a retry may have a new `id`.
+    /// - A call is its `method`, and its `params` less `_meta`. So a retry may have a new `id`. It may also
+    ///   bring the input that the server asked for.
     /// - A replay carries the retry's `id`, whether the reply is JSON or server-sent events.
-    /// - An `error`, a result with `isError`, and events that end with no reply are
+    /// - An `error`, a result with `isError` or that asks for input, and events that end with no reply are
     ///   [no delivery](Purchase::mark_failed).
     /// - The ledger names a sale's route by the tool, or else by the method.
     /// - An MCP client's `tools/call` is refused with status 200 and an `isError` result, since an error status
@@ -64,8 +65,7 @@ impl<Mode> Route<Mode> {
     /// Turn it on at all replicas together, since one without it cannot serve a retry of such a purchase.
     pub fn json_rpc(mut self) -> Self {
         self.0.json_rpc = true;
-        // A client would take the first buyer's session for its own.
-        self.drop_header(HeaderName::from_static("mcp-session-id"))
+        self
     }
 
     /// Names the tenant or user that a request is for, so that their identifiers never meet.

@@ -19,7 +19,7 @@ pub(crate) struct Call {
     pub(crate) id: Bytes,
     /// The tool's name, or else the method.
     pub(crate) name: String,
-    /// Of all but the `id` and the `_meta` of its `params`.
+    /// Of all that a retry must repeat.
     pub(crate) digest: Digest,
 }
 
@@ -35,7 +35,8 @@ impl Call {
         let mut params = Object::new();
         if let Some(named) = message.get("params").filter(|params| params.get().starts_with('{')) {
             params = serde_json::from_str(named.get()).ok()?;
-            params.remove("_meta");
+            // A call that was asked for input comes again with the last two, and is still the same purchase.
+            params.retain(|key, _| !["_meta", "inputResponses", "requestState"].contains(&&**key));
             message.remove("params");
         }
         // Members that JSON-RPC does not have count too, since some server may read them.

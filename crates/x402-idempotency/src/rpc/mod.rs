@@ -9,5 +9,5 @@ pub(crate) use self::{
     call::{Call, Envelope},
     readdress::readdress,
     scan::is_encoded,
-    watch::{restore_status, show_failure, watch},
+    watch::{SESSION, restore_status, show_failure, watch},
 };

@@ -50,7 +50,7 @@ pub(crate) struct Scanner {
     line: Option<Line>,
     follows_return: bool,
     message: Message,
-    /// Whether any reply had an `error`, or a result with `isError`.
+    /// Whether any reply had an `error`, or a result with `isError` or that asks for input.
     pub(crate) has_failed: bool,
     /// Whether an event with a whole reply has ended.
     pub(crate) has_replied: bool,
@@ -125,6 +125,7 @@ struct Message {
 enum Sign {
     Error,
     IsError,
+    ResultType,
 }
 
 impl Message {
@@ -132,9 +133,11 @@ impl Message {
         if self.is_quoted {
             self.is_quoted = self.is_escaped || byte != b'"';
             self.is_escaped = !self.is_escaped && byte == b'\\';
-            if self.is_quoted && self.text.len() < 8 {
+            if self.is_quoted && self.text.len() < 16 {
                 self.text.push(byte);
             }
+            self.has_failed |=
+                !self.is_quoted && self.awaited.take().is_some() && self.text == b"input_required";
             return self.place();
         }
         if byte.is_ascii_whitespace() {
@@ -143,7 +146,11 @@ impl Message {
         self.has_failed |= match self.awaited.take() {
             Some(Sign::Error) => byte != b'n',
             Some(Sign::IsError) => byte == b't',
-            None => false,
+            Some(Sign::ResultType) if byte == b'"' => {
+                self.awaited = Some(Sign::ResultType);
+                false
+            }
+            Some(Sign::ResultType) | None => false,
         };
         match byte {
             b'{' | b'[' => self.depth = self.depth.saturating_add(1),
@@ -174,6 +181,7 @@ impl Message {
             (1, b"result") => self.kind = Some(Kind::Reply),
             (1, b"error") => (self.kind, self.awaited) = (Some(Kind::Reply), Some(Sign::Error)),
             (2, b"isError") if self.is_in_result => self.awaited = Some(Sign::IsError),
+            (2, b"resultType") if self.is_in_result => self.awaited = Some(Sign::ResultType),
             _ => {}
         }
     }

@@ -13,10 +13,16 @@ use http_body::{Frame, SizeHint};
 use super::scan::{Framing, Scanner};
 use crate::base::{Signals, body};
 
+pub(crate) const SESSION: &str = "mcp-session-id";
+
 /// Marks the response to a call as failed if its reply is an error, or if its events end with no reply.
 ///
 /// Events are ended at the reply. A client hangs up once it has that, and must not count as unserved.
-pub(crate) fn watch(response: Response, signals: &Signals) -> Response {
+pub(crate) fn watch(mut response: Response, signals: &Signals) -> Response {
+    // It is then not stored. A retry can come in another session, which must not take this one for its own.
+    if let Some(session) = response.headers_mut().get_mut(SESSION).filter(|_| signals.has_session()) {
+        session.set_sensitive(true);
+    }
     let Some(framing) = signals.call_id().and_then(|_| Framing::of(response.headers())) else {
         return response;
     };

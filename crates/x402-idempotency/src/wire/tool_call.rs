@@ -17,7 +17,7 @@ use crate::{
     engine::Problem,
     protocol::{InvalidPayment, PAYMENT_SIGNATURE, Receipt, encoding},
     record::Charged,
-    rpc::{Call, Envelope},
+    rpc::{Call, Envelope, SESSION},
 };
 
 const MAX_PROBLEM_BYTES: usize = 16 * 1024;
@@ -91,8 +91,7 @@ impl ToolCall {
 
 /// Whether a request is an MCP client's, and nothing further out speaks to that.
 pub(crate) fn wants_tool_errors(request: &Request) -> bool {
-    let is_mcp =
-        ["mcp-protocol-version", "mcp-session-id"].iter().any(|name| request.headers().contains_key(*name));
+    let is_mcp = ["mcp-protocol-version", SESSION].iter().any(|name| request.headers().contains_key(*name));
     is_mcp && request.extensions().get::<Translated>().is_none()
 }
 

@@ -26,6 +26,8 @@ pub fn readdressed_unless_failed(bytes: &[u8]) {
         (format!(r#""result":{{"inner":{decoy},"isError":false}}"#), false),
         (format!(r#""result":[{decoy}],"error":null"#), false),
         (format!(r#""result":{{"inner":{decoy},"isError" : true}}"#), true),
+        (r#""result":{"resultType":"complete","a":"input_required"}"#.to_owned(), false),
+        (r#""result":{"resultType" : "input_required"}"#.to_owned(), true),
         (r#""error":{"code":1}"#.to_owned(), true),
     ]);
     let (in_events, end) = (dice.flip(), dice.pick(&["\n", "\r\n", "\r"]));
