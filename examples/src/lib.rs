@@ -1,1 +1,9 @@
 //! Short sellers and buyers to copy from.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct RustPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/mcp.md")]
+struct McpPage;

@@ -3,6 +3,7 @@
 pub mod chain;
 pub mod clients;
 pub mod handler;
+pub mod manual;
 pub mod mcp;
 pub mod paywall;
 pub mod process;

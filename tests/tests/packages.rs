@@ -1,29 +1,39 @@
-//! The README's seller, built in a project outside the checkout.
+//! The README's seller and the command, built and run outside the checkout.
 
 use std::{
     fs,
-    net::{Ipv4Addr, TcpListener, TcpStream},
+    net::{Ipv4Addr, SocketAddr, TcpStream},
     path::{Path, PathBuf},
     process::Command,
 };
 
+use axum::{Router, routing};
 use e2e::{
+    manual::{blocks, root},
     process::{Process, eventually},
+    servers::free_port,
     wire::{assert_replays, assert_served, get, identifier, json},
 };
+use x402_axum::X402Middleware;
 use x402_idempotency::ledger::{Filter, Ledger};
 use x402_idempotency_sql::SqlLedger;
-use x402_idempotency_testkit::{MockFacilitator, TestBuyer};
+use x402_idempotency_testkit::{MockFacilitator, TestBuyer, price_tag};
 
-const README: &str = include_str!("../../README.md");
 const VERSION: &str = "0.1.0";
 
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+fn block(language: &str) -> String {
+    let [block] = blocks("README.md", language);
+    block
 }
 
-fn block(language: &str) -> &'static str {
-    README.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
+fn free_address() -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, free_port()).into()
+}
+
+/// The checkout's URL, and its last commit.
+fn git_source() -> (String, String) {
+    let commit = Command::new("git").args(["rev-parse", "HEAD"]).current_dir(root()).output().unwrap().stdout;
+    (format!("file://{}", root().display()), String::from_utf8(commit).unwrap().trim().to_owned())
 }
 
 #[track_caller]
@@ -46,7 +56,7 @@ fn crates() -> Vec<String> {
 async fn runs_the_seller(dependencies: &str) {
     let project = tempfile::tempdir().unwrap();
     let (project, mock) = (project.path(), MockFacilitator::new());
-    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
+    let address = free_address();
     let package = "[package]\nname = \"readme-seller\"\nedition = \"2024\"\n[profile.dev]\ndebug = false\n";
     fs::write(project.join("Cargo.toml"), format!("{package}{dependencies}")).unwrap();
     fs::copy(root().join("Cargo.lock"), project.join("Cargo.lock")).unwrap();
@@ -122,11 +132,52 @@ async fn a_new_project_runs_the_seller_from_the_packages() {
 #[tokio::test]
 #[ignore = "slow: builds the last commit"]
 async fn a_new_project_runs_the_seller_from_a_git_url() {
-    let commit = Command::new("git").args(["rev-parse", "HEAD"]).current_dir(root()).output().unwrap().stdout;
-    let source = format!(
-        "{{ git = \"file://{}\", rev = \"{}\" }}",
-        root().display(),
-        String::from_utf8(commit).unwrap().trim()
-    );
+    let (url, commit) = git_source();
+    let source = format!("{{ git = {url:?}, rev = {commit:?} }}");
     runs_the_seller(&block("toml").replace("\"0.1\"", &source)).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: builds the last commit"]
+async fn a_new_project_installs_the_command_from_a_git_url_and_runs_the_proxy() {
+    const INSTALL: &str = "cargo install x402-idempotency-cli\n";
+    let ((url, commit), folder) = (git_source(), tempfile::tempdir().unwrap());
+    let install = ["install", "x402-idempotency-cli", "--git", &url, "--rev", &commit, "--locked", "--debug"];
+    run(cargo(folder.path(), &install).args(["--root", "."]));
+    let shell = |block: String| {
+        let mut shell = Command::new("bash");
+        shell.args(["-eu", "-c", block.strip_prefix(INSTALL).unwrap()]).current_dir(folder.path());
+        shell.env("PATH", format!("{}/bin:{}", folder.path().display(), std::env::var("PATH").unwrap()));
+        shell
+    };
+
+    let mock = MockFacilitator::new();
+    let facilitator = mock.serve().await.unwrap();
+    let app = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    let (outer, inner) = (free_address(), free_address());
+    let [start] = blocks("docs/proxy.md", "sh");
+    let start = start
+        .replace("x402-idempotency proxy", "exec x402-idempotency proxy")
+        .replace("0.0.0.0:8402", &outer.to_string())
+        .replace("127.0.0.1:8403", &inner.to_string())
+        .replace("127.0.0.1:3000", &app.local_addr().unwrap().to_string());
+    // No answer is lost here, so the node is never asked.
+    let urls = [("FACILITATOR_URL", facilitator.url()), ("RPC_URL", facilitator.url())];
+    let mut proxy = Process::spawn(shell(start).envs(urls));
+    proxy.line_after("listening ").await;
+
+    let paywall =
+        X402Middleware::try_new(&format!("http://{inner}")).unwrap().with_price_tag(price_tag(1000));
+    let routes = Router::new().route("/weather", routing::get(async || "sunny").layer(paywall));
+    tokio::spawn(axum::serve(app, routes).into_future());
+    let (buyer, id) = (TestBuyer::over_http(&format!("http://{outer}")).unwrap(), identifier());
+    let first = buyer.get("/weather", &id).await.unwrap();
+    assert_served(&first, "MISS");
+    assert_replays(&buyer.get("/weather", &id).await.unwrap(), &first);
+    assert_eq!(mock.settlements().len(), 1);
+    proxy.signal("TERM");
+    assert!(proxy.wait().await.success());
+
+    let [list] = blocks("crates/x402-idempotency-cli/README.md", "sh");
+    run(&mut shell(list));
 }

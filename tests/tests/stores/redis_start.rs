@@ -82,7 +82,7 @@ async fn server_that_forbids_config_works_and_is_still_checked() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Redis"]
 async fn documented_permissions_are_enough() {
-    let manual = include_str!("../../../docs/operations.md");
+    let manual = include_str!("../../../docs/stores.md");
     let user = manual.lines().find(|line| line.starts_with("user seller on")).expect("the manual has an ACL");
     let server = Redis::start_with(&[user, "user default off", "appendonly yes", "appendfsync always"]);
     let url = format!("redis://seller:PASSWORD@127.0.0.1:{}?ack_disk=true", server.port());

@@ -1,4 +1,4 @@
-//! Bytes per purchase. Run with `--nocapture` for the figures in docs/operations.md.
+//! Bytes per purchase. Run with `--nocapture` for the figures in docs/performance.md.
 
 use std::{sync::LazyLock, time::Duration};
 

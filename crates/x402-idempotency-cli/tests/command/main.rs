@@ -3,6 +3,7 @@
 mod books;
 mod checking;
 mod looking;
+mod manual;
 mod on_chain;
 mod released;
 mod releasing;

@@ -9,7 +9,7 @@ use x402_idempotency_testkit::Fault;
 use crate::shop::{Order, Shop};
 
 /// An unresolved purchase with a real signature, which the test can then settle or cancel on the chain.
-async fn strand(shop: &Shop, chain: &Chain) -> (Order, Signed) {
+pub async fn strand(shop: &Shop, chain: &Chain) -> (Order, Signed) {
     let signed = chain.wallet().await.sign(Terms::new(Rail::Eip3009, 300));
     let sign = |payment: &mut serde_json::Value| payment["payload"] = signed.payment()["payload"].take();
     (shop.strand_altered(Fault::LoseRequest, sign).await, signed)

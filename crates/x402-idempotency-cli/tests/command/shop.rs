@@ -156,7 +156,11 @@ impl Ran {
 }
 
 pub fn command() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_x402-idempotency"));
+    isolated(Command::new(env!("CARGO_BIN_EXE_x402-idempotency")))
+}
+
+/// With pipes, and with no store from the caller's environment.
+pub fn isolated(mut command: Command) -> Command {
     for part in ["STORE", "LEDGER", "BODIES"] {
         command.env_remove(format!("X402_IDEMPOTENCY_{part}"));
     }

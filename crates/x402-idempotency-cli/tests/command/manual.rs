@@ -1,0 +1,73 @@
+//! The jobs of docs/operations.md, typed into a shell as the page shows them.
+
+use std::{path::Path, process::Command};
+
+use e2e::{chain::Chain, manual::blocks, process::eventually, wire};
+use x402_idempotency::{Route, ledger::Filter, operator::Standing};
+use x402_idempotency_testkit::Fault;
+
+use crate::{
+    on_chain::strand,
+    shop::{Ran, Shop, finish, isolated},
+};
+
+/// Runs `script` in a folder of its own, and answers yes to a question.
+async fn run(shop: &Shop, script: &str, variables: &[(&str, &str)]) -> Ran {
+    let programs = Path::new(env!("CARGO_BIN_EXE_x402-idempotency")).parent().unwrap();
+    let (mut shell, folder) = (isolated(Command::new("bash")), tempfile::tempdir().unwrap());
+    shell.args(["-euo", "pipefail", "-c", script]).current_dir(folder.path());
+    shell.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));
+    shell.env("X402_IDEMPOTENCY_STORE", &shop.url).envs(variables.iter().copied());
+    finish(shell.spawn().unwrap(), "y\n").await
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn each_job_does_what_the_page_says() {
+    let [find, ask_a_node, mark_settled, release, refund, export, erase] = blocks("docs/operations.md", "sh");
+    let (shop, chain) = (Shop::keeping_books(Route::new()).await, Chain::start().await);
+    let operator = shop.idempotency.operator();
+
+    let (order, signed) = strand(&shop, &chain).await;
+    let transaction = chain.settle(&signed).await.to_string();
+    run(&shop, &ask_a_node, &[("KEY", &order.key), ("RPC_URL", chain.url())]).await.assert(0, &transaction);
+    assert_eq!(shop.standing(&order).await, Some(Standing::Settled));
+
+    let expire = |payment: &mut serde_json::Value| {
+        let soon = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 10;
+        payment["payload"]["authorization"]["validBefore"] = soon.to_string().into();
+    };
+    let unpaid = shop.strand_altered(Fault::LoseRequest, expire).await;
+
+    let order = shop.strand(Fault::LoseAnswer).await;
+    let transaction = shop.mock.settlements().pop().unwrap().transaction().to_owned();
+    let refunded = format!("0x{}", "ab".repeat(32));
+    let known = [
+        ("KEY", order.key.as_str()),
+        ("TRANSACTION", &transaction),
+        ("PAYER", shop.buyer.payer()),
+        ("IDENTIFIER", &order.identifier),
+        ("REFUND", &refunded),
+    ];
+    run(&shop, &mark_settled, &known).await.assert(0, &transaction);
+    operator.sweep(&x402_idempotency::ByHand).await.unwrap();
+    let found = run(&shop, &find, &known).await;
+    assert_eq!((found.status, found.stdout.matches(&order.key).count()), (0, 3), "{found:?}");
+
+    let this_month = export.replace("2026-11-01", "1d").replace("2026-12-01", "2999-01-01");
+    run(&shop, &export, &[]).await.assert(0, "");
+    run(&shop, &format!("{this_month} cat november.csv"), &[]).await.assert(0, &transaction);
+
+    run(&shop, &refund, &known).await.assert(0, "Recorded");
+    let sales = operator.sales(&Filter::default(), None).await.unwrap();
+    assert_eq!(sales.iter().filter_map(|sale| sale.refund.as_ref()).collect::<Vec<_>>(), [&refunded]);
+    wire::assert_problem(&shop.retry(&order).await, 410, "response_unavailable", "settled");
+
+    eventually("the payment to expire", async || {
+        (run(&shop, &release, &[("KEY", &unpaid.key)]).await.status == 0).then_some(())
+    })
+    .await;
+    assert_eq!(shop.standing(&unpaid).await, None);
+
+    run(&shop, &erase, &known).await.assert(0, "Deleted stored responses");
+}
