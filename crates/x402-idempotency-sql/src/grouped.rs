@@ -3,15 +3,15 @@
 //! A statement costs far more than a row does: round trips, planning and a commit. A call on an idle store runs
 //! at once, as a group of one.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use sqlx::SqlStr;
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::JoinSet,
-    time::timeout,
-};
+use tokio::{sync::oneshot, task::JoinSet, time::timeout};
 
 use crate::{
     database::Database,
@@ -21,8 +21,8 @@ use crate::{
 };
 
 const MOST_CALLS: usize = 32;
-/// A longer call runs alone, so that it makes no other one late.
-const MOST_BYTES: usize = 64 * 1024;
+/// A longer call or answer runs alone, so that it makes no other one late.
+pub(crate) const MOST_BYTES: usize = 64 * 1024;
 /// How long the next groups wait for those that are running.
 const GATHERING: Duration = Duration::from_millis(5);
 /// After this a group splits up, so that a locked row holds up only its own call.
@@ -34,7 +34,14 @@ pub(crate) enum Access {
     Write,
 }
 
-pub(crate) struct Grouped(mpsc::UnboundedSender<Call>);
+pub(crate) struct Grouped(Arc<Queue>);
+
+struct Queue {
+    template: Template,
+    waiting: Mutex<Vec<Call>>,
+    /// Held while groups run, so that the next calls gather.
+    turn: tokio::sync::Mutex<()>,
+}
 
 type Answer = Result<Option<Box<dyn Row>>, CallError>;
 
@@ -53,10 +60,9 @@ struct Template {
 
 impl Grouped {
     /// `sql` reads its `KEYS`, or its `CALLS`, whose `column1` is the key. It returns at most one row for each, with that key first.
-    pub(crate) fn start(access: Access, sql: String) -> Self {
-        let (queue, calls) = mpsc::unbounded_channel();
-        tokio::spawn(Template { sql: checked(sql), access }.serve(calls));
-        Self(queue)
+    pub(crate) fn new(access: Access, sql: String) -> Self {
+        let template = Template { sql: checked(sql), access };
+        Self(Arc::new(Queue { template, waiting: Mutex::default(), turn: tokio::sync::Mutex::default() }))
     }
 
     /// The row that the statement returned for this call. A write has been committed by then.
@@ -68,26 +74,44 @@ impl Grouped {
     ) -> Answer {
         let (key, (answer, answered)) = (Bytes::copy_from_slice(key), oneshot::channel());
         let parameters = [Parameter::Bytes(Some(key.clone()))].into_iter().chain(rest).collect();
-        _ = self.0.send(Call { database: database.clone(), key, parameters, answer });
+        self.0.push(Call { database: database.clone(), key, parameters, answer });
         let answer =
             timeout(database.timeout, answered).await.map_err(|_| CallError::TimedOut(database.timeout))?;
         answer.map_err(|_| sqlx::Error::WorkerCrashed)?
     }
 }
 
-impl Template {
-    async fn serve(self, mut queue: mpsc::UnboundedReceiver<Call>) {
-        while let Some(first) = queue.recv().await {
-            // Tasks that were woken together are about to call too.
-            tokio::task::yield_now().await;
-            let waiting = [first].into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok()));
-            let mut running: JoinSet<()> =
-                into_groups(waiting).map(|group| self.clone().run(group)).collect();
-            _ = timeout(GATHERING, async { while running.join_next().await.is_some() {} }).await;
-            running.detach_all();
+impl Queue {
+    /// The first to wait starts the task that runs them all. So no task outlives its calls, and the store works
+    /// on any runtime.
+    fn push(self: &Arc<Self>, call: Call) {
+        let mut waiting = self.waiting();
+        // If that caller has gone, its runtime may have taken the task along.
+        let needs_task = waiting.first().is_none_or(|first| first.answer.is_closed());
+        waiting.push(call);
+        drop(waiting);
+        if needs_task {
+            tokio::spawn(self.clone().serve());
         }
     }
 
+    async fn serve(self: Arc<Self>) {
+        let _turn = self.turn.lock().await;
+        // Tasks that were woken together are about to call too.
+        tokio::task::yield_now().await;
+        let waiting = std::mem::take(&mut *self.waiting());
+        let mut running: JoinSet<()> =
+            into_groups(waiting.into_iter()).map(|group| self.template.clone().run(group)).collect();
+        _ = timeout(GATHERING, async { while running.join_next().await.is_some() {} }).await;
+        running.detach_all();
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, Vec<Call>> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Template {
     async fn run(self, group: Vec<Call>) {
         match self.execute(&group).await {
             // It was rolled back, perhaps for one call's sake. Any other failure may have been committed.

@@ -4,7 +4,7 @@ use sqlx::{SqlSafeStr, SqlStr};
 
 use crate::{
     database::Dialect,
-    grouped::{Access, Grouped},
+    grouped::{Access, Grouped, MOST_BYTES},
     statement::{CALLS, KEYS, checked},
 };
 
@@ -13,7 +13,10 @@ pub(crate) const CLEAN_UP_BATCH: u64 = 200;
 
 pub(crate) struct Queries {
     pub(crate) get_record: Grouped,
-    pub(crate) get_both: Grouped,
+    /// With the response if it is short. Its last column is not null if a long one was left out.
+    pub(crate) get_short: Grouped,
+    /// `$1` key.
+    pub(crate) get_long: SqlStr,
     /// Key, version, record, lifetime, open, response and its lifetime.
     pub(crate) insert: Grouped,
     /// As `insert`, and then the expected version and whether to keep the response.
@@ -41,19 +44,26 @@ impl Queries {
             )
         };
         let (records_due, responses_due) = (due("expires_at"), due("response_expires_at"));
-        let get = |response: &str| {
-            let columns = format!("key, version, record, {response}, {now} - written_at");
-            Grouped::start(
-                Access::Read,
-                format!("SELECT {columns} FROM {table} WHERE key IN ({KEYS}) AND {live}"),
+        let get = |keys: &str, response: &str, is_left_out: &str| {
+            format!(
+                "SELECT key, version, record, {response}, {now} - written_at, {is_left_out}
+                 FROM {table} WHERE key IN ({keys}) AND {live}"
             )
         };
+        let response_if = |condition: &str, value: &str| {
+            format!("CASE WHEN response_expires_at >= {now} AND {condition} THEN {value} END")
+        };
+        let is_long = format!("length(response) > {MOST_BYTES}");
 
         Self {
-            get_record: get("NULL"),
-            get_both: get(&format!("CASE WHEN response_expires_at >= {now} THEN response END")),
+            get_record: Grouped::new(Access::Read, get(KEYS, "NULL", "NULL")),
+            get_short: Grouped::new(
+                Access::Read,
+                get(KEYS, &response_if(&format!("NOT {is_long}"), "response"), &response_if(&is_long, "key")),
+            ),
+            get_long: checked(get("$1", &response_if("TRUE", "response"), "NULL")),
             // Without a `WHERE`, SQLite would take the `ON` for that of a join.
-            insert: Grouped::start(Access::Write, format!(
+            insert: Grouped::new(Access::Write, format!(
                 "INSERT INTO {table} AS found ({columns})
                  SELECT column1, column2, column3, {now}, {now} + column4, column5, column6, {now} + column7
                  FROM {CALLS} WHERE TRUE
@@ -63,7 +73,7 @@ impl Queries {
                      response_expires_at = excluded.response_expires_at
                  WHERE found.expires_at < {now} RETURNING key"
             )),
-            swap: Grouped::start(Access::Write, format!(
+            swap: Grouped::new(Access::Write, format!(
                 "UPDATE {table} SET
                      version = column2, record = column3, written_at = {now}, expires_at = {now} + column4,
                      is_open = column5, response = CASE WHEN column9 THEN response ELSE column6 END,

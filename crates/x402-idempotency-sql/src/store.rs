@@ -113,10 +113,16 @@ impl SqlStore {
 impl Inner {
     async fn get(&self, key: &[u8], fetch: Fetch) -> Result<Option<Entry>, CallError> {
         let get =
-            if fetch == Fetch::WithResponse { &self.queries.get_both } else { &self.queries.get_record };
-        let Some(row) = get.call(&self.database, key, []).await? else {
-            return Ok(None);
-        };
+            if fetch == Fetch::WithResponse { &self.queries.get_short } else { &self.queries.get_record };
+        let mut row = get.call(&self.database, key, []).await?;
+        if row.as_ref().is_some_and(|row| matches!(row.optional_bytes(5), Ok(Some(_)))) {
+            row = self
+                .database
+                .read(Statement::new(&self.queries.get_long, [Parameter::copy_of(key)]))
+                .await?
+                .pop();
+        }
+        let Some(row) = row else { return Ok(None) };
         let version = Version::from_bytes(row.array(1)?);
         let record = Bytes::copy_from_slice(row.bytes(2)?);
         let response = row.optional_bytes(3)?.map(Bytes::copy_from_slice);

@@ -89,3 +89,13 @@ async fn locked_row_holds_up_only_its_own_call() {
     let (swaps, ()) = tokio::join!(swaps, unlock);
     assert!(swaps.iter().all(|swapped| matches!(swapped, Ok(true))), "{swaps:?}");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn postgres_store_outlives_the_runtime_that_opened_it() {
+    let (server, runtime) = (Postgres::start(), || tokio::runtime::Runtime::new().unwrap());
+    let (store, key) = (runtime().block_on(sql_store(&server.url())), new_key());
+    // The connections of the runtime that has gone may each fail once.
+    runtime().block_on(eventually("an insert", async || store.insert(&key, record("claim")).await.ok()));
+    runtime().block_on(eventually("a read", async || store.get(&key, Fetch::Record).await.ok()?));
+}
