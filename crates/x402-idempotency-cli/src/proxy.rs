@@ -81,7 +81,7 @@ fn seller(arguments: &Arguments, options: &Options) -> Result<SellerBuilder, Set
     let mut seller = options.rpc.iter().fold(Seller::builder(), SellerBuilder::rpc_url);
     seller = arguments.store.iter().fold(seller, SellerBuilder::store_url);
     seller = arguments.ledger.iter().fold(seller, SellerBuilder::ledger_url);
-    seller = arguments.bodies.iter().fold(seller, SellerBuilder::bodies_url);
+    seller = arguments.bodies.iter().fold(seller, SellerBuilder::body_store_url);
     if let (Some(url), Some(secret)) = (&options.webhook, &options.webhook_secret) {
         let webhook = Webhook::new(url, secret)?;
         seller = seller.fulfil(move |sale| webhook.clone().send(sale));

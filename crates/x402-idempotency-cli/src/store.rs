@@ -35,7 +35,7 @@ pub async fn open(Arguments { store, ledger, bodies, command, .. }: &Arguments) 
         (None, _) => builder.without_ledger(),
     };
     let builder = match (bodies, command) {
-        (Some(url), Command::Erase(_)) => builder.bodies_url(url),
+        (Some(url), Command::Erase(_)) => builder.body_store_url(url),
         (None, Command::Erase(_)) => builder,
         _ => builder.without_body_store(),
     };

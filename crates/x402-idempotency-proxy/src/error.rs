@@ -6,6 +6,7 @@ use std::error::Error;
 pub enum SetupError {
     /// A URL is not of the form that it needs.
     #[error("the {of} URL {problem}")]
+    #[non_exhaustive]
     Url {
         /// `upstream`, `facilitator` or `webhook`.
         of: &'static str,

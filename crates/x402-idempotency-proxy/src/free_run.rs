@@ -60,15 +60,13 @@ async fn run(
             _ = call.reply.send(Reply { answer: Ok(answer), extension_responses: None });
         }
     };
-    let has_receipt =
-        ended.as_ref().is_ok_and(|response| Receipt::from_headers(response.headers()).is_some());
-    if validity.is_none() && settlement.is_none() && !has_receipt {
+    let response = ended?;
+    if validity.is_none() && settlement.is_none() && Receipt::from_headers(response.headers()).is_none() {
         tracing::warn!(
             "a free run's receipt is not in its response, so another request may have had the goods"
         );
         return Ok(refusal(Refusal::AuthorizationReused));
     }
-    let response = ended?;
     if settlement.is_none() {
         return Ok(response);
     }

@@ -45,7 +45,7 @@ pub use self::{
 };
 
 /// Tells the app which purchase a request is for. The proxy removes any that a buyer sends.
-pub const PURCHASE_KEY: HeaderName = HeaderName::from_static("x-purchase-key");
+const PURCHASE_KEY: HeaderName = HeaderName::from_static("x-purchase-key");
 
 /// Nothing here is left half changed under a lock, so poison means nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -81,7 +81,7 @@ impl SellerBuilder {
     }
 
     /// Where long responses are kept: `file:///PATH` or `s3://BUCKET/PREFIX`.
-    pub fn bodies_url(self, url: impl Into<String>) -> Self {
+    pub fn body_store_url(self, url: impl Into<String>) -> Self {
         Self { bodies: Beside::Chosen(Source::Url(url.into())), ..self }
     }
 

@@ -43,19 +43,10 @@ impl Node {
     ///
     /// If `url` is anything else.
     pub fn from_url(url: &str) -> Result<Self, InvalidUrl> {
-        Self::with_client(url, Client::new())
-    }
-
-    /// The same through a client of your own, for headers, proxies or certificates.
-    ///
-    /// # Errors
-    ///
-    /// If `url` is not an `http` or `https` URL.
-    pub fn with_client(url: &str, client: Client) -> Result<Self, InvalidUrl> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let searches = Cache::builder().max_capacity(MAX_SEARCHES).eviction_policy(EvictionPolicy::lru());
         let shared = Shared {
-            transport: Transport::new(client, url.ok_or(InvalidUrl)?),
+            transport: Transport::new(Client::new(), url.ok_or(InvalidUrl)?),
             network: OnceCell::new(),
             searches: searches.build(),
         };

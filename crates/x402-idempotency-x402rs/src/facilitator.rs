@@ -2,10 +2,13 @@
 
 use std::{any::Any, fmt, sync::Arc};
 
-use http::{Extensions, HeaderMap};
-use serde_json::{Value, json, value::RawValue};
+use http::{Extensions, HeaderMap, StatusCode};
+use serde_json::{Value, value::RawValue};
 use x402_axum::facilitator_client::FacilitatorClientError;
-use x402_idempotency::{BoxError, Receipt, async_trait, guard::GuardError};
+use x402_idempotency::{
+    BoxError, Receipt, async_trait,
+    guard::{GuardError, settle_refusal, verify_refusal},
+};
 use x402_types::{
     facilitator::Facilitator,
     proto::{SettleRequest, SettleResponse, SupportedResponse, VerifyRequest, VerifyResponse},
@@ -59,7 +62,7 @@ where
             .verify(&request)
             .await
             .map(|answer| answer.0)
-            .or_else(|error| failure_in(&error, "isValid", "invalidReason"))
+            .or_else(|error| refusal_in(&error, verify_refusal))
     }
 
     async fn settle(&self, request: &str) -> Result<Value, BoxError> {
@@ -68,7 +71,7 @@ where
             .settle(&request)
             .await
             .map(|answer| answer.0)
-            .or_else(|error| failure_in(&error, "success", "errorReason"))
+            .or_else(|error| refusal_in(&error, settle_refusal))
     }
 
     fn prepare_request(&self, extensions: &mut Extensions, receipt: Option<&Receipt>) {
@@ -79,20 +82,14 @@ where
     fn finish_response(&self, _: &mut HeaderMap) {}
 }
 
-/// Some facilitators send a failure under an error status. Its reason and hash count all the same.
-fn failure_in(error: &(impl Any + fmt::Display), verdict: &str, reason: &str) -> Result<Value, BoxError> {
+fn refusal_in(
+    error: &(impl Any + fmt::Display),
+    read: fn(StatusCode, &[u8]) -> Option<Value>,
+) -> Result<Value, BoxError> {
     if let Some(FacilitatorClientError::HttpStatus { status, body, .. }) = (error as &dyn Any).downcast_ref()
-        && let Ok(answer) = serde_json::from_str::<Value>(body)
+        && let Some(answer) = read(*status, body.as_bytes())
     {
-        if answer[verdict] == false {
-            return Ok(answer);
-        }
-        // Coinbase's names a payment that it will not take in `errorType`.
-        if matches!(status.as_u16(), 400 | 403) && answer["errorType"].is_string() {
-            return Ok(
-                json!({ verdict: false, reason: answer["errorType"], "transaction": answer["transaction"] }),
-            );
-        }
+        return Ok(answer);
     }
     Err(error.to_string().into())
 }

@@ -44,13 +44,22 @@ const chain = createWalletClient({
   cacheTime: 0,
 }).extend(publicActions);
 
+let lastSend: Promise<unknown> = Promise.resolve();
+
+/** The chain picks each nonce, and gives two sends that overlap the same one. */
+function inTurn<T>(send: () => Promise<T>): Promise<T> {
+  const sent = lastSend.then(send, send);
+  lastSend = sent;
+  return sent;
+}
+
 const signer: FacilitatorEvmSigner = {
   getAddresses: () => [chain.account.address],
   getCode: (args) => chain.getCode(args),
   readContract: (args) => chain.readContract(args),
   verifyTypedData: (args) => chain.verifyTypedData(args as VerifyTypedDataActionParameters),
-  writeContract: (args) => chain.writeContract({ ...args, chain: null }),
-  sendTransaction: (args) => chain.sendTransaction({ ...args, chain: null }),
+  writeContract: (args) => inTurn(() => chain.writeContract({ ...args, chain: null })),
+  sendTransaction: (args) => inTurn(() => chain.sendTransaction({ ...args, chain: null })),
   waitForTransactionReceipt: ({ hash }) => chain.waitForTransactionReceipt({ hash, timeout: receiptTimeoutMs }),
 };
 

@@ -105,7 +105,7 @@ impl Flags {
             seller = seller.configure(move |settings| settings.lease(Duration::from_millis(lease)));
         }
         if let Some(url) = &self.bodies {
-            seller = seller.bodies_url(url);
+            seller = seller.body_store_url(url);
         }
         if let Some(url) = &self.ledger {
             let hook = async |sale: Sale| Ok(writeln!(std::io::stdout(), "fulfilled {}", sale.key)?);

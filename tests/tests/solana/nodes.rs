@@ -138,8 +138,8 @@ async fn malformed_listing_proves_nothing() {
             "`err`",
         ),
         (json!({ "result": [entry(&landed.id[..40], 1)] }), "does not fit"),
-        (json!({ "result": [entry(&other, 1), entry(&another, u64::MAX)] }), "does not fit"),
-        (json!({ "result": [entry(&other, u64::MAX)] }), "does not fit"),
+        (json!({ "result": [entry(&other, 1), entry(&another, 1 << 52)] }), "does not fit"),
+        (json!({ "result": [entry(&other, 1 << 52)] }), "does not fit"),
     ] {
         assert_fails(landed.ask(json!({ "answer": answer, "only": [LISTING] })).await, says);
     }

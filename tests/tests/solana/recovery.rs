@@ -2,7 +2,7 @@
 
 use e2e::{
     process::eventually,
-    solana::{EXPIRY, TOKEN, TOKEN_2022},
+    solana::{EXPIRY, FINALITY, TOKEN, TOKEN_2022},
     wire,
 };
 use serde_json::{Value, json};
@@ -52,8 +52,8 @@ async fn expired_blockhash_lets_the_retry_pay_but_only_once_that_is_final() {
     shop.cluster.inject("drop_request").await;
     assert_unresolved(&send(&seller, &first).await);
 
-    // The official client signs with a finalized blockhash, which is already 32 slots old.
-    shop.cluster.advance(160).await;
+    // The blockhash has expired at the newest slot, and not at a final one.
+    shop.cluster.advance(EXPIRY - FINALITY).await;
     assert_unresolved(&shop.buy(&seller, &purchase).await);
     assert_eq!(shop.cluster.transfers(&purchase.wallet).await, []);
 

@@ -133,7 +133,9 @@ async fn on_s3() {
     server.process.kill();
     assert_problem(&buy(&seller, &stored, LENGTH).await, 503, "store_unavailable", "settled");
     for _ in 0..2 {
-        assert_eq!(buy(&seller, &identifier(), LENGTH).await.body().len(), LENGTH);
+        let mut request = of_length(LENGTH);
+        request.headers_mut().insert("connection", "close".parse().unwrap());
+        assert_eq!(seller.buyer().buy(request, &identifier()).await.unwrap().body().len(), LENGTH);
     }
     seller.process.signal("TERM");
     seller.process.wait().await;

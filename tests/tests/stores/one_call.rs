@@ -81,7 +81,7 @@ async fn wrong_part_is_named_and_its_url_is_not() {
     let cases = [
         (Seller::builder().store_url("mysql://root:hunter2@127.0.0.1/db"), "the store"),
         (memory().ledger_url("redis://:hunter2@127.0.0.1"), "the ledger"),
-        (memory().bodies_url("ftp://me:hunter2@127.0.0.1"), "the body store"),
+        (memory().body_store_url("ftp://me:hunter2@127.0.0.1"), "the body store"),
         (memory().rpc_url("ws://127.0.0.1/hunter2"), "the resolver"),
         (memory().fulfil(async |_| Ok(())), "fulfilment needs one"),
     ];

@@ -48,7 +48,8 @@ async fn first_attempt_makes_one_sale_with_its_terms_and_no_secret() {
         });
         assert_eq!(json, expected);
         assert!(sale.payer.unwrap().eq_ignore_ascii_case(PAYER));
-        assert!(firm.operator().unresolved(None).await.unwrap().unbooked().is_empty(), "no sweep was needed");
+        let purchase = firm.operator().inspect(sale.key).await.unwrap().unwrap();
+        assert!(!purchase.awaits_ledger(), "no sweep was needed");
     }
 }
 

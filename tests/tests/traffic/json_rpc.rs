@@ -79,6 +79,23 @@ async fn session_is_replayed_only_with_the_reply_that_opened_it() {
 }
 
 #[tokio::test]
+async fn session_goes_to_the_buyer_and_not_to_whoever_sends_its_payment_again() {
+    let shop = Shop::selling(server(false, None), guarded!(.json_rpc().any_buyer()));
+    let send = async |payment: &Value| {
+        let request = request(&call(1, "Oslo")).map(|_| call(1, "Oslo").to_string().into());
+        shop.buyer.send(request, Some(payment)).await.unwrap()
+    };
+    let public = shop.sign(None).await;
+    shop.mock.fail_settle(Fault::LoseAnswer);
+    assert_eq!(send(&public).await.status(), 503);
+    for (payment, session) in [(public, ""), (shop.sign(None).await, "first")] {
+        let response = send(&payment).await;
+        assert_served(&response, "HIT");
+        assert_eq!(header(&response, "mcp-session-id"), session);
+    }
+}
+
+#[tokio::test]
 async fn notifications_batches_and_routes_without_the_setting_compare_whole_bodies() {
     let (mut notification, one, two) = (call(0, "Oslo"), call(1, "Oslo"), call(2, "Oslo"));
     notification.as_object_mut().unwrap().remove("id");

@@ -19,8 +19,12 @@ async fn strand(shop: &Shop, cluster: &Cluster, form: &str, fault: &str) -> (Ord
 async fn purchase_is_shown_resolved_from_a_busy_wallet_and_booked_in_usdc() {
     let cluster = Cluster::start().await;
     let shop = Shop::on_solana(&cluster).await;
-    let signed_with: Value = cluster.call("rpc/0", json!({ "method": "getLatestBlockhash" })).await;
-    let (order, wallet) = strand(&shop, &cluster, "official", "drop_answer").await;
+    let wallet = cluster.wallet().await;
+    let newest = json!({ "method": "getLatestBlockhash", "params": [{ "commitment": "confirmed" }] });
+    let signed_with: Value = cluster.call("rpc/0", newest).await;
+    cluster.inject("drop_answer").await;
+    let order =
+        shop.send_to_strand(wire::identifier(), &cluster.build(&wallet, TOKEN, "official").await).await;
     let id = cluster.transfers(&wallet).await.remove(0).transaction;
 
     let shown = shop.run(&["show", &order.key, "--json"], "").await.json(0);

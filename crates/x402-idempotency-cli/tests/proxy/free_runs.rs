@@ -139,3 +139,16 @@ async fn a_free_run_whose_receipt_went_elsewhere_counts() {
     }
     assert_problem(&shop.buy(Some(&id), &[]).await, 410, "response_unavailable", "settled");
 }
+
+#[tokio::test]
+async fn a_free_run_whose_app_dies_after_its_calls_does_not_count() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    owed(&shop, Some(&id)).await;
+    for _run in 0..3 {
+        let run =
+            async || Some(shop.buy(Some(&id), &[("x-test-dies", "1")]).await).filter(|it| it.status() != 503);
+        assert_problem(&eventually("a free run", run).await, 502, "upstream_unavailable", "settled");
+    }
+    assert_served(&after_the_pause(&shop, Some(&id)).await, "MISS");
+    assert_eq!(shop.settlements(), 1);
+}

@@ -165,5 +165,17 @@ async fn what_is_unpaid_or_cannot_be_read_is_never_charged() {
     for hidden in [format!("\u{feff}{call}"), format!("[{call}]"), escaped, overridden, no_id.to_string()] {
         assert_eq!(shop.post("own", &hidden).await.status(), 400, "{hidden}");
     }
+    // Express would read this key as `x402/payment`.
+    let in_utf_7 = call.replace("x402/payment", "+AHg-402/payment");
+    for (name, value, status) in [
+        ("content-type", "application/json; Charset=UTF-7", 400),
+        ("content-type", "application/json; charset=utf-8; charset=utf-7", 400),
+        ("content-encoding", "deflate", 400),
+        ("content-type", "application/json;charset=\"UTF-8\"", 200),
+    ] {
+        let request = client().post(format!("{}/mcp", shop.proxy.url)).header(name, value);
+        let request = request.header("mcp-session-id", "own").body(in_utf_7.replace("quote", "free"));
+        assert_eq!(request.send().await.unwrap().status(), status, "{value}");
+    }
     assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (0, 0));
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use bytes::Bytes;
 use e2e::{
     process::{Process, eventually},
-    solana::{Cluster, EXPIRY, SELLER, TOKEN, TOKEN_2022, Transfer},
+    solana::{Cluster, EXPIRY, FINALITY, SELLER, TOKEN, TOKEN_2022, Transfer},
     wire::{assert_problem, assert_replays, get, identifier, transaction},
 };
 use http::Response;
@@ -100,7 +100,7 @@ async fn killed_proxy_and_expired_blockhash_each_end_in_one_transfer() {
     let order = shop.order(TOKEN).await;
     shop.cluster.inject("drop_request").await;
     assert_problem(&shop.buy(&order).await, 503, "payment_unresolved", "unknown");
-    shop.cluster.advance(160).await;
+    shop.cluster.advance(EXPIRY - FINALITY).await;
     assert_problem(&shop.buy(&order).await, 503, "payment_unresolved", "unknown");
     assert_eq!(shop.cluster.transfers(&order.wallet).await, []);
     shop.cluster.advance(EXPIRY).await;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Client, RequestBuilder, Url};
-use serde_json::{Value, json};
+use serde_json::Value;
 use x402_idempotency::{BoxError, async_trait, guard};
 
 pub(crate) use self::caller::{EXTENSION_RESPONSES, on_behalf_of};
@@ -145,21 +145,14 @@ async fn fetch(request: RequestBuilder) -> Result<Response<Bytes>, BoxError> {
     Ok(Response::from_parts(head, body.to_bytes()))
 }
 
-/// Some facilitators send a failure under an error status. Its reason and hash count all the same.
 fn read_answer(operation: Operation, status: StatusCode, body: &[u8]) -> Result<Value, BoxError> {
-    let (verdict, reason) = match operation {
-        Operation::Verify => ("isValid", "invalidReason"),
-        Operation::Settle => ("success", "errorReason"),
+    let (verdict, refusal) = match operation {
+        Operation::Verify => ("isValid", guard::verify_refusal(status, body)),
+        Operation::Settle => ("success", guard::settle_refusal(status, body)),
     };
-    let answer: Value = serde_json::from_slice(body).unwrap_or_default();
-    match (answer[verdict].as_bool(), status.as_u16()) {
-        (Some(true), 200..300) | (Some(false), _) => Ok(answer),
-        // Coinbase's names a payment that it will not take in `errorType`.
-        (None, 400 | 403) if answer["errorType"].is_string() => {
-            Ok(json!({ verdict: false, reason: answer["errorType"], "transaction": answer["transaction"] }))
-        }
-        _ => Err(format!("the facilitator answered {status}, with no verdict").into()),
-    }
+    let is_success = |answer: &Value| status.is_success() && answer[verdict] == true;
+    let answer = refusal.or_else(|| serde_json::from_slice(body).ok().filter(is_success));
+    answer.ok_or_else(|| format!("the facilitator answered {status}, with no verdict").into())
 }
 
 #[cfg(test)]

@@ -67,6 +67,9 @@ impl Mcp {
             Ok(Err(refusal)) => return refused_unread(refusal, intake.max_bytes),
             Err(_) => return refused_unread(Refusal::BodyIncomplete, intake.max_bytes),
         };
+        if let Err(advice) = screen::check_encoding(&head.headers) {
+            return bad_request(advice);
+        }
         let session: Option<HeaderValue> = head.headers.get("mcp-session-id").cloned();
         let mut request = Request::from_parts(head, message.clone().into());
         self.cancellations.note(session.as_ref(), &message);

@@ -4,16 +4,35 @@
 
 use std::fmt;
 
+use http::{
+    HeaderMap,
+    header::{CONTENT_ENCODING, CONTENT_TYPE},
+};
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use x402_idempotency::guard::ToolCall;
+
+const PLAIN_JSON: &str = "Send plain JSON in UTF-8, uncompressed, that nests at most 100 levels deep.";
+
+/// Refuses a message that the app would decode first, and so read otherwise than we do.
+pub(super) fn check_encoding(headers: &HeaderMap) -> Result<(), &'static str> {
+    let values = |name| {
+        headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase())
+    };
+    let is_utf_8 = |rest: &str| {
+        let charset = rest.split(';').next().unwrap_or_default();
+        matches!(charset.trim_matches(['=', '"', ' ', '\t']), "utf-8" | "utf8" | "us-ascii")
+    };
+    let is_plain = values(CONTENT_ENCODING).all(|encoding| encoding == "identity")
+        && values(CONTENT_TYPE).all(|media_type| media_type.split("charset").skip(1).all(is_utf_8));
+    is_plain.then_some(()).ok_or(PLAIN_JSON)
+}
 
 /// The tool call that `message` is, if it is one. The error says why it cannot be passed on.
 pub(super) fn read(message: &[u8]) -> Result<Option<ToolCall>, &'static str> {
     if message.is_empty() {
         return Ok(None);
     }
-    let Payments(payments) = serde_json::from_slice(message)
-        .map_err(|_| "Send plain JSON in UTF-8, uncompressed, that nests at most 100 levels deep.")?;
+    let Payments(payments) = serde_json::from_slice(message).map_err(|_| PLAIN_JSON)?;
     let call = ToolCall::read(message);
     match payments > usize::from(call.as_ref().is_some_and(ToolCall::has_payment)) {
         true => Err(

@@ -23,7 +23,6 @@ pub(crate) struct Endpoint {
     pub(crate) route: RouteSettings,
     pub(crate) mode: Mode,
     pub(super) unproven_warning: Once,
-    unstored_warning: Once,
 }
 
 pub(crate) enum Mode {
@@ -43,7 +42,7 @@ impl Endpoint {
         route.retry.guarded = matches!(mode, Mode::Guarded(_));
         context.limits.expect_responses_of(route.max_response_bytes);
         context.has_scoped_route.fetch_or(route.scope.is_some(), Ordering::Relaxed);
-        Arc::new(Self { context, route, mode, unproven_warning: Once::new(), unstored_warning: Once::new() })
+        Arc::new(Self { context, route, mode, unproven_warning: Once::new() })
     }
 
     pub(crate) fn retention(&self) -> Retention {
@@ -80,7 +79,7 @@ impl Endpoint {
     }
 
     pub(super) fn warn_of_unstored(&self) {
-        self.unstored_warning.call_once(|| {
+        self.route.unstored_warning.call_once(|| {
             tracing::warn!(
                 "a paid response was sent without being stored, so it cannot be replayed; to store it, raise \
                  `Route::max_response_bytes`, or set `body_store` and see `Route::max_body_store_bytes` and \

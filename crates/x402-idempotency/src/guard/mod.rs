@@ -10,5 +10,6 @@ mod layer;
 pub use self::{checkpoint::Checkpoint, front::Guard, layer::GuardLayer};
 pub use crate::{
     engine::{Facilitator, GuardError},
+    protocol::{settle_refusal, verify_refusal},
     wire::ToolCall,
 };

@@ -12,6 +12,7 @@ use crate::{
     base::telemetry,
     engine::{Lease, Problem, Recovered, SoleBindings, WriteError, recover},
     record::{Asker, Record, Step},
+    rpc::SESSION,
     store::StoreError,
 };
 
@@ -151,13 +152,15 @@ async fn stored_response(request: &PaidRequest<'_>, found: &mut Found) -> Result
 }
 
 /// Sends a stored response, and sees to it that the record learns of a delivery.
-async fn send(request: &PaidRequest<'_>, found: Found, response: Response) -> Result<Next, Problem> {
+async fn send(request: &PaidRequest<'_>, found: Found, mut response: Response) -> Result<Next, Problem> {
     let PaidRequest { endpoint, signals, key, .. } = request;
     bind(request, &found.record).await?;
     let lease = if found.asker == Asker::Stranger {
         if !use_up_the_one_answer(request, &found).await? {
             return Ok(Next::ClaimAgain);
         }
+        // The buyer may yet be handed this session.
+        response.headers_mut().remove(SESSION);
         None
     } else if found.record.sends_under_lease() {
         let Some(lease) = take(request, &found).await? else { return Ok(Next::ClaimAgain) };

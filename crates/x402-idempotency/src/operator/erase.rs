@@ -136,7 +136,7 @@ impl Operator {
         {
             let Some(bodies) = &self.0.settings.bodies else { return Ok(Erased::InBodyStore) };
             let deleted = timeout(self.0.settings.bodies_timeout, bodies.delete(&object.name)).await;
-            deleted.map_err(BoxError::from).flatten().map_err(OperatorError::Bodies)?;
+            deleted.map_err(BoxError::from).flatten().map_err(OperatorError::BodyStore)?;
         }
         let lasts = self.change(&purchase, Record::erase).await?.lifetime();
         Ok(Erased::Record { had_response: entry.response().is_some(), lasts })

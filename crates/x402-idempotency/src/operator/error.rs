@@ -33,7 +33,7 @@ pub enum OperatorError {
     Ledger(BoxError),
     /// The body store failed.
     #[error("the body store failed: {0}")]
-    Bodies(BoxError),
+    BodyStore(BoxError),
     /// A request is working on the purchase.
     #[error("a request is working on the purchase; try again shortly")]
     InProgress,

@@ -2,6 +2,7 @@
 
 mod authorization;
 pub(crate) mod encoding;
+mod error_answer;
 mod fields;
 pub mod headers;
 mod idempotency_key;
@@ -15,6 +16,7 @@ pub mod solana;
 
 pub use self::{
     authorization::Authorization,
+    error_answer::{settle_refusal, verify_refusal},
     headers::{CACHE, PAYMENT_REQUIRED, PAYMENT_SIGNATURE, X_PAYMENT},
     payment::InvalidPayment,
     receipt::Receipt,

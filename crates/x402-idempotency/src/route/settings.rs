@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use axum::extract::MatchedPath;
 use http::{request, response};
@@ -41,6 +44,8 @@ pub(crate) struct RouteSettings {
     pub(crate) bind_unidentified: bool,
     pub(crate) max_extra_validity: Duration,
     pub(super) repeatable: Option<Arc<Repeatable>>,
+    /// Shared by clones, because axum applies a guard's layer anew for each connection.
+    pub(crate) unstored_warning: Arc<Once>,
 }
 
 impl Default for RouteSettings {
@@ -70,6 +75,7 @@ impl Default for RouteSettings {
             bind_unidentified: false,
             max_extra_validity: Duration::from_secs(31 * 24 * 60 * 60),
             repeatable: None,
+            unstored_warning: Arc::new(Once::new()),
         }
     }
 }

@@ -28,10 +28,10 @@ async fn spent_authorization_under_a_new_identifier_buys_nothing() {
         // Twice, since a copy that got as far as being pinned would be "recovered" the second time.
         let copy = spent.under_a_new_identifier();
         for _ in 0..2 {
-            assert_eq!(copy.send(&seller).await.status(), 402, "{setup:?}");
+            wire::assert_problem(&copy.send(&seller).await, 409, "authorization_reused", "unknown");
         }
         let response = spent.send(&seller).await;
-        assert_eq!(copy.send(&seller).await.status(), 402, "{setup:?}");
+        wire::assert_problem(&copy.send(&seller).await, 409, "authorization_reused", "unknown");
 
         world.assert_paid_once(&purchase, &response, 1000).await;
         assert_eq!(world.settle_calls().await, settles, "{setup:?}");
@@ -60,7 +60,9 @@ async fn one_authorization_under_five_identifiers_runs_the_handler_once() {
         let (served, refused): (Vec<_>, Vec<_>) = responses.partition(|response| response.status() == 200);
         assert_eq!(served.len(), 1, "{setup:?}");
         for response in &refused {
-            wire::assert_problem(response, 409, "authorization_reused", "none");
+            // It depends on whether the winner had presented the payment by then.
+            let payment = if wire::json(response)["payment"] == "none" { "none" } else { "unknown" };
+            wire::assert_problem(response, 409, "authorization_reused", payment);
         }
         world.assert_paid_once(&purchase, &served[0], 1000).await;
         assert_eq!(handler_runs(sellers).await, 1, "{setup:?}");

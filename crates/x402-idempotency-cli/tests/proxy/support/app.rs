@@ -8,6 +8,7 @@
 //! | `x-test-twice` | it makes each call once more, and ignores that answer |
 //! | `x-test-charge` | the amount in its settle call |
 //! | `x-test-other` | it answers 503 with no receipt, as if its calls had been another request's |
+//! | `x-test-dies` | it drops the connection after its calls |
 //! | `x-test-price` | the amount in both calls, whatever the payment shows, as under v1 |
 
 use std::sync::{
@@ -96,6 +97,9 @@ impl App {
         }
         if receipt.is_none() && response.status().as_u16() < 400 {
             receipt = Some(self.settle(&call, headers).await?);
+        }
+        if headers.contains_key("x-test-dies") {
+            std::panic::resume_unwind(Box::new(()));
         }
         if headers.contains_key("x-test-other") {
             return Err(StatusCode::SERVICE_UNAVAILABLE.into_response());
