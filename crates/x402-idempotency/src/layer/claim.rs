@@ -53,16 +53,18 @@ impl<'a> PaidRequest<'a> {
             if rounds == 0 && gives_up_at.is_none() {
                 self.role = self.role_in_retry().await?;
             }
-            let found = Found::read(&self, entry, &fingerprint, is_own_copy)?;
+            let mut found = Found::read(&self, entry, &fingerprint, is_own_copy)?;
             let (charged, may_join) = (found.record.charged(), found.differences.is_empty());
-            match retry.act(&self, found).await.map_err(|problem| self.explain(problem))? {
+            match retry.act(&self, &mut found).await.map_err(|problem| self.explain(problem))? {
                 Next::Answer(response) => return Ok(Claimed::Answered(response)),
                 Next::RunFree(lease) => return Ok(Claimed::Owed(lease)),
-                Next::RunOnce(record) => return Ok(Claimed::Once(record.into())),
+                Next::RunOnce => return Ok(Claimed::Once(found.record.into())),
                 Next::PassOver => return Ok(Claimed::Nothing),
                 Next::ClaimAgain if rounds + 1 == MAX_ROUNDS => return Err(Problem::in_progress(charged)),
                 Next::ClaimAgain => rounds += 1,
-                Next::Wait(record) => {
+                Next::Wait => {
+                    // A waiter holds no response.
+                    let record = found.into_record();
                     let until = *gives_up_at.get_or_insert_with(|| Instant::now() + route.wait);
                     let has_stream = || may_join && self.live_response(&record).is_some();
                     self.signals.set_must_finish(false);

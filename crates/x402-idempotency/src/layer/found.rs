@@ -74,4 +74,8 @@ impl Found {
             _counted: counted,
         })
     }
+
+    pub(super) fn into_record(self) -> Record {
+        self.record
+    }
 }

@@ -19,8 +19,8 @@ use crate::{
 pub(super) enum Next {
     Answer(Response),
     RunFree(Lease),
-    RunOnce(Record),
-    Wait(Record),
+    RunOnce,
+    Wait,
     ClaimAgain,
     /// The abandoned purchase has nothing for this request.
     PassOver,
@@ -35,7 +35,11 @@ pub(super) struct Retry {
 }
 
 impl Retry {
-    pub(super) async fn act(&mut self, request: &PaidRequest<'_>, mut found: Found) -> Result<Next, Problem> {
+    pub(super) async fn act(
+        &mut self,
+        request: &PaidRequest<'_>,
+        found: &mut Found,
+    ) -> Result<Next, Problem> {
         if !found.differences.is_empty() {
             return self.conflict(request, found).await;
         }
@@ -46,15 +50,15 @@ impl Retry {
             self.admission.check(request, &found.record).await?;
         }
         if found.step == Step::Replay
-            && let Some(response) = stored_response(request, &mut found).await?
+            && let Some(response) = stored_response(request, found).await?
         {
             return send(request, found, response).await;
         }
         match found.step {
-            Step::Wait => self.join_or_wait(request, found.record).await,
+            Step::Wait => self.join_or_wait(request, &found.record).await,
             Step::RunFree if found.asker == Asker::Stranger => {
-                Ok(if use_up_the_one_answer(request, &found).await? {
-                    Next::RunOnce(found.record)
+                Ok(if use_up_the_one_answer(request, found).await? {
+                    Next::RunOnce
                 } else {
                     Next::ClaimAgain
                 })
@@ -62,7 +66,7 @@ impl Retry {
             Step::RunFree => {
                 found.record.start_free_run().map_err(StoreError::from)?;
                 bind(request, &found.record).await?;
-                Ok(take(request, &found).await?.map_or(Next::ClaimAgain, Next::RunFree))
+                Ok(take(request, found).await?.map_or(Next::ClaimAgain, Next::RunFree))
             }
             Step::Pause(left) => Err(Problem::owed(left)),
             // Duplicates share one recovery, so that they do not each present the payment.
@@ -86,7 +90,7 @@ impl Retry {
     }
 
     /// Refuses a request for something else than the record is of, unless that proves never to be paid.
-    async fn conflict(&mut self, request: &PaidRequest<'_>, mut found: Found) -> Result<Next, Problem> {
+    async fn conflict(&mut self, request: &PaidRequest<'_>, found: &mut Found) -> Result<Next, Problem> {
         if !matches!(request.role, Role::Identified(_) | Role::Keyed(_)) {
             return Err(Problem::authorization_reused(found.record.charged()));
         }
@@ -96,7 +100,7 @@ impl Retry {
             (Step::Recover, _) if !self.outraced => {
                 return self.recover(request, found, false).await?.ok_or(problem);
             }
-            (Step::Wait, None) if self.outraced => return Ok(Next::Wait(found.record)),
+            (Step::Wait, None) if self.outraced => return Ok(Next::Wait),
             (_, Some(receipt))
                 if same_goods && self.admission.check(request, &found.record).await.is_ok() =>
             {
@@ -107,14 +111,14 @@ impl Retry {
         Err(problem)
     }
 
-    async fn join_or_wait(&mut self, request: &PaidRequest<'_>, record: Record) -> Result<Next, Problem> {
-        let Some(paid) = request.live_response(&record).map(|live| live.record.clone()) else {
-            return Ok(Next::Wait(record));
+    async fn join_or_wait(&mut self, request: &PaidRequest<'_>, record: &Record) -> Result<Next, Problem> {
+        let Some(paid) = request.live_response(record).map(|live| live.record.clone()) else {
+            return Ok(Next::Wait);
         };
         self.admission.check(request, &paid).await?;
         bind(request, &paid).await?;
         // That may have taken a while.
-        let Some(live) = request.live_response(&record) else { return Ok(Next::Wait(record)) };
+        let Some(live) = request.live_response(record) else { return Ok(Next::Wait) };
         telemetry::outcome("replayed");
         join(&live, &request.head().headers, request.signals).map(Next::Answer)
     }
@@ -123,15 +127,17 @@ impl Retry {
     async fn recover(
         &mut self,
         request: &PaidRequest<'_>,
-        found: Found,
+        found: &mut Found,
         may_present: bool,
     ) -> Result<Option<Next>, Problem> {
         let Mode::Guarded(protection) = &request.endpoint.mode else { return Ok(None) };
-        let Some(lease) = take(request, &found).await? else {
+        let Some(lease) = take(request, found).await? else {
             self.outraced = true;
             return Ok(Some(Next::ClaimAgain));
         };
-        match recover(&protection.guard, lease, found.stored, may_present, request.identifier()).await? {
+        match recover(&protection.guard, lease, found.stored.take(), may_present, request.identifier())
+            .await?
+        {
             Recovered::Paid => {}
             Recovered::Released => self.admission = Admission::default(),
             Recovered::StillOpen => return Ok(None),
@@ -152,21 +158,21 @@ async fn stored_response(request: &PaidRequest<'_>, found: &mut Found) -> Result
 }
 
 /// Sends a stored response, and sees to it that the record learns of a delivery.
-async fn send(request: &PaidRequest<'_>, found: Found, mut response: Response) -> Result<Next, Problem> {
+async fn send(request: &PaidRequest<'_>, found: &mut Found, mut response: Response) -> Result<Next, Problem> {
     let PaidRequest { endpoint, signals, key, .. } = request;
     bind(request, &found.record).await?;
     let lease = if found.asker == Asker::Stranger {
-        if !use_up_the_one_answer(request, &found).await? {
+        if !use_up_the_one_answer(request, found).await? {
             return Ok(Next::ClaimAgain);
         }
         // The buyer may yet be handed this session.
         response.headers_mut().remove(SESSION);
         None
     } else if found.record.sends_under_lease() {
-        let Some(lease) = take(request, &found).await? else { return Ok(Next::ClaimAgain) };
+        let Some(lease) = take(request, found).await? else { return Ok(Next::ClaimAgain) };
         Some(lease)
     } else {
-        let owed = Some(found.record).filter(Record::is_owed);
+        let owed = found.record.is_owed().then(|| found.record.clone());
         owed.map(|record| {
             Lease::untaken(&endpoint.context, *key, found.version, record, endpoint.route.deadline)
         })

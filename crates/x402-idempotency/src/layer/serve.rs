@@ -90,8 +90,15 @@ async fn answer(
         Ok(None) if endpoint.route.required => return Err(Problem::identifier_required()),
         Ok(None) if endpoint.route.any_buyer => {
             header.normalize(&mut head.headers);
-            return any_buyer::serve(endpoint, signals, &payment, Request::from_parts(head, body), paywall)
-                .await;
+            // Boxed, or every request that waits would hold room for this much larger future.
+            return Box::pin(any_buyer::serve(
+                endpoint,
+                signals,
+                &payment,
+                Request::from_parts(head, body),
+                paywall,
+            ))
+            .await;
         }
         Ok(None) => {
             let call = request_body::peek_call(endpoint, &head.headers, &mut body).await?;
