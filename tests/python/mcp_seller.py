@@ -15,7 +15,7 @@ from x402 import ResourceConfig, x402ResourceServer
 from x402.extensions.payment_identifier import PAYMENT_IDENTIFIER, declare_payment_identifier_extension
 from x402.http import FacilitatorConfig, HTTPFacilitatorClient
 from x402.mcp import create_payment_wrapper
-from x402.mechanisms.evm.exact import ExactEvmServerScheme
+from x402.mechanisms.evm.exact import register_exact_evm_server
 
 PRICE = ResourceConfig(
     scheme="exact",
@@ -31,7 +31,7 @@ def main(facilitator: str, port: int, framing: str) -> None:
     mcp = FastMCP("quotes", json_response=framing == "json", log_level="WARNING")
     # docs: start
     server = x402ResourceServer(HTTPFacilitatorClient(FacilitatorConfig(url=facilitator)))
-    server.register("eip155:84532", ExactEvmServerScheme())
+    register_exact_evm_server(server, "eip155:84532")
     server.initialize()
     paid = create_payment_wrapper(
         server,

@@ -15,7 +15,7 @@ from fastapi import FastAPI, Request
 from x402 import x402ResourceServer
 from x402.http import FacilitatorConfig, HTTPFacilitatorClient, PaymentOption, RouteConfig
 from x402.http.middleware.fastapi import payment_middleware
-from x402.mechanisms.evm.exact import ExactEvmServerScheme
+from x402.mechanisms.evm.exact import register_exact_evm_server
 
 NETWORK = "eip155:84532"
 
@@ -44,7 +44,7 @@ async def handler(request: Request) -> dict[str, str | None]:
 def main(facilitator: str, port: int) -> None:
     """Serves until it is killed."""
     server = x402ResourceServer(HTTPFacilitatorClient(FacilitatorConfig(url=facilitator)))
-    server.register(NETWORK, ExactEvmServerScheme())
+    register_exact_evm_server(server, NETWORK)
     app = FastAPI()
     app.middleware("http")(
         payment_middleware({"GET /last": route("authorization"), "GET /first": route("upfront")}, server)

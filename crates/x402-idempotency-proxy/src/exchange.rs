@@ -60,7 +60,7 @@ pub(crate) struct Forwarded {
 }
 
 pub(crate) enum Event {
-    Call(Call),
+    Call(Box<Call>),
     Ended(Result<Response, Failure>),
 }
 
@@ -163,7 +163,7 @@ impl Forwarded {
                         tracing::warn!("refused a call on other terms than those of its request's payment");
                         self.has_other_terms = true;
                     } else if !call.reply.is_closed() {
-                        return Event::Call(call);
+                        return Event::Call(call.into());
                     }
                 }
                 () = self.patience.run_out() => return Event::Ended(Err(Failure::Slow.logged("no answer in time"))),

@@ -64,7 +64,7 @@ impl Paywall {
     ) -> Result<Response, Failure> {
         loop {
             let Call { operation, body, headers, reply, .. } = match forwarded.next().await {
-                Event::Call(call) => call,
+                Event::Call(call) => *call,
                 Event::Ended(Ok(mut response)) if forwarded.has_other_terms => {
                     // That is the paywall's account of the refused call, and no sign that it went round the proxy.
                     if Receipt::from_headers(response.headers()).is_some_and(|receipt| !receipt.is_success())

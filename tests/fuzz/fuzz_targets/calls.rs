@@ -2,4 +2,7 @@
 
 use fuzz::checks::calls::{any_call_and_reply_are_taken, readdressed_unless_failed};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fuzz::run(&[any_call_and_reply_are_taken, readdressed_unless_failed], bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fuzz::run(
+    &[any_call_and_reply_are_taken, readdressed_unless_failed],
+    bytes
+));

@@ -31,10 +31,6 @@ export const MINTS = new Map<Address, Address>([
   [address("CXk2AMBfi3TwaEL2468s6zP8xq9NxTXjp9gjMgzeUynM"), TOKEN_2022_PROGRAM_ADDRESS],
 ]);
 
-// LiteSVM has a later release of the kit, whose types differ only in their brands.
-type SvmTransaction = Parameters<LiteSVM["sendTransaction"]>[0];
-type SvmAccount = Parameters<LiteSVM["setAccount"]>[0];
-
 export interface Balance {
   mint: Address;
   owner: Address;
@@ -113,7 +109,7 @@ export class Chain {
   /** The error that a transaction would meet, with its signatures unchecked. */
   simulate(wire: string): unknown {
     const { transaction, refusal } = this.read(wire);
-    return refusal ?? errorOf(this.svm.withSigverify(false).simulateTransaction(transaction as SvmTransaction));
+    return refusal ?? errorOf(this.svm.withSigverify(false).simulateTransaction(transaction));
   }
 
   /** Runs a transaction in a new block. One that is too old or has run before is dropped in silence. */
@@ -122,7 +118,7 @@ export class Chain {
     const signature = getSignatureFromTransaction(transaction);
     if (refusal === undefined) {
       const before = this.balances();
-      const err = errorOf(this.svm.withSigverify(true).sendTransaction(transaction as SvmTransaction));
+      const err = errorOf(this.svm.withSigverify(true).sendTransaction(transaction));
       this.processed.add(key);
       this.history.push({ signature, slot: this.slots.advance(1), err, accounts, before, after: this.balances() });
     }
@@ -161,7 +157,7 @@ export class Chain {
 
   private setAccount(account: Address, programAddress: Address, data: Buffer): void {
     const rest = { lamports: lamports(10n ** 10n), executable: false, space: BigInt(data.length) };
-    this.svm.setAccount({ address: account, programAddress, data, ...rest } as SvmAccount);
+    this.svm.setAccount({ address: account, programAddress, data, ...rest });
   }
 }
 

@@ -6,7 +6,7 @@ use x402_idempotency_redis::RedisStore;
 use x402_idempotency_sql::SqlStore;
 use x402_idempotency_testkit::conformance::{check, check_full};
 
-use crate::support::{redis_store, sql_store, sqlite, with};
+use crate::support::{fill, record, redis_store, sql_store, sqlite, with};
 
 const AMPLE: std::time::Duration = std::time::Duration::from_secs(30);
 
@@ -83,7 +83,9 @@ async fn cluster_conforms_with_tls_and_replica_acknowledgement() {
     let cluster = Cluster::start(Some(&Tls::generate()));
     let store = redis_store(&with(&cluster.url(), "ack_replicas=1")).await;
     cluster.primaries.iter().for_each(|primary| primary.run("CONFIG RESETSTAT"));
-    check(store).await.unwrap();
+    check(store.clone()).await.unwrap();
+    // The suite alone makes too few durable writes to be sure of reaching every primary.
+    fill(&store, 100, || record("claim").durable()).await;
     for primary in &cluster.primaries {
         assert_ne!(primary.info("cmdstat_wait"), "", "each primary took a share of the writes");
     }
