@@ -28,6 +28,14 @@ fn promises_hold_with_a_crash_or_a_stall_at_every_await() {
     }
 }
 
+/// Too rare for a short campaign: a queue for the store that outlasts the wait, and a panic in a stranger's stream.
+#[test]
+fn promises_hold_in_rare_seeds() {
+    for seed in [10_359, 152_630] {
+        assert_clean(&Campaign { seeds: seed..seed + 1, ..Campaign::default() }.play());
+    }
+}
+
 #[test]
 fn same_seed_gives_same_history() {
     let mut last = Vec::new();

@@ -1,7 +1,12 @@
 //! A free run: the handler is called directly, for a purchase that is paid.
 
-use axum::{extract::Request, response::Response};
+use std::panic::AssertUnwindSafe;
+
+use axum::{body::Body, extract::Request, response::Response};
+use futures_util::StreamExt;
 use http::header;
+use http_body::Body as _;
+use http_body_util::{BodyStream, StreamBody};
 use tower::ServiceExt;
 
 use super::{
@@ -54,9 +59,20 @@ pub(crate) async fn run_for_stranger(
 ) -> Result<Response, Problem> {
     let response = run_handler(protection, key, record, &Signals::default(), request).await;
     if record.accepts_free_run(response.status()) {
-        return Ok(made_now(response, "free_run"));
+        return Ok(made_now(response.map(breaking_on_panic), "free_run"));
     }
     fail(record, response, Problem::in_progress(Charged::Settled))
+}
+
+/// No relay stands between this stream and the server, whose connection a panic would end with all its requests.
+fn breaking_on_panic(body: Body) -> Body {
+    if body.size_hint().exact().is_some() {
+        return body;
+    }
+    let frames = AssertUnwindSafe(BodyStream::new(body)).catch_unwind();
+    Body::new(StreamBody::new(
+        frames.map(|frame| frame.unwrap_or_else(|_| Err(axum::Error::new("the handler panicked")))),
+    ))
 }
 
 /// A way in that cannot run the handler at all says so with [`Refusal::ResponseUnavailable`].

@@ -36,10 +36,12 @@ pub(super) fn long_waits(audit: &Audit<'_>) -> Vec<String> {
     // A wait, a recovery, an attempt and its body, with a dozen slow store calls between them.
     let store_call = settings.store_timeout.min(LONGEST_DELAY * settings.lease);
     let limit = settings.wait + 3 * settings.deadline + 12 * store_call;
+    // With little memory, a store call also queues behind those of other requests, for the store's timeout at most.
+    let queueing = if settings.buffered_bytes < MAX_RESPONSE_BYTES { settings.store_timeout } else { 0 };
     let slow = audit.replies().filter_map(|(index, exchange, reply)| {
         let took = (reply.at.time - exchange.sent.time).saturating_sub(reply.stalled);
         // Timers round up to the next millisecond.
-        if reply.waited > settings.wait + 1 {
+        if reply.waited > settings.wait + queueing + 1 {
             return Some(format!("e{index} waited {} ms for another request", reply.waited));
         }
         (took > limit).then(|| format!("e{index} took {took} ms, where the limits add up to {limit}"))
