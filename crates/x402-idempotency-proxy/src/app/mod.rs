@@ -54,6 +54,7 @@ impl App {
         let client = Client::builder(TokioExecutor::new())
             .pool_idle_timeout(POOL_IDLE_TIMEOUT)
             .pool_timer(TokioTimer::new())
+            .http1_writev(false)
             .build(connector);
         Self { client, origin, timeout }
     }

@@ -83,6 +83,8 @@ impl Server {
         http.http1()
             .timer(TokioTimer::new())
             .header_read_timeout(self.header_timeout)
+            // Most messages are short, and a copy costs less than a vectored write.
+            .writev(false)
             .max_buf_size(MAX_BUFFER_BYTES);
         http.http2().max_header_list_size(MAX_HTTP2_HEADER_BYTES).max_concurrent_streams(MAX_HTTP2_STREAMS);
         http
