@@ -28,10 +28,11 @@ fn promises_hold_with_a_crash_or_a_stall_at_every_await() {
     }
 }
 
-/// Too rare for a short campaign: a queue for the store that outlasts the wait, and a panic in a stranger's stream.
+/// Too rare for a short campaign: a queue for the store that outlasts the wait, a stranger's run that outlasts the
+/// buyer's, and a panic in a stranger's stream.
 #[test]
 fn promises_hold_in_rare_seeds() {
-    for seed in [10_359, 152_630] {
+    for seed in [10_359, 97_128, 152_630] {
         assert_clean(&Campaign { seeds: seed..seed + 1, ..Campaign::default() }.play());
     }
 }

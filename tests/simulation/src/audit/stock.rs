@@ -69,7 +69,12 @@ pub(super) fn served_strangers(audit: &Audit<'_>) -> Vec<String> {
     let check = |(index, _, reply): (usize, &Exchange, &Reply)| {
         let mut others =
             audit.arrivals().filter(|(_, _, other)| other.receipt == reply.receipt && other.at < reply.at);
-        let (earlier, ..) = others.find(|(_, it, _)| it.is_stranger || !audit.met_trouble(it, reply.at))?;
+        // A run of its own may end after the buyer has been served.
+        let own_run = audit.history.runs.iter().find(|run| run.exchange == index);
+        let admitted = own_run.map_or(reply.at, |run| run.at);
+        let (earlier, ..) = others.find(|(_, it, other)| {
+            it.is_stranger || (other.at < admitted && !audit.met_trouble(it, reply.at))
+        })?;
         Some(format!("e{index}, a stranger, got what e{earlier} had"))
     };
     strangers.filter_map(check).collect()
