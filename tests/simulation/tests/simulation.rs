@@ -29,10 +29,10 @@ fn promises_hold_with_a_crash_or_a_stall_at_every_await() {
 }
 
 /// Too rare for a short campaign: a queue for the store that outlasts the wait, a stranger's run that outlasts the
-/// buyer's, and a panic in a stranger's stream.
+/// buyer's, a panic in a stranger's stream, and a hand-over that loses to a late delivery.
 #[test]
 fn promises_hold_in_rare_seeds() {
-    for seed in [10_359, 97_128, 152_630] {
+    for seed in [10_359, 97_128, 152_630, 297_493] {
         assert_clean(&Campaign { seeds: seed..seed + 1, ..Campaign::default() }.play());
     }
 }

@@ -186,7 +186,15 @@ impl<'a> StockBuyer<'a> {
                 (seat, Turn::Heir { purchase, pays_more }) => (seat, purchase, pays_more),
             };
             let heir = self.paid_request(purchase, Role::Heir { spend: verified.spend, pays_more });
-            match heir.claim().instrument(span(purchase)).await? {
+            let claimed =
+                heir.claim().instrument(span(purchase)).await.map_err(|problem| match problem.refusal {
+                    // A purchase that was passed over may have bound this payment. A new one can be served.
+                    Refusal::AuthorizationReused if !guest.passed_over.is_empty() => {
+                        Problem::in_progress(Charged::Unknown)
+                    }
+                    _ => problem,
+                });
+            match claimed? {
                 // It may only have needed a free run, which a request at its own price can have.
                 Claimed::Nothing if pays_more => {}
                 Claimed::Nothing => seat.strike_off(),
