@@ -46,7 +46,11 @@ impl Parameter {
             Self::Integer(Some(integer)) => format!("({integer})"),
             Self::Flag(Some(flag)) => flag.to_string(),
             Self::Text(Some(text)) => {
-                format!("convert_from({}, 'UTF8')", Self::copy_of(text.as_bytes()).literal())
+                // The result would take the collation of the encoding's name, which no index has.
+                format!(
+                    "(convert_from({}, 'UTF8') COLLATE \"default\")",
+                    Self::copy_of(text.as_bytes()).literal()
+                )
             }
             Self::Bytes(None) | Self::Integer(None) | Self::Flag(None) | Self::Text(None) => {
                 "NULL".to_owned()

@@ -105,3 +105,18 @@ async fn sale_is_booked_and_fulfilled_after_a_locked_ledger_and_a_kill() {
     let [sale] = sales.try_into().unwrap();
     assert_eq!((sale.key.to_string(), sale.transaction), (fulfilled, Some(transaction(&response))));
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_finds_a_sale_by_its_index() {
+    let server = Postgres::start_with(&[
+        "session_preload_libraries=auto_explain",
+        "auto_explain.log_min_duration=0",
+        "enable_seqscan=off",
+    ]);
+    let ledger = SqlLedger::connect(&with(&server.url(), UNHURRIED)).await.unwrap();
+    let mut filter = Filter::default();
+    filter.transaction = Some("0x01".into());
+    ledger.sales(&filter, None, 10).await.unwrap();
+    assert!(server.log().contains("Index Cond: (transaction_search ="), "{}", server.log());
+}
