@@ -13,6 +13,8 @@ use crate::support::{
     feed::{chunk, settle_down},
     get, settings,
     stock::{Headers, Market},
+    store::Spy,
+    whole,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -300,4 +302,26 @@ async fn a_response_that_is_never_read_does_not_hold_up_a_shutdown_for_ever() {
     let shop = Market::default().seller();
     let _unread = shop.open_stock(&[]).await;
     timeout(11 * MINUTE, shop.idempotency.shutdown()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_loses_its_purchase_to_a_late_delivery_is_asked_to_try_again() {
+    const STEP: Duration = Duration::from_millis(50);
+    const TOKEN: (&str, &str) = ("authorization", "Bearer one");
+    let mut refusals = 0;
+    for head_start in 0..4 {
+        let market = Market { store: Spy::with_slow_swaps(2 * STEP), ..Market::default() };
+        let (here, there) = (market.seller(), market.seller());
+        // A payment that is sent again with its credentials is served with no place in the line.
+        let payment = here.abandon(&[TOKEN]).await;
+        let late = here.buyer.stream(get(&[TOKEN]), Some(&payment)).await.unwrap();
+        sleep(11 * MINUTE).await;
+        let (answer, _) =
+            tokio::join!(there.buy_stock(&[TOKEN]), sleep(head_start * STEP).then(|()| whole(late)));
+        if answer.status() != 200 {
+            assert_problem(&answer, 503, "in_progress", "unknown");
+            refusals += 1;
+        }
+    }
+    assert!(refusals > 0);
 }

@@ -136,9 +136,11 @@ impl<'a> StockBuyer<'a> {
                 return self.pay(checkout, lease, true).await;
             }
         };
+        let mut guest =
+            Guest { own: key, price: verified.price, passed_over: Vec::new(), wish: Wish::Ask(None) };
         // Its own claim is kept meanwhile, so that a copy of this payment waits and is not settled.
-        let found = lease.working(self.find_purchase(key, payer, verified)).await;
-        match found.unwrap_or_else(|_| Err(Problem::in_progress(Charged::Unknown))) {
+        let found = lease.working(self.find_purchase(&mut guest, payer, verified.spend)).await;
+        let answer = match found.unwrap_or_else(|_| Err(Problem::in_progress(Charged::Unknown))) {
             Ok((seat, Bequest::None { has_place })) => {
                 if !has_place {
                     *retry = SafeRetry::Payment;
@@ -158,7 +160,14 @@ impl<'a> StockBuyer<'a> {
                 lease.release_later();
                 Err(problem)
             }
-        }
+        };
+        answer.map_err(|problem| match problem.refusal {
+            // A purchase that was passed over may have bound this payment. A new one can be served.
+            Refusal::AuthorizationReused if !guest.passed_over.is_empty() => {
+                Problem::in_progress(Charged::Unknown)
+            }
+            _ => problem,
+        })
     }
 
     /// Nothing proved the payer, so only its authorization names the purchase.
@@ -175,26 +184,17 @@ impl<'a> StockBuyer<'a> {
     /// Goes through the payer's abandoned purchases, oldest first, until one has something to give.
     async fn find_purchase(
         &self,
-        own: Key,
+        guest: &mut Guest,
         payer: &str,
-        verified: &Verified,
+        spend: Spend,
     ) -> Result<(Seat, Bequest), Problem> {
-        let mut guest = Guest { own, price: verified.price, passed_over: Vec::new(), wish: Wish::Ask(None) };
         loop {
             let (seat, purchase, pays_more) = match self.line_up(payer, guest.clone()).await? {
                 (seat, Turn::Own { has_place }) => return Ok((seat, Bequest::None { has_place })),
                 (seat, Turn::Heir { purchase, pays_more }) => (seat, purchase, pays_more),
             };
-            let heir = self.paid_request(purchase, Role::Heir { spend: verified.spend, pays_more });
-            let claimed =
-                heir.claim().instrument(span(purchase)).await.map_err(|problem| match problem.refusal {
-                    // A purchase that was passed over may have bound this payment. A new one can be served.
-                    Refusal::AuthorizationReused if !guest.passed_over.is_empty() => {
-                        Problem::in_progress(Charged::Unknown)
-                    }
-                    _ => problem,
-                });
-            match claimed? {
+            let heir = self.paid_request(purchase, Role::Heir { spend, pays_more });
+            match heir.claim().instrument(span(purchase)).await? {
                 // It may only have needed a free run, which a request at its own price can have.
                 Claimed::Nothing if pays_more => {}
                 Claimed::Nothing => seat.strike_off(),
