@@ -1,14 +1,22 @@
 //! A payment with no identifier that is sent again, perhaps by somebody who read it off the chain.
 
-use std::time::Duration;
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
 
+use axum::{body::Body, routing::any};
+use bytes::Bytes;
 use e2e::wire::{assert_problem, assert_replays, assert_served, identifier};
+use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
 use tokio::time::sleep;
 use x402_idempotency::Route;
 use x402_idempotency_testkit::Fault;
 
 use crate::support::{
-    assert_gone, get,
+    Shop, assert_gone, get,
     stock::{Headers, Market},
 };
 
@@ -151,4 +159,35 @@ async fn a_response_that_was_read_after_the_deadline_is_delivered_too() {
     crate::support::whole(slow).await;
     crate::support::feed::settle_down().await;
     assert_gone(&shop.resend(&payment, &[]).await);
+}
+
+/// A body of known length, which panics when it is read.
+struct Panicking;
+
+impl http_body::Body for Panicking {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        panic!("the test asked for a panic")
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(5)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_a_strangers_body_breaks_only_that_body() {
+    let shop =
+        Shop::selling(any(async || Body::new(Panicking)), guarded!(.any_buyer().max_response_bytes(1)));
+    let payment = shop.sign(None).await;
+    shop.mock.fail_settle(Fault::LoseAnswer);
+    assert_eq!(shop.resend(&payment, &[]).await.status(), 503);
+    let answer = shop.buyer.stream(get(&[]), Some(&payment)).await.unwrap();
+    assert_eq!((answer.status().as_u16(), answer.headers()["content-length"].as_bytes()), (200, &b"5"[..]));
+    assert!(answer.into_body().collect().await.is_err());
 }

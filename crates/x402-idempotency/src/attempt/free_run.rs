@@ -59,20 +59,23 @@ pub(crate) async fn run_for_stranger(
 ) -> Result<Response, Problem> {
     let response = run_handler(protection, key, record, &Signals::default(), request).await;
     if record.accepts_free_run(response.status()) {
-        return Ok(made_now(response.map(breaking_on_panic), "free_run"));
+        return Ok(made_now(breaking_on_panic(response), "free_run"));
     }
     fail(record, response, Problem::in_progress(Charged::Settled))
 }
 
-/// No relay stands between this stream and the server, whose connection a panic would end with all its requests.
-fn breaking_on_panic(body: Body) -> Body {
-    if body.size_hint().exact().is_some() {
-        return body;
+/// No relay stands between this body and the server, whose connection a panic would end with all its requests.
+fn breaking_on_panic(response: Response) -> Response {
+    let (mut head, body) = response.into_parts();
+    if body.is_end_stream() {
+        return Response::from_parts(head, body);
+    }
+    if let Some(length) = body.size_hint().exact() {
+        head.headers.insert(header::CONTENT_LENGTH, length.into());
     }
     let frames = AssertUnwindSafe(BodyStream::new(body)).catch_unwind();
-    Body::new(StreamBody::new(
-        frames.map(|frame| frame.unwrap_or_else(|_| Err(axum::Error::new("the handler panicked")))),
-    ))
+    let frames = frames.map(|frame| frame.unwrap_or_else(|_| Err(axum::Error::new("the handler panicked"))));
+    Response::from_parts(head, Body::new(StreamBody::new(frames)))
 }
 
 /// A way in that cannot run the handler at all says so with [`Refusal::ResponseUnavailable`].
