@@ -47,10 +47,10 @@ async fn run(
     });
     let mut settlement = Some(receipt.as_json().clone());
     let mut forwarded = exchange.forward(upstream, request).await?;
-    let ended = loop {
+    let response = loop {
         let call = match forwarded.next().await {
             Event::Call(call) => call,
-            Event::Ended(ended) => break ended,
+            Event::Ended(ended) => break ended?,
         };
         let answer = match call.operation {
             Operation::Verify => validity.take(),
@@ -60,7 +60,6 @@ async fn run(
             _ = call.reply.send(Reply { answer: Ok(answer), extension_responses: None });
         }
     };
-    let response = ended?;
     if validity.is_none() && settlement.is_none() && Receipt::from_headers(response.headers()).is_none() {
         tracing::warn!(
             "a free run's receipt is not in its response, so another request may have had the goods"

@@ -146,12 +146,12 @@ async fn fetch(request: RequestBuilder) -> Result<Response<Bytes>, BoxError> {
 }
 
 fn read_answer(operation: Operation, status: StatusCode, body: &[u8]) -> Result<Value, BoxError> {
-    let (verdict, refusal) = match operation {
-        Operation::Verify => ("isValid", guard::verify_refusal(status, body)),
-        Operation::Settle => ("success", guard::settle_refusal(status, body)),
+    let (verdict, refusal): (_, fn(_, _) -> _) = match operation {
+        Operation::Verify => ("isValid", guard::verify_refusal),
+        Operation::Settle => ("success", guard::settle_refusal),
     };
     let is_success = |answer: &Value| status.is_success() && answer[verdict] == true;
-    let answer = refusal.or_else(|| serde_json::from_slice(body).ok().filter(is_success));
+    let answer = serde_json::from_slice(body).ok().filter(is_success).or_else(|| refusal(status, body));
     answer.ok_or_else(|| format!("the facilitator answered {status}, with no verdict").into())
 }
 
