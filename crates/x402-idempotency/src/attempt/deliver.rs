@@ -48,7 +48,7 @@ impl Attempt<'_> {
             head.extensions.insert(self.signals.clone());
             return Ok(made_now(relay(self, head, body).await, outcome));
         };
-        let Ok(Ok(whole)) = self.lease.working(body::read(body)).await else {
+        let Ok(Ok(whole)) = self.lease.working(|| body::read(body)).await else {
             return Err(self.leave_owed().await);
         };
         // An upgraded connection cannot be replayed, and a failure must not be.

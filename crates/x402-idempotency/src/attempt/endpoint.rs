@@ -6,7 +6,7 @@ use std::{
 use axum::{extract::Request, response::Response};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use tower::{Service, util::BoxCloneSyncService};
+use tower::util::BoxCloneSyncService;
 
 use crate::{
     base::BufferedBody,
@@ -86,18 +86,5 @@ impl Endpoint {
                  `max_buffered_bytes`"
             );
         });
-    }
-}
-
-/// The service inside the layer, once it has been polled ready.
-pub(crate) trait Paywall: Send {
-    /// Calls it on the first poll, so that a panic or a task-local round the future covers the call.
-    fn answer(self, request: Request) -> impl Future<Output = Response> + Send;
-}
-
-impl<S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Send> Paywall for S {
-    async fn answer(mut self, request: Request) -> Response {
-        let Ok(response) = self.call(request).await;
-        response
     }
 }

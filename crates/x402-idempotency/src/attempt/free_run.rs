@@ -29,7 +29,7 @@ pub(crate) async fn free_run(
 ) -> Result<Response, Problem> {
     let Attempt { lease, signals, .. } = &attempt;
     let record = lease.with_record(|record| record.clone()).await;
-    let ended = lease.working(run_handler(protection, lease.key, &record, signals, request)).await;
+    let ended = lease.working(|| run_handler(protection, lease.key, &record, signals, request)).await;
     // From here on the run either shows goods and counts, or is given back.
     lease.with_record(Record::accept_free_run).await;
     match ended {

@@ -5,6 +5,7 @@ mod endpoint;
 mod free_run;
 mod guarded;
 mod owner;
+mod paywall;
 mod plain;
 mod replay;
 mod stream;
@@ -12,10 +13,11 @@ mod track;
 
 pub(crate) use self::{
     deliver::see_out,
-    endpoint::{Endpoint, Mode, Paywall, Protection},
+    endpoint::{Endpoint, Mode, Protection},
     free_run::{free_run, run_for_stranger},
     guarded::{Checkout, GuardSession, Verified, Verifying, guarded, pass_unidentified},
     owner::Attempt,
+    paywall::Paywall,
     plain::{plain, report_unguarded, unguarded},
     replay::{join, replay},
     track::track,

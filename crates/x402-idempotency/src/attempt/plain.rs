@@ -2,8 +2,9 @@
 
 use axum::{extract::Request, response::Response};
 use bytes::Bytes;
+use futures_util::FutureExt;
 
-use super::{endpoint::Paywall, owner::Attempt};
+use super::{owner::Attempt, paywall::Paywall};
 use crate::{
     base::{body, telemetry},
     engine::Problem,
@@ -18,11 +19,10 @@ const MAX_JUDGED_BYTES: usize = 64 * 1024;
 
 pub(crate) async fn plain(
     attempt: Attempt<'_>,
-    paywall: impl Paywall,
+    paywall: Paywall,
     request: Request,
 ) -> Result<Response, Problem> {
-    let answering = async { with_error_body(paywall.answer(request).await).await };
-    match attempt.lease.working(answering).await {
+    match attempt.lease.working(|| paywall.answer(request).then(with_error_body)).await {
         Ok(Ok((response, error_body))) => act_on(attempt, response, error_body).await,
         _ => Err(attempt.leave_unresolved().await),
     }

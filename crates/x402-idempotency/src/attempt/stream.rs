@@ -113,7 +113,7 @@ impl Pump {
         let Endpoint { context, route, .. } = &*endpoint;
         let deadline = Instant::now() + route.deadline;
         // Side by side, so that the first chunk does not wait for the store.
-        let pumping = async { tokio::join!(biased; self.pump(source), lease.write_paid()) };
+        let pumping = || async { tokio::join!(biased; self.pump(source), lease.write_paid()) };
         let (mut pumped, mut recorded) =
             lease.working(pumping).await.unwrap_or((Err(CutOff), Ok(Recorded::Ours)));
         if let Ok(Some(response)) = &pumped {

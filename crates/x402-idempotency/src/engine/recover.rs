@@ -38,7 +38,7 @@ pub(crate) async fn recover(
     may_present: bool,
     identifier: Option<&Identifier>,
 ) -> Result<Recovered, Problem> {
-    match lease.working(inquire(guard, &lease, may_present, identifier)).await {
+    match lease.working(|| inquire(guard, &lease, may_present, identifier)).await {
         Ok(Finding::Paid(proof)) => {
             let recorded = record_proof(&lease, proof, staged).await;
             lease.book_later();

@@ -5,9 +5,9 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use axum::{extract::Request, response::Response};
+use axum::{body::Body, extract::Request, response::Response};
 use futures_util::FutureExt;
-use http::Method;
+use http::{Method, request::Parts};
 use tokio::time::timeout;
 use tracing::Instrument;
 
@@ -36,12 +36,11 @@ pub(super) async fn serve(
     endpoint: &Arc<Endpoint>,
     signals: &Signals,
     payment: &Payment<'_>,
-    request: Request,
-    paywall: impl Paywall,
+    (head, mut body): (Parts, Body),
+    paywall: Paywall,
 ) -> Answer {
     let Endpoint { context, route, mode, .. } = &**endpoint;
     let Mode::Guarded(protection) = mode else { return Err(Problem::identifier_required()) };
-    let (head, mut body) = request.into_parts();
     let key = idempotency_key(&head.headers)?;
     let mut retry = match key {
         Some(_) => SafeRetry::Key(context.settings.record_ttl),
@@ -82,7 +81,7 @@ struct StockBuyer<'a> {
 }
 
 impl<'a> StockBuyer<'a> {
-    async fn answer(&self, paywall: impl Paywall, retry: &mut SafeRetry) -> Answer {
+    async fn answer(&self, paywall: Paywall, retry: &mut SafeRetry) -> Answer {
         let (mut request, payer) = (self.request(), self.subject.payment.term(Term::Payer).map(String::from));
         if payer.is_some() || !self.names.has_key {
             // For a paywall that passes the request on before it verifies, as a proxy does.
@@ -120,7 +119,7 @@ impl<'a> StockBuyer<'a> {
         self.serve(key, claimed).await?.map_or(refusal, Ok)
     }
 
-    async fn buy(&self, checkout: Checkout<'_>, verified: &Verified, retry: &mut SafeRetry) -> Answer {
+    async fn buy(&self, checkout: Checkout, verified: &Verified, retry: &mut SafeRetry) -> Answer {
         let key = self.own_key(verified.payer.as_deref());
         let is_keyed = self.names.has_key && verified.payer.is_some();
         let role = if is_keyed { Role::Keyed(verified.spend) } else { Role::Unnamed };
@@ -139,7 +138,7 @@ impl<'a> StockBuyer<'a> {
         let mut guest =
             Guest { own: key, price: verified.price, passed_over: Vec::new(), wish: Wish::Ask(None) };
         // Its own claim is kept meanwhile, so that a copy of this payment waits and is not settled.
-        let found = lease.working(self.find_purchase(&mut guest, payer, verified.spend)).await;
+        let found = lease.working(|| self.find_purchase(&mut guest, payer, verified.spend)).await;
         let answer = match found.unwrap_or_else(|_| Err(Problem::in_progress(Charged::Unknown))) {
             Ok((seat, Bequest::None { has_place })) => {
                 if !has_place {
@@ -230,7 +229,7 @@ impl<'a> StockBuyer<'a> {
         answer
     }
 
-    async fn pay(&self, checkout: Checkout<'_>, lease: Lease, needs_buyer: bool) -> Answer {
+    async fn pay(&self, checkout: Checkout, lease: Lease, needs_buyer: bool) -> Answer {
         let span = span(lease.key);
         guarded(self.attempt(lease), checkout, None, needs_buyer).instrument(span).await
     }

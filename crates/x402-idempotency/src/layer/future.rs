@@ -24,8 +24,8 @@ pub struct ResponseFuture<F> {
 }
 
 impl<F> ResponseFuture<F> {
-    pub(super) fn new(work: impl Future<Output = Response> + Send + 'static, paying: Option<Paying>) -> Self {
-        Self { work: Some(Box::pin(work)), paying, paywall: PhantomData }
+    pub(super) fn new(work: BoxFuture<'static, Response>, paying: Option<Paying>) -> Self {
+        Self { work: Some(work), paying, paywall: PhantomData }
     }
 }
 

@@ -1,8 +1,8 @@
 //! A request's way through the layer.
 //!
 //! 1. [`service`] lets a request with no payment through, and hands any other to [`serve`].
-//! 2. [`serve`] reads the payment and, through [`request_body`], the body.
-//!    A payment with no identifier goes to [`any_buyer`], which finds its purchase.
+//! 2. [`serve`] reads the payment. One with an identifier goes to [`identified`], and one without to [`any_buyer`],
+//!    which finds its purchase. Both read the body through [`request_body`].
 //! 3. [`claim`] claims the purchase. Otherwise [`retry`] replays, refuses or recovers, or it [`wait`]s.
 //! 4. A request that owns the purchase goes on to [`crate::attempt`].
 
@@ -10,6 +10,7 @@ mod any_buyer;
 mod claim;
 mod found;
 mod future;
+mod identified;
 mod paid_request;
 mod replay_policy;
 mod request_body;

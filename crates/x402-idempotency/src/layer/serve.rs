@@ -5,31 +5,35 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-use futures_util::stream;
+use futures_util::{future::BoxFuture, stream};
 use http::{HeaderValue, Method, StatusCode, header::CACHE_CONTROL, request::Parts};
-use tracing::Instrument;
 
-use super::{
-    any_buyer,
-    claim::Claimed,
-    paid_request::{PaidRequest, Role},
-    request_body,
-};
+use super::{any_buyer, identified, request_body};
 use crate::{
-    attempt::{Attempt, Checkout, Endpoint, Mode, Paywall, free_run, guarded, pass_unidentified, plain},
-    base::{Key, Signals},
+    attempt::{Endpoint, Paywall, pass_unidentified},
+    base::Signals,
     engine::Problem,
-    fingerprint::Subject,
-    protocol::{CACHE, Identifier, Payment, ReceiptHeader, Term},
+    protocol::{CACHE, Identifier, Payment, ReceiptHeader},
     record::Charged,
     rpc::{readdress, restore_status},
-    wire::{PaymentHeader, Purchase, challenge, tool_error},
+    wire::{PaymentHeader, challenge, tool_error},
 };
 
-/// Answers a request that has a payment header.
-pub(super) async fn serve(
+/// Answers a request that has a payment header. It is not generic, so the engine is compiled once, in this crate.
+pub(super) fn serve(
     endpoint: Arc<Endpoint>,
-    paywall: impl Paywall,
+    paywall: Paywall,
+    request: Request,
+    signals: Signals,
+) -> BoxFuture<'static, Response> {
+    // Allocated first, so that the future is made in place and not copied there.
+    let responding = Box::write(Box::new_uninit(), respond(endpoint, paywall, request, signals));
+    Box::into_pin(responding) as _
+}
+
+async fn respond(
+    endpoint: Arc<Endpoint>,
+    paywall: Paywall,
     mut request: Request,
     signals: Signals,
 ) -> Response {
@@ -74,7 +78,7 @@ pub(super) async fn serve(
 
 async fn answer(
     endpoint: &Arc<Endpoint>,
-    paywall: impl Paywall,
+    paywall: Paywall,
     request: Request,
     signals: &Signals,
 ) -> Result<Response, Problem> {
@@ -85,80 +89,22 @@ async fn answer(
             Ok(read) => read,
             Err(cause) => return Err(refuse(endpoint, cause.into(), None, &head).await),
         };
-    let identifier = match Identifier::find(Some(&payment), &head.headers) {
-        Ok(Some(identifier)) => identifier,
-        Ok(None) if endpoint.route.required => return Err(Problem::identifier_required()),
+    match Identifier::find(Some(&payment), &head.headers) {
+        Ok(Some(identifier)) => {
+            header.normalize(&mut head.headers);
+            identified::serve(endpoint, signals, &payment, identifier, (head, body), paywall).await
+        }
+        Ok(None) if endpoint.route.required => Err(Problem::identifier_required()),
         Ok(None) if endpoint.route.any_buyer => {
             header.normalize(&mut head.headers);
-            // Boxed, or every request that waits would hold room for this much larger future.
-            return Box::pin(any_buyer::serve(
-                endpoint,
-                signals,
-                &payment,
-                Request::from_parts(head, body),
-                paywall,
-            ))
-            .await;
+            any_buyer::serve(endpoint, signals, &payment, (head, body), paywall).await
         }
         Ok(None) => {
             let call = request_body::peek_call(endpoint, &head.headers, &mut body).await?;
-            return pass_unidentified(endpoint, paywall, &payment, (head, body), call.as_ref()).await;
+            pass_unidentified(endpoint, paywall, &payment, (head, body), call.as_ref()).await
         }
-        Err(cause) => return Err(refuse(endpoint, cause.into(), Some(&payment), &head).await),
-    };
-    header.normalize(&mut head.headers);
-    let (key, scoped) = key_of(endpoint, &identifier, &head);
-    let purchasing = async {
-        let read =
-            match request_body::read(endpoint, signals, &payment, &head.headers, &mut body, false).await {
-                Ok(read) => read,
-                Err(problem) => return Err(problem.charged(endpoint.context.charged(&key).await)),
-            };
-        let body = read.as_ref().map_or(body, |read| read.whole.clone().into_body());
-        let (read, settings) = (read.unwrap_or_default(), &endpoint.route.fingerprint);
-        let subject = Subject {
-            settings,
-            salt: identifier.expose(),
-            scoped,
-            payment: &payment,
-            head: &head,
-            content: &read.content,
-        };
-        // If this fails, the next request tries again. It must not keep a full store from replaying.
-        _ = endpoint.context.note_short_ttl().await;
-        let request = PaidRequest { endpoint, signals, subject, key, role: Role::Identified(&identifier) };
-        let (lease, is_first) = match request.claim().await? {
-            Claimed::Answered(response) => return Ok(response),
-            Claimed::First(lease) => (lease, true),
-            Claimed::Owed(lease) => (lease, false),
-            Claimed::Once(..) | Claimed::Nothing => return Err(Problem::in_progress(Charged::Unknown)),
-        };
-        let is_head = head.method == Method::HEAD;
-        let attempt = Attempt { endpoint, lease, payment: &payment, signals, is_unnamed: false, is_head };
-        let payer = payment.term(Term::Payer).map(String::from);
-        head.extensions.insert(Purchase { key, payer, signals: signals.clone() });
-        let request = Request::from_parts(head, body);
-        match &endpoint.mode {
-            Mode::Plain => plain(attempt, paywall, request).await,
-            Mode::Guarded(it) if is_first => {
-                guarded(
-                    attempt,
-                    Checkout::new(endpoint, &it.guard, paywall, request),
-                    Some(identifier),
-                    false,
-                )
-                .await
-            }
-            Mode::Guarded(protection) => free_run(attempt, protection, request).await,
-        }
-    };
-    purchasing.instrument(tracing::info_span!("purchase", %key)).await
-}
-
-/// The purchase's key, and whether it is in a scope.
-fn key_of(endpoint: &Endpoint, identifier: &Identifier, head: &Parts) -> (Key, bool) {
-    let scope = endpoint.route.scope.as_ref().and_then(|scope| scope(head));
-    (identifier.key(&endpoint.context.settings.namespace, scope.as_deref()), scope.is_some())
+        Err(cause) => Err(refuse(endpoint, cause.into(), Some(&payment), &head).await),
+    }
 }
 
 /// Refuses a request that cannot be read. It may still be a retry, so the answer says where any
@@ -172,7 +118,8 @@ async fn refuse(
     let named: Vec<_> = Identifier::all(payment, &head.headers).flatten().take(2).collect();
     let mut charged = Charged::None;
     for identifier in named {
-        charged = charged.max(endpoint.context.charged(&key_of(endpoint, &identifier, head).0).await);
+        charged =
+            charged.max(endpoint.context.charged(&identified::key_of(endpoint, &identifier, head).0).await);
     }
     problem.charged(charged)
 }

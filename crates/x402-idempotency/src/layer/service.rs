@@ -13,7 +13,7 @@ use super::{
     serve::serve,
 };
 use crate::{
-    attempt::Endpoint,
+    attempt::{Endpoint, Paywall},
     base::Signals,
     wire::{challenge, has_payment},
 };
@@ -51,11 +51,11 @@ where
                 let Ok(response) = answering.await;
                 challenge::declare(response, required).await
             };
-            return ResponseFuture::new(passing, None);
+            return ResponseFuture::new(Box::pin(passing), None);
         }
         // The one that was polled ready is the one to call.
         let unpolled = self.paywall.clone();
-        let paywall = std::mem::replace(&mut self.paywall, unpolled);
+        let paywall = Paywall::new(std::mem::replace(&mut self.paywall, unpolled));
         let signals = Signals::default();
         let paying = Paying::new(&self.endpoint.context, signals.clone());
         ResponseFuture::new(serve(self.endpoint.clone(), paywall, request, signals), Some(paying))

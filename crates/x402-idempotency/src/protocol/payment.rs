@@ -213,9 +213,9 @@ struct WithPayload<'a> {
 fn is_redirected(fields: &Fields<'_>) -> bool {
     let address = |field| fields.text(field).map(lower_hex);
     let is_token =
-        address(Field::Asset).is_some_and(|asset| Some(asset) == address(Field::VerifyingContract));
+        || address(Field::Asset).is_some_and(|asset| Some(asset) == address(Field::VerifyingContract));
     let is_usual = matches!(fields.text(Field::TransferMethod), Some("eip3009" | "permit2"));
-    (fields.has(Field::VerifyingContract) && !is_token) || (fields.has(Field::TransferMethod) && !is_usual)
+    (fields.has(Field::VerifyingContract) && !is_token()) || (fields.has(Field::TransferMethod) && !is_usual)
 }
 
 /// Lowers the case of `0x` hex, where it means nothing. Base58 has no `0`, so it never changes.

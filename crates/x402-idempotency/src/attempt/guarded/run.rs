@@ -12,8 +12,9 @@ use http::{StatusCode, request::Parts};
 
 use super::{
     super::{
-        endpoint::{Endpoint, Mode, Paywall},
+        endpoint::{Endpoint, Mode},
         owner::Attempt,
+        paywall::Paywall,
         plain::unguarded,
     },
     phase::{Conclusion, Ending, Phase},
@@ -28,26 +29,26 @@ use crate::{
 };
 
 /// A request on its way through a guarded paywall, which runs only while this is polled.
-pub(crate) struct Checkout<'a> {
+pub(crate) struct Checkout {
     session: Arc<GuardSession>,
-    answering: BoxFuture<'a, Response>,
+    answering: BoxFuture<'static, Response>,
 }
 
 /// How far a paywall got with a payment that has no purchase yet.
-pub(crate) enum Verifying<'a> {
+pub(crate) enum Verifying {
     /// It is held up until [`guarded`] takes it on, and stops if it is dropped.
-    Valid(Checkout<'a>, Verified),
+    Valid(Checkout, Verified),
     /// It answered without taking the payment. With what that spends, if it got as far as verify.
     Answered(Result<Response, Problem>, Option<Spend>),
     /// It answered with a receipt that did not come from the guard.
     Unguarded(Response),
 }
 
-impl<'a> Checkout<'a> {
+impl Checkout {
     pub(crate) fn new(
         endpoint: &Arc<Endpoint>,
         guard: &Arc<GuardCore>,
-        paywall: impl Paywall + 'a,
+        paywall: Paywall,
         mut request: Request,
     ) -> Self {
         let session = GuardSession::new(guard, endpoint, Traffic::Purchase);
@@ -56,7 +57,7 @@ impl<'a> Checkout<'a> {
     }
 
     /// Runs the paywall as far as a verify that succeeds. Nothing is written.
-    pub(crate) async fn verify(mut self) -> Verifying<'a> {
+    pub(crate) async fn verify(mut self) -> Verifying {
         let polling = poll_fn(|cx| match (self.answering.as_mut().poll(cx), self.session.verified()) {
             (Poll::Ready(response), _) => Poll::Ready(Either::Left(response)),
             (Poll::Pending, Some(verified)) => Poll::Ready(Either::Right(verified.clone())),
@@ -79,13 +80,13 @@ impl<'a> Checkout<'a> {
 /// before settle ends it.
 pub(crate) async fn guarded(
     attempt: Attempt<'_>,
-    Checkout { session, answering }: Checkout<'_>,
+    Checkout { session, answering }: Checkout,
     identifier: Option<Identifier>,
     needs_buyer: bool,
 ) -> Result<Response, Problem> {
     let Attempt { endpoint, lease, payment, signals, is_head, .. } = &attempt;
     session.own(Owned { lease: lease.clone(), identifier, signals: (*signals).clone(), is_head: *is_head });
-    let answering = signals.unless_hung_up(answering, || needs_buyer && !session.has_presented());
+    let answering = || signals.unless_hung_up(answering, || needs_buyer && !session.has_presented());
     // Nobody is left to see which error it was.
     let ended = lease.working(answering).await.and_then(|response| response.ok_or(Interrupted::Deadline));
     let Closed { phase, spend, bindings, staged } = session.close().await;
@@ -131,7 +132,7 @@ pub(crate) async fn guarded(
 /// Runs the paywall for a payment with no identifier, on a route that lets those through.
 pub(crate) async fn pass_unidentified(
     endpoint: &Arc<Endpoint>,
-    paywall: impl Paywall,
+    paywall: Paywall,
     payment: &Payment<'_>,
     (head, body): (Parts, Body),
     call: Option<&Call>,

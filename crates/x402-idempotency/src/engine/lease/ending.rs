@@ -122,13 +122,13 @@ impl Lease {
 
     /// Waits until a connection has taken the whole response or all have gone, and writes that.
     pub(crate) async fn see_out(&self, showing: watch::Receiver<Showing>, offers_rerun: bool) {
-        let watching = is_shown_whole(showing.clone());
+        let watching = || is_shown_whole(showing.clone());
         let is_over = if self.with_record(|record| record.has_lease()).await {
             self.working(watching).await.is_ok()
         } else {
             tokio::select! {
                 biased;
-                watched = timeout_at(self.deadline, watching) => watched.is_ok(),
+                watched = timeout_at(self.deadline, watching()) => watched.is_ok(),
                 () = self.context.stopping.cancelled() => true,
             }
         };

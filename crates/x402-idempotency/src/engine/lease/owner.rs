@@ -133,11 +133,14 @@ impl Lease {
         Ok(())
     }
 
-    /// Runs `work` up to the deadline, renewing the lease meanwhile.
-    pub(crate) async fn working<T>(&self, work: impl Future<Output = T>) -> Result<T, Interrupted> {
+    /// Runs `work` up to the deadline, renewing the lease meanwhile. A future that came ready made would be held twice.
+    pub(crate) async fn working<F: Future>(
+        &self,
+        work: impl FnOnce() -> F,
+    ) -> Result<F::Output, Interrupted> {
         tokio::select! {
             biased;
-            output = AssertUnwindSafe(work).catch_unwind() => output.map_err(|_| Interrupted::Panic),
+            output = AssertUnwindSafe(work()).catch_unwind() => output.map_err(|_| Interrupted::Panic),
             // Unconstrained, since work that uses up the task's budget must not starve its lease.
             () = unconstrained(self.keep_until_deadline()) => Err(Interrupted::Deadline),
         }
