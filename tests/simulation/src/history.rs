@@ -31,9 +31,21 @@ pub(crate) struct History {
     pub(crate) lost_responses: Vec<(usize, Moment)>,
     /// Each purchase that lost a body from the body store.
     pub(crate) lost_bodies: Vec<usize>,
-    /// Each time that a process crashed, stalled or had a store call go wrong.
-    pub(crate) troubles: Vec<(usize, Moment)>,
+    pub(crate) troubles: Vec<Trouble>,
+    /// Each write that landed, of any record.
+    pub(crate) landings: Vec<(RecordName, Moment)>,
     pub(crate) aftermath: Aftermath,
+}
+
+pub(crate) type RecordName = [u8; 32];
+
+/// A process crashed or stalled, or one of its store calls went wrong.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Trouble {
+    pub(crate) at: Moment,
+    pub(crate) process: usize,
+    /// The record that the call was for. `None` for a crash or a stall, which holds up every call.
+    pub(crate) record: Option<RecordName>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +102,7 @@ pub(crate) struct Exchange {
 /// A response that the layer marked as a purchase's own.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Offer {
+    pub(crate) at: Moment,
     pub(crate) run: usize,
     pub(crate) receipt: Option<usize>,
 }
@@ -171,6 +184,7 @@ pub(crate) struct Lookup {
 #[derive(Debug)]
 pub(crate) struct Raised {
     pub(crate) at: Moment,
+    pub(crate) record: RecordName,
     pub(crate) purchase: Option<usize>,
     pub(crate) kind: EventKind,
 }

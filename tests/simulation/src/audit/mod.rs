@@ -12,7 +12,7 @@ use std::fmt;
 
 use crate::{
     history::{Exchange, History, Moment, Reply, Transfer},
-    plan::{LONGEST_DELAY, Plan},
+    plan::Plan,
 };
 
 /// What the auditor checks.
@@ -166,13 +166,6 @@ impl Audit<'_> {
     /// Whether the server took the last byte of goods.
     fn is_delivery(&self, exchange: &Exchange) -> bool {
         exchange.handed_over && exchange.offered.is_some_and(|offer| self.history.runs[offer.run].is_goods())
-    }
-
-    /// Whether its process crashed, stalled or lost touch with the store, from then until `by`.
-    fn met_trouble(&self, exchange: &Exchange, by: Moment) -> bool {
-        let stall = self.plan.settings.lease * LONGEST_DELAY;
-        let is_near = |at: Moment| at.time + stall >= exchange.sent.time && at < by;
-        self.history.troubles.iter().any(|&(process, at)| process == exchange.process && is_near(at))
     }
 
     fn nonce(&self, exchange: &Exchange) -> usize {

@@ -2,7 +2,10 @@
 //! any purchase that its payer meant.
 
 use super::Audit;
-use crate::history::{EventKind, Exchange, Reply};
+use crate::{
+    history::{EventKind, Exchange, RecordName, Reply},
+    plan::LONGEST_DELAY,
+};
 
 /// After this many showings a purchase is handed over no more.
 const SHOWINGS: usize = 3;
@@ -18,6 +21,32 @@ impl Audit<'_> {
         let exchanges = self.history.exchanges.iter();
         exchanges
             .filter(move |exchange| exchange.offered.is_some_and(|offer| offer.receipt == Some(transaction)))
+    }
+
+    fn record_of(&self, transaction: Option<usize>) -> Option<RecordName> {
+        let is_it = |kind| matches!(kind, EventKind::Settled { transaction: its, .. } if its == transaction);
+        self.history.events.iter().find(|event| is_it(event.kind)).map(|event| event.record)
+    }
+
+    /// Whether the holder's replica counted as dead before the taker was offered the goods: it crashed, stalled or
+    /// could not write their record, and that record then went unwritten for a whole lease.
+    fn lost_its_lease(&self, holder: &Exchange, taker: &Exchange) -> bool {
+        let Some(offer) = taker.offered else { return false };
+        let (history, lease, record) =
+            (self.history, self.plan.settings.lease, self.record_of(offer.receipt));
+        let writes: Vec<_> = history.landings.iter().filter(|(name, _)| Some(*name) == record).collect();
+        let silences = writes.windows(2).map(|pair| (pair[0].1, pair[1].1));
+        let mut lapses =
+            silences.filter(|(from, to)| to.time - from.time >= lease && holder.sent < *to && *to < offer.at);
+        lapses.any(|(from, to)| {
+            history.troubles.iter().any(|trouble| {
+                // A stall or a slow call can have begun before the last write landed.
+                let is_near = from.time <= trouble.at.time + lease * LONGEST_DELAY && trouble.at < to;
+                trouble.process == holder.process
+                    && is_near
+                    && (trouble.record.is_none() || trouble.record == record)
+            })
+        })
     }
 
     /// The goods that arrived whole.
@@ -53,9 +82,8 @@ pub(super) fn shared_responses(audit: &Audit<'_>) -> Vec<String> {
     let mut found = Vec::new();
     for (position, (first, earlier, one)) in arrivals.iter().enumerate() {
         for (second, later, other) in &arrivals[position + 1..] {
-            let by = one.at.max(other.at);
-            let is_excused = audit.met_trouble(earlier, by) || audit.met_trouble(later, by);
-            if earlier.purchase != later.purchase && one.receipt == other.receipt && !is_excused {
+            let is_excused = || audit.lost_its_lease(earlier, later) || audit.lost_its_lease(later, earlier);
+            if earlier.purchase != later.purchase && one.receipt == other.receipt && !is_excused() {
                 found.push(format!("e{first} and e{second} were both served for one payment"));
             }
         }
@@ -66,14 +94,14 @@ pub(super) fn shared_responses(audit: &Audit<'_>) -> Vec<String> {
 /// Somebody who reads the chain is served once at most, and never what the buyer has been delivered.
 pub(super) fn served_strangers(audit: &Audit<'_>) -> Vec<String> {
     let strangers = audit.arrivals().filter(|(_, exchange, _)| exchange.is_stranger);
-    let check = |(index, _, reply): (usize, &Exchange, &Reply)| {
+    let check = |(index, stranger, reply): (usize, &Exchange, &Reply)| {
         let mut others =
             audit.arrivals().filter(|(_, _, other)| other.receipt == reply.receipt && other.at < reply.at);
         // A run of its own may end after the buyer has been served.
         let own_run = audit.history.runs.iter().find(|run| run.exchange == index);
         let admitted = own_run.map_or(reply.at, |run| run.at);
         let (earlier, ..) = others.find(|(_, it, other)| {
-            it.is_stranger || (other.at < admitted && !audit.met_trouble(it, reply.at))
+            it.is_stranger || (other.at < admitted && !audit.lost_its_lease(it, stranger))
         })?;
         Some(format!("e{index}, a stranger, got what e{earlier} had"))
     };

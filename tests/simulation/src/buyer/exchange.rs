@@ -138,8 +138,9 @@ async fn serve(replica: &Replica, exchange: usize, request: Request) {
     let waited = (world.state().now() - started).saturating_sub(time_outside);
     let run =
         wire::number_in(response.headers(), wire::RUN).filter(|_| response.headers().contains_key(CACHE));
+    let at = world.state().moment();
     world.state().history.exchanges[exchange].offered =
-        run.map(|run| Offer { run, receipt: receipt_in(response.headers()) });
+        run.map(|run| Offer { at, run, receipt: receipt_in(response.headers()) });
     process.before(Touch::Answer).await;
     let at = world.state().moment();
     let (reply, mut body) = read_head(response, at, process.stalled() - stalled_before, waited).await;

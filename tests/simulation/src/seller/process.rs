@@ -112,7 +112,7 @@ impl Process {
 
     fn suffer(&self, blow: Blow, place: &'static str) {
         let mut state = self.world.state();
-        state.note_trouble(self.id);
+        state.note_trouble(self.id, None);
         match blow {
             Blow::Crash => {
                 state.tally.count("crash", place);

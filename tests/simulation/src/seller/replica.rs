@@ -154,6 +154,6 @@ fn keep_books(process: &Process, event: Event) {
     };
     let mut state = process.world.state();
     let (at, purchase, name) = (state.moment(), state.purchase_at(key), state.name_of(key));
-    state.history.events.push(Raised { at, purchase, kind });
+    state.history.events.push(Raised { at, record: *key.as_bytes(), purchase, kind });
     state.note(|| format!("{process} raises {kind:?} for {}", name()));
 }

@@ -64,8 +64,8 @@ impl FaultyStore {
         } else if fate.is_none() && needs_room && state.strikes(Fault::StoreFull, 1.0) {
             fate = Some(Fault::StoreFull);
         }
-        if fate.is_some() {
-            state.note_trouble(self.process.id);
+        if let (Some(_), Some(key)) = (fate, key) {
+            state.note_trouble(self.process.id, Some(*key.as_bytes()));
         }
         if let Some(key) = key.filter(|_| touch != Touch::Read || fate.is_some()) {
             let name = state.name_of(key);

@@ -22,7 +22,7 @@ pub(crate) use self::{chain::Finding, turnstile::Turnstile};
 use crate::{
     Blow, Run, Tally,
     fault::Fault,
-    history::{History, Moment},
+    history::{History, Moment, RecordName, Trouble},
     plan::{self, Millis, Plan},
 };
 
@@ -144,9 +144,9 @@ impl State {
         self.processes
     }
 
-    pub(crate) fn note_trouble(&mut self, process: usize) {
+    pub(crate) fn note_trouble(&mut self, process: usize, record: Option<RecordName>) {
         let at = self.moment();
-        self.history.troubles.push((process, at));
+        self.history.troubles.push(Trouble { at, process, record });
     }
 
     pub(crate) fn is_stormy(&self) -> bool {

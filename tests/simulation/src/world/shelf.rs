@@ -155,6 +155,7 @@ impl State {
             self.note_if_failed(bytes);
         }
         let at = self.moment();
+        self.history.landings.push((*key.as_bytes(), at));
         let kept = self.shelf.slots.remove(&key).and_then(|slot| slot.response);
         let response = match write.response() {
             ResponseWrite::Put(bytes, ttl) => Some(Saved {
