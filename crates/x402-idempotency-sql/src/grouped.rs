@@ -97,8 +97,12 @@ impl Queue {
 
     async fn serve(self: Arc<Self>) {
         let _turn = self.turn.lock().await;
-        // Tasks that were woken together are about to call too.
-        tokio::task::yield_now().await;
+        // Tasks that were woken together are about to call too, so they get turns for as long as calls keep coming.
+        let mut gathered = 0;
+        while (gathered + 1..MOST_CALLS).contains(&self.waiting().len()) {
+            gathered = self.waiting().len();
+            tokio::task::yield_now().await;
+        }
         let waiting = std::mem::take(&mut *self.waiting());
         let mut running: JoinSet<()> =
             into_groups(waiting.into_iter()).map(|group| self.template.clone().run(group)).collect();
