@@ -230,6 +230,31 @@ async fn a_purchase_beyond_the_limit_goes_ahead_and_is_told_that_it_cannot_be_ha
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_later_failure_does_not_take_back_the_advice_to_send_the_same_payment() {
+    let market = Market::default();
+    let shop = market.seller_with(1000, Route::new().max_identical_purchases(1));
+    let _connected = shop.open_stock(&[]).await;
+    let payment = shop.abandon(&[]).await;
+    market.store.fail_reads(true);
+    let detail = assert_problem(&shop.resend(&payment, &[]).await, 503, "store_unavailable", "unknown");
+    assert!(detail.contains("said to send the same payment, keep sending that one"), "{detail}");
+    market.store.fail_reads(false);
+    assert_served(&shop.resend(&payment, &[]).await, "HIT");
+    assert_eq!(market.sales(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purchase_that_is_out_of_free_runs_is_passed_over() {
+    let (market, long) = (Market::default(), [("x-test-bytes", "100000")]);
+    let shop = market.seller_with(1000, Route::new().max_response_bytes(1).max_free_runs(1));
+    shop.abandon(&long).await;
+    for sales in [1, 2] {
+        chunk(shop.open_stock(&long).await.body_mut()).await;
+        assert_eq!(market.sales(), sales);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_retry_that_gives_up_while_it_waits_leaves_the_purchase_for_the_next() {
     let market = Market::default();
     let (here, there) = (market.seller(), market.seller());

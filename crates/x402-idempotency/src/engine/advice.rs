@@ -35,9 +35,11 @@ impl Problem {
                  from the same wallet. You are charged only once.",
                 in_words(period)
             ),
+            // With the store out of reach, nothing shows whether this resends a payment that cannot be handed over.
             (_, SafeRetry::Request(period)) if !self.is_resent => format!(
                 "It is safe to send the same request again, with a new payment from the same wallet, for {} from when \
-                 it first failed. If it was paid for, you get its response and are not charged again.",
+                 it first failed. If it was paid for, you get its response and are not charged again. But if an \
+                 earlier answer said to send the same payment, keep sending that one.",
                 in_words(period)
             ),
             _ => "It is safe to send this very payment again, at any time. A new payment may be charged as well.".into(),

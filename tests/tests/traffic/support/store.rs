@@ -1,9 +1,9 @@
-//! A memory store that a test can slow down and look into.
+//! A memory store that a test can slow down, break and look into.
 
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -19,11 +19,16 @@ pub struct Spy {
     swap_takes: Duration,
     writes: Arc<Mutex<Vec<Write>>>,
     reads: Arc<AtomicUsize>,
+    fails_reads: Arc<AtomicBool>,
 }
 
 impl Spy {
     pub fn with_slow_swaps(swap_takes: Duration) -> Self {
         Self { swap_takes, ..Self::default() }
+    }
+
+    pub fn fail_reads(&self, fails: bool) {
+        self.fails_reads.store(fails, Relaxed);
     }
 
     pub fn reads(&self) -> usize {
@@ -54,6 +59,9 @@ impl Store for Spy {
 
     async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
         self.reads.fetch_add(1, Relaxed);
+        if self.fails_reads.load(Relaxed) {
+            return Err(StoreError::unavailable("the test broke it"));
+        }
         self.store.get(key, fetch).await
     }
 
