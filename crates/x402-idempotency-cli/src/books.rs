@@ -56,7 +56,7 @@ pub async fn refunded(operator: &Operator, refund: &Refund, output: Output) -> R
         return Err("nothing was recorded. Answer y, or pass --yes".into());
     }
     operator.mark_refunded(&sale, &hash).await?;
-    let text = format!("Recorded as refunded by {hash}. A retry of the purchase gets 410.");
+    let text = format!("Recorded as refunded by {hash}. A retry that names the purchase gets 410.");
     output
         .print(&json!({ "id": sale.id.to_string(), "key": sale.key.to_string(), "refund": hash }), &text)?;
     Ok(Ending::Done)
@@ -79,7 +79,10 @@ async fn find_sale(operator: &Operator, name: Key) -> Result<Sale, BoxError> {
 
 pub async fn erase(operator: &Operator, erasing: &Erasing, output: Output) -> Result<Ending, BoxError> {
     let payer = as_text(&erasing.payer);
-    let question = format!("Delete the stored responses and the labels of {payer}? Retries will get 410.");
+    let question = format!(
+        "A retry that names one of its purchases will get 410, and a stock client's retry will pay again.\n\
+         Delete the stored responses and the labels of {payer}?"
+    );
     if !erasing.yes && !confirm(&question)? {
         return Err("nothing was erased. Answer y, or pass --yes".into());
     }
@@ -89,7 +92,7 @@ pub async fn erase(operator: &Operator, erasing: &Erasing, output: Output) -> Re
         (
             "in_body_store",
             &erasure.in_body_store,
-            "its response is in a body store. Erase again with --bodies URL",
+            "its response is in a body store, and was not found. Erase again with the seller's own in --bodies URL",
         ),
         ("unreadable", &erasure.unreadable, "it is corrupt, or from a later release"),
     ];

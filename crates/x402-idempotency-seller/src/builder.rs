@@ -178,7 +178,7 @@ impl SellerBuilder {
         };
         let bodies = match (bodies, store.folder()) {
             (Beside::Chosen(Source::Given(bodies)), _) => Some(Ok(bodies)),
-            (Beside::Chosen(Source::Url(url)), _) => Some(open::bodies(&url)),
+            (Beside::Chosen(Source::Url(url)), _) => Some(opener.bodies(&url)),
             (Beside::Usual, Some(folder)) => opener.folder(&folder).transpose(),
             _ => None,
         };

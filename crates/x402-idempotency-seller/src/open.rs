@@ -128,16 +128,22 @@ impl Opener {
         if self.creates || folder.exists() {
             let url =
                 url::Url::from_file_path(std::path::absolute(folder)?).map_err(|()| "its path has no URL")?;
-            return bodies(url.as_str()).map(Some);
+            return self.bodies(url.as_str()).map(Some);
         }
         Ok(None)
     }
-}
 
-pub(crate) fn bodies(url: &str) -> Result<Arc<dyn BodyStore>, BoxError> {
-    cfg_select! {
-        feature = "folder" => Ok(Arc::new(x402_idempotency_objects::ObjectBodies::open(url)?)),
-        _ => Err(needs("folder` or `s3")),
+    pub(crate) fn bodies(self, url: &str) -> Result<Arc<dyn BodyStore>, BoxError> {
+        cfg_select! {
+            feature = "folder" => {
+                let folder = url::Url::parse(url).ok().and_then(|url| url.to_file_path().ok());
+                match folder.filter(|folder| !self.creates && !folder.exists()) {
+                    Some(missing) => Err(format!("there is no folder {missing:?}").into()),
+                    None => Ok(Arc::new(x402_idempotency_objects::ObjectBodies::open(url)?)),
+                }
+            }
+            _ => Err(needs("folder` or `s3")),
+        }
     }
 }
 

@@ -20,9 +20,6 @@ pub struct Seller {
 }
 
 impl Seller {
-    /// Where [`serve`](Self::serve) answers the [outcome lookup](Idempotency::outcome_lookup).
-    pub const OUTCOME_PATH: &str = "/x402/outcome";
-
     /// Starts the set-up.
     pub fn builder() -> SellerBuilder {
         SellerBuilder::new()
@@ -66,8 +63,8 @@ impl Seller {
         &self.warnings
     }
 
-    /// Serves `app` and the outcome lookup until SIGTERM or Ctrl-C. It then gives connections 25 seconds to end, and
-    /// [shuts down](Self::shutdown). The app must have no route at [`OUTCOME_PATH`](Self::OUTCOME_PATH).
+    /// Serves `app` until SIGTERM or Ctrl-C. It then gives connections 25 seconds to end, and [shuts down](Self::shutdown).
+    /// It answers the [outcome lookup](Idempotency::outcome_lookup) at `/x402/outcome`, where the app must have no route.
     ///
     /// To run the server yourself, mount the lookup where you like, and call `shutdown` once the server has stopped.
     ///
@@ -75,7 +72,7 @@ impl Seller {
     ///
     /// If the signals cannot be listened for.
     pub async fn serve(&self, listener: TcpListener, app: Router) -> io::Result<()> {
-        let app = app.route_service(Self::OUTCOME_PATH, self.idempotency.outcome_lookup());
+        let app = app.route_service("/x402/outcome", self.idempotency.outcome_lookup());
         let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
         let stop = stop_signal()?.shared();
         let serving = axum::serve(listener, app).with_graceful_shutdown(stop.clone());

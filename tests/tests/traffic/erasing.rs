@@ -70,6 +70,17 @@ async fn purchases_that_the_ledger_lacks_are_erased_too_and_still_booked() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn erased_purchase_is_not_handed_over() {
+    let firm = Firm::default();
+    let shop = firm.shop(guarded!(.any_buyer()));
+    shop.abandon(&[]).await;
+    firm.sweep().await;
+    assert_eq!(firm.operator().erase(PAYER).await.unwrap().responses, 1);
+    assert_served(&shop.buy_stock(&[]).await, "MISS");
+    shop.assert_charges_and_runs(2, 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn purchase_under_way_is_named_and_left() {
     let firm = Firm::default();
     let shop = firm.shop(guarded!());

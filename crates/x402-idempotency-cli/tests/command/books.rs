@@ -1,6 +1,9 @@
-use std::time::{Duration, SystemTime};
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
-use e2e::{process::eventually, wire};
+use e2e::{process::eventually, stores::files_under, wire};
 use serde_json::Value;
 use x402_idempotency::{
     ByHand, Route,
@@ -23,8 +26,12 @@ async fn open() -> Shop {
 impl Shop {
     /// A purchase that is delivered and booked.
     async fn sell(&self, label: &str) -> Order {
+        self.sell_with(&[("x-label", label)]).await
+    }
+
+    async fn sell_with(&self, headers: &[(&str, &str)]) -> Order {
         let (identifier, operator) = (wire::identifier(), self.idempotency.operator());
-        let response = self.buyer.buy(wire::get("/paid", &[("x-label", label)]), &identifier).await;
+        let response = self.buyer.buy(wire::get("/paid", headers), &identifier).await;
         wire::assert_served(&response.unwrap(), "MISS");
         let key = operator.key(&identifier, None).unwrap();
         eventually("the sale", async || {
@@ -195,4 +202,21 @@ async fn erase_says_what_remains_and_a_retry_is_not_charged() {
     erased.assert(0, "Records that remain until 2");
     wire::assert_problem(&shop.retry(&order).await, 410, "response_unavailable", "settled");
     assert_eq!((&shop.sales(&[]).await[0]["label"], shop.mock.settlements().len()), (&Value::Null, 1));
+}
+
+#[tokio::test]
+async fn erase_deletes_a_large_response_and_does_not_claim_to_from_the_wrong_body_store() {
+    let (shop, other) = (open().await, tempfile::tempdir().unwrap());
+    shop.sell_with(&[("x-test-bytes", "2000000")]).await;
+    let erase = async |url: &str| {
+        shop.run(&["erase", "--payer", shop.buyer.payer(), "--yes", "--bodies", url], "").await
+    };
+    let kept = || files_under(Path::new(shop.bodies.trim_start_matches("file://"))).len();
+
+    let mistyped = other.path().join("mistyped");
+    erase(&format!("file://{}", mistyped.display())).await.assert(1, "there is no folder");
+    erase(&format!("file://{}", other.path().display())).await.assert(3, "was not found");
+    assert_eq!((kept(), mistyped.exists()), (1, false));
+    erase(&shop.bodies).await.assert(0, "Deleted stored responses: 1.");
+    assert_eq!(kept(), 0);
 }

@@ -1,7 +1,7 @@
 use std::process::{Command, Stdio};
 
-use e2e::wire;
-use x402_idempotency::operator::Standing;
+use e2e::{paywall::Layering, wire};
+use x402_idempotency::{Route, operator::Standing};
 use x402_idempotency_testkit::Fault;
 
 use crate::shop::{Order, Ran, Shop, finish};
@@ -76,4 +76,25 @@ async fn person_at_a_terminal_is_asked_first() {
         let (order, hash) = strand(&shop).await;
         at_a_terminal(&shop, &order, &hash, rest, "n\n").await.assert(0, "Settled by");
     }
+}
+
+#[tokio::test]
+async fn stock_buyers_purchase_is_listed_shown_settled_and_then_handed_over() {
+    let shop = Shop::open_with(Layering::Guarded(Route::new().any_buyer())).await;
+    let buy = async || {
+        let payment = shop.buyer.sign(&wire::get("/paid", &[]), None).await.unwrap();
+        shop.buyer.send(wire::get("/paid", &[]), Some(&payment)).await.unwrap()
+    };
+    shop.mock.fail_settle(Fault::LoseAnswer);
+    wire::assert_problem(&buy().await, 503, "payment_unresolved", "unknown");
+    let hash = shop.mock.settlements()[0].transaction().to_owned();
+
+    let listed = shop.run(&["list", "--json"], "").await.json(0);
+    let key = listed["unresolved"][0]["key"].as_str().unwrap();
+    assert_eq!(shop.run(&["show", key, "--json"], "").await.json(0)["payer"], shop.buyer.payer());
+    shop.run(&["resolve", key, "--settled", &hash, "--json"], "").await.json(0);
+
+    let retry = buy().await;
+    wire::assert_served(&retry, "HIT");
+    assert_eq!((wire::transaction(&retry), shop.mock.settlements().len()), (hash, 1));
 }

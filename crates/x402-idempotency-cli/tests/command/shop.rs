@@ -18,6 +18,7 @@ use http::Response;
 use serde_json::Value;
 use tempfile::TempDir;
 use x402_idempotency::{ByHand, Guarded, Idempotency, Route, operator::Standing, store::Key};
+use x402_idempotency_objects::ObjectBodies;
 use x402_idempotency_sql::SqlStore;
 use x402_idempotency_testkit::{Fault, MockFacilitator, MockServer, TestBuyer};
 
@@ -25,6 +26,7 @@ pub const NAMESPACE: &str = "shop";
 
 pub struct Shop {
     pub url: String,
+    pub bodies: String,
     pub store: SqlStore,
     pub mock: MockFacilitator,
     pub buyer: TestBuyer,
@@ -60,7 +62,11 @@ impl Shop {
         let url = format!("sqlite://{}/store.db", folder.path().display());
         let patience = e2e::process::PATIENCE;
         let store = SqlStore::builder().timeout(patience).connect(&url).await.unwrap();
-        let settings = Idempotency::builder(store.clone()).namespace(NAMESPACE).store_timeout(patience);
+        let bodies = format!("file://{}/bodies", folder.path().display());
+        let settings = Idempotency::builder(store.clone())
+            .namespace(NAMESPACE)
+            .store_timeout(patience)
+            .body_store(ObjectBodies::open(&bodies).unwrap());
         let idempotency =
             if has_ledger { settings.ledger(store.ledger().await.unwrap()) } else { settings }.build();
         let mock = MockFacilitator::new();
@@ -77,7 +83,7 @@ impl Shop {
         let other = cluster.map(|_| solana::price_tag(solana::TOKEN, wiring.price));
         let route = wiring.wrap_offering(handler::steered(|| ()), layering, other).unwrap();
         let buyer = TestBuyer::new(axum::Router::new().route("/paid", route));
-        Self { url, store, mock, buyer, idempotency, _kept: (folder, facilitator) }
+        Self { url, bodies, store, mock, buyer, idempotency, _kept: (folder, facilitator) }
     }
 
     /// Leaves a purchase unresolved by `fault`.

@@ -32,7 +32,7 @@ impl Operator {
     }
 
     /// Records that you refunded a sale, in `transaction`. It sends no money. From then on the sale is not served or
-    /// fulfilled, and a retry gets 410. After an error it is safe to call again.
+    /// fulfilled, and a retry that names it gets 410. After an error it is safe to call again.
     pub async fn mark_refunded(&self, sale: &Sale, transaction: &str) -> Result<(), OperatorError> {
         let transaction = transaction.trim();
         let is_it = |other: &String| search_form(other) == search_form(transaction);

@@ -37,7 +37,8 @@ pub struct Erasure {
     pub open_records: u64,
     /// Purchases that a request was working on. They are as they were, so erase again.
     pub in_progress: Vec<Key>,
-    /// Purchases whose response is in a body store that this operator lacks. They are as they were.
+    /// Purchases whose response is in a body store that this operator lacks, or is not in the one that it has. They
+    /// are as they were.
     pub in_body_store: Vec<Key>,
     /// Purchases whose record or response this release cannot read. They are as they were.
     pub unreadable: Vec<Key>,
@@ -54,8 +55,8 @@ enum Erased {
 }
 
 impl Operator {
-    /// Deletes a payer's stored responses and labels, in every namespace. An erased purchase is never served or
-    /// charged again. It is safe to call again.
+    /// Deletes a payer's stored responses and labels, in every namespace. A retry that names an erased purchase is
+    /// neither served nor charged. A stock client's retry names none, and buys anew. It is safe to call again.
     ///
     /// It finds paid purchases through the ledger, so it misses those that were made before there was one.
     pub async fn erase(&self, payer: &str) -> Result<Erasure, OperatorError> {
@@ -135,8 +136,15 @@ impl Operator {
             entry.response().map(SavedResponse::decode).transpose()?.and_then(|it| it.object)
         {
             let Some(bodies) = &self.0.settings.bodies else { return Ok(Erased::InBodyStore) };
-            let deleted = timeout(self.0.settings.bodies_timeout, bodies.delete(&object.name)).await;
-            deleted.map_err(BoxError::from).flatten().map_err(OperatorError::BodyStore)?;
+            // The wrong body store would delete nothing, and say nothing of that.
+            let deleting = async {
+                let is_there = bodies.get(&object.name).await?.is_some();
+                bodies.delete(&object.name).await.map(|()| is_there)
+            };
+            let deleted = timeout(self.0.settings.bodies_timeout, deleting).await;
+            if !deleted.map_err(BoxError::from).flatten().map_err(OperatorError::BodyStore)? {
+                return Ok(Erased::InBodyStore);
+            }
         }
         let lasts = self.change(&purchase, Record::erase).await?.lifetime();
         Ok(Erased::Record { had_response: entry.response().is_some(), lasts })
