@@ -280,6 +280,32 @@ fn an_unstored_response_has_one_second_chance_for_a_while() {
 }
 
 #[test]
+fn a_paid_record_stays_open_until_the_ledger_has_all_that_it_knows() {
+    type Change = fn(&mut Record);
+    let steps: [(Change, bool); 9] = [
+        (|_| {}, false),
+        (|record| record.open_books(Origin::default()), true),
+        (Record::note_booked, false),
+        (|record| record.note_status(StatusCode::OK), true),
+        (Record::note_booked, false),
+        (|record| record.set_delivery(Delivery::Stored).unwrap(), true),
+        (Record::note_booked, false),
+        // A later run does not change what was delivered.
+        (|record| record.note_status(StatusCode::NOT_FOUND), false),
+        (Record::erase, false),
+    ];
+    let mut record = paid(None);
+    for (step, (change, is_due)) in steps.into_iter().enumerate() {
+        change(&mut record);
+        assert_eq!((record.is_due(), record.lifetime().is_none()), (is_due, is_due), "step {step}");
+    }
+    for mut unpaid in [running(), settling(), unproven()] {
+        unpaid.open_books(Origin::default());
+        assert!(!unpaid.is_due());
+    }
+}
+
+#[test]
 fn an_unresolved_record_never_expires() {
     let expiry = |record: Record| {
         let write = record.to_write(Version::random(), None, false);
