@@ -134,6 +134,11 @@ impl Line {
                 place.first_abandoned_at.is_some_and(|at| clock.saturating_sub(at) >= keeper.rules.window);
             place.holder.is_some() || !(is_late || place.showings >= MAX_SHOWINGS)
         });
+        // A guest that asks holds its purchase's record, so any other place for that is of an attempt that has
+        // ended. These go before anybody is seated, or a guest could lose the place that it was just given.
+        for (ticket, guest) in guests.iter().filter(|(_, guest)| matches!(guest.wish, Wish::Ask(_))) {
+            places.retain(|place| place.purchase != guest.own || place.holder == Some((keeper.id, *ticket)));
+        }
         for (ticket, guest) in guests {
             line.seat(keeper, *ticket, guest);
         }
@@ -212,7 +217,7 @@ impl Line {
     fn seat(&mut self, keeper: Keeper, ticket: u64, guest: &Guest) {
         let (holder, places) = (Some((keeper.id, ticket)), &mut self.places);
         let is_for_guest = |place: &Place| match guest.wish {
-            Wish::Ask(_) => place.purchase != guest.own && !guest.passed_over.contains(&place.purchase),
+            Wish::Ask(_) => !guest.passed_over.contains(&place.purchase),
             // Its keeper was taken for dead, and nobody has come for the purchase yet.
             Wish::Stay(purchase) => place.purchase == purchase,
             Wish::Leave(_) => false,
@@ -225,18 +230,17 @@ impl Line {
         {
             abandoned.holder = holder;
             held.map(|held| places.remove(held));
-        } else if matches!(guest.wish, Wish::Ask(_)) && held.is_none() {
-            // The guest holds this purchase's record, so any earlier place is of an attempt that has ended.
-            places.retain(|place| place.purchase != guest.own);
-            if places.len() < keeper.rules.max_places {
-                places.push(Place {
-                    purchase: guest.own,
-                    price: guest.price,
-                    holder,
-                    first_abandoned_at: None,
-                    showings: 0,
-                });
-            }
+        } else if matches!(guest.wish, Wish::Ask(_))
+            && held.is_none()
+            && places.len() < keeper.rules.max_places
+        {
+            places.push(Place {
+                purchase: guest.own,
+                price: guest.price,
+                holder,
+                first_abandoned_at: None,
+                showings: 0,
+            });
         }
     }
 }

@@ -114,3 +114,16 @@ fn a_guest_that_withdraws_takes_only_its_own_place_away() {
     here.leave(&mut line, 3, Departure::Withdraw);
     assert_eq!(here.ask(&mut line, NOW, 4), heir_of(2));
 }
+
+#[test]
+fn a_guest_that_asks_again_does_not_cost_another_its_place() {
+    let (mut line, mut here) = (Line::default(), Replica::new(1));
+    // As others leave it when they take its keeper for dead.
+    here.ask(&mut line, NOW, 1);
+    here.leave(&mut line, 1, Departure::Abandon { was_shown: false });
+
+    let again = Guest { own: key(1), price: 10, passed_over: Vec::new(), wish: Wish::Ask(None) };
+    here.1.insert(3, again);
+    assert_eq!(here.ask(&mut line, NOW, 2), OWN);
+    assert_eq!(here.write(&mut line, NOW, 3), OWN);
+}

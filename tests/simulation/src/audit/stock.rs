@@ -3,7 +3,7 @@
 
 use super::Audit;
 use crate::{
-    history::{EventKind, Exchange, RecordName, Reply},
+    history::{EventKind, Exchange, Moment, RecordName, Reply},
     plan::LONGEST_DELAY,
 };
 
@@ -28,6 +28,14 @@ impl Audit<'_> {
         self.history.events.iter().find(|event| is_it(event.kind)).map(|event| event.record)
     }
 
+    /// When an exchange's process crashed or stalled, or had a call go wrong for the record of a transaction.
+    fn troubles_of(&self, exchange: &Exchange, transaction: Option<usize>) -> impl Iterator<Item = Moment> {
+        let (process, record) = (exchange.process, self.record_of(transaction));
+        let own = self.history.troubles.iter().filter(move |trouble| trouble.process == process);
+        own.filter(move |trouble| trouble.record.is_none() || trouble.record == record)
+            .map(|trouble| trouble.at)
+    }
+
     /// Whether the holder's replica counted as dead before the taker was offered the goods: it crashed, stalled or
     /// could not write their record, and that record then went unwritten for a whole lease.
     fn lost_its_lease(&self, holder: &Exchange, taker: &Exchange) -> bool {
@@ -39,13 +47,9 @@ impl Audit<'_> {
         let mut lapses =
             silences.filter(|(from, to)| to.time - from.time >= lease && holder.sent < *to && *to < offer.at);
         lapses.any(|(from, to)| {
-            history.troubles.iter().any(|trouble| {
-                // A stall or a slow call can have begun before the last write landed.
-                let is_near = from.time <= trouble.at.time + lease * LONGEST_DELAY && trouble.at < to;
-                trouble.process == holder.process
-                    && is_near
-                    && (trouble.record.is_none() || trouble.record == record)
-            })
+            // A stall or a slow call can have begun before the last write landed.
+            self.troubles_of(holder, offer.receipt)
+                .any(|at| from.time <= at.time + lease * LONGEST_DELAY && at < to)
         })
     }
 
@@ -97,9 +101,10 @@ pub(super) fn served_strangers(audit: &Audit<'_>) -> Vec<String> {
     let check = |(index, stranger, reply): (usize, &Exchange, &Reply)| {
         let mut others =
             audit.arrivals().filter(|(_, _, other)| other.receipt == reply.receipt && other.at < reply.at);
-        // A run of its own may end after the buyer has been served.
-        let own_run = audit.history.runs.iter().find(|run| run.exchange == index);
-        let admitted = own_run.map_or(reply.at, |run| run.at);
+        // Once it is let in, a run of its own, a stall or a slow call can hold it up until the buyer has been served.
+        let own_runs = audit.history.runs.iter().filter(|run| run.exchange == index).map(|run| run.at);
+        let delays = audit.troubles_of(stranger, reply.receipt).filter(|at| stranger.sent < *at);
+        let admitted = own_runs.chain(delays).fold(reply.at, Moment::min);
         let (earlier, ..) = others.find(|(_, it, other)| {
             it.is_stranger || (other.at < admitted && !audit.lost_its_lease(it, stranger))
         })?;
