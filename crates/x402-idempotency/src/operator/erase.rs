@@ -37,8 +37,8 @@ pub struct Erasure {
     pub open_records: u64,
     /// Purchases that a request was working on. They are as they were, so erase again.
     pub in_progress: Vec<Key>,
-    /// Purchases whose response is in a body store that this operator lacks, or is not in the one that it has. They
-    /// are as they were.
+    /// Purchases whose response is in a body store that this operator lacks, or is not in the one that it has. Their
+    /// records are as they were.
     pub in_body_store: Vec<Key>,
     /// Purchases whose record or response this release cannot read. They are as they were.
     pub unreadable: Vec<Key>,

@@ -134,10 +134,9 @@ impl Line {
                 place.first_abandoned_at.is_some_and(|at| clock.saturating_sub(at) >= keeper.rules.window);
             place.holder.is_some() || !(is_late || place.showings >= MAX_SHOWINGS)
         });
-        // A guest that asks holds its purchase's record, so any other place for that is of an attempt that has
-        // ended. These go before anybody is seated, or a guest could lose the place that it was just given.
-        for (ticket, guest) in guests.iter().filter(|(_, guest)| matches!(guest.wish, Wish::Ask(_))) {
-            places.retain(|place| place.purchase != guest.own || place.holder == Some((keeper.id, *ticket)));
+        // Before anybody is seated, or a guest could lose the place that it was just given.
+        for (ticket, guest) in guests {
+            line.adopt(keeper.id, *ticket, guest);
         }
         for (ticket, guest) in guests {
             line.seat(keeper, *ticket, guest);
@@ -201,9 +200,8 @@ impl Line {
             let Some((_, ticket)) = place.holder.filter(|(id, _)| *id == keeper) else { return true };
             match guests.get(&ticket).map(|guest| (&guest.wish, guest.own == place.purchase)) {
                 Some((Wish::Ask(_) | Wish::Stay(_), _)) => return true,
-                Some((Wish::Leave(Departure::Done), _) | (Wish::Leave(Departure::Withdraw), true)) => {
-                    return false;
-                }
+                Some((Wish::Leave(Departure::Done), _)) => return false,
+                Some((Wish::Leave(Departure::Withdraw), true)) if place.is_fresh() => return false,
                 Some((Wish::Leave(Departure::Abandon { was_shown: true }), _)) => {
                     place.showings = place.showings.saturating_add(1);
                 }
@@ -214,10 +212,22 @@ impl Line {
         });
     }
 
+    /// Gives a guest the place that another attempt at its own purchase has left. That attempt may be the later one,
+    /// and paid, if this guest lost its claim while it was held up.
+    fn adopt(&mut self, keeper: u64, ticket: u64, guest: &Guest) {
+        let holder = Some((keeper, ticket));
+        if matches!(guest.wish, Wish::Ask(_))
+            && self.places.iter().all(|place| place.holder != holder)
+            && let Some(place) = self.places.iter_mut().find(|place| place.purchase == guest.own)
+        {
+            *place = Place { holder, first_abandoned_at: Some(self.clock), showings: 0, ..*place };
+        }
+    }
+
     fn seat(&mut self, keeper: Keeper, ticket: u64, guest: &Guest) {
         let (holder, places) = (Some((keeper.id, ticket)), &mut self.places);
         let is_for_guest = |place: &Place| match guest.wish {
-            Wish::Ask(_) => !guest.passed_over.contains(&place.purchase),
+            Wish::Ask(_) => place.purchase != guest.own && !guest.passed_over.contains(&place.purchase),
             // Its keeper was taken for dead, and nobody has come for the purchase yet.
             Wish::Stay(purchase) => place.purchase == purchase,
             Wish::Leave(_) => false,
@@ -229,7 +239,11 @@ impl Line {
         if let Some(abandoned) = places.iter_mut().find(|place| place.holder.is_none() && is_for_guest(place))
         {
             abandoned.holder = holder;
-            held.map(|held| places.remove(held));
+            match held {
+                Some(own) if places[own].is_fresh() => _ = places.remove(own),
+                Some(own) => places[own].holder = None,
+                None => {}
+            }
         } else if matches!(guest.wish, Wish::Ask(_))
             && held.is_none()
             && places.len() < keeper.rules.max_places
@@ -246,6 +260,11 @@ impl Line {
 }
 
 impl Place {
+    /// Whether only its holder has had it, and so knows whether anything was paid.
+    fn is_fresh(&self) -> bool {
+        self.first_abandoned_at.is_none()
+    }
+
     fn abandon(&mut self, at: Duration) {
         self.holder = None;
         self.first_abandoned_at.get_or_insert(at);

@@ -127,3 +127,17 @@ fn a_guest_that_asks_again_does_not_cost_another_its_place() {
     assert_eq!(here.ask(&mut line, NOW, 2), OWN);
     assert_eq!(here.write(&mut line, NOW, 3), OWN);
 }
+
+#[test]
+fn a_guest_that_has_lost_its_claim_leaves_the_place_of_its_payment_that_was_sent_again() {
+    for abandoned in [&[1][..], &[2, 1]] {
+        let (mut line, mut here, mut there) = (Line::default(), Replica::new(1), Replica::new(2));
+        abandoned.iter().for_each(|number| _ = there.ask(&mut line, NOW, *number));
+        abandoned
+            .iter()
+            .for_each(|number| there.leave(&mut line, *number, Departure::Abandon { was_shown: false }));
+        here.ask(&mut line, NOW, 1);
+        here.leave(&mut line, 1, if abandoned.len() == 1 { Departure::Withdraw } else { Departure::Done });
+        assert_eq!(there.ask(&mut line, NOW, 3), heir_of(1), "{abandoned:?}");
+    }
+}
