@@ -26,9 +26,7 @@ pub(super) fn serve(
     request: Request,
     signals: Signals,
 ) -> BoxFuture<'static, Response> {
-    // Allocated first, so that the future is made in place and not copied there.
-    let responding = Box::write(Box::new_uninit(), respond(endpoint, paywall, request, signals));
-    Box::into_pin(responding) as _
+    Box::pin(respond(endpoint, paywall, request, signals))
 }
 
 async fn respond(
