@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Redis, Valkey, PostgreSQL, PgBouncer and SeaweedFS. Exports REDIS_SERVER, VALKEY_SERVER, POSTGRES_BIN,
-# PGBOUNCER and WEED.
+# Redis, Valkey, PostgreSQL, PgBouncer, SeaweedFS and nginx. Exports REDIS_SERVER, VALKEY_SERVER, POSTGRES_BIN,
+# PGBOUNCER, WEED and NGINX.
 
 # Installs a conda-forge package in $TOOLS/<folder>, unless its program is there.
 stores_install() {
@@ -76,6 +76,14 @@ stores_find_pgbouncer() {
     export PGBOUNCER
 }
 
+stores_find_nginx() {
+    if ! NGINX="$(command -v nginx)"; then
+        NGINX="$TOOLS/nginx/nginx"
+        [[ -x "$NGINX" ]] || stores_unpack "$TOOLS/nginx" nginx || return
+    fi
+    export NGINX
+}
+
 stores_find_seaweedfs() {
     if ! WEED="$(command -v weed)"; then
         stores_install seaweedfs seaweedfs weed || return
@@ -84,4 +92,4 @@ stores_find_seaweedfs() {
     export WEED
 }
 
-stores_find_redis && stores_find_postgres && stores_find_pgbouncer && stores_find_seaweedfs
+stores_find_redis && stores_find_postgres && stores_find_pgbouncer && stores_find_seaweedfs && stores_find_nginx

@@ -12,7 +12,7 @@ use futures_util::{StreamExt, stream};
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use rand::distr::{Alphanumeric, SampleString};
 
-/// The cookie that the handler sets.
+/// The cookie that the handler sets when it is asked to.
 pub const COOKIE: &str = "session=handler-cookie";
 
 const LONGEST_WHOLE: usize = 16 * 1024 * 1024;
@@ -23,6 +23,8 @@ const LONGEST_WHOLE: usize = 16 * 1024 * 1024;
 /// |---|---|
 /// | `x-test-delay-ms` | waits first |
 /// | `x-test-panic` | panics |
+/// | `x-test-cookie` | sets a cookie |
+/// | `x-test-vary`, `x-test-cache-control` | those headers of the response |
 /// | `x-test-status` | the status |
 /// | `x-test-bytes` | the body's length |
 /// | `x-test-chunks` | that many server-sent events, 100 ms apart |
@@ -47,7 +49,12 @@ async fn respond(headers: &HeaderMap) -> Response {
         },
     };
     *response.status_mut() = setting(headers, "x-test-status").unwrap_or(StatusCode::OK);
-    response.headers_mut().insert(header::SET_COOKIE, HeaderValue::from_static(COOKIE));
+    if headers.contains_key("x-test-cookie") {
+        response.headers_mut().insert(header::SET_COOKIE, HeaderValue::from_static(COOKIE));
+    }
+    for (asked, name) in [("x-test-vary", header::VARY), ("x-test-cache-control", header::CACHE_CONTROL)] {
+        response.headers_mut().extend(headers.get(asked).map(|value| (name, value.clone())));
+    }
     if let Some(charge) = setting::<u64>(headers, "x-test-charge") {
         let overrides = format!(r#"{{"amount":"{charge}"}}"#).parse().expect("JSON is a valid header value");
         response.headers_mut().insert("settlement-overrides", overrides);

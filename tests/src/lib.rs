@@ -5,6 +5,7 @@ pub mod clients;
 pub mod handler;
 pub mod manual;
 pub mod mcp;
+pub mod ordinary;
 pub mod paywall;
 pub mod process;
 mod r402;

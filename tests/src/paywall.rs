@@ -46,6 +46,8 @@ pub struct Wiring {
     pub settle_first: bool,
     /// The price, or the ceiling under `upto`.
     pub price: u64,
+    /// Who is paid, if not the usual seller.
+    pub recipient: Option<String>,
     /// Whether the scheme is `upto`, which only r402 can charge by.
     pub upto: bool,
 }
@@ -104,6 +106,8 @@ impl Wiring {
     ) -> X402LayerBuilder<StaticPriceTags<v2::PriceTag>, F> {
         let x402 = X402Middleware::from_facilitator(facilitator);
         let x402 = if self.settle_first { x402.settle_before_execution() } else { x402 };
-        other.into_iter().fold(x402.with_price_tag(price_tag(self.price)), |it, tag| it.with_price_tag(tag))
+        let mut usual = price_tag(self.price);
+        usual.requirements.pay_to = self.recipient.clone().unwrap_or(usual.requirements.pay_to);
+        other.into_iter().fold(x402.with_price_tag(usual), |it, tag| it.with_price_tag(tag))
     }
 }

@@ -58,7 +58,7 @@ fn price_tag(wiring: &Wiring) -> Result<PriceTag, BoxError> {
         "network": format!("eip155:{CHAIN_ID}"),
         "asset": TOKEN.to_string(),
         "amount": wiring.price.to_string(),
-        "payTo": SELLER.to_string(),
+        "payTo": wiring.recipient.clone().unwrap_or_else(|| SELLER.to_string()),
         "maxTimeoutSeconds": 300,
         "extra": extra,
     }))?))

@@ -63,7 +63,9 @@ fn pages() -> Vec<String> {
     };
     let docs = names("docs").map(|name| format!("docs/{name}"));
     let crates = names("crates").map(|name| format!("crates/{name}/README.md"));
-    docs.chain(crates).chain(["README.md", "examples/express/README.md"].map(String::from)).collect()
+    docs.chain(crates)
+        .chain(["README.md", "CHANGELOG.md", "examples/express/README.md"].map(String::from))
+        .collect()
 }
 
 fn without_comments(code: &str) -> Vec<&str> {

@@ -7,19 +7,21 @@ use std::{
 
 use axum::{extract::Request, response::Response};
 use http::{
-    HeaderValue,
+    HeaderMap, HeaderValue,
     header::{ACCEPT_ENCODING, HOST},
 };
 use tokio::{
     sync::{OnceCell, mpsc, oneshot},
     time::timeout,
 };
-use x402_idempotency::{Authorization, Purchase, Receipt};
+use x402_idempotency::{Authorization, Purchase, Receipt, store::Key};
 
 use crate::{
     PURCHASE_KEY,
     app::{App, Patience, headers::host_name},
-    calls::{Call, Claim, Switchboard, Turn, Wiring, turn_of},
+    calls::{Call, Claim, Reply, Switchboard, Turn, Wiring, turn_of},
+    cors,
+    facilitator::Operation,
     failure::Failure,
     lock,
     mcp::Relay,
@@ -29,6 +31,9 @@ use crate::{
 const MAX_WAIT: Duration = Duration::from_secs(30);
 /// How long the app's answer is waited for once nobody wants it.
 const MAX_LINGER: Duration = Duration::from_secs(10 * 60);
+
+/// How long a replay or a refusal waits for the app's CORS headers.
+const MAX_CORS_WAIT: Duration = Duration::from_secs(2);
 
 /// What all requests share on their way to the app.
 pub(crate) struct Upstream {
@@ -43,11 +48,20 @@ pub(crate) struct Exchange {
     host: Option<HeaderValue>,
     /// Kept from a first visit for a free run, so that no copy of the payment gets in between.
     turn: OnceCell<Arc<Turn>>,
-    failure: Arc<LastFailure>,
+    /// Why its latest visit to the app failed, if it did.
+    failure: Mutex<Option<Failure>>,
+    /// The CORS headers of the app's latest answer.
+    cors: Mutex<HeaderMap>,
+    /// A visit whose call is with the guard. It is left here if the guard finds that the request is a retry.
+    held: Mutex<Option<Held>>,
 }
 
-/// Why a request's latest visit to the app failed, if it did.
-pub(crate) type LastFailure = Mutex<Option<Failure>>;
+/// A request that is with the app, whose paywall is waiting for the answer to a call.
+pub(crate) struct Held {
+    pub(crate) forwarded: Forwarded,
+    pub(crate) operation: Operation,
+    pub(crate) reply: oneshot::Sender<Reply>,
+}
 
 /// A request that is with the app. Once this is dropped, its calls are refused.
 pub(crate) struct Forwarded {
@@ -57,6 +71,8 @@ pub(crate) struct Forwarded {
     /// Whether a call was refused for asking what the request's payment does not show.
     pub(crate) has_other_terms: bool,
     patience: Patience,
+    /// The headers that it came with, and its purchase.
+    sent: (HeaderMap, Option<Key>),
 }
 
 pub(crate) enum Event {
@@ -65,27 +81,50 @@ pub(crate) enum Event {
 }
 
 impl Exchange {
-    pub(crate) fn begin(request: &mut Request) -> Arc<LastFailure> {
+    pub(crate) fn begin(request: &mut Request) -> Arc<Self> {
         let headers = request.headers_mut();
         let host = headers.remove(HOST);
         headers.extend(host.as_ref().and_then(host_name).map(|name| (HOST, name)));
         // The response is stored as it comes, and a retry may not take the encodings that this request does.
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let failure = Arc::<LastFailure>::default();
-        request.extensions_mut().insert(Arc::new(Self {
-            host,
-            turn: OnceCell::new(),
-            failure: failure.clone(),
-        }));
-        failure
+        let (turn, failure, cors, held) = Default::default();
+        let exchange = Arc::new(Self { host, turn, failure, cors, held });
+        request.extensions_mut().insert(exchange.clone());
+        exchange
     }
 
     pub(crate) fn of(request: &Request) -> Option<Arc<Self>> {
         request.extensions().get().cloned()
     }
 
-    pub(crate) fn note<T>(&self, ended: &Result<T, Failure>) {
+    pub(crate) fn note(&self, ended: &Result<Response, Failure>) {
         *lock(&self.failure) = ended.as_ref().err().copied();
+        if let Ok(response) = ended {
+            *lock(&self.cors) = cors::headers_of(response.headers());
+        }
+    }
+
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        *lock(&self.failure)
+    }
+
+    pub(crate) fn hold(&self, held: Held) {
+        *lock(&self.held) = Some(held);
+    }
+
+    pub(crate) fn take_held(&self) -> Option<Held> {
+        lock(&self.held).take()
+    }
+
+    /// The CORS headers that the app gives this request. A call that is still held is refused, to have its answer.
+    pub(crate) async fn cors(&self) -> HeaderMap {
+        if let Some(mut forwarded) = self.take_held().map(|held| held.forwarded) {
+            forwarded.calls.close();
+            if let Ok(Ok(Ok(response))) = timeout(MAX_CORS_WAIT, forwarded.answer).await {
+                return cors::headers_of(response.headers());
+            }
+        }
+        lock(&self.cors).clone()
     }
 
     /// Sends `request` to the app, once no other with its authorization is there.
@@ -111,7 +150,8 @@ impl Exchange {
         };
         // Only a free run has a receipt.
         let claim = shown.map(|shown| Claim::new(shown, request.extensions().get::<Receipt>().is_some()));
-        let key = request.extensions().get::<Purchase>().map(|purchase| purchase.key().to_string());
+        let sent = (request.headers().clone(), purchase_of(&request));
+        let key = sent.1.map(|key| key.to_string());
         let headers = request.headers_mut();
         headers.extend(key.and_then(|key| key.try_into().ok()).map(|key: HeaderValue| (PURCHASE_KEY, key)));
         if let Some(host) = &self.host {
@@ -140,8 +180,12 @@ impl Exchange {
             drop(visit);
             _ = sender.send(answer);
         });
-        Ok(Forwarded { answer, calls, claim, has_other_terms: false, patience })
+        Ok(Forwarded { answer, calls, claim, has_other_terms: false, patience, sent })
     }
+}
+
+fn purchase_of(request: &Request) -> Option<Key> {
+    request.extensions().get().map(Purchase::key)
 }
 
 async fn take_turn(upstream: &Upstream, authorization: String) -> Result<Arc<Turn>, Failure> {
@@ -150,6 +194,11 @@ async fn take_turn(upstream: &Upstream, authorization: String) -> Result<Arc<Tur
 }
 
 impl Forwarded {
+    /// Whether the app was sent just what `request` would send it.
+    pub(crate) fn is_of(&self, request: &Request) -> bool {
+        self.sent.0 == *request.headers() && self.sent.1 == purchase_of(request)
+    }
+
     /// Whatever the caller does between two events runs to its end, even if the app dies meanwhile.
     pub(crate) async fn next(&mut self) -> Event {
         self.patience.renew();

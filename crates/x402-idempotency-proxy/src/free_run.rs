@@ -1,6 +1,6 @@
 //! What the guard takes for a handler. It is called only for a purchase that is paid and has no response.
 //!
-//! The app's handler lies behind its paywall. So the retry is forwarded, and the paywall is told that its
+//! The app's handler lies behind its paywall. So the retry goes on to it, and the paywall is told that its
 //! payment is valid and has settled, once each. Nothing reaches the facilitator.
 
 use axum::{
@@ -9,11 +9,11 @@ use axum::{
 };
 use http::StatusCode;
 use serde_json::json;
-use x402_idempotency::{Purchase, Receipt, Refusal, headers::PAYMENT_REQUIRED};
+use x402_idempotency::{Purchase, Receipt, Refusal, guard::NotReached, headers::PAYMENT_REQUIRED};
 
 use crate::{
     calls::Reply,
-    exchange::{Event, Exchange, Upstream},
+    exchange::{Event, Exchange, Held, Upstream},
     facilitator::Operation,
     failure::{Charged, Failure},
 };
@@ -46,19 +46,22 @@ async fn run(
         None => json!({ "isValid": true }),
     });
     let mut settlement = Some(receipt.as_json().clone());
-    let mut forwarded = exchange.forward(upstream, request).await?;
-    let response = loop {
-        let call = match forwarded.next().await {
-            Event::Call(call) => call,
+    // The request is with the app already, and goes on there unless the app must see it otherwise.
+    let (mut forwarded, mut call) = match exchange.take_held().filter(|held| held.forwarded.is_of(&request)) {
+        Some(Held { forwarded, operation, reply }) => (forwarded, Some((operation, reply))),
+        None => (exchange.forward(upstream, request).await?, None),
+    };
+    let mut response = loop {
+        if let Some((operation, reply)) = call {
+            let answer = if operation == Operation::Verify { validity.take() } else { settlement.take() };
+            if let Some(answer) = answer {
+                _ = reply.send(Reply { answer: Ok(answer), extension_responses: None });
+            }
+        }
+        call = match forwarded.next().await {
+            Event::Call(call) => Some((call.operation, call.reply)),
             Event::Ended(ended) => break ended?,
         };
-        let answer = match call.operation {
-            Operation::Verify => validity.take(),
-            Operation::Settle => settlement.take(),
-        };
-        if let Some(answer) = answer {
-            _ = call.reply.send(Reply { answer: Ok(answer), extension_responses: None });
-        }
     };
     if validity.is_none() && settlement.is_none() && Receipt::from_headers(response.headers()).is_none() {
         tracing::warn!(
@@ -76,8 +79,10 @@ async fn run(
         tracing::warn!("the app's paywall challenged a free run, as it does when a price has changed");
         return Ok(refusal(Refusal::ResponseUnavailable));
     }
-    // The paywall would not have charged for an error, or for a redirect to a login, so that is not what was bought.
-    if !response.status().is_success() {
+    // The paywall did not settle, so this is not what was bought.
+    if validity.is_some() {
+        response.extensions_mut().insert(NotReached::AppAnswered);
+    } else {
         purchase.mark_failed();
     }
     Ok(response)

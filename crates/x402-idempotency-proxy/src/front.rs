@@ -3,17 +3,25 @@
 use std::{convert::Infallible, sync::Arc};
 
 use axum::{extract::Request, response::Response};
-use http::{Method, StatusCode, header::UPGRADE};
+use http::{
+    Method, StatusCode,
+    header::{ORIGIN, UPGRADE},
+};
 use metrics::Counter;
 use tower::{Layer, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService};
-use x402_idempotency::{Idempotency, guard::Guard};
+use x402_idempotency::{
+    Idempotency, Refusal,
+    guard::{AppFirst, Guard},
+    headers::CACHE,
+};
 
 use crate::{
     app::headers::{Peer, admit, has_payment},
+    calls::Wiring,
+    cors,
     exchange::{Exchange, Upstream},
     failure::bad_request,
     free_run::free_run,
-    lock,
     mcp::{Intake, Mcp},
     paths::{Paths, Rule, Table},
     paywall::Paywall,
@@ -26,6 +34,7 @@ pub(crate) struct Front {
     /// With what an MCP endpoint needs, for a path that is one.
     services: Table<(Service, Option<Intake>)>,
     mcp: Mcp,
+    wiring: Arc<Wiring>,
     paid: Counter,
     unpaid: Counter,
 }
@@ -40,7 +49,13 @@ impl Front {
         });
         let count =
             |payment| metrics::counter!("x402_idempotency_proxy_requests_total", "payment" => payment);
-        Self { services, mcp: Mcp::new(), paid: count("present"), unpaid: count("absent") }
+        Self {
+            services,
+            mcp: Mcp::new(),
+            wiring: paywall.upstream.wiring.clone(),
+            paid: count("present"),
+            unpaid: count("absent"),
+        }
     }
 
     pub(crate) async fn answer(
@@ -76,12 +91,24 @@ impl Front {
         if is_paid && self.services.is_ambiguous(request.uri().path()) {
             return bad_request("This path can be read as two routes. Leave out `.`, `..`, `\\` and `%2F`.");
         }
-        let failure = is_paid.then(|| Exchange::begin(&mut request));
-        let Ok(response) = service.oneshot(request).await;
-        match failure.and_then(|failure| *lock(&failure)) {
-            Some(failure) => failure.explain(response).await,
-            None => response,
+        if !is_paid {
+            let Ok(response) = service.oneshot(request).await;
+            return response;
         }
+        let (exchange, has_origin) = (Exchange::begin(&mut request), request.headers().contains_key(ORIGIN));
+        // A paywall that goes round the proxy would charge for a retry that reached it.
+        if !self.wiring.is_bypassed() {
+            request.extensions_mut().insert(AppFirst);
+        }
+        let Ok(mut response) = service.oneshot(request).await;
+        if let Some(failure) = exchange.failure() {
+            return failure.explain(response).await;
+        }
+        let is_replay = response.headers().get(CACHE).is_some_and(|mark| mark == "HIT");
+        if has_origin && (is_replay || response.extensions().get::<Refusal>().is_some()) {
+            cors::apply(exchange.cors().await, response.headers_mut());
+        }
+        response
     }
 }
 

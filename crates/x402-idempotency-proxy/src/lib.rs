@@ -18,6 +18,7 @@
 
 mod app;
 mod calls;
+mod cors;
 mod error;
 mod exchange;
 mod facilitator;

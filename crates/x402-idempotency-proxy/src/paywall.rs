@@ -5,13 +5,13 @@ use std::sync::Arc;
 use axum::{extract::Request, response::Response};
 use x402_idempotency::{
     Receipt,
-    guard::Guard,
+    guard::{Guard, NotReached},
     headers::{IDEMPOTENCY_KEY, PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
 };
 
 use crate::{
     calls::{Call, Reply},
-    exchange::{Event, Exchange, Forwarded, Upstream},
+    exchange::{Event, Exchange, Forwarded, Held, Upstream},
     facilitator::{Operation, on_behalf_of},
     failure::{Charged, Failure},
 };
@@ -37,7 +37,7 @@ impl Paywall {
         let has_key = request.headers().contains_key(IDEMPOTENCY_KEY);
         let mut seen = Vec::new();
         let ended = match exchange.forward(&self.upstream, request).await {
-            Ok(forwarded) => self.relay_calls(forwarded, &mut seen).await,
+            Ok(forwarded) => self.relay_calls(exchange, forwarded, &mut seen).await,
             Err(failure) => Err(failure),
         };
         exchange.note(&ended);
@@ -54,11 +54,15 @@ impl Paywall {
         let is_unseen = has_key
             || failure == Failure::Busy
             || (failure != Failure::Down && self.upstream.wiring.is_bypassed());
-        failure.response(if seen.is_empty() && is_unseen { Charged::Unknown } else { Charged::None })
+        let mut response =
+            failure.response(if seen.is_empty() && is_unseen { Charged::Unknown } else { Charged::None });
+        response.extensions_mut().insert(NotReached::AppFailed);
+        response
     }
 
     async fn relay_calls(
         &self,
+        exchange: &Exchange,
         mut forwarded: Forwarded,
         seen: &mut Vec<Operation>,
     ) -> Result<Response, Failure> {
@@ -79,11 +83,15 @@ impl Paywall {
             if !seen.contains(&operation) {
                 seen.push(operation);
             }
+            // The guard drops this future here if the request is a retry.
+            exchange.hold(Held { forwarded, operation, reply });
             let (answer, extension_responses) = match operation {
                 Operation::Verify => on_behalf_of(headers, self.guard.verify(&body)).await,
                 Operation::Settle => on_behalf_of(headers, self.guard.settle(&body)).await,
             };
-            _ = reply.send(Reply { answer, extension_responses });
+            let held = exchange.take_held().ok_or(Failure::Broken)?;
+            _ = held.reply.send(Reply { answer, extension_responses });
+            forwarded = held.forwarded;
         }
     }
 }

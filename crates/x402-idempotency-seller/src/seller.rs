@@ -1,9 +1,13 @@
-use std::{fmt, io, sync::Arc, time::Duration};
+use std::{convert::Infallible, fmt, future::ready, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::{Router, serve::ListenerExt};
+use axum::{
+    Router,
+    serve::{IncomingStream, Listener},
+};
 use futures_util::FutureExt;
 use tokio::net::TcpListener;
-use x402_idempotency::{Idempotency, Resolver, store::Store};
+use tower::{ServiceExt, service_fn};
+use x402_idempotency::{Idempotency, Resolver, socket::PacedStream, store::Store};
 
 use crate::SellerBuilder;
 
@@ -66,16 +70,23 @@ impl Seller {
     /// Serves `app` until SIGTERM or Ctrl-C. It then gives connections 25 seconds to end, and [shuts down](Self::shutdown).
     /// It answers the [outcome lookup](Idempotency::outcome_lookup) at `/x402/outcome`, where the app must have no route.
     ///
-    /// To run the server yourself, mount the lookup where you like, and call `shutdown` once the server has stopped.
+    /// To run the server yourself, mount the lookup where you like, [keep its send queue short](x402_idempotency::socket),
+    /// and call `shutdown` once the server has stopped.
     ///
     /// # Errors
     ///
     /// If the signals cannot be listened for.
     pub async fn serve(&self, listener: TcpListener, app: Router) -> io::Result<()> {
-        let app = app.route_service("/x402/outcome", self.idempotency.outcome_lookup());
-        let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+        let app: Router =
+            app.route_service("/x402/outcome", self.idempotency.outcome_lookup()).with_state(());
+        let paced = service_fn(move |connection: IncomingStream<'_, Paced>| {
+            let pace = connection.io().pace();
+            ready(Ok::<_, Infallible>(
+                app.clone().into_service().map_response(move |response| pace.apply(response)),
+            ))
+        });
         let stop = stop_signal()?.shared();
-        let serving = axum::serve(listener, app).with_graceful_shutdown(stop.clone());
+        let serving = axum::serve(Paced(listener), paced).with_graceful_shutdown(stop.clone());
         let served = tokio::select! {
             served = serving.into_future() => served,
             () = stop.then(|()| tokio::time::sleep(DRAIN_TIMEOUT)) => Ok(()),
@@ -87,6 +98,22 @@ impl Seller {
     /// Stops the sweeper, and waits for each purchase under way to end and be booked.
     pub async fn shutdown(&self) {
         self.idempotency.shutdown().await;
+    }
+}
+
+struct Paced(TcpListener);
+
+impl Listener for Paced {
+    type Io = PacedStream;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (PacedStream, SocketAddr) {
+        let (stream, address) = Listener::accept(&mut self.0).await;
+        (PacedStream::new(stream), address)
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
     }
 }
 

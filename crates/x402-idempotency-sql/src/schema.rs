@@ -9,6 +9,9 @@ const LAYOUT: i64 = 1;
 /// A query must say this in these very words to use its index.
 pub(crate) const UNDELIVERED: &str = "NOT is_delivered AND refund_hash IS NULL";
 
+/// It is added to a ledger that lacks it. The layout stays, since a release that does not know it can do without.
+const RESENT: &str = "is_resent BOOLEAN NOT NULL DEFAULT FALSE";
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Tables {
     Store,
@@ -57,9 +60,25 @@ where
     let layout = checked(format!("SELECT layout FROM \"{table}_layout\""));
     match sqlx::query_scalar::<D, i64>(layout).persistent(false).fetch_optional(&mut *connection).await? {
         // Somebody emptied every table, which leaves their shape as it was.
-        Some(LAYOUT) | None => Ok(()),
-        Some(layout) => Err(ConnectError::UnknownLayout { layout }),
+        Some(LAYOUT) | None => {}
+        Some(layout) => return Err(ConnectError::UnknownLayout { layout }),
     }
+    if let Tables::Ledger = settings.tables {
+        let has_column = checked(match dialect {
+            Dialect::Postgres => format!(
+                "SELECT count(*) FROM pg_attribute WHERE attrelid = '\"{table}\"'::regclass AND attname = 'is_resent'"
+            ),
+            Dialect::Sqlite => {
+                format!("SELECT count(*) FROM pragma_table_info('{table}') WHERE name = 'is_resent'")
+            }
+        });
+        if sqlx::query_scalar::<D, i64>(has_column).persistent(false).fetch_one(&mut *connection).await? == 0
+        {
+            let adding = checked(format!("ALTER TABLE \"{table}\" ADD COLUMN {RESENT}"));
+            sqlx::query::<D>(adding).persistent(false).execute(&mut *connection).await?;
+        }
+    }
+    Ok(())
 }
 
 fn definition(dialect: Dialect, tables: Tables, table: &str) -> Vec<String> {
@@ -100,7 +119,7 @@ fn definition(dialect: Dialect, tables: Tables, table: &str) -> Vec<String> {
                      method TEXT, route TEXT, label TEXT,
                      scheme TEXT, network TEXT, asset TEXT, amount TEXT, recipient TEXT,
                      payer TEXT, transaction_hash TEXT, refund_hash TEXT,
-                     payer_search TEXT, transaction_search TEXT
+                     payer_search TEXT, transaction_search TEXT, {RESENT}
                  )"
             ),
             format!("CREATE INDEX \"{table}_time\" ON \"{table}\" (made_at)"),

@@ -51,6 +51,7 @@ impl Ledger for MemoryLedger {
         let mut state = self.reach()?;
         let (kept, _) = state.sales.entry(sale.id).or_insert_with(|| (sale.clone(), Instant::now()));
         if kept.delivered != Some(true) {
+            kept.resent = sale.resent;
             kept.status = sale.status.or(kept.status);
             kept.delivered = sale.delivered.filter(|is_delivered| *is_delivered).or(kept.delivered);
         }

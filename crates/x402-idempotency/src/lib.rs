@@ -19,7 +19,7 @@
 //! the purchases whose buyers never came back.
 //!
 //! The layer needs a tokio runtime with timers. The `metrics` feature reports through the
-//! [`metrics`](https://docs.rs/metrics) facade.
+//! [`metrics`](https://docs.rs/metrics) facade, and the `socket` feature keeps a server's send queue short.
 //!
 //! `axum`, `http`, `bytes`, `serde_json` and `metrics` are part of the public API, as are the traits
 //! of `tower`: a breaking release of one of them takes a breaking release of this crate.
@@ -37,6 +37,8 @@ mod protocol;
 mod record;
 mod route;
 mod rpc;
+#[cfg(feature = "socket")]
+pub mod socket;
 pub mod store;
 mod wire;
 

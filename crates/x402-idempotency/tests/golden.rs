@@ -1,5 +1,5 @@
-//! Stored format version 1. `fixtures/stored-v1.json` must open whole in every later release, so it
-//! is never edited: a new format gets a fixture and a test of its own.
+//! Stored format versions 1 and 4, of the same purchases. `fixtures/stored-v1.json` and `stored-v4.json` must open
+//! whole in every later release, so they are never edited: a new format gets a fixture of its own.
 //!
 //! The fixture's keys and fingerprints were made from the requests below, so they are pinned too.
 
@@ -46,8 +46,8 @@ struct Stored {
     response: Option<String>,
 }
 
-fn fixture() -> BTreeMap<String, Stored> {
-    serde_json::from_str(include_str!("fixtures/stored-v1.json")).unwrap()
+fn fixture(text: &str) -> BTreeMap<String, Stored> {
+    serde_json::from_str(text).unwrap()
 }
 
 fn payment(number: usize) -> String {
@@ -164,8 +164,17 @@ fn succeeding(requests: &Arc<Mutex<Vec<String>>>) -> Scripted {
 
 #[tokio::test(start_paused = true)]
 async fn version_1_opens_whole() {
+    opens_whole(include_str!("fixtures/stored-v1.json")).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn version_4_opens_whole() {
+    opens_whole(include_str!("fixtures/stored-v4.json")).await;
+}
+
+async fn opens_whole(text: &str) {
     let store = MemoryStore::default();
-    for (key, stored) in fixture() {
+    for (key, stored) in fixture(text) {
         let mut write = Write::new(Version::random(), hex::decode(stored.record).unwrap().into());
         if let Some(response) = stored.response {
             write =
@@ -216,7 +225,11 @@ async fn version_1_opens_whole() {
         let receipt = Receipt::from_headers(&head.headers).map(|receipt| receipt.as_json().clone());
         assert_eq!(receipt, (number != UNPROVEN).then(|| succeeding(&presented).settle));
     }
-    assert_eq!(*presented.lock().unwrap(), [settle_request(SETTLING)]);
+    let mut pinned: Value = serde_json::from_str(&settle_request(SETTLING)).unwrap();
+    pinned["paymentPayload"].as_object_mut().unwrap().remove("extensions");
+    let sent: Vec<Value> =
+        presented.lock().unwrap().iter().map(|it| serde_json::from_str(it).unwrap()).collect();
+    assert_eq!(sent, [pinned]);
 
     let strict =
         idempotency.layer_with(route().replay_same_payload()).layer(answering(|| goods("charged again")));
@@ -230,7 +243,7 @@ async fn version_1_opens_whole() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn this_release_writes_version_1() {
+async fn this_release_writes_version_4() {
     let store = Arc::new(Listed::default());
     let (idempotency, presented) = (on(store.clone()), Arc::default());
     let pending =
@@ -262,7 +275,7 @@ async fn this_release_writes_version_1() {
         );
     }
     assert!(
-        written == fixture(),
+        written == fixture(include_str!("fixtures/stored-v4.json")),
         "the stored format changed to:\n{}",
         serde_json::to_string_pretty(&written).unwrap()
     );

@@ -122,11 +122,9 @@ async fn buy(idempotency: &Idempotency, settles: bool, goods: &'static str, requ
     answer.unwrap()
 }
 
-#[tokio::test(start_paused = true)]
-async fn version_2_opens_whole() {
+async fn filled(fixture: &str) -> MemoryStore {
     let store = MemoryStore::default();
-    let fixture: BTreeMap<String, (String, Option<String>)> =
-        serde_json::from_str(include_str!("fixtures/stored-v2.json")).unwrap();
+    let fixture: BTreeMap<String, (String, Option<String>)> = serde_json::from_str(fixture).unwrap();
     for (key, (record, response)) in fixture {
         let put = |response| ResponseWrite::Put(hex::decode(response).unwrap().into(), Duration::MAX);
         let write = Write::new(Version::random(), hex::decode(record).unwrap().into());
@@ -135,8 +133,12 @@ async fn version_2_opens_whole() {
             .await
             .unwrap();
     }
-    let store = std::sync::Arc::new(store);
-    let idempotency = settings(store.clone()).build();
+    store
+}
+
+#[tokio::test(start_paused = true)]
+async fn version_2_opens_whole() {
+    let idempotency = settings(filled(include_str!("fixtures/stored-v2.json")).await).build();
 
     let retries = [
         (ABANDONED, 200, "goods"),
@@ -163,7 +165,7 @@ async fn version_2_opens_whole() {
         "amount": "1000", "recipient": "0x209693Bc6afc0C5328bA36FaF03C514EF312287C",
         "payer": "0xA12169772DE939471c84cd5790A1D6EF2e06E2d7",
         "transaction": "0xc4d0b33b784b8ff0b0f021eafc126ad2bcf3ec6f0b68ae4c645c204232d8c443",
-        "status": 200, "delivered": true, "recovered": false, "orphaned": false, "fulfilled": false, "refund": null,
+        "status": 200, "delivered": true, "resent": false, "recovered": false, "orphaned": false, "fulfilled": false, "refund": null,
     });
     assert_eq!(json!(inspect(IN_BODY_STORE).await.as_sale()), expected);
     assert!(!inspect(IN_BODY_STORE).await.awaits_ledger());
@@ -175,4 +177,12 @@ async fn version_2_opens_whole() {
     let answer = idempotency.outcome_lookup().oneshot(lookup.unwrap()).await.unwrap().into_body();
     let answer: Value = serde_json::from_slice(&answer.collect().await.unwrap().to_bytes()).unwrap();
     assert_eq!(answer["remembers_seconds"], HOUR.as_secs());
+}
+
+/// The same request as it is stored since: a record of version 4, in a line of version 2 under another key.
+#[tokio::test(start_paused = true)]
+async fn an_abandoned_purchase_of_version_4_opens_whole() {
+    let idempotency = settings(filled(include_str!("fixtures/stored-v4-abandoned.json")).await).build();
+    let response = buy(&idempotency, false, "run again", request(ABANDONED, 100)).await;
+    assert_eq!(response.into_body().collect().await.unwrap().to_bytes(), "goods");
 }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 use crate::{
     fault::{Fault, Touch},
     history::{Cache, EventKind, Exchange, History, Reply},
-    plan::Plan,
+    plan::{Plan, Policy},
 };
 
 /// How often each fault, state and path was seen.
@@ -80,6 +80,11 @@ const EXPECTED: &[(&str, &[&str])] = &[
             "a key replays",
             "a stranger is served",
             "a stranger gets 410",
+            "a retry is turned away",
+            "a retry is served on other terms",
+            "another caller gets a run of its own",
+            "a buyer is served for a payment that it sent again",
+            "an unverified retry gets no 402",
         ],
     ),
     (
@@ -185,12 +190,23 @@ fn kind_of(reply: &Reply) -> String {
 }
 
 fn stock_path(plan: &Plan, history: &History, exchange: &Exchange) -> Option<&'static str> {
-    let reply = exchange.reply.as_ref().filter(|reply| reply.serves())?;
-    let paying = history.presentations[reply.receipt?];
+    let reply = exchange.reply.as_ref()?;
+    if reply.status == 403 && plan.settings.policy == Policy::SamePayer {
+        return Some("an unverified retry gets no 402");
+    }
+    let paying = history.presentations[reply.receipt.filter(|_| reply.serves())?];
+    let first = history.exchanges.iter().find(|it| it.authorization == paying.authorization)?;
+    let terms = |it: &Exchange| history.authorizations[it.authorization].terms;
     Some(match exchange.is_stranger {
         true if reply.status == 410 => "a stranger gets 410",
         true => "a stranger is served",
+        false if exchange.is_resent && reply.status != 410 => {
+            "a buyer is served for a payment that it sent again"
+        }
         false if paying.authorization == exchange.authorization => return None,
+        false if reply.status == 410 => "a retry is turned away",
+        false if first.caller != exchange.caller => "another caller gets a run of its own",
+        false if terms(first) != terms(exchange) => "a retry is served on other terms",
         false if plan.purchases[exchange.purchase].keyed => "a key replays",
         false if paying.purchase == exchange.purchase => "a retry is served for an earlier payment",
         false => "another purchase takes a payment over",

@@ -68,6 +68,12 @@ faults! {
     Cancel 0.3 "buyer cancels",
     Drain 0.4 "buyer empties its wallet",
     Stranger 0.5 "stranger sends a payment from the chain",
+    OtherCaller 0.4 "buyer's session changes",
+    NewPrice 0.3 "price changes",
+    NewRecipient 0.3 "recipient changes",
+    TightWallet 0.8 "stock buyer has money for one payment",
+    Resend 0.6 "stock buyer sends its payment again",
+    Guess 0.5 "stranger guesses an identifier",
     OtherItem 0.15 "buyer asks for something else",
 }
 

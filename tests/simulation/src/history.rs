@@ -56,6 +56,20 @@ pub(crate) struct Signed {
     /// A whole number of seconds.
     pub(crate) valid_before: Millis,
     pub(crate) is_genuine: bool,
+    pub(crate) terms: Terms,
+}
+
+/// What a challenge asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Terms {
+    pub(crate) price: u64,
+    pub(crate) recipient: usize,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { price: crate::plan::PRICES[0], recipient: 0 }
+    }
 }
 
 /// A settle call that left a replica.
@@ -86,8 +100,13 @@ pub(crate) struct Exchange {
     pub(crate) authorization: usize,
     /// The process that it went to.
     pub(crate) process: usize,
-    /// Whether its sender only read the payment off the chain.
+    pub(crate) caller: usize,
+    /// Whether its sender only read the payment off the chain, or guessed the identifier.
     pub(crate) is_stranger: bool,
+    /// Whether an earlier request had its authorization.
+    pub(crate) is_resent: bool,
+    /// The transaction in the receipt of a 410 that the layer gave the server to send.
+    pub(crate) told_of: Option<usize>,
     /// What the layer gave the server to send, whether or not any of it left.
     pub(crate) offered: Option<Offer>,
     /// When the paywall answered it, or was dropped.
@@ -148,6 +167,7 @@ pub(crate) enum Cache {
 pub(crate) struct Problem {
     pub(crate) code: String,
     pub(crate) payment: String,
+    pub(crate) differs: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -161,6 +181,8 @@ pub(crate) struct HandlerRun {
     pub(crate) status: u16,
     pub(crate) has_failed: bool,
     pub(crate) body: Bytes,
+    /// Whether it got as far as an answer, or a panic.
+    pub(crate) has_ended: bool,
 }
 
 impl HandlerRun {
@@ -201,7 +223,8 @@ pub(crate) struct Booked {
     pub(crate) transaction: Option<usize>,
     pub(crate) delivered: Option<bool>,
     pub(crate) is_orphaned: bool,
-    /// Whether it has the price, the payer and the route.
+    pub(crate) price: Option<u64>,
+    /// Whether it has the payer and the route.
     pub(crate) is_complete: bool,
 }
 
@@ -226,6 +249,8 @@ pub(crate) struct Aftermath {
     pub(crate) stray_calls: usize,
     /// Responses that were stored although their handler had marked them as failed.
     pub(crate) stored_failures: usize,
+    /// Calls of a guard that showed the facilitator an identifier.
+    pub(crate) leaked_identifiers: usize,
     /// Records and bodies that outlived every expiry.
     pub(crate) leftovers: usize,
     /// Panics other than a handler's own, and those of a handler that got past the layer.

@@ -13,6 +13,10 @@ pub(crate) const DAY: Millis = 24 * 60 * 60 * 1000;
 pub(crate) const RECORD_TTL: Millis = 7 * DAY;
 pub(crate) const MAX_RESPONSE_BYTES: usize = 256;
 
+pub(crate) const CALLERS: usize = 3;
+/// The usual price, one within a tenth of it, and a dearer one.
+pub(crate) const PRICES: [u64; 3] = [1000, 1050, 2000];
+
 /// How many leases a slow store call or a stall lasts, at most.
 pub(crate) const LONGEST_DELAY: u64 = 4;
 
@@ -32,6 +36,8 @@ pub(crate) struct Plan {
     pub(crate) dormant: bool,
     /// Whether the buyers send no identifier, to a route that takes any buyer.
     pub(crate) stock: bool,
+    /// Whether the requests are `POST`s, whose handler does work.
+    pub(crate) is_unsafe: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +78,6 @@ pub(crate) struct Settings {
     pub(crate) policy: Policy,
     pub(crate) by_hand: bool,
     pub(crate) rerun_when_gone: bool,
-    pub(crate) rerun_server_errors: bool,
     pub(crate) rerun_unstored: bool,
     pub(crate) has_body_store: bool,
     pub(crate) has_ledger: bool,
@@ -96,6 +101,10 @@ pub(crate) struct PurchasePlan {
     pub(crate) keeps_nonce: bool,
     /// Whether a stock buyer sends an `Idempotency-Key`.
     pub(crate) keyed: bool,
+    /// Whose session it starts in. Caller 0 has none, and so no secret.
+    pub(crate) caller: usize,
+    /// Whether its identifier is a serial number.
+    pub(crate) guessable: bool,
 }
 
 impl Plan {
@@ -121,6 +130,7 @@ impl Plan {
         let mut leases = |range: Range<u64>| dice.random_range(range) * settings.lease;
         let (confirmation, finality) = (leases(0..3), leases(2..6));
         let (validity, storm) = (leases(4..16) + 2000, leases(4..30));
+        let may_guess = all_guarded && settings.policy == Policy::SamePayer;
         Self {
             replicas,
             paywall: PaywallPlan {
@@ -136,6 +146,8 @@ impl Plan {
                     persistent: dice.random_bool(0.8),
                     keeps_nonce: dice.random_bool(0.2),
                     keyed: dice.random_bool(0.2),
+                    caller: pick(dice, &[0, 0, 1, 2]),
+                    guessable: may_guess && dice.random_bool(0.25),
                 })
                 .collect(),
             confirmation,
@@ -144,6 +156,7 @@ impl Plan {
             storm,
             dormant: dice.random_bool(0.3),
             stock: all_guarded && dice.random_bool(0.35),
+            is_unsafe: dice.random_bool(0.3),
         }
     }
 
@@ -179,7 +192,6 @@ impl Settings {
             },
             by_hand: dice.random_bool(0.15),
             rerun_when_gone: dice.random_bool(0.15),
-            rerun_server_errors: dice.random_bool(0.15),
             rerun_unstored: dice.random_bool(0.7),
             has_body_store: dice.random_bool(0.5),
             has_ledger: dice.random_bool(0.5),

@@ -4,7 +4,10 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 
-use crate::history::Signed;
+use crate::{
+    history::{Signed, Terms},
+    plan::Plan,
+};
 
 /// The chain's time when a run starts, in Unix seconds.
 pub(crate) const EPOCH: u64 = 1_800_000_000;
@@ -19,13 +22,13 @@ pub(crate) const FAILED: &str = "x-failed";
 /// The last byte of every handler's body.
 pub(crate) const LAST_BYTE: u8 = b'$';
 
-const SELLER: &str = "0x00000000000000000000000000000000005e11e2";
 const TOKEN: &str = "0x000000000000000000000000000000000070ce17";
-pub(crate) const PRICE: &str = "1000";
-const IDENTIFIER_PREFIX: &str = "simulated-purchase-";
 
-pub(crate) fn identifier(purchase: usize) -> String {
-    format!("{IDENTIFIER_PREFIX}{purchase}")
+pub(crate) fn identifier(plan: &Plan, purchase: usize) -> String {
+    match plan.purchases[purchase].guessable {
+        true => format!("simulated-purchase-{purchase}"),
+        false => format!("pay_7f3a9c41d08e5b62a4c97e10f8d3b52{purchase}"),
+    }
 }
 
 pub(crate) fn address(payer: usize) -> String {
@@ -41,26 +44,28 @@ pub(crate) fn read_word(word: &str) -> Option<usize> {
     usize::from_str_radix(word.strip_prefix("0x")?, 16).ok()
 }
 
-pub(crate) fn terms() -> Value {
+pub(crate) fn terms(Terms { price, recipient }: Terms) -> Value {
     json!({
-        "scheme": "exact", "network": NETWORK, "asset": TOKEN, "amount": PRICE, "payTo": SELLER,
-        "maxTimeoutSeconds": 300,
+        "scheme": "exact", "network": NETWORK, "asset": TOKEN, "amount": price.to_string(),
+        "payTo": format!("0x{:040x}", 0x5e11e2 + recipient), "maxTimeoutSeconds": 300,
     })
 }
 
-/// `purchase` is `None` for a stock buyer.
-pub(crate) fn payment(purchase: Option<usize>, authorization: usize, signed: Signed) -> Value {
+/// A buyer with an identifier also says in the open which purchase it means, for the facilitator's history.
+pub(crate) fn payment(plan: &Plan, purchase: usize, authorization: usize, signed: Signed) -> Value {
+    let terms = terms(signed.terms);
+    let extensions = json!({ "payment-identifier": { "info": { "id": identifier(plan, purchase) } }, "purchase": purchase });
     json!({
         "x402Version": 2,
-        "accepted": terms(),
+        "accepted": terms,
         "payload": {
             "signature": word(authorization),
             "authorization": {
-                "from": address(signed.payer), "to": SELLER, "value": PRICE, "validAfter": "0",
+                "from": address(signed.payer), "to": terms["payTo"], "value": terms["amount"], "validAfter": "0",
                 "validBefore": (EPOCH + signed.valid_before / 1000).to_string(), "nonce": word(signed.nonce),
             },
         },
-        "extensions": purchase.map(|purchase| json!({ "payment-identifier": { "info": { "id": identifier(purchase) } } })),
+        "extensions": (!plan.stock).then_some(extensions),
     })
 }
 
@@ -73,8 +78,7 @@ pub(crate) fn authorization_in(payload: &Value) -> Option<usize> {
 pub(crate) fn read_request(request: &str) -> Option<(Option<usize>, usize)> {
     let request: Value = serde_json::from_str(request).ok()?;
     let payment = &request["paymentPayload"];
-    let identifier = payment["extensions"]["payment-identifier"]["info"]["id"].as_str();
-    let purchase = identifier.and_then(|identifier| identifier.strip_prefix(IDENTIFIER_PREFIX)?.parse().ok());
+    let purchase = payment["extensions"]["purchase"].as_u64().map(|purchase| purchase as usize);
     Some((purchase, authorization_in(&payment["payload"])?))
 }
 

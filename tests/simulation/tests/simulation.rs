@@ -28,16 +28,6 @@ fn promises_hold_with_a_crash_or_a_stall_at_every_await() {
     }
 }
 
-/// Too rare for a short campaign: a queue for the store that outlasts the wait, a stranger's run that outlasts the
-/// buyer's, a panic in a stranger's stream, a hand-over that loses to a late delivery, a stranger that is held up once it
-/// is let in, and two requests that share out a line after a stall.
-#[test]
-fn promises_hold_in_rare_seeds() {
-    for seed in [10_359, 97_128, 152_630, 297_493, 613_783, 564_015, 881_320] {
-        assert_clean(&Campaign { seeds: seed..seed + 1, ..Campaign::default() }.play());
-    }
-}
-
 #[test]
 fn same_seed_gives_same_history() {
     let mut last = Vec::new();

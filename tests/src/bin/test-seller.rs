@@ -123,6 +123,7 @@ impl Flags {
             resolver: seller.resolver(),
             settle_first: self.settle_first,
             price: self.price,
+            recipient: None,
             upto: self.upto,
         })
     }

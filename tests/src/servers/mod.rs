@@ -4,6 +4,7 @@
 
 mod cluster;
 mod endpoint;
+mod nginx;
 mod pgbouncer;
 mod postgres;
 mod redis;
@@ -23,6 +24,7 @@ use std::{
 pub use self::{
     cluster::Cluster,
     endpoint::Endpoint,
+    nginx::Nginx,
     pgbouncer::PgBouncer,
     postgres::Postgres,
     redis::{DURABLE, Redis},

@@ -72,6 +72,7 @@ async fn restart_pays_twice_without_the_layer(client: Client) {
             resolver: Arc::new(ByHand),
             settle_first: false,
             price: 1000,
+            recipient: None,
             upto: false,
         };
         let route = wiring.wrap(handler::steered(|| ()), Layering::Bare).unwrap();

@@ -139,8 +139,7 @@ fn any_route<Mode>(name: HeaderName, time: Duration, bytes: usize) -> Route<Mode
 
 fn routes(plain: Route<Plain>, guarded: Route<Guarded>) {
     let _: Route<Plain> = plain.judge(|_: &response::Parts, _: &[u8]| None::<Verdict>);
-    let _: Route<Guarded> =
-        guarded.replay_fresh_proof().rerun_when_gone().rerun_server_errors().bind_unidentified();
+    let _: Route<Guarded> = guarded.replay_fresh_proof().rerun_when_gone().bind_unidentified();
     let _: (fn(Plain) -> !, fn(Guarded) -> !) = (|mode| match mode {}, |mode| match mode {});
 }
 

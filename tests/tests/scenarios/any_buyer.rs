@@ -91,8 +91,10 @@ async fn a_payment_that_does_not_verify_gets_nothing_and_writes_nothing() {
         let forger = shop.replica();
         let mut forged = shop.sign_stock().await;
         forged["payload"]["signature"] = json!("0x00");
-        for headers in [&[][..], &[("idempotency-key", "guess")]] {
-            assert_eq!(forger.pay(&forged, headers).await.status(), 402);
+        for (headers, status) in [(&[][..], 403), (&[("idempotency-key", "guess")], 402)] {
+            let refusal = forger.pay(&forged, headers).await;
+            assert_eq!(refusal.status(), status);
+            assert!(!refusal.headers().contains_key("payment-response"));
         }
         assert!(forger.store.take_calls().iter().all(|call| call.name == "get"));
         assert_eq!((shop.buy_stock(&[]).await.status().as_u16(), shop.counts()), (200, (1, 1)));

@@ -54,8 +54,10 @@ async fn a_change_in_any_one_part_gets_409_before_any_charge() {
             change(&mut request, &mut payment);
             let response = shop.buyer.send(request, Some(&payment)).await.unwrap();
 
-            let detail = assert_problem(&response, 409, "identifier_conflict", "settled");
-            assert!(detail.contains(part), "{detail}");
+            let (payment, named) =
+                if *part == "payer" { ("unknown", "another wallet") } else { ("settled", *part) };
+            let detail = assert_problem(&response, 409, "identifier_conflict", payment);
+            assert!(detail.contains(named), "{detail}");
             assert_eq!(json(&response)["differs"], json!([part]));
             let shown = String::from_utf8_lossy(response.body());
             assert!(["oslo", "token", "0x", &shop.id].iter().all(|value| !shown.contains(value)), "{shown}");
@@ -74,7 +76,7 @@ async fn what_is_not_in_the_fingerprint_may_change() {
         payment["resource"] = json!({ "url": "https://elsewhere.example" });
         payment["accepted"]["extra"]["recentBlockhash"] = json!("new each time");
         payment["accepted"]["maxTimeoutSeconds"] = json!(60);
-        let added = [("range", "bytes=0-9"), ("authorization", "Bearer token"), ("user-agent", "other")];
+        let added = [("range", "bytes=0-9"), ("cookie", "_ga=1"), ("user-agent", "other")];
         assert_replays(&shop.pay(&payment, &added).await, &first);
     }
 }

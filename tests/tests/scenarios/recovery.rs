@@ -218,7 +218,7 @@ async fn a_free_run_has_the_extensions_of_the_paywall() {
 
 #[tokio::test]
 async fn a_route_can_rerun_a_paid_server_error() {
-    let options = Options { guarded: hasty().rerun_server_errors(), ..Options::default() };
+    let options = Options { guarded: hasty(), ..Options::default() };
     let shop = Shop::open_with(SETTLES_FIRST, options).await;
     for _ in 0..2 {
         assert_eq!(shop.buy(&[("x-test-status", "500")]).await.status(), 500);

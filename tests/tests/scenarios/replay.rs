@@ -73,14 +73,15 @@ async fn keyless_requests_are_only_marked_private_and_make_no_store_call() {
         let mut names = Vec::new();
         for path in ["/optional", "/bare"] {
             let payment = shop.buyer.sign(&get(path, &[]), None).await.unwrap();
-            let response = shop.buyer.send(get(path, &[]), Some(&payment)).await.unwrap();
+            let response =
+                shop.buyer.send(get(path, &[("x-test-cookie", "1")]), Some(&payment)).await.unwrap();
             assert_eq!((response.status().as_u16(), header(&response, "set-cookie")), (200, COOKIE));
             assert!(path == "/bare" || header(&response, "cache-control").contains("private"));
             names.push(
                 response
                     .headers()
                     .keys()
-                    .filter(|name| *name != "cache-control")
+                    .filter(|name| !matches!(name.as_str(), "cache-control" | "x-accel-buffering"))
                     .cloned()
                     .collect::<Vec<_>>(),
             );
@@ -166,7 +167,7 @@ async fn no_cookie_or_credential_is_stored() {
 #[tokio::test]
 async fn a_route_can_keep_a_header_that_is_dropped_by_default() {
     let shop = Shop::open_with(USUAL, routed!(keep_header(http::header::SET_COOKIE))).await;
-    shop.buy(&[]).await;
+    shop.buy(&[("x-test-cookie", "1")]).await;
     assert_eq!(header(&shop.buy(&[]).await, "set-cookie"), COOKIE);
 }
 
@@ -195,8 +196,8 @@ async fn an_unpaid_error_is_not_kept() {
 }
 
 #[tokio::test]
-async fn a_paid_error_is_replayed() {
-    for mode in modes(|mode| mode.settle_first) {
+async fn a_plain_route_replays_a_paid_error() {
+    for mode in modes(|mode| mode.settle_first && !mode.guarded) {
         let shop = Shop::open(mode).await;
         let first = shop.buy(&[("x-test-status", "500")]).await;
         assert_eq!((first.status().as_u16(), transaction(&first)), (500, shop.settled_transaction()));

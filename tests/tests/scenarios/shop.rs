@@ -130,6 +130,7 @@ impl Shop {
             resolver: Arc::new(ByHand),
             settle_first: mode.settle_first,
             price: options.price,
+            recipient: None,
             upto: false,
         };
         let (buyer, runs, events) = (TestBuyer::new(Router::new()), Arc::default(), Arc::default());

@@ -120,3 +120,23 @@ async fn postgres_finds_a_sale_by_its_index() {
     ledger.sales(&filter, None, 10).await.unwrap();
     assert!(server.log().contains("Index Cond: (transaction_search ="), "{}", server.log());
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_ledger_of_320a8ce_gains_the_mark_of_a_resent_payment_and_keeps_its_sales() {
+    const UNDO: &str = "ALTER TABLE x402_sales DROP COLUMN is_resent";
+    let (server, (_folder, file)) = (Postgres::start(), sqlite());
+    for url in [server.url(), file] {
+        let mut sale = Sale::new(Key::from_bytes([1; 32]), Key::from_bytes([2; 32]), SystemTime::UNIX_EPOCH);
+        SqlLedger::connect(&url).await.unwrap().append(&sale).await.unwrap();
+        match url.starts_with("sqlite") {
+            true => drop(SqliteConnection::connect(&url).await.unwrap().execute(UNDO).await.unwrap()),
+            false => drop(sqlx::PgConnection::connect(&url).await.unwrap().execute(UNDO).await.unwrap()),
+        }
+        let ledger = SqlLedger::connect(&url).await.unwrap();
+        assert_eq!(ledger.sales(&Filter::default(), None, 9).await.unwrap(), [sale.clone()]);
+        (sale.delivered, sale.resent) = (Some(true), true);
+        ledger.append(&sale).await.unwrap();
+        assert_eq!(ledger.sales(&Filter::default(), None, 9).await.unwrap(), [sale]);
+    }
+}

@@ -9,6 +9,7 @@ mod failover;
 mod ledger;
 mod load;
 mod one_call;
+mod ordinary;
 mod postgres_failover;
 mod postgres_pooler;
 mod postgres_stalls;

@@ -32,6 +32,7 @@ async fn six_hundred_replays_of_a_mebibyte_keep_redis_under_200_mib() {
             resolver: Arc::new(mock.clone()),
             settle_first: false,
             price: 1000,
+            recipient: None,
             upto: false,
         };
         let paid = wiring.wrap(handler::steered(|| {}), Layering::Guarded(Route::new())).unwrap();

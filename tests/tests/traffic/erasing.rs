@@ -76,6 +76,7 @@ async fn erased_purchase_is_not_handed_over() {
     shop.abandon(&[]).await;
     firm.sweep().await;
     assert_eq!(firm.operator().erase(PAYER).await.unwrap().responses, 1);
+    assert_gone(&shop.buy_stock(&[]).await);
     assert_served(&shop.buy_stock(&[]).await, "MISS");
     shop.assert_charges_and_runs(2, 2);
 }

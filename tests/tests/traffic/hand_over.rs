@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use e2e::wire::{assert_problem, assert_served, transaction};
 use futures_util::{FutureExt, future::join_all};
 use tokio::time::{Instant, sleep, timeout};
-use x402_idempotency::{Part, Route};
+use x402_idempotency::Route;
 use x402_idempotency_testkit::Fault;
 
 use crate::support::{
@@ -13,8 +13,6 @@ use crate::support::{
     feed::{chunk, settle_down},
     get, settings,
     stock::{Headers, Market},
-    store::Spy,
-    whole,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -22,7 +20,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 const SLOW: (&str, &str) = ("x-test-delay-ms", "5000");
 
 #[tokio::test(start_paused = true)]
-async fn it_costs_one_verify_and_at_most_two_more_round_trips_before_the_first_byte() {
+async fn it_costs_one_verify_and_two_more_round_trips_before_the_first_byte() {
     let market = Market::default();
     let shop = market.seller();
     let cost = async |identifier, headers| {
@@ -37,13 +35,8 @@ async fn it_costs_one_verify_and_at_most_two_more_round_trips_before_the_first_b
     assert_eq!(cost(Some(crate::support::ID), &[]).await, (4, 1));
     assert_eq!(cost(None, &[("idempotency-key", "1")]).await, (4, 1));
     for _ in 0..3 {
-        assert_eq!(cost(None, &[]).await, (5, 1));
+        assert_eq!(cost(None, &[]).await, (6, 1));
     }
-    // The line is still there, with a purchase that is too old to hand over.
-    let patient = market.seller_with(1000, Route::new().hand_over_within(20 * MINUTE));
-    patient.abandon(&[("cookie", "a=1")]).await;
-    sleep(16 * MINUTE).await;
-    assert_eq!(cost(None, &[("cookie", "a=1")]).await, (6, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -54,7 +47,7 @@ async fn a_thousand_identical_requests_at_once_are_a_thousand_sales() {
     answers.iter().for_each(|answer| assert_served(answer, "MISS"));
     let bodies: HashSet<_> = answers.iter().map(|answer| answer.body()).collect();
     assert_eq!((bodies.len(), market.sales(), market.mock.verify_calls()), (1000, 1000, 1000));
-    assert!(market.store.calls() < 6 * 1000, "{} store calls", market.store.calls());
+    assert!(market.store.calls() < 7 * 1000, "{} store calls", market.store.calls());
 }
 
 #[tokio::test(start_paused = true)]
@@ -100,8 +93,8 @@ async fn a_buyer_that_is_still_reading_keeps_its_purchase() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_window_runs_from_the_first_failure() {
-    for (minutes, sales) in [(4, 1), (6, 2)] {
+async fn the_window_runs_from_the_latest_try() {
+    for (minutes, sales) in [(14, 1), (16, 2)] {
         let market = Market::default();
         let shop = market.seller();
         shop.abandon(&[]).await;
@@ -117,9 +110,10 @@ async fn a_purchase_is_done_once_it_was_shown_three_times() {
     let market = Market::default();
     let (shop, long) = (market.seller(), [("x-test-bytes", "100000")]);
     shop.abandon(&long).await;
-    for sales in [1, 1, 1, 2] {
-        chunk(shop.open_stock(&long).await.body_mut()).await;
-        assert_eq!(market.sales(), sales);
+    for expected in [(200, 1), (200, 1), (200, 1), (410, 1), (200, 2)] {
+        let mut response = shop.open_stock(&long).await;
+        chunk(response.body_mut()).await;
+        assert_eq!((response.status().as_u16(), market.sales()), expected);
     }
 }
 
@@ -154,22 +148,23 @@ async fn a_stored_error_is_not_handed_over_and_the_handler_runs_for_free() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_higher_price_takes_a_stored_response_and_never_a_free_run() {
-    for (is_stored, price, sales) in [(true, 1100, 1), (false, 900, 1), (false, 1100, 2)] {
+async fn a_retry_is_served_at_a_price_up_to_a_tenth_higher() {
+    for (is_stored, price, status) in
+        [(true, 1100, 200), (false, 900, 200), (false, 1100, 200), (true, 1101, 410)]
+    {
         let market = Market::default();
         let shop = market.seller_with(1000, Route::new().response_ttl(MINUTE));
         shop.abandon(&[]).await;
         sleep(if is_stored { SECOND } else { 2 * MINUTE }).await;
-        assert_eq!(market.seller_with(price, Route::new()).buy_stock(&[]).await.status(), 200);
-        assert_eq!(market.sales(), sales, "{is_stored} {price}");
-        // What was passed over is still there for the old price.
-        shop.buy_stock(&[]).await;
+        assert_eq!(market.seller_with(price, Route::new()).buy_stock(&[]).await.status(), status);
+        assert_eq!(market.sales(), 1, "{is_stored} {price}");
+        assert_served(&shop.buy_stock(&[]).await, "MISS");
         assert_eq!(market.sales(), 2);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_the_same_request_of_the_same_user_and_payer_takes_a_purchase_over() {
+async fn only_the_same_request_of_the_same_payer_takes_a_purchase_over() {
     let first =
         [("cookie", "a=1; b=2"), ("host", "shop.example:80"), ("x-api-key", "k"), ("authorization", "t")];
     let with = |change: Headers<'static>| {
@@ -179,16 +174,7 @@ async fn only_the_same_request_of_the_same_user_and_payer_takes_a_purchase_over(
     let market = Market::default();
     let shop = market.seller();
     shop.abandon(&first).await;
-    for change in [
-        ("cookie", "a=1; b=3"),
-        ("cookie", ""),
-        ("host", "other.example:80"),
-        ("x-api-key", "other"),
-        ("x-auth-token", "added"),
-        ("authorization", "other"),
-        ("range", "bytes=0-"),
-        ("idempotency-key", "1"),
-    ] {
+    for change in [("host", "other.example:80"), ("idempotency-key", "1")] {
         let headers: Vec<_> =
             first.into_iter().filter(|(name, _)| *name != change.0).chain([change]).collect();
         assert_served(&shop.buy_stock(&headers).await, "MISS");
@@ -239,18 +225,19 @@ async fn a_later_failure_does_not_take_back_the_advice_to_send_the_same_payment(
     let detail = assert_problem(&shop.resend(&payment, &[]).await, 503, "store_unavailable", "unknown");
     assert!(detail.contains("said to send the same payment, keep sending that one"), "{detail}");
     market.store.fail_reads(false);
-    assert_served(&shop.resend(&payment, &[]).await, "HIT");
+    assert_served(&shop.resend(&payment, &[]).await, "MISS");
     assert_eq!(market.sales(), 2);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_purchase_that_is_out_of_free_runs_is_passed_over() {
+async fn a_purchase_that_is_out_of_free_runs_is_turned_away_once() {
     let (market, long) = (Market::default(), [("x-test-bytes", "100000")]);
     let shop = market.seller_with(1000, Route::new().max_response_bytes(1).max_free_runs(1));
     shop.abandon(&long).await;
-    for sales in [1, 2] {
-        chunk(shop.open_stock(&long).await.body_mut()).await;
-        assert_eq!(market.sales(), sales);
+    for expected in [(200, 1), (410, 1), (200, 2)] {
+        let mut response = shop.open_stock(&long).await;
+        chunk(response.body_mut()).await;
+        assert_eq!((response.status().as_u16(), market.sales()), expected);
     }
 }
 
@@ -287,7 +274,7 @@ async fn a_dearer_retry_that_could_take_no_response_does_not_have_the_first_paym
     let (market, events) = (Market::default(), [("x-test-chunks", "2")]);
     market.mock.fail_settle(Fault::LoseRequest);
     assert_eq!(market.seller().buy_stock(&events).await.status(), 503);
-    let dearer = market.seller_with(1100, Route::new());
+    let dearer = market.seller_with(1101, Route::new());
     assert_eq!((dearer.buy_stock(&events).await.status().as_u16(), market.sales()), (503, 0));
     market.mock.expire();
     assert_eq!((dearer.buy_stock(&events).await.status().as_u16(), market.sales()), (200, 1));
@@ -310,43 +297,8 @@ async fn a_retry_whose_payment_is_sent_twice_at_once_is_not_settled() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_body_that_the_route_leaves_out_still_tells_two_requests_apart() {
-    let echo = axum::routing::any(async |body: String| body);
-    let shop = Shop::selling(echo, guarded!(.any_buyer().leave_out(Part::Body)));
-    shop.mock.fail_settle(Fault::LoseAnswer);
-    for (body, status) in [("one", 503), ("two", 200), ("one", 200)] {
-        let request = http::Request::post("/paid").body(body.into()).unwrap();
-        let answer = shop.buyer.send(request, Some(&shop.sign(None).await)).await.unwrap();
-        assert!(answer.status() == status && (status == 503 || answer.body() == body), "{answer:?}");
-    }
-    shop.assert_charges_and_runs(2, 2);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_response_that_is_never_read_does_not_hold_up_a_shutdown_for_ever() {
     let shop = Market::default().seller();
     let _unread = shop.open_stock(&[]).await;
     timeout(11 * MINUTE, shop.idempotency.shutdown()).await.unwrap();
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_retry_that_loses_its_purchase_to_a_late_delivery_is_asked_to_try_again() {
-    const STEP: Duration = Duration::from_millis(50);
-    const TOKEN: (&str, &str) = ("authorization", "Bearer one");
-    let mut refusals = 0;
-    for head_start in 0..4 {
-        let market = Market { store: Spy::with_slow_swaps(2 * STEP), ..Market::default() };
-        let (here, there) = (market.seller(), market.seller());
-        // A payment that is sent again with its credentials is served with no place in the line.
-        let payment = here.abandon(&[TOKEN]).await;
-        let late = here.buyer.stream(get(&[TOKEN]), Some(&payment)).await.unwrap();
-        sleep(11 * MINUTE).await;
-        let (answer, _) =
-            tokio::join!(there.buy_stock(&[TOKEN]), sleep(head_start * STEP).then(|()| whole(late)));
-        if answer.status() != 200 {
-            assert_problem(&answer, 503, "in_progress", "unknown");
-            refusals += 1;
-        }
-    }
-    assert!(refusals > 0);
 }

@@ -45,7 +45,7 @@ async fn another_request_or_user_under_the_key_is_a_conflict() {
     let market = Market::default();
     let shop = market.seller();
     let first = shop.buy_stock(&[KEY, ("cookie", "user=ann")]).await;
-    assert_differs(&shop.buy_stock(&[KEY, ("cookie", "user=bob")]).await, &["header:cookie"]);
+    assert_differs(&shop.buy_stock(&[KEY, ("cookie", "user=bob")]).await, &["credentials"]);
     let dearer = market.seller_with(1100, Route::new()).buy_stock(&[KEY, ("cookie", "user=ann")]).await;
     assert_differs(&dearer, &["amount"]);
     assert_eq!((transaction(&dearer), market.sales()), (transaction(&first), 1));

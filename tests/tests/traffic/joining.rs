@@ -46,10 +46,21 @@ async fn retry_gets_what_was_produced_at_once_and_then_the_rest() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn retry_that_came_before_the_first_byte_joins_too_and_gets_no_cookie() {
+async fn retry_that_came_before_the_first_byte_joins_too() {
     for layering in both!() {
         let shop = Shop::new(layering);
         let buy = || shop.buy(get(&[("x-test-delay-ms", "1000"), ("x-test-chunks", "400")]));
+        let (first, retry) = tokio::join!(biased; buy(), buy());
+        assert_replays(&retry, &first);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_of_a_stream_that_sets_a_cookie_gets_it_with_no_cookie_once_it_is_delivered() {
+    for layering in both!() {
+        let shop = Shop::new(layering);
+        let buy =
+            || shop.buy(get(&[("x-test-delay-ms", "1000"), ("x-test-chunks", "4"), ("x-test-cookie", "1")]));
         let (first, retry) = tokio::join!(biased; buy(), buy());
         assert_replays(&retry, &first);
         assert_eq!((header(&first, "set-cookie").is_empty(), header(&retry, "set-cookie")), (false, ""));

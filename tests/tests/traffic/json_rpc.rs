@@ -50,6 +50,22 @@ fn reply(response: &http::Response<bytes::Bytes>) -> Value {
 }
 
 #[tokio::test]
+async fn an_undelivered_result_is_made_again_for_another_caller() {
+    for (user, cache) in [("alice", "HIT"), ("bob", "MISS")] {
+        let shop = Shop::selling(server(false, None), guarded!(.json_rpc().any_buyer()));
+        let send = async |id, user: &str| {
+            let mut request = request(&call(id, "Oslo")).map(|_| call(id, "Oslo").to_string().into());
+            request.headers_mut().insert("api-key", user.parse().unwrap());
+            shop.buyer.send(request, Some(&shop.sign(None).await)).await.unwrap()
+        };
+        shop.mock.fail_settle(Fault::LoseAnswer);
+        assert_eq!(send(1, "alice").await.status(), 503);
+        assert_served(&send(2, user).await, cache);
+        assert_eq!(shop.mock.settlements().len(), 1);
+    }
+}
+
+#[tokio::test]
 async fn retry_gets_the_first_reply_under_its_own_id() {
     for in_events in [false, true] {
         for layering in both!(.json_rpc().leave_out(Part::Body)) {
@@ -88,11 +104,11 @@ async fn session_goes_to_the_buyer_and_not_to_whoever_sends_its_payment_again() 
     let public = shop.sign(None).await;
     shop.mock.fail_settle(Fault::LoseAnswer);
     assert_eq!(send(&public).await.status(), 503);
-    for (payment, session) in [(public, ""), (shop.sign(None).await, "first")] {
-        let response = send(&payment).await;
-        assert_served(&response, "HIT");
-        assert_eq!(header(&response, "mcp-session-id"), session);
-    }
+    // The stranger's session is that of its own run.
+    assert_served(&send(&public).await, "MISS");
+    let buyers = send(&shop.sign(None).await).await;
+    assert_served(&buyers, "HIT");
+    assert_eq!(header(&buyers, "mcp-session-id"), "first");
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::routing::any;
 use bytes::Bytes;
-use e2e::wire::{assert_problem, assert_replays, assert_served, header};
+use e2e::wire::{assert_problem, assert_served, header};
 use http::Response;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep, timeout};
@@ -126,12 +126,12 @@ async fn empty_response_is_delivered_only_to_a_buyer_that_is_there() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn paid_500_is_replayed_and_is_owed_once_it_has_expired() {
+async fn paid_500_is_owed_for_as_long_as_its_record_stands() {
     let shop = Shop::settling_first(settings(), Route::new());
-    let failed = shop.buy(get(&[("x-test-status", "500")])).await;
-    assert_replays(&shop.buy(get(&[])).await, &failed);
+    assert_eq!(shop.buy(get(&[("x-test-status", "500")])).await.status(), 500);
     sleep(DAY * 2).await;
     assert_served(&shop.buy(get(&[])).await, "MISS");
+    shop.assert_charges_and_runs(1, 2);
 }
 
 #[tokio::test(start_paused = true)]

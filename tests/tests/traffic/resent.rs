@@ -150,17 +150,6 @@ async fn a_strangers_free_run_neither_delays_the_buyer_nor_chooses_its_response(
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_response_that_was_read_after_the_deadline_is_delivered_too() {
-    let shop = Market::default().seller();
-    let payment = shop.sign(None).await;
-    let slow = shop.buyer.stream(get(&[]), Some(&payment)).await.unwrap();
-    sleep(Duration::from_secs(3600)).await;
-    crate::support::whole(slow).await;
-    crate::support::feed::settle_down().await;
-    assert_gone(&shop.resend(&payment, &[]).await);
-}
-
 /// A body of known length, which panics when it is read.
 struct Panicking;
 

@@ -36,7 +36,7 @@ async fn operation_id_counts_beside_the_rest() {
 }
 
 #[tokio::test]
-async fn range_and_credentials_count_where_the_first_request_had_them() {
+async fn range_counts_where_the_first_request_had_it_and_credentials_always() {
     for name in ["range", "authorization"] {
         let shop = Shop::new(guarded!());
         let first = shop.buy(get(&[(name, "a")])).await;
@@ -45,8 +45,12 @@ async fn range_and_credentials_count_where_the_first_request_had_them() {
         assert_differs(&shop.buy(get(&[])).await, &[name]);
 
         let shop = Shop::new(guarded!());
-        let first = shop.buy(get(&[])).await;
-        assert_replays(&shop.buy(get(&[(name, "a")])).await, &first);
+        let (first, added) = (shop.buy(get(&[])).await, shop.buy(get(&[(name, "a")])).await);
+        if name == "range" {
+            assert_replays(&added, &first)
+        } else {
+            assert_differs(&added, &["credentials"])
+        }
     }
 }
 

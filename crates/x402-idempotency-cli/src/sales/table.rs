@@ -89,6 +89,7 @@ fn row(sale: &Sale) -> [String; 8] {
         sale.amount.as_ref().map(|amount| shown(amount, sale.network.as_deref(), sale.asset.as_deref()));
     let state = match (&sale.refund, sale.delivered) {
         (Some(_), _) => "refunded",
+        (None, Some(true)) if sale.resent => "delivered to a resent payment",
         (None, Some(true)) => "delivered",
         // Its buyer may have what the hook gave, which matters to whoever refunds it.
         (None, Some(false)) if sale.fulfilled => "undelivered, fulfilled",

@@ -78,6 +78,7 @@ impl Shop {
             resolver: Arc::new(ByHand),
             settle_first: false,
             price: 1000,
+            recipient: None,
             upto: false,
         };
         let other = cluster.map(|_| solana::price_tag(solana::TOKEN, wiring.price));

@@ -115,7 +115,7 @@ async fn a_free_run_buys_nothing_dearer_than_was_paid_for() {
     owed(&shop, Some(&id)).await;
     let dearer = shop.buy(Some(&id), &[("x-test-price", "1001")]).await;
     assert_problem(&dearer, 410, "response_unavailable", "settled");
-    assert_eq!((shop.app.take_events(), shop.settlements()), (vec!["verify 409".to_owned()], 1));
+    assert_eq!((shop.app.take_events(), shop.settlements()), (vec!["verify 409".to_owned(); 2], 1));
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod mcp;
 mod mcp_wire;
 mod official;
 mod operating;
+mod ordinary;
 mod passing;
 mod purchases;
 mod settings;

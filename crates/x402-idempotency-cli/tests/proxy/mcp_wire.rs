@@ -23,7 +23,7 @@ use crate::support::{Sidecar, client};
 /// Its events have ids, and it settles after its first. The tool's name steers it.
 async fn app(facilitator: String, headers: HeaderMap, call: Value) -> Response {
     let (tool, payment) = (call["params"]["name"].clone(), call["params"]["_meta"]["x402/payment"].clone());
-    if tool == "expired" {
+    if tool == "expired" || headers.get("api-key").is_some_and(|key| key == "revoked") {
         return (StatusCode::NOT_FOUND, "no such session").into_response();
     }
     if payment.is_null() {
@@ -77,7 +77,14 @@ impl Shop {
     }
 
     async fn post(&self, session: &str, message: impl ToString) -> reqwest::Response {
-        let request = client().post(format!("{}/mcp", self.proxy.url)).header("mcp-session-id", session);
+        self.post_as("anybody", session, message).await
+    }
+
+    async fn post_as(&self, user: &str, session: &str, message: impl ToString) -> reqwest::Response {
+        let request = client()
+            .post(format!("{}/mcp", self.proxy.url))
+            .header("mcp-session-id", session)
+            .header("api-key", user);
         request.header("content-type", "application/json").body(message.to_string()).send().await.unwrap()
     }
 }
@@ -178,4 +185,22 @@ async fn what_is_unpaid_or_cannot_be_read_is_never_charged() {
         assert_eq!(request.send().await.unwrap().status(), status, "{value}");
     }
     assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (0, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_result_is_replayed_in_a_new_session_and_never_to_another_or_a_revoked_caller() {
+    let (shop, id) = (Shop::start().await, identifier());
+    let call = || {
+        let mut call = shop.call(1, "quote");
+        call["params"]["_meta"]["x402/payment"]["extensions"] =
+            json!({ "payment-identifier": { "info": { "id": id } } });
+        call
+    };
+    let first = reply(shop.post_as("alice", "one", call()).await).await;
+    assert_eq!(reply(shop.post_as("alice", "two", call()).await).await, first);
+    let bobs = reply(shop.post_as("bob", "three", call()).await).await;
+    assert_eq!(bobs["result"]["structuredContent"]["code"], "identifier_conflict");
+    assert_eq!(bobs["result"]["_meta"], first["result"]["_meta"]);
+    assert_eq!(shop.post_as("revoked", "two", call()).await.status(), 404);
+    assert_eq!(shop.mock.settlements().len(), 1);
 }

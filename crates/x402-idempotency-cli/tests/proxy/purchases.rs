@@ -148,9 +148,11 @@ async fn the_facilitators_time_is_not_the_apps() {
 }
 
 #[tokio::test]
-async fn an_app_that_is_down_gives_502_and_replays_go_on() {
+async fn an_app_that_is_down_gives_502_that_says_where_the_purchase_stands() {
     let (shop, id) = (Shop::start(&[]).await, identifier());
-    let (paid, owed) = (shop.buy(Some(&id), &[]).await, identifier());
+    let (used, owed) = (shop.sign(None).await, identifier());
+    shop.send(&used, &[]).await.unwrap();
+    shop.buy(Some(&id), &[]).await;
     shop.buy(Some(&owed), &[("x-test-first", "1"), ("x-test-status", "503")]).await;
 
     let nowhere = format!("http://127.0.0.1:{}", free_port());
@@ -158,7 +160,11 @@ async fn an_app_that_is_down_gives_502_and_replays_go_on() {
     let send = async |id: Option<&str>, headers| {
         proxy.buyer().send(get("/paid", headers), Some(&shop.sign(id).await)).await.unwrap()
     };
-    assert_replays(&send(Some(&id), &[]).await, &paid);
+    // Only the app can say whether its caller may still enter.
+    assert_problem(&send(Some(&id), &[]).await, 502, "upstream_unavailable", "settled");
+    assert_problem(&send(Some(&identifier()), &[]).await, 502, "upstream_unavailable", "none");
+    let resent = proxy.buyer().send(get("/paid", &[]), Some(&used)).await.unwrap();
+    assert_problem(&resent, 502, "upstream_unavailable", "settled");
     assert_problem(&send(Some(&owed), &[]).await, 502, "upstream_unavailable", "settled");
     assert_problem(&send(None, &[]).await, 502, "upstream_unavailable", "none");
     assert_problem(&send(None, &[("idempotency-key", "7")]).await, 502, "upstream_unavailable", "unknown");
@@ -168,7 +174,7 @@ async fn an_app_that_is_down_gives_502_and_replays_go_on() {
         "upstream_unavailable",
         "none",
     );
-    assert_eq!(shop.settlements(), 2);
+    assert_eq!(shop.settlements(), 3);
 }
 
 #[tokio::test]

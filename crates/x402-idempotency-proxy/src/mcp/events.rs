@@ -9,7 +9,7 @@ use futures_util::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use http::{HeaderMap, header::CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -49,6 +49,7 @@ pub(super) async fn follow(
     });
     let mut response = Response::new(Body::from_stream(only(event).chain(rest.flatten())));
     *response.headers_mut() = headers;
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
 }
 

@@ -31,13 +31,14 @@ settings! {
     scope_header: Header,
     label_header: Header,
     fingerprint_headers: Vec<Header>,
+    caller_headers: Vec<Header>,
+    caller_cookies: Vec<String>,
     leave_out: Vec<LeftOut>,
     keep_headers: Vec<Header>,
     drop_headers: Vec<Header>,
     replay: Replay,
     replay_resent_payments: bool,
     rerun_when_gone: bool,
-    rerun_server_errors: bool,
     rerun_unstored_within: Period,
     hand_over_within: Period,
     response_ttl: Period,
@@ -102,8 +103,10 @@ impl Rule {
             Replay::FreshProof => route.replay_fresh_proof(),
         });
         route = set(route, it.leave_out.unwrap_or_default(), |route, part| route.leave_out(part.into()));
+        route = set(route, it.caller_cookies.unwrap_or_default(), Guarding::caller_cookie);
         for (names, add) in [
             (it.fingerprint_headers, Guarding::fingerprint_header as fn(_, _) -> _),
+            (it.caller_headers, Guarding::caller_header),
             (it.keep_headers, Guarding::keep_header),
             (it.drop_headers, Guarding::drop_header),
         ] {
@@ -113,7 +116,6 @@ impl Rule {
             (it.replay_resent_payments, Guarding::replay_resent_payments as fn(_) -> _),
             (it.mcp, Guarding::json_rpc),
             (it.rerun_when_gone, Guarding::rerun_when_gone),
-            (it.rerun_server_errors, Guarding::rerun_server_errors),
         ] {
             route = if is_on == Some(true) { turn_on(route) } else { route };
         }

@@ -26,7 +26,11 @@ pub(super) enum Replay {
 pub(super) enum LeftOut {
     Body,
     Credentials,
+    Scheme,
+    Network,
+    Asset,
     Amount,
+    Recipient,
 }
 
 impl From<LeftOut> for Part {
@@ -34,7 +38,11 @@ impl From<LeftOut> for Part {
         match part {
             LeftOut::Body => Self::Body,
             LeftOut::Credentials => Self::Credentials,
+            LeftOut::Scheme => Self::Scheme,
+            LeftOut::Network => Self::Network,
+            LeftOut::Asset => Self::Asset,
             LeftOut::Amount => Self::Amount,
+            LeftOut::Recipient => Self::Recipient,
         }
     }
 }

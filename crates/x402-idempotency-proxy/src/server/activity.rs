@@ -11,10 +11,8 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
-};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use x402_idempotency::socket::PacedStream;
 
 /// How often in one timeout a connection is looked at.
 const CHECKS: u32 = 4;
@@ -41,7 +39,7 @@ impl Activity {
 }
 
 pub(super) struct Watched {
-    pub(super) stream: TcpStream,
+    pub(super) stream: PacedStream,
     pub(super) activity: Activity,
 }
 

@@ -27,13 +27,14 @@ use tokio::{
     time::sleep,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use x402_idempotency::socket::PacedStream;
 
 use self::activity::{Activity, Watched};
 
 /// Room for the longest payment that the engine reads.
 const MAX_HTTP2_HEADER_BYTES: u32 = 80 * 1024;
 const MAX_HTTP2_STREAMS: u32 = 100;
-/// Bounds an HTTP/1 head, and how much of a response counts as sent while it is still in memory.
+/// Bounds an HTTP/1 head.
 const MAX_BUFFER_BYTES: usize = 160 * 1024;
 
 #[derive(Clone)]
@@ -145,13 +146,13 @@ impl Connection {
     where
         F: Future<Output = Response> + Send + 'static,
     {
-        _ = stream.set_nodelay(true);
-        let (http, connection) = (self.server.http(), self.clone());
+        let stream = PacedStream::new(stream);
+        let (http, connection, pace) = (self.server.http(), self.clone(), stream.pace());
         let service = service_fn(move |request: Request<Incoming>| {
             connection.has_request.store(true, Relaxed);
             let streams = (request.version() == Version::HTTP_2).then(|| connection.streams.clone());
-            let answering = handler(request.map(Body::new));
-            async {
+            let (answering, pace) = (handler(request.map(Body::new)), pace.clone());
+            async move {
                 let permit = match streams {
                     Some(streams) => streams.acquire_owned().await.ok(),
                     None => None,
@@ -160,7 +161,7 @@ impl Connection {
                     let _until_the_body_ends = &permit;
                     error
                 };
-                Ok::<_, Infallible>(answering.await.map(|body| body.map_err(holding)))
+                Ok::<_, Infallible>(pace.apply(answering.await).map(|body| body.map_err(holding)))
             }
         });
         let stream = TokioIo::new(Watched { stream, activity: self.activity.clone() });

@@ -28,7 +28,7 @@ pub(super) struct Statements {
 impl Statements {
     pub(super) fn new(dialect: Dialect, table: &str) -> Self {
         let (table, now) = (format!("\"{table}\""), dialect.now());
-        let values = (1..=22).map(|number| format!("column{number}")).collect::<Vec<_>>().join(", ");
+        let values = (1..=23).map(|number| format!("column{number}")).collect::<Vec<_>>().join(", ");
         Self {
             append: Grouped::new(Access::Write, format!(
                 "INSERT INTO {table} AS found ({COLUMNS}, payer_search, transaction_search, due_at)
@@ -37,6 +37,7 @@ impl Statements {
                      status = CASE WHEN found.is_delivered THEN found.status
                                    ELSE coalesce(excluded.status, found.status) END,
                      is_delivered = CASE WHEN excluded.is_delivered THEN TRUE ELSE found.is_delivered END,
+                     is_resent = CASE WHEN found.is_delivered THEN found.is_resent ELSE excluded.is_resent END,
                      is_orphaned = found.is_orphaned OR excluded.is_orphaned,
                      is_fulfilled = found.is_fulfilled OR excluded.is_fulfilled,
                      refund_hash = coalesce(found.refund_hash, excluded.refund_hash),

@@ -72,7 +72,7 @@ pub(super) async fn sale_comes_back_unchanged(ledger: Subject) -> Outcome {
         (sale.asset, sale.recipient, sale.refund) =
             (Some("0xAa".into()), Some("0xBb".into()), Some("0xCc".into()));
         (sale.amount, sale.label) = (Some("9".repeat(78)), Some("'; -- $1 \\ \"\u{1f4b0}\n".into()));
-        (sale.status, sale.delivered) = (Some(201), Some(true));
+        (sale.status, sale.delivered, sale.resent) = (Some(201), Some(true), true);
         (sale.recovered, sale.orphaned, sale.fulfilled) = (true, true, true);
     });
     for sale in [bare, full] {
@@ -91,8 +91,8 @@ pub(super) async fn appending_again_only_moves_forward(ledger: Subject) -> Outco
         (|it| it.status = Some(503), |it| it.status = Some(503)),
         (|it| (it.label, it.amount, it.recovered) = (Some("other".into()), Some("7".into()), true), |_| {}),
         (
-            |it| (it.status, it.delivered) = (Some(200), Some(true)),
-            |it| (it.status, it.delivered) = (Some(200), Some(true)),
+            |it| (it.status, it.delivered, it.resent) = (Some(200), Some(true), true),
+            |it| (it.status, it.delivered, it.resent) = (Some(200), Some(true), true),
         ),
         (|it| (it.status, it.orphaned) = (Some(500), true), |it| it.orphaned = true),
         (

@@ -10,13 +10,13 @@ use super::{
     owner::Attempt,
     replay::replay,
     stream::relay,
-    track::{raising, track},
+    track::track,
 };
 use crate::{
     base::{Signals, body, telemetry},
-    engine::{Kept, Lease, Problem, Recorded},
+    engine::{Kept, Lease, Problem, Recorded, Shown},
     protocol::{CACHE, ReceiptHeader},
-    record::{Charged, Record, SavedResponse, Showing},
+    record::{Charged, Fit, Record, SavedResponse, Showing},
     rpc,
     store::Entry,
 };
@@ -34,7 +34,13 @@ impl Attempt<'_> {
             let problem = self.leave_owed().await;
             return pass_failure(response, problem, outcome);
         }
-        self.lease.begin_sending().await;
+        if route.retry.guarded {
+            self.lease.begin_sending(self.caller.credentials()).await;
+        }
+        if self.signals.has_hung_up() && !self.caller.is_safe() {
+            // Or its buyer could hang up on purpose, send the payment again, and have the work done twice.
+            self.lease.with_record(Record::note_resent).await;
+        }
         let (mut head, mut body) = rpc::watch(response, self.signals).into_parts();
         if self.is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             // The server would never read this body, and it would count as owed.
@@ -58,7 +64,7 @@ impl Attempt<'_> {
             head.extensions.insert(self.signals.clone());
             return Ok(made_now(Response::from_parts(head, whole.into_body()), outcome));
         }
-        let kept = self.endpoint.keep(self.endpoint.encode(head.status, &head.headers, &whole));
+        let kept = self.endpoint.keep(self.endpoint.encode(head.status, &head.headers, &whole, self.caller));
         let is_watched = matches!(kept, Kept::Response(_));
         // The buyer has paid, so a failed write holds nothing back.
         let stored_first = match self.lease.finish(kept).await {
@@ -66,7 +72,7 @@ impl Attempt<'_> {
             Ok(Recorded::Theirs(_)) if self.is_unnamed => {
                 return Err(Problem::in_progress(Charged::Settled));
             }
-            Ok(Recorded::Theirs(entry)) => self.replay_entry(&entry).await,
+            Ok(Recorded::Theirs(entry)) => self.replay_entry(&entry).await?,
             _ => None,
         };
         let response = match stored_first {
@@ -108,24 +114,35 @@ impl Attempt<'_> {
         self.lease.with_record(|record| record.receipt().cloned()).await
     }
 
-    async fn replay_entry(&self, entry: &Entry) -> Option<Response> {
+    /// `None` if the successor has no response to give.
+    async fn replay_entry(&self, entry: &Entry) -> Result<Option<Response>, Problem> {
         let Endpoint { context, route, .. } = &**self.endpoint;
-        let saved =
-            SavedResponse::decode(entry.response()?).ok().filter(|it| route.retry.keeps(it.status))?;
-        let response = replay(context, saved, &Record::decode(entry.record()).ok()?, &HeaderMap::new()).await;
-        response.ok()?.inspect(|_| telemetry::outcome("replayed"))
+        let Ok(record) = Record::decode(entry.record()) else { return Ok(None) };
+        let saved = entry.response().and_then(|stored| SavedResponse::decode(stored).ok());
+        let saved = saved.filter(|it| route.retry.keeps(it.status));
+        let fit = saved.as_ref().map(|it| it.weigh(self.caller, true, record.began(), context.now()).fit);
+        if record.caller().is_some_and(|caller| !self.caller.repeats(caller))
+            || fit.is_some_and(|fit| fit != Fit::Same)
+        {
+            // Another caller has had the purchase's one response.
+            self.lease.conclude(Showing::Nothing, false).await;
+            return Err(Problem::in_progress(Charged::Settled));
+        }
+        let Some(saved) = saved else { return Ok(None) };
+        let response = replay(context, saved, &record, &HeaderMap::new()).await;
+        Ok(response.ok().flatten().inspect(|_| telemetry::outcome("replayed")))
     }
 }
 
 /// Has the record say how much of `response` its connection takes.
 pub(crate) fn see_out(endpoint: &Endpoint, lease: Lease, response: Response, buyer: &Signals) -> Response {
-    let (showing, shown) = watch::channel(Showing::Nothing);
+    let (showing, shown) = watch::channel(Shown::default());
     let (offers_rerun, status) = (endpoint.route.retry.offers_rerun(), response.status());
     endpoint.context.spawn(async move {
         lease.with_record(|record| record.note_status(status)).await;
-        lease.see_out(shown, offers_rerun).await;
+        lease.see_out(shown, offers_rerun, || false).await;
     });
-    track(response, buyer, raising(showing))
+    track(response, buyer, Shown::reporter(showing))
 }
 
 /// The handler's own failure, for a purchase that stays owed. A 402 would ask its buyer to pay again.

@@ -11,6 +11,7 @@ use tower::util::BoxCloneSyncService;
 use crate::{
     base::BufferedBody,
     engine::{Context, GuardCore, Kept},
+    fingerprint::Caller,
     ledger::Sale,
     protocol::{Authorization, InvalidPayment, Receipt},
     record::{Origin, ResponseHead, Retention},
@@ -59,9 +60,15 @@ impl Endpoint {
     }
 
     /// A paid response as it is stored.
-    pub(super) fn encode(&self, status: StatusCode, headers: &HeaderMap, body: &BufferedBody) -> Bytes {
-        ResponseHead { status, headers, trailers: body.trailers.as_deref(), filter: &self.route.filter }
-            .encode(&body.data)
+    pub(super) fn encode(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &BufferedBody,
+        caller: &Caller,
+    ) -> Bytes {
+        let (trailers, filter, made_at) = (body.trailers.as_deref(), &self.route.filter, self.context.now());
+        ResponseHead { status, headers, trailers, filter, caller, made_at }.encode(&body.data)
     }
 
     /// Books a payment that an optional route let through, if `receipt` says that it settled.

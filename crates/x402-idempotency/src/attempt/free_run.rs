@@ -11,14 +11,18 @@ use tower::ServiceExt;
 
 use super::{
     deliver::{made_now, pass_failure},
-    endpoint::Protection,
+    endpoint::{Endpoint, Protection},
     owner::Attempt,
+    paywall::NotReached,
+    track::track,
 };
 use crate::{
     base::{Key, Signals},
     engine::{Problem, Refusal},
+    ledger::Sale,
     protocol::ReceiptHeader,
     record::{Charged, Record, Showing},
+    rpc,
     wire::Purchase,
 };
 
@@ -27,13 +31,18 @@ pub(crate) async fn free_run(
     protection: &Protection,
     request: Request,
 ) -> Result<Response, Problem> {
-    let Attempt { lease, signals, .. } = &attempt;
+    let Attempt { lease, signals, caller, .. } = &attempt;
     let record = lease.with_record(|record| record.clone()).await;
     let ended = lease.working(|| run_handler(protection, lease.key, &record, signals, request)).await;
+    if ended.as_ref().is_ok_and(is_apps_own) {
+        lease.conclude(Showing::Nothing, false).await;
+        return ended.map_err(|_| Problem::in_progress(Charged::Settled));
+    }
     // From here on the run either shows goods and counts, or is given back.
     lease.with_record(Record::accept_free_run).await;
+    let is_same_caller = record.caller().is_none_or(|credentials| caller.repeats(credentials));
     match ended {
-        Ok(response) if record.accepts_free_run(response.status()) => {
+        Ok(response) if record.accepts_free_run(response.status(), is_same_caller) => {
             attempt.deliver(response, "free_run").await
         }
         Ok(response) if response.extensions().get() == Some(&Refusal::AuthorizationReused) => {
@@ -50,18 +59,35 @@ pub(crate) async fn free_run(
 }
 
 /// The one answer for somebody who only sent the payment again. It holds no lease, and is neither stored nor
-/// counted, so it cannot delay the buyer or choose what the buyer gets.
+/// counted, so it cannot delay the buyer or choose what the buyer gets. Only the ledger hears of its delivery.
 pub(crate) async fn run_for_stranger(
+    endpoint: &Endpoint,
     protection: &Protection,
-    key: Key,
-    record: &Record,
+    (key, record): (Key, &Record),
+    signals: &Signals,
     request: Request,
 ) -> Result<Response, Problem> {
-    let response = run_handler(protection, key, record, &Signals::default(), request).await;
-    if record.accepts_free_run(response.status()) {
-        return Ok(made_now(breaking_on_panic(response), "free_run"));
+    let mut response = run_handler(protection, key, record, signals, request).await;
+    if is_apps_own(&response) {
+        return Ok(response);
     }
-    fail(record, response, Problem::in_progress(Charged::Settled))
+    if !record.accepts_free_run(response.status(), false) {
+        return fail(record, response, Problem::in_progress(Charged::Settled));
+    }
+    let (context, status) = (endpoint.context.clone(), Some(response.status().as_u16()));
+    let sale = Sale { delivered: Some(true), resent: true, status, ..record.sale(key) };
+    response.extensions_mut().insert(signals.clone());
+    let response = made_now(breaking_on_panic(rpc::watch(response, signals)), "free_run");
+    Ok(track(response, signals, move |showing| {
+        if showing == Showing::Whole {
+            context.book_unrecorded(sale.clone());
+        }
+        true
+    }))
+}
+
+fn is_apps_own(response: &Response) -> bool {
+    response.extensions().get() == Some(&NotReached::AppAnswered)
 }
 
 /// No relay stands between this body and the server, whose connection a panic would end with all its requests.
@@ -108,6 +134,9 @@ async fn run_handler(
     }
 
     let Ok(mut response) = protection.handler.clone().oneshot(request).await;
+    if is_apps_own(&response) {
+        return response;
+    }
     ReceiptHeader::strip(response.headers_mut());
     facilitator.finish_response(response.headers_mut());
     receipt.inspect(|receipt| receipt.add_to(response.headers_mut()));

@@ -11,11 +11,12 @@ mod replay;
 mod stream;
 mod track;
 
+pub use self::paywall::{AppFirst, NotReached};
 pub(crate) use self::{
     deliver::see_out,
     endpoint::{Endpoint, Mode, Protection},
     free_run::{free_run, run_for_stranger},
-    guarded::{Checkout, GuardSession, Verified, Verifying, guarded, pass_unidentified},
+    guarded::{Checkout, GuardSession, Reaching, Verified, Verifying, guarded, pass_unidentified},
     owner::Attempt,
     paywall::Paywall,
     plain::{plain, report_unguarded, unguarded},

@@ -4,6 +4,7 @@ use super::endpoint::Endpoint;
 use crate::{
     base::Signals,
     engine::{Lease, Problem},
+    fingerprint::Caller,
     protocol::Payment,
 };
 
@@ -13,6 +14,7 @@ pub(crate) struct Attempt<'a> {
     pub(crate) lease: Lease,
     /// This request's payment. In a free run it is not the one that was settled.
     pub(crate) payment: &'a Payment<'a>,
+    pub(crate) caller: &'a Caller,
     pub(crate) signals: &'a Signals,
     /// Whether the purchase has no identifier, so that another request may have taken it over.
     pub(crate) is_unnamed: bool,

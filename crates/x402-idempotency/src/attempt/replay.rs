@@ -3,14 +3,17 @@
 use axum::{body::Body, response::Response};
 use bytes::Buf;
 use futures_util::{StreamExt, stream};
-use http::{HeaderMap, HeaderValue, header::CONTENT_LENGTH};
+use http::{
+    HeaderMap, HeaderValue,
+    header::{AGE, CONTENT_LENGTH},
+};
 use http_body::Frame;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 
-use super::track::{raising, track};
+use super::track::track;
 use crate::{
     base::{Signals, body},
-    engine::{Context, LiveResponse, Problem},
+    engine::{Context, LiveResponse, Problem, Shown},
     protocol::CACHE,
     record::{Record, SavedResponse, Showing},
     wire::EventSearch,
@@ -23,6 +26,7 @@ pub(crate) async fn replay(
     record: &Record,
     request: &HeaderMap,
 ) -> Result<Option<Response>, Problem> {
+    add_age(context, &mut saved, record);
     // The events that a buyer has cannot be of a free run that nobody has seen.
     let mut search = EventSearch::new(request, &saved.headers).filter(|_| !record.is_unseen_free_run());
     let Some(object) = saved.object.take() else {
@@ -52,15 +56,27 @@ pub(crate) async fn replay(
 }
 
 /// What has been produced so far, and then the rest as it comes.
-pub(crate) fn join(live: &LiveResponse, request: &HeaderMap, buyer: &Signals) -> Result<Response, Problem> {
-    let mut response = Response::from(SavedResponse::decode(&live.head)?).map(|_| live.spool.reader());
-    let is_unseen = live.record.is_unseen_free_run() && *live.showing.borrow() == Showing::Nothing;
+pub(crate) fn join(
+    context: &Context,
+    live: &LiveResponse,
+    request: &HeaderMap,
+    buyer: &Signals,
+) -> Result<Response, Problem> {
+    let mut saved = SavedResponse::decode(&live.head)?;
+    add_age(context, &mut saved, &live.record);
+    let mut response = Response::from(saved).map(|_| live.spool.reader());
+    let is_unseen = live.record.is_unseen_free_run() && live.shown.borrow().most == Showing::Nothing;
     let mut search = EventSearch::new(request, response.headers()).filter(|_| !is_unseen);
     if let Some(search) = &mut search {
         live.spool.with_data(|data| search.feed(data));
     }
     response.extensions_mut().insert(live.producer.clone());
-    Ok(track(as_replay(response, &live.record, search), buyer, raising(live.showing.clone())))
+    Ok(track(as_replay(response, &live.record, search), buyer, Shown::reporter(live.shown.clone())))
+}
+
+fn add_age(context: &Context, saved: &mut SavedResponse, record: &Record) {
+    let age = saved.age(record.began(), context.now());
+    saved.headers.insert(AGE, age.as_secs().into());
 }
 
 fn as_replay(mut response: Response, record: &Record, search: Option<EventSearch<'_>>) -> Response {

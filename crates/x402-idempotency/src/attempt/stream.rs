@@ -14,19 +14,19 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{
-    endpoint::Endpoint,
-    owner::Attempt,
-    track::{raising, track},
-};
+use super::{endpoint::Endpoint, owner::Attempt, track::track};
 use crate::{
     base::{MAX_FRAME_BYTES, Permit, Signals, Spool},
-    engine::{Joinable, Lease, LiveResponse, Recorded, Upload},
-    record::{ResponseHead, Showing},
+    engine::{Joinable, Lease, LiveResponse, Recorded, Shown, Upload},
+    fingerprint::Caller,
+    record::{ResponseHead, Showing, is_delivery},
 };
 
 /// A connection that takes nothing for this long is probably dead, and its buyer is retrying.
 const LONGEST_STALL: Duration = Duration::from_secs(30);
+
+/// How long after its last data a stream may take to end, for a reader that has left with all of it.
+const LONGEST_ENDING: Duration = Duration::from_secs(5);
 
 pub(super) async fn relay(attempt: &Attempt<'_>, mut head: Parts, source: Body) -> Response {
     let Attempt { endpoint, lease, signals, .. } = attempt;
@@ -34,11 +34,13 @@ pub(super) async fn relay(attempt: &Attempt<'_>, mut head: Parts, source: Body) 
     if let Some(length) = source.size_hint().exact() {
         head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
     }
-    let (spool, (showing, shown)) = (Spool::default(), watch::channel(Showing::Nothing));
+    let (spool, (showing, shown)) = (Spool::default(), watch::channel(Shown::default()));
     let mut pump = Pump {
         endpoint: Arc::clone(endpoint),
         lease: lease.clone(),
         signals: (*signals).clone(),
+        caller: attempt.caller.clone(),
+        made_at: context.now(),
         status: head.status,
         headers: head.headers.clone(),
         trailers: None,
@@ -52,12 +54,14 @@ pub(super) async fn relay(attempt: &Attempt<'_>, mut head: Parts, source: Body) 
         patience: Some(route.deadline / 2),
     };
     if pump.expected.unwrap_or(source.size_hint().lower()) <= route.max_response_bytes as u64 {
+        let mut record = lease.with_record(|record| record.clone()).await;
+        record.set_lease(None);
         let live = LiveResponse {
-            record: lease.with_record(|record| record.clone()).await,
-            status: head.status,
+            record,
             head: pump.head().encode(&[]),
             spool: spool.clone(),
-            showing: showing.clone(),
+            is_open_ended: pump.expected.is_none(),
+            shown: showing.clone(),
             producer: (*signals).clone(),
         };
         pump.copy = Copy::Spooled(context.streams.offer(lease.key, live));
@@ -65,7 +69,7 @@ pub(super) async fn relay(attempt: &Attempt<'_>, mut head: Parts, source: Body) 
     } else {
         pump.copy = pump.start_upload().map_or(Copy::Nowhere, Copy::uploading);
     }
-    let response = track(Response::from_parts(head, spool.reader()), signals, raising(showing));
+    let response = track(Response::from_parts(head, spool.reader()), signals, Shown::reporter(showing));
     context.spawn(pump.run(source, shown));
     response
 }
@@ -90,6 +94,8 @@ struct Pump {
     endpoint: Arc<Endpoint>,
     lease: Lease,
     signals: Signals,
+    caller: Caller,
+    made_at: Duration,
     status: StatusCode,
     headers: HeaderMap,
     trailers: Option<HeaderMap>,
@@ -108,7 +114,7 @@ struct Pump {
 }
 
 impl Pump {
-    async fn run(mut self, source: Body, shown: watch::Receiver<Showing>) {
+    async fn run(mut self, source: Body, shown: watch::Receiver<Shown>) {
         let (endpoint, lease) = (self.endpoint.clone(), self.lease.clone());
         let Endpoint { context, route, .. } = &*endpoint;
         let deadline = Instant::now() + route.deadline;
@@ -128,11 +134,15 @@ impl Pump {
         let is_goods = is_whole && (is_stored || !self.signals.has_failed());
         if !is_goods {
             // A reader may yet take what is spooled, and must not hold up the retry that is owed.
-            let may_show = self.has_goods && (self.spool.has_readers() || *shown.borrow() > Showing::Nothing);
+            let may_show =
+                self.has_goods && (self.spool.has_readers() || shown.borrow().most > Showing::Nothing);
             lease.conclude(if may_show { Showing::Part } else { Showing::Nothing }, false).await;
         } else if !is_stored {
             endpoint.warn_of_unstored();
         }
+        // Clients of event streams leave at the last event, and do not wait for the end.
+        let may_end_early = self.expected.is_none() && is_delivery(self.status) && !self.signals.has_failed();
+        let took_all = self.spool.has_given(self.length);
         let Self { spool, trailers, copy, abandoned, .. } = self;
         drop((copy, abandoned));
         if is_whole {
@@ -140,7 +150,7 @@ impl Pump {
         }
         spool.close(&context.limits.replay_bytes, deadline);
         if is_goods {
-            lease.see_out(shown, route.retry.offers_rerun()).await;
+            lease.see_out(shown, route.retry.offers_rerun(), || may_end_early && took_all()).await;
         }
     }
 
@@ -176,20 +186,24 @@ impl Pump {
         // A source that is always ready must not starve the renewals.
         tokio::task::coop::consume_budget().await;
         let is_copied = !matches!(self.copy, Copy::Nowhere);
-        loop {
+        let frame = loop {
             tokio::select! {
                 biased;
                 () = self.spool.deserted(), if self.abandoned.is_none() || !is_copied => {}
-                frame = source.frame() => return frame.transpose().map_err(|error| {
-                    tracing::warn!(error = ?error.to_string(), "a paid response broke off");
-                    CutOff
-                }),
+                frame = source.frame() => break frame,
             }
             self.abandoned = self.endpoint.context.limits.count_abandoned();
             if !is_copied {
-                return Err(CutOff);
+                if self.expected.is_some() || !self.spool.is_all_taken() {
+                    return Err(CutOff);
+                }
+                break timeout(LONGEST_ENDING, source.frame()).await.map_err(|_| CutOff)?;
             }
-        }
+        };
+        frame.transpose().map_err(|error| {
+            tracing::warn!(error = ?error.to_string(), "a paid response broke off");
+            CutOff
+        })
     }
 
     async fn forward(&mut self, data: Bytes, is_last: bool) -> Result<(), CutOff> {
@@ -209,7 +223,12 @@ impl Pump {
         }
         if self.patience.is_some() {
             // A buyer that has the last byte must find the response stored.
+            let was_all_taken = self.spool.is_all_taken();
             self.spool.push(&data, is_last || self.expected == Some(self.length));
+            if was_all_taken && !self.spool.has_readers() {
+                // Its reader did not leave with all of it, so a retry may now join.
+                self.endpoint.context.waiters.nudge(&self.lease.key);
+            }
         }
         Ok(())
     }
@@ -252,7 +271,8 @@ impl Pump {
     }
 
     fn head(&self) -> ResponseHead<'_> {
-        let Self { status, headers, trailers, endpoint, .. } = self;
-        ResponseHead { status: *status, headers, trailers: trailers.as_ref(), filter: &endpoint.route.filter }
+        let Self { status, headers, trailers, endpoint, caller, made_at, .. } = self;
+        let (trailers, filter) = (trailers.as_ref(), &endpoint.route.filter);
+        ResponseHead { status: *status, headers, trailers, filter, caller, made_at: *made_at }
     }
 }

@@ -8,19 +8,18 @@ use std::{
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
-use tokio::sync::watch;
 
 use crate::{
     base::{MAX_FRAME_BYTES, Signals, body},
     record::{Showing, is_delivery},
 };
 
-/// Calls `report` as more is shown, and drops it when no more can be. `buyer` is of the request that gets
+/// Calls `report` before more is shown, and drops it when no more can be. If that says no, the body breaks off. `buyer` is of the request that gets
 /// the response. A response whose handler may yet fail has that handler's signals among its extensions.
 pub(crate) fn track(
     response: Response,
     buyer: &Signals,
-    report: impl FnMut(Showing) + Send + 'static,
+    report: impl FnMut(Showing) -> bool + Send + 'static,
 ) -> Response {
     let (head, source) = response.into_parts();
     let tracked = Tracked {
@@ -37,11 +36,6 @@ pub(crate) fn track(
     Response::from_parts(head, Body::new(tracked))
 }
 
-/// A report that raises `showing` to the most that any reader has been shown.
-pub(super) fn raising(showing: watch::Sender<Showing>) -> impl FnMut(Showing) + Send + 'static {
-    move |shown| _ = showing.send_if_modified(|most| std::mem::replace(most, shown.max(*most)) < shown)
-}
-
 struct Tracked {
     source: Body,
     /// The rest of a long frame.
@@ -52,7 +46,7 @@ struct Tracked {
     is_delivery: bool,
     buyer: Signals,
     producer: Option<Signals>,
-    report: Option<Box<dyn FnMut(Showing) + Send>>,
+    report: Option<Box<dyn FnMut(Showing) -> bool + Send>>,
 }
 
 impl Tracked {
@@ -67,14 +61,17 @@ impl Tracked {
         }
     }
 
-    fn end(&mut self) {
+    /// Returns whether the connection may have the end.
+    fn end(&mut self) -> bool {
         self.begin();
-        if let Some(mut report) = self.report.take()
-            && !self.buyer.has_hung_up()
-        {
-            let is_goods = self.is_delivery && !self.has_failed();
-            report(if is_goods { Showing::Whole } else { Showing::Part });
-        }
+        let is_goods = self.is_delivery && !self.has_failed();
+        let report = self.report.take().filter(|_| !self.buyer.has_hung_up());
+        report.is_none_or(|mut report| report(if is_goods { Showing::Whole } else { Showing::Part }))
+    }
+
+    fn cut_off(&mut self) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        (self.report, self.unsent, self.source, self.remaining) = (None, Bytes::new(), Body::empty(), None);
+        Poll::Ready(Some(Err(axum::Error::new("the response was not read in time"))))
     }
 }
 
@@ -93,20 +90,24 @@ impl http_body::Body for Tracked {
                     self.report = None;
                     return Poll::Ready(Some(Err(error)));
                 }
-                last => {
-                    self.end();
-                    return Poll::Ready(last.and_then(|trailers| trailers.ok()?.err()).map(Ok));
-                }
+                _ if !self.end() => return self.cut_off(),
+                last => return Poll::Ready(last.and_then(|trailers| trailers.ok()?.err()).map(Ok)),
             }
         }
         self.begin();
-        let length = self.unsent.len().min(MAX_FRAME_BYTES);
+        // With no length, the end is reported only once the server has come back for more.
+        let length = self
+            .unsent
+            .len()
+            .min(self.remaining.filter(|left| *left > 0).map_or(MAX_FRAME_BYTES, body::frame_length));
         self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(length as u64));
         // A server asks no further once a body has the length that it announced.
-        if self.remaining == Some(0) {
-            self.end();
-        } else if let Some(report) = self.report.as_mut().filter(|_| length > 0) {
-            report(Showing::Part);
+        let may_go_on = match self.remaining {
+            Some(0) => self.end(),
+            _ => self.report.as_mut().filter(|_| length > 0).is_none_or(|report| report(Showing::Part)),
+        };
+        if !may_go_on {
+            return self.cut_off();
         }
         Poll::Ready(Some(Ok(Frame::data(self.unsent.split_to(length)))))
     }

@@ -14,6 +14,16 @@ use super::budget::{Budget, Permit};
 /// A server takes a frame whole, so a longer one would count as sent before much of it was.
 pub(crate) const MAX_FRAME_BYTES: usize = 64 * 1024;
 
+/// How much of a body's end may be on its way when that counts as taken.
+const TAIL_BYTES: usize = 4 * 1024;
+
+/// The length of the next frame, of the `left` bytes that there are to give. The last two are short, since a server
+/// takes a frame before it has sent it, and over HTTP/2 before it has sent the one before.
+pub(crate) fn frame_length(left: u64) -> usize {
+    let left = usize::try_from(left).unwrap_or(usize::MAX);
+    if left > 2 * TAIL_BYTES { (left - 2 * TAIL_BYTES).min(MAX_FRAME_BYTES) } else { left.min(TAIL_BYTES) }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct BufferedBody {
     pub(crate) data: Bytes,

@@ -22,6 +22,8 @@ pub(crate) enum Domain {
     Likeness = b'I',
     Line = b'L',
     Sale = b'A',
+    /// Who is asking.
+    Caller = b'C',
 }
 
 pub(crate) struct Hasher(Sha256);

@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{
-    body::MAX_FRAME_BYTES,
+    body::frame_length,
     budget::{Budget, Permit},
 };
 
@@ -51,7 +51,7 @@ impl Tape {
 
     fn frame_at(&self, offset: u64) -> Option<Bytes> {
         let from = usize::try_from(offset.checked_sub(self.start)?).ok()?;
-        let length = self.shown.checked_sub(offset)?.min(MAX_FRAME_BYTES as u64) as usize;
+        let length = frame_length(self.shown.checked_sub(offset)?);
         self.data.get(from..from + length).filter(|data| !data.is_empty()).map(Bytes::copy_from_slice)
     }
 }
@@ -124,6 +124,18 @@ impl Spool {
     /// Reads what is kept, which is the whole body until it is [wound on](Self::wind_on).
     pub(crate) fn with_data<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
         read(&self.tape.borrow().data)
+    }
+
+    /// Whether there is data, and a reader has had all of it so far.
+    pub(crate) fn is_all_taken(&self) -> bool {
+        let length = self.tape.borrow().len();
+        length > 0 && *self.furthest.borrow() == length
+    }
+
+    /// Says later whether a reader has had this many bytes.
+    pub(crate) fn has_given(&self, bytes: u64) -> impl Fn() -> bool + use<> {
+        let furthest = self.furthest.subscribe();
+        move || bytes > 0 && *furthest.borrow() == bytes
     }
 
     pub(crate) fn has_readers(&self) -> bool {

@@ -18,6 +18,7 @@ impl Problem {
     /// Replaces advice that speaks of an identifier.
     pub(crate) fn for_stock_buyer(self, retry: SafeRetry) -> Self {
         let advice = match (self.refusal, retry) {
+            _ if self.advice.is_empty() => return self,
             (Refusal::ResponseUnavailable, SafeRetry::Key(_)) if self.is_resent => {
                 "To ask for it again, sign a new payment under the same `Idempotency-Key`. It is not charged.".into()
             }
@@ -27,9 +28,8 @@ impl Problem {
             }
             (Refusal::AuthorizationReused, _) if self.payment == Charged::None => "Sign a new one for this request.".into(),
             (Refusal::AuthorizationReused, _) => {
-                "Send it only with the request, cookies and credentials that it was made for. A new one pays again.".into()
+                "Send it only with the request that it was made for. A new one pays again.".into()
             }
-            _ if self.advice.is_empty() => return self,
             (_, SafeRetry::Key(period)) => format!(
                 "It is safe to send the same request again for {}, with the same `Idempotency-Key` and a new payment \
                  from the same wallet. You are charged only once.",
@@ -37,8 +37,8 @@ impl Problem {
             ),
             // With the store out of reach, nothing shows whether this resends a payment that cannot be handed over.
             (_, SafeRetry::Request(period)) if !self.is_resent => format!(
-                "It is safe to send the same request again, with a new payment from the same wallet, for {} from when \
-                 it first failed. If it was paid for, you get its response and are not charged again. But if an \
+                "It is safe to send the same request again, with a new payment from the same wallet, within {} of \
+                 this try. If it was paid for, you get its response and are not charged again. But if an \
                  earlier answer said to send the same payment, keep sending that one.",
                 in_words(period)
             ),

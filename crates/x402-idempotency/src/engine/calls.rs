@@ -6,7 +6,10 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{context::Context, facilitator::Facilitator, resolver::Resolver};
-use crate::{base::BoxError, protocol::Identifier};
+use crate::{
+    base::BoxError,
+    protocol::{Identifier, without_identifier},
+};
 
 /// What a [`Guard`](crate::guard::Guard) holds.
 pub(crate) struct GuardCore {
@@ -42,7 +45,7 @@ impl GuardCore {
         request: &str,
         identifier: Option<&Identifier>,
     ) -> Result<Value, GuardError> {
-        self.call("verify", self.facilitator.verify(request), identifier).await
+        self.call("verify", self.facilitator.verify(&without_identifier(request)), identifier).await
     }
 
     pub(crate) async fn call_settle(
@@ -50,7 +53,7 @@ impl GuardCore {
         request: &str,
         identifier: Option<&Identifier>,
     ) -> Result<Value, GuardError> {
-        self.call("settle", self.facilitator.settle(request), identifier).await
+        self.call("settle", self.facilitator.settle(&without_identifier(request)), identifier).await
     }
 
     async fn call(

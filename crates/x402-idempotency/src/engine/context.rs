@@ -13,6 +13,7 @@ use super::{desks::Lines, event::Event, limits::Limits, streams::Streams, waiter
 use crate::{
     base::{BoxError, Key, telemetry},
     ledger::{Ledger, Sale},
+    protocol::lower_hex,
     record::{Charged, Record},
     store::{BodyStore, Fetch, StoreClient},
 };
@@ -94,11 +95,20 @@ impl Context {
 
     /// Where a purchase stands, for a refusal that has not read its record.
     pub(crate) async fn charged(&self, key: &Key) -> Charged {
+        self.charged_to(key, None).await
+    }
+
+    /// The same for a request that names its `payer`. Another wallet is never told that it has paid.
+    pub(crate) async fn charged_to(&self, key: &Key, payer: Option<&str>) -> Charged {
+        let is_theirs = |record: &Record| {
+            record.payer().zip(payer).is_none_or(|(its, payer)| lower_hex(&its) == lower_hex(payer))
+        };
         match self.store.get(key, Fetch::Record).await {
             Ok(None) => Charged::None,
-            Ok(Some(entry)) => {
-                Record::decode(entry.record()).map_or(Charged::Unknown, |record| record.charged())
-            }
+            Ok(Some(entry)) => Record::decode(entry.record())
+                .ok()
+                .filter(is_theirs)
+                .map_or(Charged::Unknown, |record| record.charged()),
             Err(_) => Charged::Unknown,
         }
     }

@@ -101,7 +101,7 @@ impl Visit {
         };
         self.guest.wish = match answer {
             Ok(Turn::Own { .. }) => Wish::Stay(self.guest.own),
-            Ok(Turn::Heir { purchase, .. }) => Wish::Stay(purchase),
+            Ok(Turn::Heir(offer)) => Wish::Stay(offer.purchase),
             Err(_) => Wish::Leave(Departure::Withdraw),
         };
         _ = asker.send(answer);

@@ -11,7 +11,7 @@ use tokio::{
 use super::{context::Context, problem::Problem};
 use crate::{
     base::{Key, Signals, Version},
-    record::{Charged, Departure, Guest, Guests, Keeper, Line, LineRules, Showing, Turn, Wish},
+    record::{Charged, Departure, Guest, Guests, Keeper, Line, LineRules, Offer, Showing, Turn, Wish},
     store::{Entry, Fetch, Write},
 };
 
@@ -52,15 +52,48 @@ impl Seat {
         };
     }
 
-    /// Nothing is owed for the purchase.
-    pub(crate) fn strike_off(mut self) {
-        self.departure = Departure::Done;
+    pub(crate) fn leave(mut self, departure: Departure) {
+        self.departure = departure;
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
         self.context.lines.leave(self.line, self.ticket, self.departure);
+    }
+}
+
+/// A line that is only read to say what may be owed, or to keep it, is written no more often than this.
+const TOUCH_INTERVAL: Duration = Duration::from_secs(10);
+const KEEP_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
+
+impl Context {
+    /// The purchases that a line lists.
+    pub(crate) async fn offers(&self, line: Key) -> Result<Vec<Offer>, Problem> {
+        let view = View::of(self.store.get(&line, Fetch::Record).await?)?;
+        Ok(view.line.aged(view.age).offers())
+    }
+
+    /// Starts an abandoned purchase's time anew, for a try that could not take its turn.
+    pub(crate) async fn note_try(&self, line: Key, offer: &Offer, window: Duration) {
+        if offer.idle >= TOUCH_INTERVAL.min(window / 10) {
+            _ = self.rewrite(line, Duration::ZERO, Some(offer.purchase)).await;
+        }
+    }
+
+    /// Keeps a line from expiring while it lists an unresolved purchase. The next sweep makes up for a failure.
+    pub(crate) async fn keep_line(&self, line: Key) {
+        _ = self.rewrite(line, KEEP_INTERVAL, None).await;
+    }
+
+    async fn rewrite(&self, key: Key, if_older: Duration, tried: Option<Key>) -> Result<(), Problem> {
+        let view = View::of(self.store.get(&key, Fetch::Record).await?)?;
+        if view.version.is_some() && view.age >= if_older {
+            let mut line = view.line.aged(view.age);
+            tried.into_iter().for_each(|purchase| line.note_try(purchase));
+            write(self, key, view.version, line).await?;
+        }
+        Ok(())
     }
 }
 
@@ -85,8 +118,9 @@ impl View {
 async fn keep(context: Arc<Context>, key: Key, rules: LineRules, news: Arc<Notify>) {
     let (lines, lease) = (&context.lines, context.settings.lease);
     let mut keeper = Keeper { id: rand::random(), beat: 0, lease, rules };
-    // Most lines are absent, and an insert says so if this one is not.
-    let (mut view, mut worked_at, mut stopping_since) = (View::of(None).ok(), Instant::now(), None);
+    // Most lines are absent, and the insert of a first place says so if this one is not.
+    let mut view = View::of(None).ok().filter(|_| rules.max_places > 0);
+    let (mut worked_at, mut stopping_since) = (Instant::now(), None);
     loop {
         let started = Instant::now();
         match serve_guests(&context, key, &mut keeper, view.take()).await {
@@ -137,7 +171,7 @@ async fn serve_guests(
         let Some(line) = view.line.updated(view.age + view.seen_at.elapsed(), *keeper, &guests) else {
             break (guests, view);
         };
-        match write(context, key, view.version, line, keeper.rules).await? {
+        match write(context, key, view.version, line).await? {
             Written::Ours(view) => break (guests, view),
             Written::Outraced(theirs) => known = theirs,
         }
@@ -162,16 +196,10 @@ enum Written {
     Outraced(Option<View>),
 }
 
-async fn write(
-    context: &Context,
-    key: Key,
-    at: Option<Version>,
-    line: Line,
-    rules: LineRules,
-) -> Result<Written, Problem> {
+async fn write(context: &Context, key: Key, at: Option<Version>, line: Line) -> Result<Written, Problem> {
     let (store, version, seen_at) = (&context.store, Version::random(), Instant::now());
     // Money may move once a request has its place.
-    let write = Write::new(version, line.encode()).with_ttl(line.ttl(rules)).durable();
+    let write = Write::new(version, line.encode()).with_ttl(Line::ttl(context.settings.record_ttl)).durable();
     let has_landed = match at {
         Some(at) if line.is_empty() => store.remove(&key, at).await?,
         Some(at) => store.swap(&key, at, write).await?,

@@ -31,7 +31,7 @@ pub(crate) use self::{
     calls::{GuardCore, Verification},
     context::{Context, Settings},
     desks::Lines,
-    lease::{Claim, Interrupted, Kept, Lease, Recorded, WriteError},
+    lease::{Claim, Interrupted, Kept, Lease, Recorded, Shown, WriteError},
     limits::Limits,
     lines::Seat,
     problem::Problem,

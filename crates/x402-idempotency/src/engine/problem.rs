@@ -30,6 +30,8 @@ pub(crate) struct Problem {
 }
 
 const RETRY: &str = "Send the same request again later, with the same identifier.";
+const BETTER_IDENTIFIER: &str = "This identifier could be guessed, so it does not prove its buyer. Make each from \
+                                 128 random bits, as a version 4 UUID is.";
 const GRAMMAR: &str = "16 to 128 characters of A-Z, a-z, 0-9, `_` and `-`";
 
 impl Problem {
@@ -110,11 +112,45 @@ impl Problem {
              changed. To buy something else, use a new identifier.",
             differs.join(", ")
         );
+        if differs.iter().any(|part| matches!(&**part, "authorization" | "credentials" | "vary")) {
+            detail += " A response is shown only to a request with the credentials and cookies that it was made for, \
+                       and the same values in the headers that its `Vary` names.";
+        }
         if differs.iter().any(|part| part == "body") {
             detail += " An upload must be resent with the same parts. A JSON-RPC call may have a new `id` only \
                        where the seller has set `Route::json_rpc`.";
         }
         Self { differs: differs.into(), ..Self::new(Refusal::IdentifierConflict, charged, detail) }
+    }
+
+    /// It says nothing of whether the other wallet has paid.
+    pub(crate) fn other_payer(differs: Vec<Cow<'static, str>>) -> Self {
+        let detail = "This identifier names a purchase of another wallet. If that is yours too, retry from it. To buy \
+                      with this one, use a new identifier.";
+        Self { differs: differs.into(), ..Self::new(Refusal::IdentifierConflict, Charged::Unknown, detail) }
+    }
+
+    /// For a request that has only an identifier which anybody could guess.
+    pub(crate) fn unproven_buyer() -> Self {
+        let detail = "A purchase has this identifier, and its money may have moved. A retry needs the first request's \
+                      secret credentials, or a new payment from the same wallet that the facilitator verifies. That \
+                      payment is not settled, but the wallet must hold its amount.";
+        Self::new(Refusal::ReplayDenied, Charged::Unknown, detail).advising(BETTER_IDENTIFIER)
+    }
+
+    /// For an answer to a purchase's own payment, under an identifier that anybody could guess.
+    pub(crate) fn for_guessable_identifier(self) -> Self {
+        let advice = "To ask for it again, sign a new payment under the same identifier. It is not charged.";
+        self.advising(format!("{advice} {BETTER_IDENTIFIER}"))
+    }
+
+    /// For a payment that is refused while an earlier one of its claimed payer may have bought the same goods.
+    pub(crate) fn unverified_retry() -> Self {
+        let detail = "The facilitator refuses this payment, and an earlier one from this wallet may already have paid \
+                      for this request. Do not pay from another wallet. Make sure that this one holds the price, and \
+                      send the same request with a new payment: if the earlier one settled, you get its response and \
+                      are not charged again. Or send that earlier payment again.";
+        Self::new(Refusal::ReplayDenied, Charged::Unknown, detail)
     }
 
     pub(crate) fn authorization_reused(charged: Charged) -> Self {
@@ -154,6 +190,14 @@ impl Problem {
                       this answer.";
         Self { receipt: Some(receipt), ..Self::new(Refusal::ResponseUnavailable, Charged::Settled, detail) }
             .advising("A new identifier makes a new purchase, and pays again.")
+    }
+
+    /// For a new payment that finds a purchase which is owed, and cannot be served.
+    pub(crate) fn turned_away(receipt: ReceiptHeader) -> Self {
+        let detail = "An earlier payment from this wallet bought this, and its response did not arrive and cannot be \
+                      served now. Its receipt comes with this answer: ask the seller for a refund. This payment was \
+                      not charged, and the next one for this request will be.";
+        Self { detail: detail.into(), ..Self::gone(receipt) }.advising("")
     }
 
     pub(crate) fn refunded(receipt: ReceiptHeader) -> Self {

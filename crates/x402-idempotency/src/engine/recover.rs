@@ -25,7 +25,10 @@ use crate::{
 const RESOLVER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) enum Recovered {
-    Paid,
+    /// With whether this recovery presented the payment, and heard that it settled.
+    Paid {
+        by_presenting: bool,
+    },
     Released,
     StillOpen,
 }
@@ -40,9 +43,12 @@ pub(crate) async fn recover(
 ) -> Result<Recovered, Problem> {
     match lease.working(|| inquire(guard, &lease, may_present, identifier)).await {
         Ok(Finding::Paid(proof)) => {
+            let by_presenting = matches!(proof, Proof::Receipt(_));
             let recorded = record_proof(&lease, proof, staged).await;
             lease.book_later();
-            recorded.map(|()| Recovered::Paid).map_err(|error| Problem::from(error).charged(Charged::Settled))
+            recorded
+                .map(|()| Recovered::Paid { by_presenting })
+                .map_err(|error| Problem::from(error).charged(Charged::Settled))
         }
         Ok(Finding::NeverPaid) => match lease.release().await {
             // Either way the record is read again.

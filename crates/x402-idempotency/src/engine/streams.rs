@@ -6,24 +6,24 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::StatusCode;
 use tokio::sync::watch;
 
+use super::lease::Shown;
 use crate::{
     base::{Key, Signals, Spool},
     fingerprint::Fingerprint,
-    record::{Record, Showing},
+    record::Record,
 };
 
 pub(crate) struct LiveResponse {
-    /// The owner's view, which is ahead of the store's.
+    /// The owner's view, which is ahead of the store's, with no lease.
     pub(crate) record: Record,
-    pub(crate) status: StatusCode,
     /// The response as it would be stored, with no body.
     pub(crate) head: Bytes,
     pub(crate) spool: Spool,
-    /// The most that any reader has been shown.
-    pub(crate) showing: watch::Sender<Showing>,
+    /// Whether nothing tells its readers where it ends, so that one may leave with all of it.
+    pub(crate) is_open_ended: bool,
+    pub(crate) shown: watch::Sender<Shown>,
     /// Of the request whose handler is producing it.
     pub(crate) producer: Signals,
 }

@@ -3,7 +3,7 @@ use std::{borrow::Cow, sync::Arc};
 use axum::extract::OriginalUri;
 use http::{HeaderName, header, request::Parts};
 
-use super::{content::Content, target};
+use super::{content::Content, credentials::Credentials, target};
 use crate::{
     base::{Digest, Domain, Hasher},
     protocol::{Payment, Term, lower_hex},
@@ -16,7 +16,7 @@ pub enum Part {
     /// The request body and its media type. The body is then neither buffered nor limited, unless the route
     /// reads [JSON-RPC](crate::Route::json_rpc), where a call always counts.
     Body,
-    /// The `Authorization` header.
+    /// All that [tells callers apart](crate::Route::caller_header), so that whoever names a purchase sees its response.
     Credentials,
     /// The payment's scheme.
     Scheme,
@@ -38,6 +38,7 @@ pub(crate) struct FingerprintSettings {
     pub(crate) left_out: Vec<Part>,
     pub(crate) headers: Vec<HeaderName>,
     pub(crate) operation: Option<Naming>,
+    pub(crate) credentials: Credentials,
 }
 
 /// A part, as a fingerprint lists it. The numbers are stored.
@@ -141,17 +142,29 @@ pub(crate) struct Subject<'a> {
 
 impl Subject<'_> {
     pub(crate) fn fingerprint(&self) -> Fingerprint {
-        let mut out = Vec::with_capacity(320);
-        for &(tag, _, part) in &TAGS {
-            let is_replaced = tag == Tag::Body && self.content.call.is_some();
-            if tag != Tag::Header && !is_replaced && self.counts(tag, part) {
-                self.write(tag, "", &mut out);
-            }
-        }
+        let mut out = self.parts(|_| true);
         for name in &self.settings.headers {
             self.write(Tag::Header, name.as_str(), &mut out);
         }
         Fingerprint(out)
+    }
+
+    /// The parts that say what is bought, whoever asks and whatever it costs.
+    pub(super) fn goods(&self) -> Vec<u8> {
+        self.parts(|tag| {
+            !matches!(tag, Tag::Amount | Tag::Recipient | Tag::Payer | Tag::Range | Tag::Credentials)
+        })
+    }
+
+    fn parts(&self, is_wanted: impl Fn(Tag) -> bool) -> Vec<u8> {
+        let mut out = Vec::with_capacity(320);
+        for &(tag, _, part) in &TAGS {
+            let is_replaced = tag == Tag::Body && self.content.call.is_some();
+            if tag != Tag::Header && !is_replaced && is_wanted(tag) && self.counts(tag, part) {
+                self.write(tag, "", &mut out);
+            }
+        }
+        out
     }
 
     /// The names of the parts that `first` lists and this request does not match.

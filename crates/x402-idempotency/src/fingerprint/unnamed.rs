@@ -8,15 +8,15 @@ use crate::{
     protocol::{Payment, lower_hex},
 };
 
-/// Users can share a wallet, and these tell them apart where no scope does.
-const CREDENTIALS: [HeaderName; 3] =
+/// Up to version 3 of a record, these helped to find a purchase, or were listed in a keyed one's fingerprint.
+pub(crate) const FORMER_CREDENTIALS: [HeaderName; 3] =
     [header::COOKIE, HeaderName::from_static("x-api-key"), HeaderName::from_static("x-auth-token")];
 
 pub(crate) struct Unnamed {
-    /// A digest of all that must match and is not a part of the fingerprint, which it salts.
+    /// A digest of all that finds the purchase, apart from its payer. It salts the fingerprint.
     pub(crate) salt: String,
-    pub(crate) settings: FingerprintSettings,
-    pub(crate) has_key: bool,
+    /// What that was up to version 3 of a record. `None` for a request with a key, whose salt is the same.
+    pub(crate) former_salt: Option<String>,
 }
 
 impl Unnamed {
@@ -27,32 +27,45 @@ impl Unnamed {
         scope: Option<&str>,
         key: Option<&str>,
     ) -> Self {
-        let mut settings = subject.settings.clone();
-        let mut hasher = Hasher::new(Domain::Likeness);
-        hasher.field(namespace).tag(scope.is_some().into()).field(scope.unwrap_or_default());
-        let credentials = CREDENTIALS.into_iter().filter(|_| scope.is_none());
+        let salt = |rest: &dyn Fn(&mut Hasher)| {
+            let mut hasher = Hasher::new(Domain::Likeness);
+            rest(hasher.field(namespace).tag(scope.is_some().into()).field(scope.unwrap_or_default()));
+            hex::encode(hasher.finish())
+        };
         if let Some(key) = key {
-            // Another user's key is a conflict. As another purchase, a cookie that changed would pay twice.
-            settings.headers.extend(credentials);
-            hasher.tag(1).field(key);
-        } else {
-            // Nothing else tells two such requests apart, so no other part can be left out.
-            settings.left_out = vec![Part::Amount];
-            let fingerprint = Subject { settings: &settings, salt: "", ..*subject }.fingerprint();
-            hasher.tag(0).field(fingerprint.0).field(host(subject.head));
-            credentials.for_each(|name| add_header(&mut hasher, subject.head, &name));
+            return Self { salt: salt(&|hasher| _ = hasher.tag(1).field(key)), former_salt: None };
         }
-        Self { salt: hex::encode(hasher.finish()), settings, has_key: key.is_some() }
+        let (subject, host) = (Subject { salt: "", ..*subject }, host(subject.head));
+        let former = salt(&|hasher| {
+            let settings = FingerprintSettings { left_out: vec![Part::Amount], ..subject.settings.clone() };
+            hasher.tag(0).field(Subject { settings: &settings, ..subject }.fingerprint().0).field(&host);
+            if scope.is_none() {
+                FORMER_CREDENTIALS.iter().for_each(|name| add_header(hasher, subject.head, name));
+            }
+        });
+        Self {
+            salt: salt(&|hasher| _ = hasher.tag(2).field(subject.goods()).field(&host)),
+            former_salt: Some(former),
+        }
+    }
+
+    pub(crate) fn has_key(&self) -> bool {
+        self.former_salt.is_none()
     }
 
     /// The purchase that this request's `Idempotency-Key` names for a payer.
     pub(crate) fn keyed_purchase(&self, payer: &str) -> Key {
-        self.of_payer(Domain::Keyed, payer)
+        of_payer(Domain::Keyed, &self.salt, payer)
     }
 
     /// Where a payer's purchases of this very request are listed.
     pub(crate) fn line(&self, payer: &str) -> Key {
-        self.of_payer(Domain::Line, payer)
+        of_payer(Domain::Line, &self.salt, payer)
+    }
+
+    /// Where those up to version 3 are listed.
+    pub(crate) fn former_line(&self, payer: &str) -> Option<Key> {
+        self.former_salt.as_ref().map(|salt| of_payer(Domain::Line, salt, payer))
     }
 
     /// The purchase that an authorization names by itself. A v1 header does not show all that it spends.
@@ -60,10 +73,10 @@ impl Unnamed {
         let authorization = payment.spend().map_or_else(|_| payment.digest(), |spend| *spend.key.as_bytes());
         Key::from_bytes(Hasher::new(Domain::Unnamed).field(namespace).field(authorization).finish())
     }
+}
 
-    fn of_payer(&self, domain: Domain, payer: &str) -> Key {
-        Key::from_bytes(Hasher::new(domain).field(&self.salt).field(&*lower_hex(payer)).finish())
-    }
+fn of_payer(domain: Domain, salt: &str, payer: &str) -> Key {
+    Key::from_bytes(Hasher::new(domain).field(salt).field(&*lower_hex(payer)).finish())
 }
 
 /// With no port, since replicas can differ in that.

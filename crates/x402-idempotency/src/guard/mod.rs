@@ -9,6 +9,7 @@ mod layer;
 
 pub use self::{checkpoint::Checkpoint, front::Guard, layer::GuardLayer};
 pub use crate::{
+    attempt::{AppFirst, NotReached},
     engine::{Facilitator, GuardError},
     protocol::{settle_refusal, verify_refusal},
     wire::ToolCall,

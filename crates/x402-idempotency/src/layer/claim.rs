@@ -1,19 +1,23 @@
 //! Claims a purchase, or acts on the record that is there until it is this request's turn or it has
 //! an answer.
 
-use axum::response::Response;
-use tokio::time::Instant;
+use std::panic::AssertUnwindSafe;
+
+use axum::{extract::Request, response::Response};
+use futures_util::FutureExt;
+use tokio::time::{Instant, timeout};
 
 use super::{
     found::Found,
     paid_request::{PaidRequest, Role},
-    retry::{Next, Retry},
+    retry::{Next, Retrying},
     wait,
 };
 use crate::{
-    attempt::{Endpoint, Mode},
+    attempt::{Endpoint, Mode, Protection, free_run, report_unguarded, run_for_stranger, unguarded},
     engine::{Claim, Lease, Problem, bound_to},
     fingerprint::Fingerprint,
+    protocol::{ReceiptHeader, Term},
     record::{Charged, Record},
     store::{Fetch, StoreError},
 };
@@ -37,7 +41,8 @@ impl<'a> PaidRequest<'a> {
     pub(super) async fn claim(mut self) -> Result<Claimed, Problem> {
         let Endpoint { context, route, .. } = &**self.endpoint;
         let fingerprint = self.subject.fingerprint();
-        let (mut retry, mut rounds, mut gives_up_at, mut left_by_owner) = (Retry::default(), 0, None, None);
+        let (mut retry, mut rounds, mut gives_up_at, mut left_by_owner) =
+            (Retrying::default(), 0, None, None);
         loop {
             // From here on a write may land, and a hang-up must not leave it behind.
             self.signals.set_must_finish(true);
@@ -53,8 +58,8 @@ impl<'a> PaidRequest<'a> {
             if rounds == 0 && gives_up_at.is_none() {
                 self.role = self.role_in_retry().await?;
             }
-            let mut found = Found::read(&self, entry, &fingerprint, is_own_copy)?;
-            let (charged, may_join) = (found.record.charged(), found.differences.is_empty());
+            let mut found = Found::read(&self, entry, is_own_copy)?;
+            let charged = found.charged();
             match retry.act(&self, &mut found).await.map_err(|problem| self.explain(problem))? {
                 Next::Answer(response) => return Ok(Claimed::Answered(response)),
                 Next::RunFree(lease) => return Ok(Claimed::Owed(lease)),
@@ -62,17 +67,67 @@ impl<'a> PaidRequest<'a> {
                 Next::PassOver => return Ok(Claimed::Nothing),
                 Next::ClaimAgain if rounds + 1 == MAX_ROUNDS => return Err(Problem::in_progress(charged)),
                 Next::ClaimAgain => rounds += 1,
-                Next::Wait => {
+                Next::Wait(awaited) => {
                     // A waiter holds no response.
                     let record = found.into_record();
                     let until = *gives_up_at.get_or_insert_with(|| Instant::now() + route.wait);
-                    let has_stream = || may_join && self.live_response(&record).is_some();
+                    // Nothing can be proven of a purchase until its payment is pinned.
+                    let has_stream =
+                        || retry.live_response(&self, &record, record.payment().is_none()).is_some();
                     self.signals.set_must_finish(false);
-                    let waited = wait::for_owner(context, self.key, until, charged, has_stream).await;
+                    let payer = self.payment().term(Term::Payer);
+                    let waited = wait::until_over(
+                        context,
+                        self.key,
+                        awaited,
+                        until,
+                        charged,
+                        payer.as_deref(),
+                        has_stream,
+                    )
+                    .await;
                     left_by_owner = waited.map_err(|problem| self.explain(problem))?;
                 }
             }
         }
+    }
+
+    /// Answers from a purchase that an earlier request has paid for. `for_handler` makes the request for a free run.
+    pub(super) async fn serve(
+        &self,
+        protection: &Protection,
+        claimed: Claimed,
+        for_handler: impl FnOnce() -> Request,
+    ) -> Result<Response, Problem> {
+        match claimed {
+            Claimed::Answered(response) => Ok(response),
+            Claimed::Owed(lease) => free_run(self.attempt(lease), protection, for_handler()).await,
+            Claimed::Once(record) => {
+                self.signals.set_must_finish(false);
+                let running = run_for_stranger(
+                    self.endpoint,
+                    protection,
+                    (self.key, &record),
+                    self.signals,
+                    for_handler(),
+                );
+                let ended =
+                    timeout(self.endpoint.route.deadline, AssertUnwindSafe(running).catch_unwind()).await;
+                ended.ok().and_then(Result::ok).unwrap_or_else(|| Err(Problem::in_progress(Charged::Settled)))
+            }
+            Claimed::First(_) | Claimed::Nothing => Err(Problem::in_progress(Charged::Unknown)),
+        }
+    }
+
+    /// For a response whose receipt did not come from the guard, so that nothing was claimed for it.
+    pub(super) async fn record_unguarded(&self, response: Response) -> Result<Response, Problem> {
+        self.signals.set_must_finish(true);
+        if let Ok(Some(Claim::Won(lease))) = self.insert_or_get(&self.subject.fingerprint()).await {
+            return unguarded(self.attempt(lease), response).await;
+        }
+        report_unguarded();
+        let is_paid = ReceiptHeader::find(response.headers()).is_some_and(|receipt| receipt.is_success());
+        if is_paid { Ok(response) } else { Err(Problem::unresolved()) }
     }
 
     /// For a refusal by a record that was in the way.
@@ -101,8 +156,14 @@ impl<'a> PaidRequest<'a> {
     fn new_record(&self, fingerprint: &Fingerprint) -> Result<Record, StoreError> {
         let Endpoint { context, route, mode, .. } = &**self.endpoint;
         let (namespace, lease) = (context.settings.namespace.clone(), context.settings.lease);
-        let mut record =
-            Record::claim(fingerprint.clone(), namespace, context.now(), lease, self.endpoint.retention());
+        let mut record = Record::claim(
+            fingerprint.clone(),
+            self.caller.credentials(),
+            namespace,
+            context.now(),
+            lease,
+            self.endpoint.retention(),
+        );
         if self.identifier().is_none() {
             record.mark_unnamed();
         }

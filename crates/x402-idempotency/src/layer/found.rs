@@ -1,16 +1,15 @@
 //! A record that was in a request's way.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::paid_request::PaidRequest;
+use super::{admission::Admission, differences::Differences, paid_request::PaidRequest};
 use crate::{
     attempt::Endpoint,
     base::{Version, body},
     engine::Problem,
-    fingerprint::Fingerprint,
-    record::{Asker, Record, SavedResponse, Step},
+    record::{Charged, Differs, Record, Retry, SavedResponse, Step},
     store::Entry,
 };
 
@@ -18,10 +17,7 @@ pub(super) struct Found {
     pub(super) record: Record,
     pub(super) version: Version,
     pub(super) age: Duration,
-    /// The parts in which the request is not the one that the record is of.
-    pub(super) differences: Vec<Cow<'static, str>>,
-    pub(super) asker: Asker,
-    pub(super) step: Step,
+    pub(super) differences: Differences,
     /// The response beside the record, as it is stored and, if it may be shown, decoded.
     pub(super) stored: Option<Bytes>,
     pub(super) saved: Option<SavedResponse>,
@@ -32,24 +28,13 @@ pub(super) struct Found {
 impl Found {
     /// Waiters share one copy of a response. A request's own copy counts against the budget for as
     /// long as it is held.
-    pub(super) fn read(
-        request: &PaidRequest<'_>,
-        entry: Entry,
-        fingerprint: &Fingerprint,
-        is_own_copy: bool,
-    ) -> Result<Self, Problem> {
-        let Endpoint { context, route, .. } = &**request.endpoint;
+    pub(super) fn read(request: &PaidRequest<'_>, entry: Entry, is_own_copy: bool) -> Result<Self, Problem> {
+        let context = &request.endpoint.context;
         let (record, age) = (Record::decode(entry.record())?, entry.age());
-        let mut differences = match record.fingerprint() {
-            first if first == fingerprint => Vec::new(),
-            first => request.subject.differences(first),
-        };
-        let payment = request.payment();
-        if payment.is_from_another(|| record.payer()) && record.payment() != Some(payment.digest()) {
-            differences.push("payer".into());
-        }
+        let differences = Differences::of(request, &record);
         // A request for something else needs only a staged response, which its recovery would keep.
-        let is_needed = !record.has_owner(age) && (differences.is_empty() || !record.shows_response());
+        let is_needed = !record.has_owner(age)
+            && (differences.weightiest == Differs::Nothing || !record.shows_response());
         let stored = entry.response().filter(|_| is_needed).cloned();
         let mut counted = stored.clone();
         if is_own_copy
@@ -60,22 +45,46 @@ impl Found {
         let saved =
             counted.as_ref().filter(|_| record.shows_response()).map(SavedResponse::decode).transpose();
         let saved = saved.map_err(|cause| Problem::from(cause).charged(record.charged()))?;
-        let asker = request.asker(&record);
-        let step = record.step(age, saved.as_ref().map(|saved| saved.status), &route.retry, asker);
-        Ok(Self {
-            record,
-            version: entry.version(),
-            age,
-            differences,
-            asker,
-            step,
-            stored,
-            saved,
-            _counted: counted,
-        })
+        Ok(Self { record, version: entry.version(), age, differences, stored, saved, _counted: counted })
     }
 
+    /// Another wallet is never told that it has paid.
+    pub(super) fn charged(&self) -> Charged {
+        if self.differences.weightiest == Differs::Payer { Charged::Unknown } else { self.record.charged() }
+    }
+
+    pub(super) fn retry(&self, request: &PaidRequest<'_>, admission: &Admission) -> Retry {
+        request.as_retry(&self.record, &self.differences, self.saved.as_ref(), admission)
+    }
+
+    pub(super) fn step(&self, request: &PaidRequest<'_>, admission: &Admission) -> Step {
+        self.record.step(self.age, &self.retry(request, admission), &request.endpoint.route.retry)
+    }
+
+    /// Lets go of the response.
     pub(super) fn into_record(self) -> Record {
         self.record
+    }
+}
+
+impl PaidRequest<'_> {
+    pub(super) fn as_retry(
+        &self,
+        record: &Record,
+        differences: &Differences,
+        saved: Option<&SavedResponse>,
+        admission: &Admission,
+    ) -> Retry {
+        let (Endpoint { context, .. }, is_first_caller) =
+            (&**self.endpoint, differences.repeats_listed_credentials);
+        let is_same_caller =
+            record.caller().map_or(is_first_caller, |credentials| self.caller.repeats(credentials));
+        Retry {
+            asker: admission.asker(self, record, differences, is_same_caller),
+            differs: differences.weightiest,
+            is_same_caller,
+            stored: saved
+                .map(|saved| saved.weigh(self.caller, is_first_caller, record.began(), context.now())),
+        }
     }
 }

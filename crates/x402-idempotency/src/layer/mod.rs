@@ -6,17 +6,19 @@
 //! 3. [`claim`] claims the purchase. Otherwise [`retry`] replays, refuses or recovers, or it [`wait`]s.
 //! 4. A request that owns the purchase goes on to [`crate::attempt`].
 
+mod admission;
 mod any_buyer;
 mod claim;
+mod differences;
 mod found;
 mod future;
 mod identified;
 mod paid_request;
-mod replay_policy;
 mod request_body;
 mod retry;
 mod serve;
 mod service;
+mod unverified;
 mod wait;
 
 use std::{fmt, sync::Arc};

@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
-use http::{header::AUTHORIZATION, request::Parts};
+use http::{Method, request::Parts};
 
 use crate::{
-    attempt::Endpoint,
+    attempt::{Attempt, Endpoint},
     base::{Key, Signals},
-    engine::LiveResponse,
-    fingerprint::Subject,
+    engine::Lease,
+    fingerprint::{Caller, Subject},
     protocol::{Identifier, Payment, Spend},
-    record::{Asker, Record},
+    record::{Offer, Record},
 };
 
 /// A request whose payment names a purchase.
@@ -17,6 +17,9 @@ pub(super) struct PaidRequest<'a> {
     pub(super) endpoint: &'a Arc<Endpoint>,
     pub(super) signals: &'a Signals,
     pub(super) subject: Subject<'a>,
+    /// The salt of its fingerprint in a record before version 4, if that was another.
+    pub(super) former_salt: Option<&'a str>,
+    pub(super) caller: &'a Caller,
     pub(super) key: Key,
     pub(super) role: Role<'a>,
 }
@@ -29,10 +32,11 @@ pub(super) enum Role<'a> {
     Keyed(Spend),
     /// By its own authorization, which is verified. A record that is there was made with it.
     Unnamed,
-    /// From the line of its payer, which is verified.
+    /// From the line of its payer, which is verified. With today's price.
     Heir {
         spend: Spend,
-        pays_more: bool,
+        price: u128,
+        offer: Offer,
     },
     /// By an authorization that can make no purchase, since it was used for this one.
     Resent {
@@ -58,37 +62,19 @@ impl<'a> PaidRequest<'a> {
         !matches!(self.role, Role::Heir { .. } | Role::Resent { .. })
     }
 
+    pub(super) fn has_payment_of(&self, record: &Record) -> bool {
+        record.payment() == Some(self.payment().digest())
+    }
+
     /// What its payment spends, if that is verified and is not the one that `record` is of.
     pub(super) fn new_spend(&self, record: &Record) -> Option<Spend> {
         let (Role::Keyed(spend) | Role::Heir { spend, .. }) = self.role else { return None };
-        (record.payment() != Some(self.payment().digest())).then_some(spend)
+        (!self.has_payment_of(record)).then_some(spend)
     }
 
-    /// The response to this purchase that this process is producing, if the request may have it.
-    pub(super) fn live_response(&self, record: &Record) -> Option<Arc<LiveResponse>> {
-        let live = self.endpoint.context.streams.find(&self.key, record.fingerprint())?;
-        let asker = self.asker(&live.record);
-        let is_for_heir = matches!(asker, Asker::Heir { .. }) && live.status.as_u16() < 400;
-        ((asker == Asker::Buyer || is_for_heir) && live.record.is_open_to(asker)).then_some(live)
-    }
-
-    pub(super) fn asker(&self, record: &Record) -> Asker {
-        let has_secret = || {
-            let Subject { scoped, head, .. } = self.subject;
-            let has_credentials =
-                record.fingerprint().lists_credentials() && self.subject.fingerprint().lists_credentials();
-            scoped
-                || (has_credentials && head.headers.get(AUTHORIZATION).is_some_and(|value| !value.is_empty()))
-        };
-        match self.role {
-            Role::Identified(_) => Asker::Buyer,
-            Role::Keyed(_) if self.new_spend(record).is_some() => Asker::Buyer,
-            Role::Heir { pays_more, .. } => Asker::Heir { pays_more },
-            Role::Resent { is_verified: false } if record.payment() != Some(self.payment().digest()) => {
-                Asker::Onlooker
-            }
-            _ if self.endpoint.route.replays_resent_payments || has_secret() => Asker::Buyer,
-            _ => Asker::Stranger,
-        }
+    pub(super) fn attempt(&self, lease: Lease) -> Attempt<'a> {
+        let Self { endpoint, signals, caller, .. } = *self;
+        let (is_unnamed, is_head) = (self.identifier().is_none(), self.head().method == Method::HEAD);
+        Attempt { endpoint, lease, payment: self.payment(), caller, signals, is_unnamed, is_head }
     }
 }

@@ -1,18 +1,21 @@
 //! What a request does about a record that is in its way.
 
+use std::{sync::Arc, time::Duration};
+
 use axum::response::Response;
 
 use super::{
+    admission::{Admission, is_unspent},
+    differences::Differences,
     found::Found,
     paid_request::{PaidRequest, Role},
-    replay_policy::Admission,
+    wait::Awaited,
 };
 use crate::{
     attempt::{Endpoint, Mode, join, replay, see_out},
     base::telemetry,
-    engine::{Lease, Problem, Recovered, SoleBindings, WriteError, recover},
-    record::{Asker, Record, Step},
-    rpc::SESSION,
+    engine::{Lease, LiveResponse, Problem, Recovered, SoleBindings, WriteError, recover},
+    record::{Asker, Differs, Record, Retry, SavedResponse, Step},
     store::StoreError,
 };
 
@@ -20,7 +23,7 @@ pub(super) enum Next {
     Answer(Response),
     RunFree(Lease),
     RunOnce,
-    Wait,
+    Wait(Awaited),
     ClaimAgain,
     /// The abandoned purchase has nothing for this request.
     PassOver,
@@ -28,160 +31,195 @@ pub(super) enum Next {
 
 /// What one request has done so far about the records that it found.
 #[derive(Default)]
-pub(super) struct Retry {
+pub(super) struct Retrying {
     admission: Admission,
     /// Whether another request took the recovery that this one wanted.
     outraced: bool,
 }
 
-impl Retry {
+impl Retrying {
     pub(super) async fn act(
         &mut self,
         request: &PaidRequest<'_>,
         found: &mut Found,
     ) -> Result<Next, Problem> {
-        if !found.differences.is_empty() {
-            return self.conflict(request, found).await;
+        let Retry { asker, differs, .. } = found.retry(request, &self.admission);
+        if asker == Asker::Guesser && differs <= Differs::Terms && found.record.payment().is_some() {
+            self.admission.prove(request, &found.record).await?;
         }
-        let is_heir = matches!(found.asker, Asker::Heir { .. });
-        if matches!(found.step, Step::Replay | Step::RunFree | Step::Pause(_))
-            || (found.step == Step::Gone && !is_heir)
-        {
+        let mut step = found.step(request, &self.admission);
+        if matches!(step, Step::Replay | Step::RunFree | Step::RunOnce | Step::Pause(_) | Step::Gone) {
             self.admission.check(request, &found.record).await?;
         }
-        if found.step == Step::Replay
-            && let Some(response) = stored_response(request, found).await?
-        {
-            return send(request, found, response).await;
-        }
-        match found.step {
-            Step::Wait => self.join_or_wait(request, &found.record).await,
-            Step::RunFree if found.asker == Asker::Stranger => {
-                Ok(if use_up_the_one_answer(request, found).await? {
-                    Next::RunOnce
-                } else {
-                    Next::ClaimAgain
-                })
+        if step == Step::Replay {
+            match stored_response(request, found).await? {
+                Some(response) => return send(request, found, response).await,
+                None => step = found.step(request, &self.admission),
             }
+        }
+        let receipt = found.record.receipt().cloned();
+        match step {
+            Step::Wait => self.join_or_wait(request, &found.record).await,
+            Step::AwaitDelivery => Ok(Next::Wait(Awaited::Delivery)),
+            Step::RunOnce => use_up_the_one_answer(request, found).await,
             Step::RunFree => {
                 found.record.start_free_run().map_err(StoreError::from)?;
                 bind(request, &found.record).await?;
-                Ok(take(request, found).await?.map_or(Next::ClaimAgain, Next::RunFree))
+                Ok(take(request, found, true).await?.map_or(Next::ClaimAgain, Next::RunFree))
             }
             Step::Pause(left) => Err(Problem::owed(left)),
-            // Duplicates share one recovery, so that they do not each present the payment.
-            Step::Recover if !self.outraced => {
-                // Anybody may have the chain consulted, as a sweeper would: that can free the identifier.
-                let admitted = self.admission.check(request, &found.record).await;
-                let may_present = admitted.is_ok()
-                    && found.asker != Asker::Onlooker
-                    // With no response to take, this request would then pay as well.
-                    && (found.asker != Asker::Heir { pays_more: true } || found.stored.is_some())
-                    && request.endpoint.route.may_present_again(&found.record);
-                let next = self.recover(request, found, may_present).await?;
-                next.ok_or_else(|| admitted.err().unwrap_or_else(Problem::unresolved))
+            Step::Recover { may_present } => self.recover(request, found, may_present).await,
+            // The winner of that recovery may yet end the conflict.
+            Step::Conflict { .. }
+                if self.outraced && receipt.is_none() && found.record.has_owner(found.age) =>
+            {
+                Ok(Next::Wait(Awaited::Owner))
             }
-            Step::Gone if is_heir => Ok(Next::PassOver),
-            Step::Gone | Step::Replay | Step::Hold | Step::Recover => {
+            Step::Conflict { shows_receipt } => {
+                let is_shown = shows_receipt
+                    && receipt.is_some()
+                    && self.admission.check(request, &found.record).await.is_ok();
+                Err(Problem { receipt: receipt.filter(|_| is_shown), ..self.conflict(request, found) })
+            }
+            Step::Deny => Err(Problem::unproven_buyer()),
+            Step::PassOver => Ok(Next::PassOver),
+            Step::TurnAway => Err(receipt.map_or_else(Problem::unresolved, Problem::turned_away)),
+            Step::Gone | Step::Replay | Step::Hold => {
                 let refusal = if found.record.is_refunded() { Problem::refunded } else { Problem::gone };
-                Err(found.record.receipt().cloned().map_or_else(Problem::unresolved, refusal))
+                let problem = receipt.map_or_else(Problem::unresolved, refusal);
+                let is_guessable =
+                    asker == Asker::Stranger && request.identifier().is_some() && step == Step::Gone;
+                Err(if is_guessable { problem.for_guessable_identifier() } else { problem })
             }
         }
     }
 
-    /// Refuses a request for something else than the record is of, unless that proves never to be paid.
-    async fn conflict(&mut self, request: &PaidRequest<'_>, found: &mut Found) -> Result<Next, Problem> {
-        if !matches!(request.role, Role::Identified(_) | Role::Keyed(_)) {
-            return Err(Problem::authorization_reused(found.record.charged()));
-        }
-        let same_goods = found.differences.iter().all(|part| matches!(&**part, "amount" | "authorization"));
-        let mut problem = Problem::conflict(std::mem::take(&mut found.differences), found.record.charged());
-        match (found.step, found.record.receipt()) {
-            (Step::Recover, _) if !self.outraced => {
-                return self.recover(request, found, false).await?.ok_or(problem);
-            }
-            (Step::Wait, None) if self.outraced => return Ok(Next::Wait),
-            (_, Some(receipt))
-                if same_goods && self.admission.check(request, &found.record).await.is_ok() =>
-            {
-                problem.receipt = Some(receipt.clone());
-            }
+    /// The response to this purchase that this process is producing, if the request may have it. With `if_proven`
+    /// that takes a guessable identifier at its word.
+    pub(super) fn live_response(
+        &self,
+        request: &PaidRequest<'_>,
+        record: &Record,
+        if_proven: bool,
+    ) -> Option<Arc<LiveResponse>> {
+        let Endpoint { context, route, .. } = &**request.endpoint;
+        let live = context.streams.find(&request.key, record.fingerprint())?;
+        let (differences, head) = (Differences::of(request, record), SavedResponse::decode(&live.head).ok()?);
+        let mut retry = request.as_retry(&live.record, &differences, Some(&head), &self.admission);
+        match retry.asker {
+            Asker::Guesser if if_proven => retry.asker = Asker::Buyer,
+            // If nothing more comes, its reader has left with all of it, and this request is a new sale.
+            Asker::Heir(_) if live.is_open_ended && live.spool.is_all_taken() => return None,
             _ => {}
         }
-        Err(problem)
+        (live.record.step(Duration::ZERO, &retry, &route.retry) == Step::Replay).then_some(live)
+    }
+
+    fn conflict(&self, request: &PaidRequest<'_>, found: &Found) -> Problem {
+        let mut parts = found.differences.parts.clone();
+        match (request.role, found.differences.weightiest) {
+            (Role::Identified(_) | Role::Keyed(_), Differs::Payer) => Problem::other_payer(parts),
+            (Role::Identified(_) | Role::Keyed(_), _) => {
+                if parts.is_empty() {
+                    let is_same_caller = found.retry(request, &self.admission).is_same_caller;
+                    parts.push(if is_same_caller { "vary" } else { "credentials" }.into());
+                }
+                Problem::conflict(parts, found.charged())
+            }
+            _ => Problem::authorization_reused(found.charged()),
+        }
     }
 
     async fn join_or_wait(&mut self, request: &PaidRequest<'_>, record: &Record) -> Result<Next, Problem> {
-        let Some(paid) = request.live_response(record).map(|live| live.record.clone()) else {
-            return Ok(Next::Wait);
+        let Some(paid) = self.live_response(request, record, false).map(|live| live.record.clone()) else {
+            return Ok(Next::Wait(Awaited::Owner));
         };
         self.admission.check(request, &paid).await?;
         bind(request, &paid).await?;
         // That may have taken a while.
-        let Some(live) = request.live_response(record) else { return Ok(Next::Wait) };
+        let Some(live) = self.live_response(request, record, false) else {
+            return Ok(Next::Wait(Awaited::Owner));
+        };
         telemetry::outcome("replayed");
-        join(&live, &request.head().headers, request.signals).map(Next::Answer)
+        join(&request.endpoint.context, &live, &request.head().headers, request.signals).map(Next::Answer)
     }
 
-    /// `None` if the purchase stays unresolved.
     async fn recover(
         &mut self,
         request: &PaidRequest<'_>,
         found: &mut Found,
         may_present: bool,
-    ) -> Result<Option<Next>, Problem> {
-        let Mode::Guarded(protection) = &request.endpoint.mode else { return Ok(None) };
-        let Some(lease) = take(request, found).await? else {
-            self.outraced = true;
-            return Ok(Some(Next::ClaimAgain));
+    ) -> Result<Next, Problem> {
+        let Retry { asker, differs, .. } = found.retry(request, &self.admission);
+        let mut if_still_open = match (differs, asker) {
+            (Differs::Nothing, Asker::Guesser) => Problem::unproven_buyer(),
+            (Differs::Nothing, _) => Problem::unresolved(),
+            _ => self.conflict(request, found),
         };
-        match recover(&protection.guard, lease, found.stored.take(), may_present, request.identifier())
-            .await?
+        // Duplicates share one recovery, so that they do not each present the payment.
+        let (Mode::Guarded(protection), false) = (&request.endpoint.mode, self.outraced) else {
+            return Err(if_still_open);
+        };
+        let mut may_present = may_present && request.endpoint.route.may_present_again(&found.record);
+        if differs == Differs::Nothing
+            && let Err(denial) = self.admission.check(request, &found.record).await
         {
-            Recovered::Paid => {}
-            Recovered::Released => self.admission = Admission::default(),
-            Recovered::StillOpen => return Ok(None),
+            (if_still_open, may_present) = (denial, false);
         }
-        Ok(Some(Next::ClaimAgain))
+        let was_unspent = may_present && asker == Asker::Stranger && is_unspent(request, &found.record).await;
+        let Some(lease) = take(request, found, true).await? else {
+            self.outraced = true;
+            return Ok(Next::ClaimAgain);
+        };
+        let recovered =
+            recover(&protection.guard, lease, found.stored.take(), may_present, request.identifier()).await;
+        match recovered.map_err(|problem| {
+            if differs == Differs::Payer { problem.charged(found.charged()) } else { problem }
+        })? {
+            Recovered::Paid { by_presenting } => self.admission.has_settled = by_presenting && was_unspent,
+            Recovered::Released => self.admission = Admission::default(),
+            Recovered::StillOpen => return Err(if_still_open),
+        }
+        Ok(Next::ClaimAgain)
     }
 }
 
-/// `None` if the response turns out to be gone, and then `found` says what to do about that.
+/// `None` if the response turns out to be gone, and then `found` has none.
 async fn stored_response(request: &PaidRequest<'_>, found: &mut Found) -> Result<Option<Response>, Problem> {
-    let Endpoint { context, route, .. } = &**request.endpoint;
     let Some(saved) = found.saved.take() else { return Ok(None) };
-    let response = replay(context, saved, &found.record, &request.head().headers).await?;
-    if response.is_none() {
-        found.step = found.record.step(found.age, None, &route.retry, found.asker);
-    }
-    Ok(response)
+    replay(&request.endpoint.context, saved, &found.record, &request.head().headers).await
 }
 
 /// Sends a stored response, and sees to it that the record learns of a delivery.
-async fn send(request: &PaidRequest<'_>, found: &mut Found, mut response: Response) -> Result<Next, Problem> {
-    let PaidRequest { endpoint, signals, key, .. } = request;
+async fn send(request: &PaidRequest<'_>, found: &mut Found, response: Response) -> Result<Next, Problem> {
+    let PaidRequest { endpoint, signals, key, caller, .. } = request;
     bind(request, &found.record).await?;
-    let lease = if found.asker == Asker::Stranger {
-        if !use_up_the_one_answer(request, found).await? {
+    let was_announced = found.record.is_being_sent(found.age) && !found.record.sends_under_lease();
+    let is_watched = found.record.is_owed() || found.record.sends_under_lease();
+    if !is_watched {
+        telemetry::outcome("replayed");
+        return Ok(Next::Answer(response));
+    }
+    found.record.begin_sending(caller.credentials(), endpoint.context.settings.lease);
+    let lease = if found.record.sends_under_lease() {
+        let Some(lease) = take(request, found, false).await? else { return Ok(Next::ClaimAgain) };
+        lease
+    } else {
+        let lease = Lease::untaken(
+            &endpoint.context,
+            *key,
+            found.version,
+            found.record.clone(),
+            endpoint.route.deadline,
+        );
+        // Or another caller could have a free run meanwhile. A store that takes no write gives none either.
+        if !was_announced && matches!(lease.renew().await, Err(WriteError::Lost)) {
             return Ok(Next::ClaimAgain);
         }
-        // The buyer may yet be handed this session.
-        response.headers_mut().remove(SESSION);
-        None
-    } else if found.record.sends_under_lease() {
-        let Some(lease) = take(request, found).await? else { return Ok(Next::ClaimAgain) };
-        Some(lease)
-    } else {
-        let owed = found.record.is_owed().then(|| found.record.clone());
-        owed.map(|record| {
-            Lease::untaken(&endpoint.context, *key, found.version, record, endpoint.route.deadline)
-        })
+        lease
     };
     telemetry::outcome("replayed");
-    Ok(Next::Answer(match lease {
-        Some(lease) => see_out(endpoint, lease.replaying().await, response, signals),
-        None => response,
-    }))
+    Ok(Next::Answer(see_out(endpoint, lease.replaying(was_announced).await, response, signals)))
 }
 
 /// A new payment that is served from a purchase becomes that purchase's own, and buys nothing else.
@@ -194,18 +232,17 @@ async fn bind(request: &PaidRequest<'_>, record: &Record) -> Result<(), Problem>
     bound.map_err(|problem| problem.of_purchase(record.charged()))
 }
 
-/// `false` if somebody else wrote the record first.
-async fn use_up_the_one_answer(request: &PaidRequest<'_>, found: &Found) -> Result<bool, Problem> {
+async fn use_up_the_one_answer(request: &PaidRequest<'_>, found: &Found) -> Result<Next, Problem> {
     let (Endpoint { context, route, .. }, mut record) = (&**request.endpoint, found.record.clone());
     record.note_resent();
     let written = Lease::untaken(context, request.key, found.version, record, route.deadline).renew().await;
-    Ok(unless_lost(written, found)?.is_some())
+    Ok(unless_lost(written, found)?.map_or(Next::ClaimAgain, |()| Next::RunOnce))
 }
 
 /// `None` if somebody else wrote the record first.
-async fn take(request: &PaidRequest<'_>, found: &Found) -> Result<Option<Lease>, Problem> {
-    let (Endpoint { context, route, .. }, charged) = (&**request.endpoint, found.record.charged());
-    if found.step != Step::Replay && !context.limits.may_start_attempt() {
+async fn take(request: &PaidRequest<'_>, found: &Found, is_attempt: bool) -> Result<Option<Lease>, Problem> {
+    let (Endpoint { context, route, .. }, charged) = (&**request.endpoint, found.charged());
+    if is_attempt && !context.limits.may_start_attempt() {
         return Err(Problem::too_many_attempts(charged));
     }
     unless_lost(

@@ -13,7 +13,7 @@ use crate::{
     attempt::{Endpoint, Paywall, pass_unidentified},
     base::Signals,
     engine::Problem,
-    protocol::{CACHE, Identifier, Payment, ReceiptHeader},
+    protocol::{CACHE, Identifier, Payment, ReceiptHeader, Term},
     record::Charged,
     rpc::{readdress, restore_status},
     wire::{PaymentHeader, challenge, tool_error},
@@ -62,6 +62,8 @@ async fn respond(
     }
     // A shared cache would give it to those who have not paid.
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("private"));
+    // Or nginx would take the whole response at once, and it would count as delivered.
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     if let Some(id) = signals.call_id()
         && response.headers().get(CACHE).is_some_and(|mark| mark == "HIT")
     {
@@ -114,10 +116,14 @@ async fn refuse(
     head: &Parts,
 ) -> Problem {
     let named: Vec<_> = Identifier::all(payment, &head.headers).flatten().take(2).collect();
-    let mut charged = Charged::None;
+    let (mut charged, payer) = (Charged::None, payment.and_then(|payment| payment.term(Term::Payer)));
     for identifier in named {
-        charged =
-            charged.max(endpoint.context.charged(&identified::key_of(endpoint, &identifier, head).0).await);
+        charged = charged.max(
+            endpoint
+                .context
+                .charged_to(&identified::key_of(endpoint, &identifier, head).0, payer.as_deref())
+                .await,
+        );
     }
     problem.charged(charged)
 }

@@ -15,16 +15,40 @@ use crate::{
 /// that its newest waiter has waited.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
-/// Waits until the purchase has no live owner, and returns its entry then. `None` means that the store
+#[derive(Clone, Copy)]
+pub(super) enum Awaited {
+    Owner,
+    /// The owner, and then the end of a response that is on its way with no lease.
+    Delivery,
+}
+
+impl Awaited {
+    /// Those that wait for different things cannot share a watch.
+    fn watch_of(self, key: Key) -> Key {
+        match self {
+            Self::Owner => key,
+            Self::Delivery => Key::from_bytes(key.as_bytes().map(|byte| !byte)),
+        }
+    }
+
+    fn goes_on(self, record: &Record, age: Duration) -> bool {
+        record.has_owner(age) || (matches!(self, Self::Delivery) && record.is_being_sent(age))
+    }
+}
+
+/// Waits until what is `awaited` is over, and returns the purchase's entry then. `None` means that the store
 /// must be asked again: the purchase was released, or it `has_stream` to join.
-pub(super) async fn for_owner(
+pub(super) async fn until_over(
     context: &Arc<Context>,
     key: Key,
+    awaited: Awaited,
     until: Instant,
     charged: Charged,
+    payer: Option<&str>,
     has_stream: impl Fn() -> bool,
 ) -> Result<Option<Entry>, Problem> {
-    let join = || context.waiters.join(key, |watch| context.spawn(keep_watch(context.clone(), key, watch)));
+    let start = |watch| context.spawn(keep_watch(context.clone(), key, awaited, watch));
+    let join = || context.waiters.join(awaited.watch_of(key), start);
     let mut waiter = (Instant::now() < until).then(join).flatten().ok_or(Problem::in_progress(charged))?;
     let has_news = async {
         while !has_stream() && matches!(*waiter.seen.borrow_and_update(), Seen::Owned) {
@@ -40,17 +64,17 @@ pub(super) async fn for_owner(
         Seen::Failed(problem) => Err(problem),
         Seen::Owned if has_news => Ok(None),
         // The purchase may have been paid in the meantime.
-        Seen::Owned => Err(Problem::in_progress(context.charged(&key).await.max(charged))),
+        Seen::Owned => Err(Problem::in_progress(context.charged_to(&key, payer).await.max(charged))),
     }
 }
 
-async fn keep_watch(context: Arc<Context>, key: Key, watch: Arc<Watch>) {
+async fn keep_watch(context: Arc<Context>, key: Key, awaited: Awaited, watch: Arc<Watch>) {
     let mut newest = Instant::now();
     loop {
         let looked_at = Instant::now();
-        match look(&context, &key).await.unwrap_or_else(Seen::Failed) {
+        match look(&context, &key, awaited).await.unwrap_or_else(Seen::Failed) {
             Seen::Owned => {}
-            seen => return context.waiters.end(&key, seen),
+            seen => return context.waiters.end(&awaited.watch_of(key), seen),
         }
         let rested_from = Instant::now();
         loop {
@@ -60,16 +84,16 @@ async fn keep_watch(context: Arc<Context>, key: Key, watch: Arc<Watch>) {
                 Ok(News::OwnerLeft | News::Deserted) | Err(_) => break,
             }
         }
-        if context.waiters.end_if_deserted(&key) {
+        if context.waiters.end_if_deserted(&awaited.watch_of(key)) {
             return;
         }
     }
 }
 
 /// The response is fetched only once the purchase has no owner.
-async fn look(context: &Context, key: &Key) -> Result<Seen, Problem> {
+async fn look(context: &Context, key: &Key, awaited: Awaited) -> Result<Seen, Problem> {
     let Some(entry) = context.store.get(key, Fetch::Record).await? else { return Ok(Seen::Released) };
-    if Record::decode(entry.record()).is_ok_and(|record| record.has_owner(entry.age())) {
+    if Record::decode(entry.record()).is_ok_and(|record| awaited.goes_on(&record, entry.age())) {
         return Ok(Seen::Owned);
     }
     let _room = context.limits.room_to_fetch(context.store.timeout).await?;

@@ -16,6 +16,7 @@ pub trait Ledger: Send + Sync + 'static {
     /// Adds a sale. If one with its [`id`](Sale::id) is there, only these change, and atomically:
     ///
     /// - `delivered`, `orphaned` and `fulfilled` become true if they are true in `sale`, and never go back.
+    /// - `resent` becomes true if it is true in `sale`, unless the sale was delivered before.
     /// - `refund` is set if it was not.
     /// - `status` is replaced if `sale` has one, unless the sale was delivered before.
     async fn append(&self, sale: &Sale) -> Result<(), BoxError>;

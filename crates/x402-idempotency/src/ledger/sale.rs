@@ -47,6 +47,9 @@ pub struct Sale {
     /// Whether a connection took the last byte of what was paid for. A plain route cannot know. After a crash it
     /// can be false of a sale that was delivered, but never the reverse.
     pub delivered: Option<bool>,
+    /// Whether it counts as delivered because a request that only sent its payment again was served. Anybody can
+    /// read a payment off the chain, so that may not have been its buyer.
+    pub resent: bool,
     /// Whether a retry, a sweep or an operator found the payment. The paywall's own hooks did not fire.
     pub recovered: bool,
     /// Whether its record was gone when it settled, so that the buyer may have paid twice.
@@ -77,6 +80,7 @@ impl Sale {
             transaction: None,
             status: None,
             delivered: None,
+            resent: false,
             recovered: false,
             orphaned: false,
             fulfilled: false,

@@ -137,6 +137,9 @@ impl Operator {
         resolver: &dyn Resolver,
     ) -> (Duration, Result<Resolution, OperatorError>) {
         let age = from_unix(self.0.now()).duration_since(purchase.claimed_at()).unwrap_or_default();
+        if let Some(line) = purchase.record.line() {
+            self.0.keep_line(line).await;
+        }
         let span = tracing::info_span!("sweep", key = %purchase.key());
         (age, self.resolve(&purchase, resolver).instrument(span).await)
     }

@@ -1,6 +1,11 @@
 use http::HeaderMap;
 
-use super::{fields::Field, headers::PAYMENT_IDENTIFIER, payment::Payment};
+use super::{
+    fields::Field,
+    headers::PAYMENT_IDENTIFIER,
+    payment::{Payment, Term},
+    randomness::looks_random,
+};
 use crate::base::{Domain, Hasher, Key};
 
 /// A payment identifier of valid grammar. It is a secret, so it has no `Debug` or `Display`.
@@ -59,6 +64,17 @@ impl Identifier {
             hasher.field(scope);
         }
         Key::from_bytes(hasher.finish())
+    }
+
+    /// Whether a stranger could think of it. The payer's address looks random, and is public.
+    pub(crate) fn is_guessable(&self, payment: &Payment<'_>) -> bool {
+        let payer = payment.term(Term::Payer).unwrap_or_default().to_ascii_lowercase();
+        let payer = payer.trim_start_matches("0x");
+        let mut text = self.0.as_bytes().to_vec();
+        if let Some(at) = self.0.to_ascii_lowercase().find(payer) {
+            text.drain(at..at + payer.len());
+        }
+        !looks_random(&text)
     }
 
     /// Makes another party's text fit for a log: a facilitator's error can quote our request.

@@ -10,6 +10,7 @@ mod identifier;
 mod network;
 mod payment;
 mod rail;
+mod randomness;
 pub(crate) mod reasons;
 mod receipt;
 pub mod solana;
@@ -24,7 +25,8 @@ pub use self::{
 pub(crate) use self::{
     idempotency_key::{InvalidIdempotencyKey, idempotency_key},
     identifier::{Identifier, InvalidIdentifier},
-    payment::{Payment, Term, lower_hex},
+    payment::{Payment, Term, lower_hex, without_identifier},
     rail::Spend,
+    randomness::looks_random,
     receipt::ReceiptHeader,
 };

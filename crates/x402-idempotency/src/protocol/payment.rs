@@ -169,21 +169,11 @@ impl<'a> Payment<'a> {
         }
     }
 
-    /// A verify request for this payment under `requirements`, or else under its own terms. It has no
-    /// identifier, by which a facilitator may cache the answer for an earlier payment.
+    /// A verify request for this payment under `requirements`, or else under its own terms.
     pub(crate) fn verify_request(&self, requirements: Option<&str>) -> Option<String> {
-        type Object<'a> = BTreeMap<String, &'a RawValue>;
-
-        let mut payment: Object<'_> = serde_json::from_str(self.text).ok()?;
-        let requirements = requirements.or(payment.get("accepted").map(|terms| terms.get()))?;
-        let extensions = payment.remove("extensions").and_then(|raw| serde_json::from_str(raw.get()).ok());
-        let mut extensions: Object<'_> = extensions.unwrap_or_default();
-        extensions.remove("payment-identifier");
-        let others = to_raw_value(&extensions).ok()?;
-        if !extensions.is_empty() {
-            payment.insert("extensions".into(), &others);
-        }
-        let (version, payment) = (if self.v1 { 1 } else { 2 }, serde_json::to_string(&payment).ok()?);
+        let members: Object<'_> = serde_json::from_str(self.text).ok()?;
+        let requirements = requirements.or(members.get("accepted").map(|terms| terms.get()))?;
+        let (version, payment) = (if self.v1 { 1 } else { 2 }, self.text);
         Some(format!(
             r#"{{"x402Version":{version},"paymentPayload":{payment},"paymentRequirements":{requirements}}}"#
         ))
@@ -201,6 +191,27 @@ impl<'a> Payment<'a> {
     pub(super) fn may_be_evm(&self) -> bool {
         network::may_be_evm(self.network())
     }
+}
+
+type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+/// A verify or settle request as a facilitator gets it. An identifier is its buyer's secret, and a facilitator may
+/// answer for it as it did for an earlier payment.
+pub(crate) fn without_identifier(request: &str) -> Cow<'_, str> {
+    let cut = || {
+        let mut call: Object<'_> = serde_json::from_str(request).ok()?;
+        let mut payment: Object<'_> = serde_json::from_str(call.get("paymentPayload")?.get()).ok()?;
+        let mut extensions: Object<'_> = serde_json::from_str(payment.remove("extensions")?.get()).ok()?;
+        extensions.remove("payment-identifier")?;
+        let others = to_raw_value(&extensions).ok()?;
+        if !extensions.is_empty() {
+            payment.insert("extensions".into(), &others);
+        }
+        let payment = to_raw_value(&payment).ok()?;
+        call.insert("paymentPayload".into(), &payment);
+        serde_json::to_string(&call).ok()
+    };
+    cut().map_or(request.into(), Cow::from)
 }
 
 #[derive(Deserialize)]

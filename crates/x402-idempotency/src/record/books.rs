@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::purchase::{Books, Delivery, Origin, Record, SecondChance, State, Terms};
+use super::purchase::{Books, Delivery, Origin, Record, State, Terms};
 use crate::{
     base::{Digest, Domain, Hasher, Key, from_unix},
     fingerprint::Fingerprint,
@@ -163,7 +163,7 @@ impl Record {
 
     /// A second chance makes a response owed again, and does not undo its delivery.
     fn was_delivered(&self) -> bool {
-        self.paid().is_some() && (!self.is_owed() || self.notes.second_chance == SecondChance::Taken)
+        self.paid().is_some() && !self.is_undelivered()
     }
 
     fn terms(&self, receipt: Option<&Receipt>) -> Terms {

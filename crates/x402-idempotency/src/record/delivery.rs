@@ -8,6 +8,7 @@ use super::{
     purchase::{Delivery, Record, SecondChance, State},
     transitions::WrongState,
 };
+use crate::fingerprint::Mark;
 
 /// How much of the goods a connection took while its buyer was there, from least to most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +27,8 @@ pub(crate) struct Sending {
     pub(crate) is_stored: bool,
     /// Whether the route gives a second chance for a response that is not stored.
     pub(crate) offers_rerun: bool,
+    /// Whether another request had said that the response is on its way, and may still be sending it.
+    pub(crate) has_joined: bool,
 }
 
 /// What an owner that knows of a payment does on finding that somebody else wrote its record.
@@ -44,19 +47,30 @@ pub(crate) struct Rival<'a> {
     pub(crate) has_response: bool,
 }
 
-/// Whether a paid response of this status tells its buyer to try again, and so is not worth storing.
-pub(crate) fn says_try_again(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 402 | 408 | 425 | 429 | 502..=504)
-}
-
-/// Whether a response of this status can be what was paid for.
+/// Whether a response of this status can be what was paid for. The others tell their buyer to try again.
 pub(crate) fn is_delivery(status: StatusCode) -> bool {
-    status.as_u16() < 500 && !says_try_again(status)
+    !matches!(status.as_u16(), 402 | 408 | 425 | 429 | 500..)
 }
 
 impl Record {
     pub(crate) fn is_owed(&self) -> bool {
         self.paid().is_some_and(|paid| paid.delivery == Delivery::Owed)
+    }
+
+    /// Whether it is paid, and no response has ever reached its buyer.
+    pub(crate) fn is_undelivered(&self) -> bool {
+        self.is_owed() && self.notes.second_chance != SecondChance::Taken
+    }
+
+    /// Whether a response is on its way with no lease, so that nobody may have another yet.
+    pub(crate) fn is_being_sent(&self, age: Duration) -> bool {
+        self.notes.sending.is_some_and(|period| age < period)
+    }
+
+    /// Says that a response is about to go to `caller`. Without a lease, that holds for `period` after each write.
+    pub(crate) fn begin_sending(&mut self, caller: Mark, period: Duration) {
+        self.caller = Some(caller);
+        self.notes.sending = (self.is_owed() && !self.sends_under_lease()).then_some(period);
     }
 
     /// Whether its response goes to one request at a time. With no identifier, a stranger must find nothing
@@ -106,9 +120,15 @@ impl Record {
     }
 
     /// Returns whether that changed anything.
-    pub(crate) fn note_sending(&mut self, Sending { showing, is_stored, offers_rerun }: Sending) -> bool {
+    pub(crate) fn note_sending(
+        &mut self,
+        Sending { showing, is_stored, offers_rerun, has_joined }: Sending,
+    ) -> bool {
         let State::Paid(paid) = &mut self.state else { return false };
         let before = (paid.delivery, self.notes);
+        if showing == Showing::Whole || !has_joined {
+            self.notes.sending = None;
+        }
         if showing == Showing::Whole {
             paid.delivery = if is_stored { Delivery::Stored } else { Delivery::NotKept };
             let is_open = offers_rerun && !is_stored && self.notes.second_chance != SecondChance::Taken;
@@ -151,6 +171,9 @@ impl Record {
         self.notes.was_resent |= theirs.record.notes.was_resent;
         if ours.delivery == Delivery::Owed {
             (ours.delivery, self.notes.second_chance) = (paid.delivery, theirs.record.notes.second_chance);
+            if paid.delivery != Delivery::Owed {
+                self.caller = theirs.record.caller;
+            }
         }
         Late::Overwrite
     }

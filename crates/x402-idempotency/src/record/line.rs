@@ -4,10 +4,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::base::Key;
-
-/// A purchase that was shown this often is handed over no more.
-const MAX_SHOWINGS: u8 = 3;
+use super::lifetimes::USUAL_TTL;
+use crate::{base::Key, fingerprint::Mark};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Line {
@@ -38,8 +36,13 @@ pub(super) struct Place {
     pub(super) price: u128,
     /// The member, and its ticket for the request, whose buyer is waiting.
     pub(super) holder: Option<(u64, u64)>,
-    pub(super) first_abandoned_at: Option<Duration>,
+    /// When a buyer last left it.
+    pub(super) abandoned_at: Option<Duration>,
     pub(super) showings: u8,
+    /// The credentials that it was bought with. `None` in version 1, whose lines were each for one caller.
+    pub(super) caller: Option<Mark>,
+    /// Whether another caller was told that it cannot be served, so that it is now kept for its own.
+    pub(super) is_reserved: bool,
 }
 
 /// The writer of a line.
@@ -72,6 +75,7 @@ pub(crate) struct Guest {
     /// The purchase that its payment makes if it takes over no other.
     pub(crate) own: Key,
     pub(crate) price: u128,
+    pub(crate) caller: Mark,
     /// Abandoned purchases that are of no use to it.
     pub(crate) passed_over: Vec<Key>,
     pub(crate) wish: Wish,
@@ -93,6 +97,10 @@ pub(crate) struct Beats(Vec<(u64, u64)>);
 pub(crate) enum Departure {
     /// The purchase is delivered, or nothing is owed for it.
     Done,
+    /// The same, by a record that was read under this offer. If the place has changed hands since, that is old news.
+    Void(Offer),
+    /// It was told that the purchase is paid, and cannot be served.
+    TurnedAway,
     Abandon {
         was_shown: bool,
     },
@@ -106,10 +114,18 @@ pub(crate) enum Turn {
     Own {
         has_place: bool,
     },
-    Heir {
-        purchase: Key,
-        pays_more: bool,
-    },
+    Heir(Offer),
+}
+
+/// An abandoned purchase, as the line knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Offer {
+    pub(crate) purchase: Key,
+    pub(crate) price: u128,
+    pub(crate) showings: u8,
+    /// How long ago its buyer last tried.
+    pub(crate) idle: Duration,
+    abandoned_at: Option<Duration>,
 }
 
 impl Line {
@@ -117,29 +133,57 @@ impl Line {
         self.places.is_empty()
     }
 
-    /// How long it matters if nobody writes it again.
-    pub(crate) fn ttl(&self, rules: LineRules) -> Duration {
-        rules.window.saturating_add(self.members.iter().map(|member| member.lease).max().unwrap_or_default())
+    /// How long it is kept if nobody writes it again. Only their records say when its purchases were paid, and so
+    /// when their time runs out. A sweep writes it again for one that stays unresolved.
+    pub(crate) fn ttl(record_ttl: Duration) -> Duration {
+        record_ttl.max(USUAL_TTL)
+    }
+
+    /// The line as somebody with no place in it sees it, `age` after it was written.
+    pub(crate) fn aged(mut self, age: Duration) -> Self {
+        self.clock = self.clock.saturating_add(age);
+        self.bury_the_silent(None);
+        self
+    }
+
+    /// All of its purchases, the abandoned ones first.
+    pub(crate) fn offers(&self) -> Vec<Offer> {
+        let (held, abandoned): (Vec<&Place>, Vec<&Place>) =
+            self.places.iter().partition(|place| place.holder.is_some());
+        let held = held.into_iter().map(|place| Offer { idle: Duration::ZERO, ..place.offer(self.clock) });
+        abandoned.into_iter().map(|place| place.offer(self.clock)).chain(held).collect()
+    }
+
+    /// Starts an abandoned purchase's time anew.
+    pub(crate) fn note_try(&mut self, purchase: Key) {
+        let places =
+            self.places.iter_mut().filter(|place| place.holder.is_none() && place.purchase == purchase);
+        places.for_each(|place| place.abandon(self.clock));
     }
 
     /// The line as `keeper` would write it, `age` after it was written, or `None` if there is no need.
     /// Doing it twice changes nothing more, so a write whose answer was lost can be worked out again.
     pub(crate) fn updated(&self, age: Duration, keeper: Keeper, guests: &Guests) -> Option<Self> {
         let mut line = Self { clock: self.clock.saturating_add(age), ..self.clone() };
-        line.bury_the_silent(keeper.id);
+        line.bury_the_silent(Some(keeper.id));
         line.see_off(keeper.id, guests);
         let Self { clock, places, .. } = &mut line;
+        // Its caller may never come, and nobody else would look at its record.
         places.retain(|place| {
-            let is_late =
-                place.first_abandoned_at.is_some_and(|at| clock.saturating_sub(at) >= keeper.rules.window);
-            place.holder.is_some() || !(is_late || place.showings >= MAX_SHOWINGS)
+            !place.is_reserved || place.holder.is_some() || place.offer(*clock).idle < keeper.rules.window
         });
         // Before anybody is seated, or a guest could lose the place that it was just given.
         for (ticket, guest) in guests {
             line.adopt(keeper.id, *ticket, guest);
         }
+        // A caller's own purchase first, since that can be replayed.
+        for takes_any in [false, true] {
+            for (ticket, guest) in guests {
+                line.hand_over(keeper.id, *ticket, guest, takes_any);
+            }
+        }
         for (ticket, guest) in guests {
-            line.seat(keeper, *ticket, guest);
+            line.add_place(keeper, *ticket, guest);
         }
 
         let has_question = guests.values().any(|guest| guest.wish == Wish::Ask(None));
@@ -176,17 +220,15 @@ impl Line {
     pub(crate) fn turn(&self, keeper: u64, ticket: u64, guest: &Guest) -> Option<Turn> {
         let Wish::Ask(Some(Beats(beats))) = &guest.wish else { return None };
         match self.places.iter().find(|place| place.holder == Some((keeper, ticket))) {
-            Some(place) if place.purchase != guest.own => {
-                Some(Turn::Heir { purchase: place.purchase, pays_more: guest.price > place.price })
-            }
+            Some(place) if place.purchase != guest.own => Some(Turn::Heir(place.offer(self.clock))),
             _ if self.members.iter().any(|member| beats.contains(&(member.id, member.beat))) => None,
             place => Some(Turn::Own { has_place: place.is_some() }),
         }
     }
 
-    fn bury_the_silent(&mut self, keeper: u64) {
+    fn bury_the_silent(&mut self, keeper: Option<u64>) {
         for place in &mut self.places {
-            let Some((id, _)) = place.holder.filter(|(id, _)| *id != keeper) else { continue };
+            let Some((id, _)) = place.holder.filter(|(id, _)| Some(*id) != keeper) else { continue };
             let member = self.members.iter().find(|member| member.id == id);
             let lapsed_at = member.map_or(self.clock, |member| member.wrote_at.saturating_add(member.lease));
             if lapsed_at <= self.clock {
@@ -198,10 +240,21 @@ impl Line {
     fn see_off(&mut self, keeper: u64, guests: &Guests) {
         self.places.retain_mut(|place| {
             let Some((_, ticket)) = place.holder.filter(|(id, _)| *id == keeper) else { return true };
-            match guests.get(&ticket).map(|guest| (&guest.wish, guest.own == place.purchase)) {
+            match guests.get(&ticket).map(|guest| (&guest.wish, guest)) {
                 Some((Wish::Ask(_) | Wish::Stay(_), _)) => return true,
                 Some((Wish::Leave(Departure::Done), _)) => return false,
-                Some((Wish::Leave(Departure::Withdraw), true)) if place.is_fresh() => return false,
+                Some((Wish::Leave(Departure::Void(offer)), _))
+                    if offer.abandoned_at == place.abandoned_at =>
+                {
+                    return false;
+                }
+                Some((Wish::Leave(Departure::TurnedAway), guest)) if place.is_of(guest) => return false,
+                Some((Wish::Leave(Departure::TurnedAway), _)) => place.is_reserved = true,
+                Some((Wish::Leave(Departure::Withdraw), guest))
+                    if guest.own == place.purchase && place.is_fresh() =>
+                {
+                    return false;
+                }
                 Some((Wish::Leave(Departure::Abandon { was_shown: true }), _)) => {
                     place.showings = place.showings.saturating_add(1);
                 }
@@ -220,14 +273,18 @@ impl Line {
             && self.places.iter().all(|place| place.holder != holder)
             && let Some(place) = self.places.iter_mut().find(|place| place.purchase == guest.own)
         {
-            *place = Place { holder, first_abandoned_at: Some(self.clock), showings: 0, ..*place };
+            *place = Place { abandoned_at: Some(self.clock), ..Place::new(holder, guest) };
         }
     }
 
-    fn seat(&mut self, keeper: Keeper, ticket: u64, guest: &Guest) {
-        let (holder, places) = (Some((keeper.id, ticket)), &mut self.places);
+    fn hand_over(&mut self, keeper: u64, ticket: u64, guest: &Guest, takes_any: bool) {
+        let (holder, places) = (Some((keeper, ticket)), &mut self.places);
         let is_for_guest = |place: &Place| match guest.wish {
-            Wish::Ask(_) => place.purchase != guest.own && !guest.passed_over.contains(&place.purchase),
+            Wish::Ask(_) => {
+                (place.is_of(guest) || (takes_any && !place.is_reserved))
+                    && place.purchase != guest.own
+                    && !guest.passed_over.contains(&place.purchase)
+            }
             // Its keeper was taken for dead, and nobody has come for the purchase yet.
             Wish::Stay(purchase) => place.purchase == purchase,
             Wish::Leave(_) => false,
@@ -244,29 +301,55 @@ impl Line {
                 Some(own) => places[own].holder = None,
                 None => {}
             }
-        } else if matches!(guest.wish, Wish::Ask(_))
-            && held.is_none()
-            && places.len() < keeper.rules.max_places
+        }
+    }
+
+    fn add_place(&mut self, keeper: Keeper, ticket: u64, guest: &Guest) {
+        let holder = Some((keeper.id, ticket));
+        if matches!(guest.wish, Wish::Ask(_))
+            && self.places.len() < keeper.rules.max_places
+            && self.places.iter().all(|place| place.holder != holder)
         {
-            places.push(Place {
-                purchase: guest.own,
-                price: guest.price,
-                holder,
-                first_abandoned_at: None,
-                showings: 0,
-            });
+            self.places.push(Place::new(holder, guest));
         }
     }
 }
 
 impl Place {
+    fn new(holder: Option<(u64, u64)>, guest: &Guest) -> Self {
+        let Guest { own: purchase, price, caller, .. } = *guest;
+        Self {
+            purchase,
+            price,
+            holder,
+            abandoned_at: None,
+            showings: 0,
+            caller: Some(caller),
+            is_reserved: false,
+        }
+    }
+
     /// Whether only its holder has had it, and so knows whether anything was paid.
     fn is_fresh(&self) -> bool {
-        self.first_abandoned_at.is_none()
+        self.abandoned_at.is_none()
+    }
+
+    fn is_of(&self, guest: &Guest) -> bool {
+        self.caller.is_none_or(|caller| caller == guest.caller)
+    }
+
+    fn offer(&self, now: Duration) -> Offer {
+        let Self { purchase, price, showings, abandoned_at, .. } = *self;
+        Offer {
+            purchase,
+            price,
+            showings,
+            idle: now.saturating_sub(abandoned_at.unwrap_or(now)),
+            abandoned_at,
+        }
     }
 
     fn abandon(&mut self, at: Duration) {
-        self.holder = None;
-        self.first_abandoned_at.get_or_insert(at);
+        (self.holder, self.abandoned_at) = (None, Some(at));
     }
 }

@@ -5,17 +5,23 @@ use crate::base::Key;
 
 const LEASE: Duration = Duration::from_secs(15);
 const NOW: Duration = Duration::ZERO;
-const OWN: Option<Turn> = Some(Turn::Own { has_place: true });
+const OWN: Option<Got> = Some(Got::Own { has_place: true });
+
+#[derive(Debug, PartialEq)]
+enum Got {
+    Own { has_place: bool },
+    Purchase(Key),
+}
 
 fn key(number: u8) -> Key {
     Key::from_bytes([number; 32])
 }
 
-fn heir_of(number: u8) -> Option<Turn> {
-    Some(Turn::Heir { purchase: key(number), pays_more: false })
+fn heir_of(number: u8) -> Option<Got> {
+    Some(Got::Purchase(key(number)))
 }
 
-/// A keeper and its guests. A guest's ticket is the number of its own purchase.
+/// A keeper and its guests. A guest's ticket is the number of its own purchase, and each hundred is one caller.
 struct Replica(Keeper, Guests);
 
 impl Replica {
@@ -26,12 +32,15 @@ impl Replica {
         )
     }
 
-    fn wish(&mut self, line: &mut Line, age: Duration, number: u8, wish: Wish) -> Option<Turn> {
-        self.1.insert(number.into(), Guest { own: key(number), price: 10, passed_over: Vec::new(), wish });
+    fn wish(&mut self, line: &mut Line, age: Duration, number: u8, wish: Wish) -> Option<Got> {
+        self.1.insert(
+            number.into(),
+            Guest { own: key(number), price: 10, caller: [number / 100; 16], passed_over: Vec::new(), wish },
+        );
         self.write(line, age, number)
     }
 
-    fn ask(&mut self, line: &mut Line, age: Duration, number: u8) -> Option<Turn> {
+    fn ask(&mut self, line: &mut Line, age: Duration, number: u8) -> Option<Got> {
         self.wish(line, age, number, Wish::Ask(None))
     }
 
@@ -39,7 +48,7 @@ impl Replica {
         self.wish(line, NOW, number, Wish::Leave(departure));
     }
 
-    fn write(&mut self, line: &mut Line, age: Duration, number: u8) -> Option<Turn> {
+    fn write(&mut self, line: &mut Line, age: Duration, number: u8) -> Option<Got> {
         let Self(keeper, guests) = self;
         keeper.beat += 1;
         if let Some(updated) = line.updated(age, *keeper, guests) {
@@ -50,13 +59,12 @@ impl Replica {
         if guest.wish == Wish::Ask(None) {
             guest.wish = Wish::Ask(Some(line.beats(keeper.id)));
         }
-        let turn = line.turn(keeper.id, number.into(), guest);
-        match turn {
-            Some(Turn::Heir { purchase, .. }) => guest.wish = Wish::Stay(purchase),
-            Some(Turn::Own { .. }) => guest.wish = Wish::Stay(guest.own),
-            None => {}
-        }
-        turn
+        let (purchase, got) = match line.turn(keeper.id, number.into(), guest)? {
+            Turn::Heir(offer) => (offer.purchase, Got::Purchase(offer.purchase)),
+            Turn::Own { has_place } => (guest.own, Got::Own { has_place }),
+        };
+        guest.wish = Wish::Stay(purchase);
+        Some(got)
     }
 }
 
@@ -64,7 +72,7 @@ impl Replica {
 fn abandoned_purchases_go_to_one_request_each_oldest_first() {
     let (mut line, mut here) = (Line::default(), Replica::new(1));
     let turns = [1, 2, 3, 4].map(|number| here.ask(&mut line, NOW, number));
-    assert_eq!(turns, [OWN, OWN, OWN, Some(Turn::Own { has_place: false })]);
+    assert_eq!(turns, [OWN, OWN, OWN, Some(Got::Own { has_place: false })]);
     for number in [3, 1, 4] {
         here.leave(&mut line, number, Departure::Abandon { was_shown: false });
     }
@@ -90,17 +98,52 @@ fn a_purchase_at_another_replica_is_waited_for_until_that_shows_life_or_lapses()
     }
 }
 
+const LEFT: Departure = Departure::Abandon { was_shown: false };
+
 #[test]
-fn a_purchase_is_handed_over_no_more_after_three_showings_or_its_window() {
-    let minute = Duration::from_secs(60);
-    for (was_shown, pause, heirs) in [(true, NOW, 2), (false, minute * 4, 3)] {
-        let (mut line, mut here) = (Line::default(), Replica::new(1));
-        here.ask(&mut line, NOW, 0);
-        for number in 0..=heirs {
-            here.leave(&mut line, number, Departure::Abandon { was_shown });
-            assert_eq!(here.ask(&mut line, pause, number + 1), if number < heirs { heir_of(0) } else { OWN });
-        }
+fn a_place_counts_its_showings_and_the_time_since_its_latest_try() {
+    let (mut line, mut here, hour) = (Line::default(), Replica::new(1), Duration::from_secs(3600));
+    here.ask(&mut line, NOW, 0);
+    for number in 0..3 {
+        here.leave(&mut line, number, Departure::Abandon { was_shown: number > 0 });
+        let offer = line.clone().aged(hour).offers()[0];
+        assert_eq!((offer.showings, offer.idle), (number, hour));
+        assert_eq!(here.ask(&mut line, hour, number + 1), heir_of(0));
     }
+}
+
+#[test]
+fn a_caller_gets_its_own_purchase_before_an_older_one() {
+    let (mut line, mut here) = (Line::default(), Replica::new(1));
+    [1, 101].into_iter().for_each(|number| _ = here.ask(&mut line, NOW, number));
+    [1, 101].into_iter().for_each(|number| here.leave(&mut line, number, LEFT));
+    assert_eq!([102, 103].map(|number| here.ask(&mut line, NOW, number)), [heir_of(101), heir_of(1)]);
+}
+
+#[test]
+fn a_purchase_is_turned_away_once_and_another_caller_cannot_end_it_for_its_own() {
+    for (told, expected) in [(2, OWN), (101, heir_of(1))] {
+        let (mut line, mut here) = (Line::default(), Replica::new(1));
+        here.ask(&mut line, NOW, 1);
+        here.leave(&mut line, 1, LEFT);
+        assert_eq!(here.ask(&mut line, NOW, told), heir_of(1));
+        here.leave(&mut line, told, Departure::TurnedAway);
+        assert_eq!([201, 3].map(|number| here.ask(&mut line, NOW, number)), [OWN, expected]);
+    }
+}
+
+#[test]
+fn old_news_that_a_purchase_is_absent_does_not_strike_off_its_later_attempt() {
+    let (mut line, mut here, mut there) = (Line::default(), Replica::new(1), Replica::new(2));
+    there.ask(&mut line, NOW, 1);
+    there.leave(&mut line, 1, LEFT);
+    let offer = line.offers()[0];
+    assert_eq!(here.ask(&mut line, NOW, 2), heir_of(1));
+    there.ask(&mut line, LEASE / 9, 1);
+    there.leave(&mut line, 1, LEFT);
+    here.write(&mut line, NOW, 2);
+    here.leave(&mut line, 2, Departure::Void(offer));
+    assert_eq!(here.ask(&mut line, NOW, 3), heir_of(1));
 }
 
 #[test]
@@ -122,7 +165,8 @@ fn a_guest_that_asks_again_does_not_cost_another_its_place() {
     here.ask(&mut line, NOW, 1);
     here.leave(&mut line, 1, Departure::Abandon { was_shown: false });
 
-    let again = Guest { own: key(1), price: 10, passed_over: Vec::new(), wish: Wish::Ask(None) };
+    let again =
+        Guest { own: key(1), price: 10, caller: [0; 16], passed_over: Vec::new(), wish: Wish::Ask(None) };
     here.1.insert(3, again);
     assert_eq!(here.ask(&mut line, NOW, 2), OWN);
     assert_eq!(here.write(&mut line, NOW, 3), OWN);

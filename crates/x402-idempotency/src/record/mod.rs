@@ -4,6 +4,7 @@ mod binding;
 mod books;
 mod delivery;
 mod format;
+mod freshness;
 mod lifetimes;
 mod line;
 #[cfg(test)]
@@ -11,6 +12,8 @@ mod line_tests;
 mod purchase;
 mod response;
 mod retry;
+#[cfg(test)]
+mod retry_tests;
 mod standing;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -22,10 +25,10 @@ pub(crate) use self::{
     delivery::{Late, Rival, Sending, Showing, is_delivery},
     format::{Unreadable, is_journal},
     lifetimes::{Lifetimes, NOTE_INTERVAL, NOTE_TTL, USUAL_TTL},
-    line::{Departure, Guest, Guests, Keeper, Line, LineRules, Turn, Wish},
+    line::{Departure, Guest, Guests, Keeper, Line, LineRules, Offer, Turn, Wish},
     purchase::{Delivery, Origin, Record, Retention},
     response::{HeaderFilter, Object, ResponseHead, SavedResponse},
-    retry::{Asker, RetryOptions, Step},
+    retry::{Asker, Differs, Fit, HandOver, Retry, RetryOptions, Step},
     standing::Charged,
     transitions::{Presentation, Settlement, WrongState},
 };

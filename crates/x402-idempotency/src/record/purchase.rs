@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use crate::{
-    base::{Digest, from_unix},
-    fingerprint::Fingerprint,
+    base::{Digest, Key, from_unix},
+    fingerprint::{Fingerprint, Mark},
     protocol::{Authorization, Payment, ReceiptHeader, Term},
 };
 
@@ -26,6 +26,10 @@ pub(crate) struct Record {
     pub(super) settled_first: bool,
     /// The terms to verify a fresh proof under, where a payment does not carry its own.
     pub(super) proof_terms: Option<String>,
+    /// The credentials of its first request, or of the last that was sent a response. `None` before version 4.
+    pub(super) caller: Option<Mark>,
+    /// The line that lists it, so that a sweep can keep that for as long as this is unresolved.
+    pub(super) line: Option<Key>,
     pub(super) state: State,
     pub(super) notes: Notes,
     pub(super) books: Option<Box<Books>>,
@@ -45,6 +49,10 @@ pub(super) struct Notes {
     pub(super) was_resent: bool,
     pub(super) is_refunded: bool,
     pub(super) is_erased: bool,
+    /// Whether its payment was pinned by the plain rules, with no guard to see it settle.
+    pub(super) is_unguarded: bool,
+    /// Set while a response is on its way with no lease: for how long after each write that holds.
+    pub(super) sending: Option<Duration>,
 }
 
 /// The one free run for a response that was sent and not stored, and may have died in a socket's buffer.
@@ -153,8 +161,30 @@ impl Record {
         from_unix(self.claimed_at)
     }
 
+    /// Since the Unix epoch.
+    pub(crate) fn began(&self) -> Duration {
+        self.claimed_at
+    }
+
     pub(crate) fn settled_first(&self) -> bool {
         self.settled_first
+    }
+
+    pub(crate) fn caller(&self) -> Option<Mark> {
+        self.caller
+    }
+
+    pub(crate) fn is_unguarded(&self) -> bool {
+        self.notes.is_unguarded
+    }
+
+    pub(crate) fn line(&self) -> Option<Key> {
+        self.line
+    }
+
+    /// Whether a facilitator has named a transaction for the pinned payment, which may have made that public.
+    pub(crate) fn was_broadcast(&self) -> bool {
+        self.pinned().is_some_and(|pinned| pinned.transaction.is_some())
     }
 
     pub(crate) fn proof_terms(&self) -> Option<&str> {

@@ -1,7 +1,16 @@
+use std::time::Duration;
+
 use axum::response::Response;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
-use crate::base::{BufferedBody, Digest};
+use super::{
+    freshness,
+    retry::{Fit, Stored},
+};
+use crate::{
+    base::{BufferedBody, Digest},
+    fingerprint::{Caller, Mark, sets_personal_cookie},
+};
 
 /// Decides which of a response's headers and trailers are stored.
 #[derive(Clone, Default)]
@@ -48,6 +57,34 @@ pub(crate) struct ResponseHead<'a> {
     pub(crate) headers: &'a HeaderMap,
     pub(crate) trailers: Option<&'a HeaderMap>,
     pub(crate) filter: &'a HeaderFilter,
+    pub(crate) caller: &'a Caller,
+    /// Since the Unix epoch.
+    pub(crate) made_at: Duration,
+}
+
+/// Whom a stored response was made for, and what became of it in storage.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Audience {
+    pub(super) credentials: Mark,
+    /// The names of the request's headers that chose it, and what those held.
+    pub(super) selection: Option<(Vec<String>, Mark)>,
+    pub(super) made_at: Duration,
+    pub(super) lost_cookie: bool,
+}
+
+impl ResponseHead<'_> {
+    pub(super) fn audience(self) -> Audience {
+        let Self { status, headers, filter, caller, made_at, .. } = self;
+        let names = caller.selecting(status, headers);
+        let selection = (!names.is_empty()).then(|| caller.selection(&names));
+        let keeps_cookies = || filter.apply(headers).any(|(name, _)| name == header::SET_COOKIE);
+        Audience {
+            credentials: caller.credentials(),
+            selection: selection.map(|selection| (names, selection)),
+            made_at,
+            lost_cookie: sets_personal_cookie(headers) && !keeps_cookies(),
+        }
+    }
 }
 
 /// A body in the body store.
@@ -66,6 +103,53 @@ pub(crate) struct SavedResponse {
     pub(crate) body: BufferedBody,
     /// Where the body's data is, if it is not here.
     pub(crate) object: Option<Object>,
+    /// `None` before version 3.
+    pub(crate) audience: Option<Audience>,
+}
+
+impl SavedResponse {
+    pub(crate) fn lost_cookie(&self) -> bool {
+        self.audience.as_ref().is_some_and(|audience| audience.lost_cookie)
+    }
+
+    /// Times are since the Unix epoch. One with no audience is taken to be as old as its purchase.
+    pub(crate) fn age(&self, claimed_at: Duration, now: Duration) -> Duration {
+        freshness::age(&self.headers, self.made_at(claimed_at), now)
+    }
+
+    /// What it is to a request. One with no audience was made for the purchase's first request.
+    pub(crate) fn weigh(
+        &self,
+        caller: &Caller,
+        is_first_caller: bool,
+        claimed_at: Duration,
+        now: Duration,
+    ) -> Stored {
+        let fit = match &self.audience {
+            None if is_first_caller => Fit::Same,
+            Some(audience) if caller.repeats(audience.credentials) => match &audience.selection {
+                Some((names, selection)) if caller.selection(names) != *selection => Fit::OtherVariant,
+                _ => Fit::Same,
+            },
+            _ => Fit::OtherCaller,
+        };
+        let mut varying = self.headers.get_all(header::VARY).iter();
+        let has_unknown_choice = match self.audience {
+            Some(_) => varying.any(|names| names == "*"),
+            None => varying.next().is_some() || self.status == StatusCode::NOT_MODIFIED,
+        };
+        let is_stale = caller.is_safe() && freshness::is_stale(&self.headers, self.made_at(claimed_at), now);
+        Stored {
+            status: self.status,
+            fit,
+            lost_cookie: self.lost_cookie(),
+            is_outdated: is_stale || has_unknown_choice,
+        }
+    }
+
+    fn made_at(&self, claimed_at: Duration) -> Duration {
+        self.audience.as_ref().map_or(claimed_at, |audience| audience.made_at)
+    }
 }
 
 impl From<SavedResponse> for Response {

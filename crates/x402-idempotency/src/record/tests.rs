@@ -10,17 +10,19 @@ use crate::{
     protocol::{Payment, Receipt, ReceiptHeader},
 };
 
-const LEASE: Duration = Duration::from_secs(15);
+pub(super) const LEASE: Duration = Duration::from_secs(15);
+pub(super) const BUYER: Retry =
+    Retry { asker: Asker::Buyer, differs: Differs::Nothing, is_same_caller: true, stored: None };
 const PAYMENT: &str =
     r#"{"x402Version":1,"scheme":"exact","network":"solana","payload":{"transaction":"AQID"}}"#;
 
-fn guarded() -> RetryOptions {
+pub(super) fn guarded() -> RetryOptions {
     RetryOptions { guarded: true, ..RetryOptions::default() }
 }
 
-fn running() -> Record {
+pub(super) fn running() -> Record {
     let retention = Retention { record: LEASE * 100, response: LEASE * 10 };
-    Record::claim(Fingerprint(Vec::new()), String::new(), Duration::ZERO, LEASE, retention)
+    Record::claim(Fingerprint(Vec::new()), [0; 16], String::new(), Duration::ZERO, LEASE, retention)
 }
 
 pub(crate) fn pinned_plain(payment: &str) -> Record {
@@ -40,17 +42,17 @@ fn presentation(payment: &str, terms: &str) -> Presentation {
     Presentation { request, payer: Some("payer".into()), settled_first: true, proof_terms: None }
 }
 
-fn settling() -> Record {
+pub(super) fn settling() -> Record {
     pinned_plain(PAYMENT)
 }
 
-fn unproven() -> Record {
+pub(super) fn unproven() -> Record {
     let mut record = settling();
     record.serve_unproven().unwrap();
     record
 }
 
-fn paid(delivery: Option<Delivery>) -> Record {
+pub(super) fn paid(delivery: Option<Delivery>) -> Record {
     let mut record = settling();
     let payment = record.payment().unwrap();
     record.settle(ReceiptHeader::new(&Receipt::proven("0x1", "solana", None), true), payment, None);
@@ -95,38 +97,6 @@ fn a_purchase_stands_by_its_state_and_its_lease() {
         assert_eq!(
             (record.standing(Duration::ZERO), record.standing(LEASE), record.charged()),
             (live, lapsed, charged)
-        );
-    }
-}
-
-#[test]
-fn a_live_lease_is_waited_for_in_every_state() {
-    for record in [running(), settling(), paid(None)] {
-        for retry in [RetryOptions::default(), guarded()] {
-            assert_eq!(
-                record.step(LEASE - Duration::from_nanos(1), Some(StatusCode::OK), &retry, Asker::Buyer),
-                Step::Wait
-            );
-        }
-    }
-}
-
-#[test]
-fn a_lapsed_lease_leads_to_the_step_of_its_state() {
-    let ok = Some(StatusCode::OK);
-    for (record, saved, plain, with_guard) in [
-        (settling(), ok, Step::Hold, Step::Recover),
-        (paid(None), ok, Step::Replay, Step::Replay),
-        (paid(None), None, Step::Gone, Step::RunFree),
-        (paid(None), Some(StatusCode::INTERNAL_SERVER_ERROR), Step::Replay, Step::Replay),
-        (paid(Some(Delivery::Stored)), Some(StatusCode::BAD_GATEWAY), Step::Replay, Step::RunFree),
-        (paid(Some(Delivery::Stored)), Some(StatusCode::PAYMENT_REQUIRED), Step::Gone, Step::RunFree),
-        (paid(Some(Delivery::Stored)), None, Step::Gone, Step::Gone),
-        (paid(Some(Delivery::NotKept)), None, Step::Gone, Step::Gone),
-    ] {
-        assert_eq!(
-            [RetryOptions::default(), guarded()].map(|retry| record.step(LEASE, saved, &retry, Asker::Buyer)),
-            [plain, with_guard]
         );
     }
 }
@@ -194,40 +164,10 @@ fn a_late_owner_overwrites_only_what_it_knows_better() {
     }
 }
 
-#[test]
-fn only_its_buyer_gets_a_delivered_response_or_a_stored_error() {
-    use Step::*;
-    let askers = [
-        Asker::Buyer,
-        Asker::Heir { pays_more: false },
-        Asker::Heir { pays_more: true },
-        Asker::Stranger,
-        Asker::Onlooker,
-    ];
-    let (ok, error, owed) =
-        (Some(StatusCode::OK), Some(StatusCode::INTERNAL_SERVER_ERROR), || paid(Some(Delivery::Owed)));
-    let (mut resent, mut unstored) = (owed(), owed());
-    resent.note_resent();
-    unstored.note_sending(Sending { showing: Showing::Whole, is_stored: false, offers_rerun: true });
-    let mut on_second_chance = unstored.clone();
-    on_second_chance.start_free_run().unwrap();
-    for (record, saved, expected) in [
-        (owed(), ok, [Replay, Replay, Replay, Replay, Gone]),
-        (resent, ok, [Replay, Replay, Replay, Gone, Gone]),
-        (owed(), None, [RunFree, RunFree, Gone, RunFree, Gone]),
-        (owed(), error, [Replay, RunFree, Gone, RunFree, Gone]),
-        (paid(Some(Delivery::Stored)), ok, [Replay, Gone, Gone, Gone, Gone]),
-        (unstored, None, [RunFree, Gone, Gone, Gone, Gone]),
-        (on_second_chance, None, [RunFree, Gone, Gone, Gone, Gone]),
-    ] {
-        assert_eq!(askers.map(|asker| record.step(Duration::ZERO, saved, &guarded(), asker)), expected);
-    }
-}
-
-fn run_free(record: &mut Record, showing: Showing, is_stored: bool) {
+pub(super) fn run_free(record: &mut Record, showing: Showing, is_stored: bool) {
     record.start_free_run().unwrap();
     record.accept_free_run();
-    record.note_sending(Sending { showing, is_stored, offers_rerun: true });
+    record.note_sending(Sending { showing, is_stored, offers_rerun: true, has_joined: false });
     *record = Record::decode(&record.encode()).unwrap();
 }
 
@@ -238,13 +178,13 @@ fn a_free_run_that_shows_nothing_is_given_back_and_the_pause_doubles_to_a_minute
         run_free(&mut record, Showing::Nothing, false);
         let pause = Duration::from_secs(60.min(1 << run.min(6)));
         assert_eq!(
-            [Duration::ZERO, pause].map(|age| record.step(age, None, &guarded(), Asker::Buyer)),
+            [Duration::ZERO, pause].map(|age| record.step(age, &BUYER, &guarded())),
             [Step::Pause(pause), Step::RunFree]
         );
     }
     for next in [Step::RunFree, Step::RunFree, Step::Gone] {
         run_free(&mut record, Showing::Part, false);
-        assert_eq!(record.step(Duration::ZERO, None, &guarded(), Asker::Buyer), next);
+        assert_eq!(record.step(Duration::ZERO, &BUYER, &guarded()), next);
     }
 }
 
@@ -252,7 +192,7 @@ fn a_free_run_that_shows_nothing_is_given_back_and_the_pause_doubles_to_a_minute
 fn a_stored_free_run_counts_when_it_is_first_shown() {
     let mut record = paid(Some(Delivery::Owed));
     (0..5).for_each(|_| run_free(&mut record, Showing::Nothing, true));
-    let shown = Sending { showing: Showing::Part, is_stored: true, offers_rerun: true };
+    let shown = Sending { showing: Showing::Part, is_stored: true, offers_rerun: true, has_joined: false };
     assert_eq!([record.note_sending(shown), record.note_sending(shown)], [true, false]);
     assert_eq!(record.paid().unwrap().free_runs, 1);
 }
@@ -261,22 +201,24 @@ fn a_stored_free_run_counts_when_it_is_first_shown() {
 fn a_run_that_died_before_it_showed_anything_is_not_counted() {
     let mut record = paid(Some(Delivery::Owed));
     (0..5).for_each(|_| record.start_free_run().unwrap());
-    assert_eq!(record.step(Duration::ZERO, None, &guarded(), Asker::Buyer), Step::RunFree);
+    assert_eq!(record.step(Duration::ZERO, &BUYER, &guarded()), Step::RunFree);
 }
 
 #[test]
 fn an_unstored_response_has_one_second_chance_for_a_while() {
     let (mut record, window) = (paid(Some(Delivery::Owed)), guarded().rerun_unstored_within);
-    record.note_sending(Sending { showing: Showing::Whole, is_stored: false, offers_rerun: true });
+    record.note_sending(Sending {
+        showing: Showing::Whole,
+        is_stored: false,
+        offers_rerun: true,
+        has_joined: false,
+    });
     assert_eq!(
-        [window / 2, window].map(|age| record.step(age, None, &guarded(), Asker::Buyer)),
+        [window / 2, window].map(|age| record.step(age, &BUYER, &guarded())),
         [Step::RunFree, Step::Gone]
     );
     run_free(&mut record, Showing::Whole, false);
-    assert_eq!(
-        (record.step(Duration::ZERO, None, &guarded(), Asker::Buyer), record.encode()[1]),
-        (Step::Gone, 1)
-    );
+    assert_eq!(record.step(Duration::ZERO, &BUYER, &guarded()), Step::Gone);
 }
 
 #[test]

@@ -12,8 +12,8 @@ use bytes::Bytes;
 
 use super::purchase::{Delivery, Notes, Paid, Pinned, Record, Retention, Source, State};
 use crate::{
-    base::{Digest, Version},
-    fingerprint::Fingerprint,
+    base::{Digest, Key, Version},
+    fingerprint::{Fingerprint, Mark},
     protocol::{Payment, Receipt, ReceiptHeader},
     store::{ResponseWrite, StoreError, Write},
 };
@@ -51,6 +51,7 @@ pub(crate) enum Settlement {
 impl Record {
     pub(crate) fn claim(
         fingerprint: Fingerprint,
+        caller: Mark,
         namespace: String,
         now: Duration,
         lease: Duration,
@@ -65,6 +66,8 @@ impl Record {
             payer: None,
             settled_first: false,
             proof_terms: None,
+            caller: Some(caller),
+            line: None,
             state: State::Running,
             notes: Notes::default(),
             books: None,
@@ -75,6 +78,10 @@ impl Record {
         self.notes.is_unnamed = true;
     }
 
+    pub(crate) fn note_line(&mut self, line: Key) {
+        self.line = Some(line);
+    }
+
     /// `None` gives the lease up.
     pub(crate) fn set_lease(&mut self, lease: Option<Duration>) {
         self.lease = lease;
@@ -82,7 +89,7 @@ impl Record {
 
     /// Pins a payment that the plain layer is about to hand to the paywall.
     pub(crate) fn pin_payment(&mut self, payment: &Payment<'_>) -> Result<(), WrongState> {
-        self.pin(Source::Payment(payment.to_pin()))
+        self.pin(Source::Payment(payment.to_pin())).inspect(|()| self.notes.is_unguarded = true)
     }
 
     /// Pins a settle request that a guard is about to send.

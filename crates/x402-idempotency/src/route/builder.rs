@@ -70,8 +70,8 @@ impl<Mode> Route<Mode> {
 
     /// Names the tenant or user that a request is for, so that their identifiers never meet.
     ///
-    /// Take it from an authentication layer outside this one. A scope replaces `Authorization` in
-    /// the fingerprint, so a refreshed token still replays. `None` means no scope. A retry that gets
+    /// Take it from an authentication layer outside this one. A scope replaces the
+    /// [caller's credentials](Self::caller_header), so a refreshed token still replays. `None` means no scope. A retry that gets
     /// another scope is another purchase, and is charged.
     pub fn scope(
         mut self,
@@ -99,7 +99,26 @@ impl<Mode> Route<Mode> {
         self
     }
 
+    /// Names a header that tells this route's users apart. A stored response is shown only to a request that
+    /// repeats those, and the headers that its `Vary` names.
+    ///
+    /// By default they are the cookies, and each header whose name has `auth`, `key`, `token`, `session`, `secret`,
+    /// `user`, `tenant` or `account` in it. Once you name a header or a [cookie](Self::caller_cookie), only those that
+    /// you name count, so one that you forget lets users of one wallet see each other's responses.
+    pub fn caller_header(mut self, name: HeaderName) -> Self {
+        self.0.fingerprint.credentials.headers.push(name);
+        self
+    }
+
+    /// Names a cookie that tells this route's users apart, as [`caller_header`](Self::caller_header) names a header.
+    pub fn caller_cookie(mut self, name: impl Into<String>) -> Self {
+        self.0.fingerprint.credentials.cookies.push(name.into());
+        self
+    }
+
     /// Adds a request header to the fingerprint. Name each one that changes what is sold.
+    ///
+    /// With no identifier and no key, a retry that differs in it is not charged, and gets a free run.
     pub fn fingerprint_header(mut self, name: HeaderName) -> Self {
         self.0.fingerprint.headers.push(name);
         self
@@ -123,7 +142,7 @@ impl<Mode> Route<Mode> {
         self
     }
 
-    /// Replays only for the very payment that was first sent. By default the identifier and the
+    /// Replays only for the very payment that was first sent. By default a random identifier and the
     /// fingerprint are enough. A buyer that signs anew gets 403, so it must keep its payment.
     ///
     /// A route has one policy: of this and [`replay_fresh_proof`](Route::replay_fresh_proof), the last wins.

@@ -16,17 +16,18 @@ impl Route<Guarded> {
     /// request gets its response, and is not settled. A purchase whose buyer is still waiting is never
     /// handed over, so identical requests at once are as many sales.
     ///
-    /// Turn it on only once every replica on the store has a release that knows it. It wins over
-    /// [`optional`](Self::optional). A hand-over needs the same request in all but its amount, whatever is
-    /// [left out](Self::leave_out), so the body of a request with no identifier is always buffered. A new
-    /// payment that the facilitator verifies for the same payer meets every replay policy.
+    /// It wins over [`optional`](Self::optional). No header helps to find such a purchase, and nor do its price and
+    /// its recipient. A retry is served at a price up to a tenth higher, and at another recipient if it is the
+    /// [same caller](Self::caller_header). Otherwise it gets 410 with the receipt, once. The body of a request with no
+    /// identifier is always buffered. A new payment that the facilitator verifies for the same payer meets every
+    /// replay policy.
     pub fn any_buyer(mut self) -> Self {
         (self.0.any_buyer, self.0.required) = (true, false);
         self
     }
 
     /// For how long an abandoned purchase of [any buyer](Self::any_buyer) can be handed over; 15 minutes
-    /// by default.
+    /// by default. That runs from when it is known to be paid, or from its buyer's latest try.
     pub fn hand_over_within(mut self, period: Duration) -> Self {
         self.0.line.window = bounded(period);
         self
@@ -39,11 +40,11 @@ impl Route<Guarded> {
         self
     }
 
-    /// Replays a purchase of [any buyer](Self::any_buyer) to whoever sends its payment again. That payment
-    /// is public once it has settled, so do this only where the response is no secret.
+    /// Replays a purchase of [any buyer](Self::any_buyer), or one whose identifier could be guessed, to whoever sends
+    /// its payment again. That payment is public once it has settled, so do this only where the response is no secret.
     ///
-    /// By default that needs a [scope](Self::scope), or the first request's `Authorization` header. Without
-    /// either, an undelivered purchase is served once, and after that the answer is 410.
+    /// By default that needs a [scope](Self::scope), or the first request's secret credentials. Without
+    /// either, an undelivered purchase gets one free run, and after that the answer is 410.
     pub fn replay_resent_payments(mut self) -> Self {
         self.0.replays_resent_payments = true;
         self
@@ -62,13 +63,6 @@ impl Route<Guarded> {
     /// to store. These count against [`max_free_runs`](Self::max_free_runs).
     pub fn rerun_when_gone(mut self) -> Self {
         self.0.retry.rerun_when_gone = true;
-        self
-    }
-
-    /// Runs the handler for free, in place of replaying any 5xx that was paid for. A 502, 503 or 504 is
-    /// never replayed anyway.
-    pub fn rerun_server_errors(mut self) -> Self {
-        self.0.retry.rerun_server_errors = true;
         self
     }
 

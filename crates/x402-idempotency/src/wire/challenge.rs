@@ -22,6 +22,11 @@ pub(super) fn has_header(status: StatusCode, headers: &HeaderMap) -> bool {
         && headers.contains_key(PAYMENT_REQUIRED)
 }
 
+/// Whether a response asks for a payment, in either version.
+pub(crate) fn is_challenge(response: &Response) -> bool {
+    response.status() == StatusCode::PAYMENT_REQUIRED || has_header(response.status(), response.headers())
+}
+
 /// Declares the extension in a challenge that does not. Any other response passes unchanged.
 pub(crate) async fn declare(response: Response, required: bool) -> Response {
     let challenge = response

@@ -85,3 +85,9 @@ fn reply_to_a_call_changes_only_in_its_id() {
     holds(checks::calls::readdressed_unless_failed);
     holds(checks::calls::any_call_and_reply_are_taken);
 }
+
+#[test]
+fn a_caller_is_known_however_its_headers_are_spelled() {
+    holds(checks::callers::only_other_cookies_are_another_caller);
+    holds(checks::callers::any_headers_replay_for_themselves);
+}

@@ -29,6 +29,7 @@ pub(super) fn wrong_ledger(audit: &Audit<'_>) -> Vec<String> {
         let is_unknown = sale.delivered.is_none() && audit.plan.is_guarded();
         sale.is_orphaned
             || !sale.is_complete
+            || sale.price != sale.transaction.map(|transaction| audit.terms_paid(transaction).price)
             || is_unknown
             || (sale.delivered == Some(true) && deliveries.next().is_none())
     };

@@ -67,12 +67,15 @@ pub(super) fn extra_free_runs(audit: &Audit<'_>) -> Vec<String> {
         let shown = audit
             .exchanges(purchase)
             .filter(|it| it.reply.as_ref().is_some_and(|reply| !reply.body.is_empty()));
+        // A payment that may be a copy has one run of its own.
+        let spare = usize::from(audit.exchanges(purchase).any(|it| audit.may_be_a_copy(it)));
         let runs: BTreeSet<_> = shown.filter_map(|exchange| Some(exchange.offered?.run)).collect();
         let free = runs
             .into_iter()
             .filter(|run| history.runs[*run].is_free && has_goods(&history.runs[*run]))
             .count();
-        (free > FREE_RUNS + history.troubles.len()).then(|| format!("p{purchase} was shown {free} free runs"))
+        (free > FREE_RUNS + spare + history.troubles.len())
+            .then(|| format!("p{purchase} was shown {free} free runs"))
     };
     audit.purchases().filter_map(too_many).collect()
 }
@@ -83,6 +86,7 @@ pub(super) fn remains(audit: &Audit<'_>) -> Vec<String> {
         (aftermath.stuck_shutdowns, "shutdowns never ended"),
         (aftermath.stray_calls, "calls came from work that never ends"),
         (aftermath.stored_failures, "failed responses were stored"),
+        (aftermath.leaked_identifiers, "calls showed the facilitator an identifier"),
         (aftermath.leftovers, "records or bodies never expired"),
     ];
     let counted =

@@ -3,6 +3,7 @@
 
 mod books;
 mod bounds;
+mod callers;
 mod money;
 mod service;
 mod statements;
@@ -11,7 +12,7 @@ mod stock;
 use std::fmt;
 
 use crate::{
-    history::{Exchange, History, Moment, Reply, Transfer},
+    history::{Exchange, History, Moment, Reply, Terms, Transfer},
     plan::Plan,
 };
 
@@ -26,6 +27,8 @@ pub enum Promise {
     PaidMeansServed,
     /// Nothing is shown before its payment, and one authorization buys one purchase.
     ServedMeansPaid,
+    /// No caller is shown bytes that were made for another, and a new session gets no second response.
+    Private,
     /// A request that arrives while the answer is saved does not run the handler.
     AnsweredOnce,
     /// Waiting and stored bytes have limits, and nothing is charged without a record.
@@ -56,8 +59,11 @@ impl fmt::Display for Violation {
 type Check = fn(&Audit<'_>) -> Vec<String>;
 
 pub(crate) fn audit(plan: &Plan, history: &History) -> Vec<Violation> {
-    let everywhere: &[(Promise, Check)] =
-        &[(Promise::Bounded, bounds::remains), (Promise::Booked, books::wrong_ledger)];
+    let everywhere: &[(Promise, Check)] = &[
+        (Promise::Bounded, bounds::remains),
+        (Promise::Booked, books::wrong_ledger),
+        (Promise::Private, callers::bytes_of_others),
+    ];
     let identified: &[(Promise, Check)] = &[
         (Promise::ChargedOnce, money::second_charges),
         (Promise::NeverAPriceForAnUnknown, money::prices_for_unknowns),
@@ -79,10 +85,15 @@ pub(crate) fn audit(plan: &Plan, history: &History) -> Vec<Violation> {
         (Promise::ServedMeansPaid, money::shared_authorizations),
         (Promise::PaidMeansServed, service::withheld_responses),
         (Promise::PaidMeansServed, service::undelivered_purchases),
+        (Promise::Private, callers::second_responses),
+        (Promise::Private, callers::served_guessers),
     ];
     let stock: &[(Promise, Check)] = &[
         (Promise::ChargedOnce, stock::payments_for_nothing),
         (Promise::NeverAPriceForAnUnknown, stock::prices_for_used_payments),
+        (Promise::NeverAPriceForAnUnknown, stock::prices_for_empty_wallets),
+        (Promise::PaidMeansServed, stock::needless_refusals),
+        (Promise::ServedMeansPaid, stock::work_for_nothing),
         (Promise::ServedMeansPaid, stock::wrong_goods),
         (Promise::ServedMeansPaid, stock::shared_responses),
         (Promise::ServedMeansPaid, stock::served_strangers),
@@ -166,6 +177,18 @@ impl Audit<'_> {
     /// Whether the server took the last byte of goods.
     fn is_delivery(&self, exchange: &Exchange) -> bool {
         exchange.handed_over && exchange.offered.is_some_and(|offer| self.history.runs[offer.run].is_goods())
+    }
+
+    /// Whether all that it has is a guessable identifier, and a payment that others may have seen.
+    fn may_be_a_copy(&self, exchange: &Exchange) -> bool {
+        let mut presentations = self.history.presentations.iter();
+        exchange.is_resent
+            && self.plan.purchases[exchange.purchase].guessable
+            && presentations.any(|presented| presented.authorization == exchange.authorization)
+    }
+
+    fn terms_paid(&self, transaction: usize) -> Terms {
+        self.history.authorizations[self.history.presentations[transaction].authorization].terms
     }
 
     fn nonce(&self, exchange: &Exchange) -> usize {

@@ -38,22 +38,19 @@ fn is_discharged(audit: &Audit<'_>, purchase: usize, by: impl Fn(Moment) -> bool
 
 pub(super) fn withheld_responses(audit: &Audit<'_>) -> Vec<String> {
     let withheld = audit.replies().filter(|(_, exchange, reply)| {
-        reply.status == 410 && !is_discharged(audit, exchange.purchase, |sent| sent < reply.at)
+        reply.status == 410
+            && !audit.may_be_a_copy(exchange)
+            && !is_discharged(audit, exchange.purchase, |sent| sent < reply.at)
     });
     withheld.map(|(index, ..)| format!("e{index} got 410, although its response was owed")).collect()
 }
 
-/// Once the faults stop, a buyer that keeps retrying a paid purchase gets a delivery or a stored 500.
+/// Once the faults stop, a buyer that keeps retrying a paid purchase gets a delivery.
 pub(super) fn undelivered_purchases(audit: &Audit<'_>) -> Vec<String> {
-    let has_500 = |purchase| {
-        audit
-            .exchanges(purchase)
-            .any(|it| it.reply.as_ref().is_some_and(|reply| reply.serves() && reply.status == 500))
-    };
     let retried = audit.purchases().filter(|purchase| audit.plan.purchases[*purchase].persistent);
     retried
         .filter(|&purchase| audit.charges(purchase).next().is_some())
-        .filter(|&purchase| !is_discharged(audit, purchase, |_| true) && !has_500(purchase))
+        .filter(|&purchase| !is_discharged(audit, purchase, |_| true))
         .map(|purchase| format!("p{purchase} was paid, and never delivered"))
         .collect()
 }
@@ -63,7 +60,8 @@ pub(super) fn needless_runs(audit: &Audit<'_>) -> Vec<String> {
     runs.filter_map(|(index, run)| {
         let exchange = &audit.history.exchanges[run.exchange];
         let was_saved = run.saved_since.is_some_and(|since| since < exchange.sent);
-        (was_saved && !may_be_made_again(audit, exchange.purchase)).then(|| {
+        let may_be_anothers = audit.may_be_a_copy(exchange) || has_run_for_another(audit, exchange, run.at);
+        (was_saved && !may_be_anothers && !may_be_made_again(audit, exchange.purchase)).then(|| {
             format!("run {index} started, although an answer was saved all through e{}", run.exchange)
         })
     })
@@ -98,6 +96,9 @@ pub(super) fn changed_answers(audit: &Audit<'_>) -> Vec<String> {
         for (second, later, other) in &replays[position + 1..] {
             let purchase = earlier.purchase;
             if later.purchase != purchase || one.run == other.run || may_be_made_again(audit, purchase) {
+                continue;
+            }
+            if has_run_for_another(audit, earlier, one.at.max(other.at)) {
                 continue;
             }
             let between = earlier.sent..one.at.max(other.at);
@@ -135,15 +136,18 @@ pub(super) fn unserved_buyers(audit: &Audit<'_>) -> Vec<String> {
         .collect()
 }
 
+/// Whether the purchase's stored response may by then be another caller's.
+fn has_run_for_another(audit: &Audit<'_>, exchange: &Exchange, by: Moment) -> bool {
+    let runs = audit.history.runs.iter().filter(|run| run.at < by);
+    let mut makers = runs.map(|run| &audit.history.exchanges[run.exchange]);
+    makers.any(|maker| maker.purchase == exchange.purchase && maker.caller != exchange.caller)
+}
+
 /// Whether the purchase lost a body, or may have a paid error stored that a guard makes again.
 fn may_be_made_again(audit: &Audit<'_>, purchase: usize) -> bool {
     let Audit { plan, history } = audit;
     let mut runs = history.runs.iter().filter(|run| history.exchanges[run.exchange].purchase == purchase);
-    let has_error = runs.any(|run| match run.status {
-        500 => plan.settings.rerun_server_errors,
-        // Only a plain replica stores this.
-        503 => !plan.is_guarded(),
-        _ => false,
-    });
+    // Only a plain replica stores these.
+    let has_error = !plan.is_guarded() && runs.any(|run| matches!(run.status, 500 | 503));
     history.lost_bodies.contains(&purchase) || (plan.paywall.settles_first && has_error)
 }

@@ -23,13 +23,26 @@ impl Audit<'_> {
             .filter(move |exchange| exchange.offered.is_some_and(|offer| offer.receipt == Some(transaction)))
     }
 
+    /// The new payments that were told that a transaction's purchase cannot be served.
+    fn turned_away(&self, transaction: usize) -> impl Iterator<Item = &Exchange> {
+        let paid_with = self.history.presentations[transaction].authorization;
+        self.history
+            .exchanges
+            .iter()
+            .filter(move |it| it.told_of == Some(transaction) && it.authorization != paid_with)
+    }
+
     fn record_of(&self, transaction: Option<usize>) -> Option<RecordName> {
         let is_it = |kind| matches!(kind, EventKind::Settled { transaction: its, .. } if its == transaction);
         self.history.events.iter().find(|event| is_it(event.kind)).map(|event| event.record)
     }
 
     /// When an exchange's process crashed or stalled, or had a call go wrong for the record of a transaction.
-    fn troubles_of(&self, exchange: &Exchange, transaction: Option<usize>) -> impl Iterator<Item = Moment> {
+    pub(super) fn troubles_of(
+        &self,
+        exchange: &Exchange,
+        transaction: Option<usize>,
+    ) -> impl Iterator<Item = Moment> {
         let (process, record) = (exchange.process, self.record_of(transaction));
         let own = self.history.troubles.iter().filter(move |trouble| trouble.process == process);
         own.filter(move |trouble| trouble.record.is_none() || trouble.record == record)
@@ -54,12 +67,12 @@ impl Audit<'_> {
     }
 
     /// The goods that arrived whole.
-    fn arrivals(&self) -> impl Iterator<Item = (usize, &Exchange, &Reply)> {
+    pub(super) fn arrivals(&self) -> impl Iterator<Item = (usize, &Exchange, &Reply)> {
         self.replies().filter(|(_, exchange, reply)| reply.is_whole && self.is_delivery(exchange))
     }
 }
 
-/// A buyer that keeps retrying pays for no more than it is delivered.
+/// A buyer that keeps retrying pays for no more than it is delivered, or is told of with a 410.
 pub(super) fn payments_for_nothing(audit: &Audit<'_>) -> Vec<String> {
     let check = |purchase| {
         let pool = audit.pool(purchase);
@@ -68,21 +81,18 @@ pub(super) fn payments_for_nothing(audit: &Audit<'_>) -> Vec<String> {
         let own =
             audit.history.exchanges.iter().filter(|it| !it.is_stranger && audit.pool(it.purchase) == pool);
         let delivered = own.filter(|exchange| audit.is_delivery(exchange)).count();
-        let shown_out = paid.iter().filter(|transfer| {
-            let offers: Vec<_> =
-                audit.offers_of(transfer.presentation).filter(|it| !it.is_stranger).collect();
-            offers.len() >= SHOWINGS && !offers.iter().any(|exchange| audit.is_delivery(exchange))
-        });
-        let allowed = if pool.1.is_some() { 1 } else { delivered + shown_out.count() };
+        let told = paid.iter().filter(|transfer| audit.turned_away(transfer.presentation).next().is_some());
+        let allowed = if pool.1.is_some() { 1 } else { delivered + told.count() };
         (paid.len() > allowed)
             .then(|| format!("p{purchase}'s payer paid {} times for {allowed} deliveries", paid.len()))
     };
     audit.purchases().filter_map(check).collect()
 }
 
-/// No payment serves two purchases that were both meant, unless a replica could not record the first.
+/// No payment serves two purchases that were both meant, unless a replica could not record the first. A payment that
+/// is sent again names its purchase, and takes no place in a line.
 pub(super) fn shared_responses(audit: &Audit<'_>) -> Vec<String> {
-    let arrivals: Vec<_> = audit.arrivals().filter(|(_, exchange, _)| !exchange.is_stranger).collect();
+    let arrivals: Vec<_> = audit.arrivals().filter(|(_, exchange, _)| !exchange.is_resent).collect();
     let mut found = Vec::new();
     for (position, (first, earlier, one)) in arrivals.iter().enumerate() {
         for (second, later, other) in &arrivals[position + 1..] {
@@ -116,13 +126,69 @@ pub(super) fn served_strangers(audit: &Audit<'_>) -> Vec<String> {
 pub(super) fn prices_for_used_payments(audit: &Audit<'_>) -> Vec<String> {
     let history = audit.history;
     let has_paid = |exchange: &Exchange| {
-        history
-            .transfers
-            .iter()
-            .any(|it| history.presentations[it.presentation].authorization == exchange.authorization)
+        // A payment that was refused can be sent again, and then pay.
+        let looked = exchange.left_paywall.unwrap_or(exchange.sent);
+        let mut paying = history.transfers.iter().map(|it| history.presentations[it.presentation]);
+        paying.any(|presented| presented.authorization == exchange.authorization && presented.at < looked)
     };
     let prices = audit.replies().filter(|(_, exchange, reply)| reply.status == 402 && has_paid(exchange));
     prices.map(|(index, ..)| format!("e{index} got 402 for a payment that moved money")).collect()
+}
+
+/// A payment that verify refuses gets no 402 while its payer is owed what it asks for.
+pub(super) fn prices_for_empty_wallets(audit: &Audit<'_>) -> Vec<String> {
+    let history = audit.history;
+    let check = |(index, exchange, reply): (usize, &Exchange, &Reply)| {
+        let is_presented = history.presentations.iter().any(|it| it.authorization == exchange.authorization);
+        let earlier = history.transfers.iter().filter(|it| it.at < exchange.sent);
+        let mut own = earlier.filter(|it| audit.pool(it.purchase) == audit.pool(exchange.purchase));
+        let owed = own.find(|transfer| {
+            let mut offers = audit.offers_of(transfer.presentation).filter(|it| it.sent < reply.at);
+            !offers.any(|it| audit.is_delivery(it))
+                && audit.turned_away(transfer.presentation).next().is_none()
+        })?;
+        let has_run = history.runs.iter().any(|run| run.exchange == index);
+        (!is_presented && !has_run)
+            .then(|| format!("e{index} got 402, although t{} was owed", owed.presentation))
+    };
+    audit.replies().filter(|(.., reply)| reply.status == 402).filter_map(check).collect()
+}
+
+/// A new payment with no key gets 410 only if it is dearer, is another caller's at another recipient, or comes too often.
+pub(super) fn needless_refusals(audit: &Audit<'_>) -> Vec<String> {
+    let history = audit.history;
+    let check = |(index, exchange): (usize, &Exchange)| {
+        let transaction =
+            exchange.told_of.filter(|_| !exchange.is_resent && audit.pool(exchange.purchase).1.is_none())?;
+        let (paid, asked) =
+            (audit.terms_paid(transaction), history.authorizations[exchange.authorization].terms);
+        let paid_with = history.presentations[transaction].authorization;
+        let mut callers = audit
+            .offers_of(transaction)
+            .chain(history.exchanges.iter().filter(|it| it.authorization == paid_with));
+        let mut runs =
+            history.runs.iter().filter(|run| run.is_free).map(|run| &history.exchanges[run.exchange]);
+        let may_be_another = callers.any(|it| it.caller != exchange.caller)
+            || runs.any(|it| {
+                it.caller != exchange.caller && audit.pool(it.purchase) == audit.pool(exchange.purchase)
+            });
+        let has_cause = asked.price * 10 > paid.price * 11
+            || (asked.recipient != paid.recipient && may_be_another)
+            || audit.offers_of(transaction).count() >= SHOWINGS;
+        (!has_cause).then(|| format!("e{index} got 410, although t{transaction} could be served"))
+    };
+    history.exchanges.iter().enumerate().filter_map(check).collect()
+}
+
+/// A handler that does work is not dropped because its buyer has left.
+pub(super) fn work_for_nothing(audit: &Audit<'_>) -> Vec<String> {
+    let runs = audit.history.runs.iter().enumerate();
+    let dropped = runs.filter(|(_, run)| {
+        let Exchange { sent, left_paywall, .. } = audit.history.exchanges[run.exchange];
+        let is_early = left_paywall.is_some_and(|at| at.time - sent.time < audit.plan.settings.deadline);
+        audit.plan.is_unsafe && !run.is_free && !run.has_ended && is_early
+    });
+    dropped.map(|(index, _)| format!("run {index} was dropped at its work")).collect()
 }
 
 /// Goods are a handler's own, made for and paid by the same pool, and paid before they are shown.

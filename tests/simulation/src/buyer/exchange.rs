@@ -4,7 +4,10 @@ use std::{cell::Cell, future::pending, panic::AssertUnwindSafe, sync::Arc};
 
 use axum::{Error, body::Body, extract::Request, response::Response};
 use futures_util::StreamExt;
-use http::{HeaderMap, header::CONTENT_TYPE};
+use http::{
+    HeaderMap, Method,
+    header::{CONTENT_TYPE, COOKIE},
+};
 use http_body_util::BodyExt;
 use serde_json::Value;
 use tower::ServiceExt;
@@ -26,6 +29,7 @@ pub(super) struct Order {
     pub(super) purchase: usize,
     pub(super) item: usize,
     pub(super) authorization: usize,
+    pub(super) caller: usize,
     pub(super) is_stranger: bool,
 }
 
@@ -60,7 +64,8 @@ pub(super) async fn send(seller: Arc<Seller>, order: Order) -> Option<Reply> {
 pub(crate) async fn look_up(replica: &Replica, purchase: usize, is_last: bool) {
     let process = &replica.process;
     let sent = process.world.state().moment();
-    let request = Request::get("/outcome").header(PAYMENT_IDENTIFIER, wire::identifier(purchase));
+    let request =
+        Request::get("/outcome").header(PAYMENT_IDENTIFIER, wire::identifier(&process.world.plan, purchase));
     let asking = async {
         let request = request.body(()).expect("a valid request");
         let Ok(response) = replica.idempotency.outcome_lookup().oneshot(request).await;
@@ -87,16 +92,23 @@ pub(crate) async fn look_up(replica: &Replica, purchase: usize, is_last: bool) {
     state.history.lookups.push(lookup);
 }
 
-fn open(replica: &Replica, Order { purchase, item, authorization, is_stranger }: Order) -> (usize, Request) {
+fn open(
+    replica: &Replica,
+    Order { purchase, item, authorization, caller, is_stranger }: Order,
+) -> (usize, Request) {
     let mut state = replica.process.world.state();
     let (sent, exchange) = (state.moment(), state.history.exchanges.len());
+    let is_resent = state.history.exchanges.iter().any(|earlier| earlier.authorization == authorization);
     state.history.exchanges.push(Exchange {
         sent,
         purchase,
         item,
         authorization,
         process: replica.process.id,
+        caller,
         is_stranger,
+        is_resent,
+        told_of: None,
         offered: None,
         left_paywall: None,
         handed_over: false,
@@ -105,24 +117,24 @@ fn open(replica: &Replica, Order { purchase, item, authorization, is_stranger }:
     });
     state.note(|| {
         format!(
-            "e{exchange} asks {} for p{purchase}, item {item}, with a{authorization}{}",
+            "e{exchange} asks {} for p{purchase}, item {item}, as caller {caller}, with a{authorization}{}",
             replica.process,
             if is_stranger { ", as a stranger" } else { "" }
         )
     });
     let plan = &replica.process.world.plan;
-    let payment = wire::payment(
-        (!plan.stock).then_some(purchase),
-        authorization,
-        state.history.authorizations[authorization],
-    );
+    let payment = wire::payment(plan, purchase, authorization, state.history.authorizations[authorization]);
     let payment = wire::encode(&payment);
     let length = if state.strikes(Fault::Garbled, 1.0) { payment.len() / 2 } else { payment.len() };
-    let request = Request::get(format!("/items/{item}"))
+    let session = if caller == 0 { String::new() } else { format!("; session={caller}") };
+    let request = Request::builder()
+        .method(if plan.is_unsafe { Method::POST } else { Method::GET })
+        .uri(format!("/items/{item}"))
+        .header(COOKIE, format!("_ga={exchange}{session}"))
         .header(PAYMENT_SIGNATURE, &payment.as_bytes()[..length])
         .header(wire::EXCHANGE, exchange);
     let request = match (plan.stock, plan.purchases[purchase].keyed) {
-        (false, _) => request.header(PAYMENT_IDENTIFIER, wire::identifier(purchase)),
+        (false, _) => request.header(PAYMENT_IDENTIFIER, wire::identifier(plan, purchase)),
         (true, true) => request.header(IDEMPOTENCY_KEY, purchase),
         (true, false) => request,
     };
@@ -141,6 +153,8 @@ async fn serve(replica: &Replica, exchange: usize, request: Request) {
     let at = world.state().moment();
     world.state().history.exchanges[exchange].offered =
         run.map(|run| Offer { at, run, receipt: receipt_in(response.headers()) });
+    world.state().history.exchanges[exchange].told_of =
+        receipt_in(response.headers()).filter(|_| response.status() == 410);
     process.before(Touch::Answer).await;
     let at = world.state().moment();
     let (reply, mut body) = read_head(response, at, process.stalled() - stalled_before, waited).await;
@@ -183,7 +197,8 @@ async fn read_head(response: Response, at: Moment, stalled: Millis, waited: Mill
         let whole = std::mem::take(&mut body).collect().await.expect("a whole body").to_bytes();
         let json: Value = serde_json::from_slice(&whole).expect("JSON");
         let text = |field: &str| json[field].as_str().unwrap_or_default().to_owned();
-        problem = Some(Problem { code: text("code"), payment: text("payment") });
+        let differs = serde_json::from_value(json["differs"].clone()).unwrap_or_default();
+        problem = Some(Problem { code: text("code"), payment: text("payment"), differs });
     }
     let reply = Reply {
         at,

@@ -11,8 +11,8 @@ use self::exchange::Order;
 pub(crate) use self::exchange::look_up;
 use crate::{
     fault::Fault,
-    history::Reply,
-    plan::{Policy, PurchasePlan},
+    history::{Reply, Terms},
+    plan::{CALLERS, PRICES, Policy, PurchasePlan},
     seller::Seller,
     world::World,
 };
@@ -30,13 +30,48 @@ pub(crate) async fn buy(seller: Arc<Seller>, purchase: usize) {
         return stock::buy(seller, purchase).await;
     }
     let plan = world.plan.purchases[purchase];
-    let authorization = world.state().sign(plan.payer, None, true);
-    let order = Order { purchase, item: 0, authorization, is_stranger: false };
-    let mut buyer =
-        Buyer { seller, world, plan, order, sent: Vec::new(), denials: 0, racing: JoinSet::new() };
+    let authorization = world.state().sign(plan.payer, None, true, Terms::default());
+    let order = Order { purchase, item: 0, authorization, caller: plan.caller, is_stranger: false };
+    let mut buyer = Buyer {
+        seller,
+        world,
+        plan,
+        order,
+        terms: Terms::default(),
+        sent: Vec::new(),
+        denials: 0,
+        racing: JoinSet::new(),
+    };
     buyer.fund();
     buyer.keep_trying().await;
     buyer.racing.join_all().await;
+}
+
+/// Between two tries a session can end, and the seller can quote anew.
+fn drift(world: &World, caller: &mut usize, terms: &mut Terms) {
+    if world.strikes(Fault::OtherCaller) {
+        *caller = world.below(CALLERS);
+    }
+    if world.strikes(Fault::NewPrice) {
+        terms.price = PRICES[world.below(PRICES.len())];
+    }
+    if world.strikes(Fault::NewRecipient) {
+        terms.recipient ^= 1;
+    }
+}
+
+/// Tries the next value of whatever a conflict names, so that it comes to the purchase's own in the end.
+fn turn_back(reply: &Reply, caller: &mut usize, terms: &mut Terms) {
+    for part in reply.problem.iter().flat_map(|problem| &problem.differs) {
+        match part.as_str() {
+            "credentials" => *caller = (*caller + 1) % CALLERS,
+            "amount" => {
+                terms.price = PRICES.into_iter().find(|price| *price > terms.price).unwrap_or(PRICES[0])
+            }
+            "recipient" => terms.recipient ^= 1,
+            _ => {}
+        }
+    }
 }
 
 struct Buyer {
@@ -45,6 +80,8 @@ struct Buyer {
     plan: PurchasePlan,
     /// What it sends next.
     order: Order,
+    /// What it signs next.
+    terms: Terms,
     /// Each authorization that it has sent for this purchase.
     sent: Vec<usize>,
     denials: usize,
@@ -61,8 +98,16 @@ impl Buyer {
                 calm_tries += 1;
                 self.fund();
             }
+            self.misbehave();
             let reply = self.try_once().await;
-            answers_wanted -= usize::from(reply.as_ref().is_some_and(Reply::serves));
+            let is_resent = {
+                let presentations = &self.world.state().history.presentations;
+                presentations.iter().any(|presented| presented.authorization == self.order.authorization)
+            };
+            // A guessable identifier's 410 may only say that its payment proves nothing.
+            let is_doubtful =
+                self.plan.guessable && is_resent && reply.as_ref().is_some_and(|reply| reply.status == 410);
+            answers_wanted -= usize::from(reply.as_ref().is_some_and(Reply::serves) && !is_doubtful);
             if answers_wanted == 0 || (!self.plan.persistent && self.world.chance(0.5)) {
                 return;
             }
@@ -78,12 +123,20 @@ impl Buyer {
     }
 
     async fn try_once(&mut self) -> Option<Reply> {
-        self.misbehave();
+        if self.plan.guessable && self.world.strikes(Fault::Guess) {
+            let authorization = self.world.state().sign(self.plan.payer, None, false, self.terms);
+            self.race(Order { authorization, caller: 0, is_stranger: true, ..self.order });
+        }
         if self.world.strikes(Fault::Duplicates) {
             for _ in 0..=self.world.below(3) {
                 let authorization =
                     if self.world.chance(0.5) { self.sign() } else { self.order.authorization };
-                self.race(Order { authorization, ..self.order });
+                let caller = if self.world.strikes(Fault::OtherCaller) {
+                    self.world.below(CALLERS)
+                } else {
+                    self.order.caller
+                };
+                self.race(Order { authorization, caller, ..self.order });
             }
         }
         self.remember(self.order.authorization);
@@ -108,10 +161,15 @@ impl Buyer {
         } else if world.strikes(Fault::NonceTwice) {
             let twin = self.recently_signed();
             let nonce = world.state().history.authorizations[twin].nonce;
-            self.order.authorization = world.state().sign(payer, Some(nonce), true);
+            self.order.authorization = world.state().sign(payer, Some(nonce), true, self.terms);
         } else if world.strikes(Fault::BadSignature) {
-            self.order.authorization = world.state().sign(payer, None, false);
+            self.order.authorization = world.state().sign(payer, None, false, self.terms);
         }
+        // One that must keep its payment has no use for new terms.
+        let mut unused = self.terms;
+        let terms =
+            if world.plan.settings.policy == Policy::SamePayload { &mut unused } else { &mut self.terms };
+        drift(&world, &mut self.order.caller, terms);
         if world.strikes(Fault::OtherItem) {
             self.order.item ^= 1;
         }
@@ -128,7 +186,8 @@ impl Buyer {
         let keeps_its_payment = self.world.plan.settings.policy == Policy::SamePayload;
         let code = reply.and_then(|reply| reply.problem.as_ref()).map(|problem| problem.code.as_str());
         match (reply.map(|reply| reply.status), code) {
-            (_, Some("identifier_conflict")) => self.order.item ^= 1,
+            (_, Some("identifier_conflict")) => reply.into_iter().for_each(|reply| self.mend(reply)),
+            (Some(410), _) if self.plan.guessable => self.order.authorization = self.sign(),
             (Some(403), _) if keeps_its_payment => {
                 self.denials += 1;
                 self.order.authorization = self.sent[self.denials % self.sent.len()];
@@ -147,6 +206,18 @@ impl Buyer {
         }
     }
 
+    fn mend(&mut self, conflict: &Reply) {
+        let sent = self.world.state().history.authorizations[self.order.authorization].terms;
+        self.terms = sent;
+        turn_back(conflict, &mut self.order.caller, &mut self.terms);
+        if self.terms != sent {
+            self.order.authorization = self.world.state().sign(self.plan.payer, None, true, self.terms);
+        }
+        if conflict.problem.iter().any(|problem| problem.differs.iter().any(|part| part == "path")) {
+            self.order.item ^= 1;
+        }
+    }
+
     /// Often just enough for one purchase, so that a settled authorization then reads as unfunded.
     fn fund(&self) {
         let is_tight = self.world.chance(0.5);
@@ -160,7 +231,7 @@ impl Buyer {
         let mut state = self.world.state();
         let nonce = state.history.authorizations[self.order.authorization].nonce;
         let nonce = Some(nonce).filter(|nonce| keeps_nonce && !state.is_spent(*nonce));
-        state.sign(self.plan.payer, nonce, true)
+        state.sign(self.plan.payer, nonce, true, self.terms)
     }
 
     /// One of this payer's last few authorizations, whichever purchase it was for.

@@ -17,10 +17,19 @@ use crate::{
 #[derive(Clone)]
 pub(super) struct RemoteFacilitator(pub(super) Arc<Process>);
 
+impl RemoteFacilitator {
+    fn read(&self, request: &str) -> (Option<usize>, usize) {
+        let world = &self.0.world;
+        let has_leaked = world.plan.is_guarded() && request.contains("payment-identifier");
+        world.state().history.aftermath.leaked_identifiers += usize::from(has_leaked);
+        wire::read_request(request).expect("a facilitator's request")
+    }
+}
+
 #[async_trait]
 impl Facilitator for RemoteFacilitator {
     async fn verify(&self, request: &str) -> Result<Value, BoxError> {
-        let (_, authorization) = wire::read_request(request).expect("a verify request");
+        let (_, authorization) = self.read(request);
         let world = &self.0.world;
         let verifying = async {
             let (objection, payer) = {
@@ -41,7 +50,7 @@ impl Facilitator for RemoteFacilitator {
     }
 
     async fn settle(&self, request: &str) -> Result<Value, BoxError> {
-        let (purchase, authorization) = wire::read_request(request).expect("a settle request");
+        let (purchase, authorization) = self.read(request);
         let world = &self.0.world;
         let settling = async {
             let presentation = {

@@ -57,6 +57,7 @@ async fn run(process: &Arc<Process>, exchange: usize, is_free: bool, serving: Pu
             status,
             has_failed,
             body: body.clone(),
+            has_ended: false,
         });
         state.note(|| {
             format!("{process} starts run {run} for e{exchange}{}", if is_free { ", free" } else { "" })
@@ -70,6 +71,7 @@ async fn run(process: &Arc<Process>, exchange: usize, is_free: bool, serving: Pu
     if world.strikes(Fault::HandlerHangs) {
         pending::<()>().await;
     }
+    world.state().history.runs[run].has_ended = true;
     if world.strikes(Fault::HandlerPanics) {
         panic_quietly();
     }

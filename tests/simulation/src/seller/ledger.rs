@@ -98,9 +98,8 @@ pub(crate) fn read_books(world: &World) -> Vec<Booked> {
         transaction: sale.transaction.as_deref().and_then(wire::read_word),
         delivered: sale.delivered,
         is_orphaned: sale.orphaned,
-        is_complete: sale.amount.as_deref() == Some(wire::PRICE)
-            && sale.payer.is_some()
-            && sale.method.is_some(),
+        price: sale.amount.and_then(|amount| amount.parse().ok()),
+        is_complete: sale.payer.is_some() && sale.method.is_some(),
     };
     world.ledger.all().into_iter().map(read).collect()
 }

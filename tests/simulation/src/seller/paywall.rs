@@ -16,7 +16,7 @@ use x402_idempotency::{
 };
 
 use super::{App, facilitator::RemoteFacilitator};
-use crate::{wire, world::World};
+use crate::{history::Terms, wire, world::World};
 
 #[derive(Clone)]
 pub(super) struct Paywall {
@@ -49,10 +49,9 @@ impl Paywall {
         let exchange = wire::number_in(request.headers(), wire::EXCHANGE).expect("an exchange");
         let _visit = Visit { world: self.world().clone(), exchange };
         let payment = wire::decode(&request.headers()[PAYMENT_SIGNATURE]).expect("a payment");
-        let call = format!(
-            r#"{{"x402Version":2,"paymentPayload":{payment},"paymentRequirements":{}}}"#,
-            wire::terms()
-        );
+        // It honours the terms that it quoted.
+        let terms = serde_json::from_str::<Value>(&payment).expect("JSON")["accepted"].take();
+        let call = format!(r#"{{"x402Version":2,"paymentPayload":{payment},"paymentRequirements":{terms}}}"#);
         request.extensions_mut().insert(Admitted);
 
         let early_receipt = match self.world().plan.paywall.settles_first {
@@ -78,7 +77,8 @@ impl Paywall {
             Ok(answer) if answer["isValid"] == true => return Ok(()),
             Err(_) if self.retries_pending() => StatusCode::BAD_GATEWAY.into_response(),
             _ => {
-                let challenge = wire::encode(&json!({ "x402Version": 2, "accepts": [wire::terms()] }));
+                let challenge =
+                    wire::encode(&json!({ "x402Version": 2, "accepts": [wire::terms(Terms::default())] }));
                 (StatusCode::PAYMENT_REQUIRED, [(PAYMENT_REQUIRED, challenge)]).into_response()
             }
         };

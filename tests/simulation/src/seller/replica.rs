@@ -134,9 +134,6 @@ fn guarded_route(plan: &Plan) -> Route<Guarded> {
     if settings.rerun_when_gone {
         route = route.rerun_when_gone();
     }
-    if settings.rerun_server_errors {
-        route = route.rerun_server_errors();
-    }
     route
 }
 

@@ -4,7 +4,7 @@ use rand::RngExt;
 
 use super::State;
 use crate::{
-    history::{Signed, Transfer},
+    history::{Signed, Terms, Transfer},
     plan::Millis,
 };
 
@@ -38,8 +38,16 @@ impl Finding {
 }
 
 impl State {
-    /// Signs an authorization, with a new nonce unless one is given.
-    pub(crate) fn sign(&mut self, payer: usize, nonce: Option<usize>, is_genuine: bool) -> usize {
+    /// Signs an authorization, with a new nonce unless one is given. A nonce that is signed again keeps its terms.
+    pub(crate) fn sign(
+        &mut self,
+        payer: usize,
+        nonce: Option<usize>,
+        is_genuine: bool,
+        terms: Terms,
+    ) -> usize {
+        let twin = self.history.authorizations.iter().find(|signed| Some(signed.nonce) == nonce);
+        let terms = twin.map_or(terms, |twin| twin.terms);
         let nonce = nonce.unwrap_or_else(|| {
             self.chain.nonces += 1;
             self.chain.nonces
@@ -47,7 +55,7 @@ impl State {
         let shortest = if self.is_stormy() { self.plan.validity / 8 } else { self.plan.validity };
         let validity = self.dice.random_range(shortest..=self.plan.validity);
         let valid_before = (self.now() + validity).next_multiple_of(1000);
-        let signed = Signed { payer, nonce, valid_before, is_genuine };
+        let signed = Signed { payer, nonce, valid_before, is_genuine, terms };
         let authorization = self.history.authorizations.len();
         self.history.authorizations.push(signed);
         self.note(|| format!("a{authorization} is {signed:?}"));

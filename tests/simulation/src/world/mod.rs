@@ -71,7 +71,7 @@ impl World {
             run,
             plan: plan.clone(),
             chain: Chain::default(),
-            shelf: Shelf::new(plan.purchases.len()),
+            shelf: Shelf::new(&plan),
             bodies: BTreeMap::new(),
             processes: 0,
             rates: plan::draw_rates(&mut dice),

@@ -13,7 +13,7 @@ use crate::{
     Sabotage,
     fault::Fault,
     history::{Moment, Written},
-    plan::Millis,
+    plan::{Millis, Plan},
     wire,
 };
 
@@ -36,13 +36,14 @@ struct Saved {
 }
 
 impl Shelf {
-    pub(super) fn new(purchases: usize) -> Self {
+    pub(super) fn new(plan: &Plan) -> Self {
         thread_local! {
             static NAMER: Idempotency = Idempotency::new(MemoryStore::default());
         }
         let operator = NAMER.with(Idempotency::operator);
-        let key = |purchase| operator.key(&wire::identifier(purchase), None).expect("a valid identifier");
-        Self { slots: BTreeMap::new(), keys: (0..purchases).map(key).collect() }
+        let key =
+            |purchase| operator.key(&wire::identifier(plan, purchase), None).expect("a valid identifier");
+        Self { slots: BTreeMap::new(), keys: (0..plan.purchases.len()).map(key).collect() }
     }
 }
 

@@ -40,7 +40,7 @@ macro_rules! guarded {
     };
 }
 
-pub const ID: &str = "order_0123456789abcdef";
+pub const ID: &str = "order_7f3a9c41d08e5b62a4c97e10f8d3b526";
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
 
@@ -204,10 +204,15 @@ pub async fn whole(response: Response<Body>) -> Response<Bytes> {
     Response::from_parts(head, body.collect().await.unwrap().to_bytes())
 }
 
-/// Asserts a 409 for a paid purchase that names just these parts.
+/// Asserts a 409 for a paid purchase that names just these parts. Another wallet is not told that it is paid.
 #[track_caller]
 pub fn assert_differs(response: &Response<Bytes>, parts: &[&str]) {
-    wire::assert_problem(response, 409, "identifier_conflict", "settled");
+    wire::assert_problem(
+        response,
+        409,
+        "identifier_conflict",
+        if parts.contains(&"payer") { "unknown" } else { "settled" },
+    );
     assert_eq!(wire::json(response)["differs"], serde_json::json!(parts));
 }
 

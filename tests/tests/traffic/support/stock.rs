@@ -1,12 +1,14 @@
 //! A buyer that sends no identifier, and the sellers that take it.
 
-use axum::body::Body;
+use axum::{Router, body::Body};
 use bytes::Bytes;
 use e2e::paywall::Layering;
 use http::Response;
 use serde_json::Value;
-use x402_idempotency::{Guarded, Idempotency, Route};
-use x402_idempotency_testkit::{Fault, MockFacilitator, price_tag};
+use x402_axum::X402Middleware;
+use x402_idempotency::{ByHand, Guarded, Idempotency, Route};
+use x402_idempotency_testkit::{Fault, MockFacilitator, TestBuyer, price_tag};
+use x402_idempotency_x402rs::Guard;
 
 use super::{Shop, get, steered, store::Spy, whole};
 
@@ -30,6 +32,16 @@ impl Market {
         let mut shop =
             Shop::wired(price_tag(price), idempotency, steered(), layering, self.mock.clone(), |mock| mock);
         shop.buyer = shop.buyer.with_payer(e2e::seller::PAYER);
+        shop
+    }
+
+    pub fn seller_with_no_node(&self) -> Shop {
+        let mut shop = self.seller();
+        let guard = Guard::new(shop.idempotency.clone(), self.mock.clone(), ByHand);
+        let paywall = X402Middleware::from_facilitator(guard.facilitator()).with_price_tag(price_tag(1000));
+        shop.app = Router::new()
+            .route("/{*path}", steered().layer(guard.protect_with(paywall, Route::new().any_buyer())));
+        shop.buyer = TestBuyer::new(shop.app.clone()).with_payer(e2e::seller::PAYER);
         shop
     }
 

@@ -8,6 +8,7 @@
 //! | `x-test-twice` | it makes each call once more, and ignores that answer |
 //! | `x-test-charge` | the amount in its settle call |
 //! | `x-test-other` | it answers 503 with no receipt, as if its calls had been another request's |
+//! | `x-test-closes` | once a verify call has been answered, it shows a page in place of its paywall |
 //! | `x-test-dies` | it drops the connection after its calls |
 //! | `x-test-price` | the amount in both calls, whatever the payment shows, as under v1 |
 
@@ -48,7 +49,9 @@ impl App {
             Arc::new(Self { price: AtomicU64::new(1000), facilitator, gate: Semaphore::new(0), events });
         // Spawned, because Express goes on when its caller hangs up.
         let answer = async |State(app): State<Arc<Self>>, headers: HeaderMap| {
-            tokio::spawn(async move { app.answer(&headers).await }).await.unwrap()
+            let allowed =
+                headers.get("origin").map(|origin| [("access-control-allow-origin", origin.clone())]);
+            (allowed, tokio::spawn(async move { app.answer(&headers).await }).await.unwrap())
         };
         (app.clone(), serve(Router::new().fallback(answer).with_state(app)).await)
     }
@@ -85,6 +88,11 @@ impl App {
             call["paymentRequirements"]["amount"] = price.to_str().unwrap().into();
         }
 
+        if headers.contains_key("x-test-closes")
+            && self.events.lock().unwrap().iter().any(|it| it.starts_with("verify"))
+        {
+            return Ok("back soon".into_response());
+        }
         let mut receipt = None;
         if headers.contains_key("x-test-first") {
             receipt = Some(self.settle(&call, headers).await?);

@@ -5,6 +5,6 @@ mod run;
 mod session;
 
 pub(crate) use self::{
-    run::{Checkout, Verifying, guarded, pass_unidentified},
+    run::{Checkout, Reaching, Verifying, guarded, pass_unidentified},
     session::{GuardSession, Verified},
 };

@@ -1,6 +1,10 @@
 //! Runs a guarded paywall, and acts on what the guard saw.
 
-use std::{future::poll_fn, sync::Arc, task::Poll};
+use std::{
+    future::{poll_fn, ready},
+    sync::Arc,
+    task::Poll,
+};
 
 use axum::{
     body::Body,
@@ -26,6 +30,7 @@ use crate::{
     protocol::{Authorization, Identifier, Payment, Receipt, ReceiptHeader, Spend, Term},
     record::{Charged, SavedResponse},
     rpc::Call,
+    wire::challenge::is_challenge,
 };
 
 /// A request on its way through a guarded paywall, which runs only while this is polled.
@@ -40,6 +45,18 @@ pub(crate) enum Verifying {
     Valid(Checkout, Verified),
     /// It answered without taking the payment. With what that spends, if it got as far as verify.
     Answered(Result<Response, Problem>, Option<Spend>),
+    /// Something in front of it has answered, or it asks nothing for this request.
+    NotReached(Response),
+    /// It answered with a receipt that did not come from the guard.
+    Unguarded(Response),
+}
+
+/// How far a request got before its paywall first called the guard.
+pub(crate) enum Reaching {
+    /// The paywall has made that call, which is held up until [`guarded`] takes it on, or has answered with a challenge.
+    Paywall(Checkout),
+    /// Something in front of the paywall has answered, or the paywall asks nothing for this request.
+    Answered(Response),
     /// It answered with a receipt that did not come from the guard.
     Unguarded(Response),
 }
@@ -56,14 +73,24 @@ impl Checkout {
         Self { answering: Box::pin(session.around(paywall.answer(request))), session }
     }
 
+    /// Runs the request as far as its paywall. Nothing is written, and the facilitator hears nothing.
+    pub(crate) async fn reach(mut self) -> Reaching {
+        self.session.hold_first_call();
+        match self.run_until(|session| session.was_called().then_some(())).await {
+            Either::Right(()) => Reaching::Paywall(self),
+            Either::Left(response) if ReceiptHeader::find(response.headers()).is_some() => {
+                Reaching::Unguarded(response)
+            }
+            Either::Left(response) if is_challenge(&response) => {
+                Reaching::Paywall(Self { answering: Box::pin(ready(response)), ..self })
+            }
+            Either::Left(response) => Reaching::Answered(response),
+        }
+    }
+
     /// Runs the paywall as far as a verify that succeeds. Nothing is written.
     pub(crate) async fn verify(mut self) -> Verifying {
-        let polling = poll_fn(|cx| match (self.answering.as_mut().poll(cx), self.session.verified()) {
-            (Poll::Ready(response), _) => Poll::Ready(Either::Left(response)),
-            (Poll::Pending, Some(verified)) => Poll::Ready(Either::Right(verified.clone())),
-            (Poll::Pending, None) => Poll::Pending,
-        });
-        let response = match polling.await {
+        let response = match self.run_until(|session| session.verified().cloned()).await {
             Either::Left(response) => response,
             Either::Right(verified) => return Verifying::Valid(self, verified),
         };
@@ -72,21 +99,43 @@ impl Checkout {
         if proving_receipt(&response, &phase, spend).is_some() {
             return Verifying::Unguarded(response);
         }
+        if !self.session.was_called() && !is_challenge(&response) {
+            return Verifying::NotReached(response);
+        }
         Verifying::Answered(unpaid_answer(phase, Ok(response)).map_err(Problem::after_release), spend)
+    }
+
+    /// The paywall's response, or else what it is being held up at.
+    async fn run_until<T>(&mut self, held_at: impl Fn(&GuardSession) -> Option<T>) -> Either<Response, T> {
+        poll_fn(|cx| match self.answering.as_mut().poll(cx) {
+            Poll::Ready(response) => Poll::Ready(Either::Left(response)),
+            Poll::Pending => {
+                held_at(&self.session).map_or(Poll::Pending, |it| Poll::Ready(Either::Right(it)))
+            }
+        })
+        .await
     }
 }
 
 /// Runs a paywall to its end for the purchase that `attempt` owns. Where that `needs_buyer`, a hang-up
-/// before settle ends it.
+/// before settle ends it, unless a handler that does more than read may have begun.
 pub(crate) async fn guarded(
     attempt: Attempt<'_>,
     Checkout { session, answering }: Checkout,
     identifier: Option<Identifier>,
     needs_buyer: bool,
 ) -> Result<Response, Problem> {
-    let Attempt { endpoint, lease, payment, signals, is_head, .. } = &attempt;
-    session.own(Owned { lease: lease.clone(), identifier, signals: (*signals).clone(), is_head: *is_head });
-    let answering = || signals.unless_hung_up(answering, || needs_buyer && !session.has_presented());
+    let Attempt { endpoint, lease, payment, caller, signals, is_head, .. } = &attempt;
+    session.own(Owned {
+        lease: lease.clone(),
+        identifier,
+        caller: (*caller).clone(),
+        signals: (*signals).clone(),
+        is_head: *is_head,
+    });
+    let may_stop =
+        || needs_buyer && !session.has_presented() && (caller.is_safe() || !session.has_passed_verify());
+    let answering = || signals.unless_hung_up(answering, may_stop);
     // Nobody is left to see which error it was.
     let ended = lease.working(answering).await.and_then(|response| response.ok_or(Interrupted::Deadline));
     let Closed { phase, spend, bindings, staged } = session.close().await;
@@ -122,7 +171,8 @@ pub(crate) async fn guarded(
         (Conclusion::DeliverWithReceipt, Ok(response), _) => {
             attempt.deliver_with_receipt(response, "paid").await
         }
-        _ => match staged.and_then(|bytes| SavedResponse::decode(&bytes).ok()) {
+        _ => match staged.and_then(|bytes| SavedResponse::decode(&bytes).ok()).filter(|it| !it.lost_cookie())
+        {
             Some(staged) => attempt.deliver_with_receipt(staged.into(), "paid").await,
             None => Err(attempt.leave_owed().await),
         },

@@ -9,7 +9,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use http::Extensions;
 use serde_json::Value;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, MutexGuard, Notify};
 
 use super::{
     super::endpoint::Endpoint,
@@ -21,6 +21,7 @@ use crate::{
         GuardCore, GuardError, Lease, Problem, Recorded, SoleBindings, Verification, WriteError,
         check_unspent,
     },
+    fingerprint::Caller,
     protocol::{Authorization, Identifier, InvalidPayment, Payment, Receipt, ReceiptHeader, Spend, Term},
     record::{Charged, Origin, Presentation, Record, Settlement},
     route::Policy,
@@ -41,6 +42,10 @@ pub(crate) struct GuardSession {
     traffic: Traffic,
     verified: OnceLock<Verified>,
     has_purchase: Notify,
+    /// Whether the paywall's first call is held up until the request has its purchase, and whether that has come.
+    holds_first_call: AtomicBool,
+    was_called: AtomicBool,
+    has_passed_verify: AtomicBool,
     has_presented: AtomicBool,
     /// Locked across each facilitator call, so that they happen one at a time.
     observed: Mutex<Observed>,
@@ -57,6 +62,7 @@ pub(super) enum Traffic {
 pub(super) struct Owned {
     pub(super) lease: Lease,
     pub(super) identifier: Option<Identifier>,
+    pub(super) caller: Caller,
     pub(super) signals: Signals,
     pub(super) is_head: bool,
 }
@@ -106,6 +112,9 @@ impl GuardSession {
             traffic,
             verified: OnceLock::new(),
             has_purchase: Notify::new(),
+            holds_first_call: AtomicBool::new(false),
+            was_called: AtomicBool::new(false),
+            has_passed_verify: AtomicBool::new(false),
             has_presented: AtomicBool::new(false),
             observed,
         })
@@ -119,6 +128,19 @@ impl GuardSession {
     pub(super) fn own(&self, purchase: Owned) {
         _ = self.purchase.set(purchase);
         self.has_purchase.notify_one();
+    }
+
+    pub(super) fn hold_first_call(&self) {
+        self.holds_first_call.store(true, Relaxed);
+    }
+
+    pub(super) fn was_called(&self) -> bool {
+        self.was_called.load(Relaxed)
+    }
+
+    /// Whether the paywall has heard that the payment is valid, so that the handler may have begun.
+    pub(super) fn has_passed_verify(&self) -> bool {
+        self.has_passed_verify.load(Relaxed)
     }
 
     pub(super) fn has_presented(&self) -> bool {
@@ -153,16 +175,18 @@ impl GuardSession {
     }
 
     pub(crate) async fn verify(&self, request: &str) -> Result<Value, GuardError> {
-        let observed = &mut *self.observed.lock().await;
-        match observed.phase {
+        let observed = &mut *self.begin_call().await;
+        let answer = match observed.phase {
             Phase::Unwatched => self.guard.call_verify(request, None).await,
             _ if observed.phase.may_verify() => self.verify_and_bind(observed, request).await,
             _ => Err(GuardError::Refused),
-        }
+        };
+        self.has_passed_verify.fetch_or(matches!(observed.phase, Phase::Verified(_)), Relaxed);
+        answer
     }
 
     pub(crate) async fn settle(&self, request: &str) -> Result<Value, GuardError> {
-        let observed = &mut *self.observed.lock().await;
+        let observed = &mut *self.begin_call().await;
         let payment = Payment::in_request(request);
         let spends = payment.as_ref().ok().and_then(|payment| payment.spend().ok()).map(|spend| spend.key);
         if observed.phase.on_settle(spends) == Settle::VerifyFirst {
@@ -215,7 +239,8 @@ impl GuardSession {
             && self.purchase.get().is_some_and(|purchase| !purchase.is_head)
             && !response.status().is_informational();
         let permit = body::reserve(response.body(), route.max_response_bytes, &context.limits.response_bytes);
-        let (Some(permit), true, Some(Owned { signals, .. })) = (permit, is_wanted, self.purchase.get())
+        let (Some(permit), true, Some(Owned { signals, caller, .. })) =
+            (permit, is_wanted, self.purchase.get())
         else {
             return Ok(response);
         };
@@ -225,11 +250,20 @@ impl GuardSession {
             let mut headers = head.headers.clone();
             self.guard.facilitator.finish_response(&mut headers);
             self.observed.lock().await.staged =
-                Some((self.endpoint.encode(head.status, &headers, &whole), permit));
+                Some((self.endpoint.encode(head.status, &headers, &whole, caller), permit));
         } else if signals.call_id().is_some() {
             rpc::show_failure(&mut head);
         }
         Ok(Response::from_parts(head, whole.into_body()))
+    }
+
+    async fn begin_call(&self) -> MutexGuard<'_, Observed> {
+        let observed = self.observed.lock().await;
+        self.was_called.store(true, Relaxed);
+        if self.holds_first_call.load(Relaxed) && self.purchase.get().is_none() {
+            self.has_purchase.notified().await;
+        }
+        observed
     }
 
     /// Returns the facilitator's answer, and binds the authorization if that says it is valid.
@@ -294,7 +328,9 @@ impl GuardSession {
         request: &str,
         payment: &Payment<'_>,
     ) -> Result<(), GuardError> {
-        let needs_terms = payment.is_v1() && self.endpoint.route.policy == Policy::FreshProof;
+        let is_guessable = || purchase.identifier.as_ref().is_some_and(|it| it.is_guessable(payment));
+        let needs_terms =
+            payment.is_v1() && (self.endpoint.route.policy == Policy::FreshProof || is_guessable());
         let presentation = Presentation {
             request: request.to_owned(),
             payer: observed.payer.clone(),

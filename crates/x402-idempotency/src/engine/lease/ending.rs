@@ -1,10 +1,7 @@
 //! The ways in which an owner is done with a record: paid, released, or left for the next.
 
 use bytes::Bytes;
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout_at},
-};
+use tokio::time::Instant;
 
 use super::{
     super::{event::Event, problem::Problem},
@@ -120,32 +117,12 @@ impl Lease {
         recorded
     }
 
-    /// Waits until a connection has taken the whole response or all have gone, and writes that.
-    pub(crate) async fn see_out(&self, showing: watch::Receiver<Showing>, offers_rerun: bool) {
-        let watching = || is_shown_whole(showing.clone());
-        let is_over = if self.with_record(|record| record.has_lease()).await {
-            self.working(watching).await.is_ok()
-        } else {
-            tokio::select! {
-                biased;
-                watched = timeout_at(self.deadline, watching()) => watched.is_ok(),
-                () = self.context.stopping.cancelled() => true,
-            }
-        };
-        // A connection that is still there can read on.
-        let shown = if is_over { *showing.borrow() } else { Showing::Part };
-        self.conclude(shown, offers_rerun).await;
-        if !is_over && self.context.stopping.run_until_cancelled(is_shown_whole(showing)).await == Some(true)
-        {
-            self.conclude(Showing::Whole, offers_rerun).await;
-        }
-    }
-
     /// Writes what became of the response, if that is news, and gives up the lease.
     pub(crate) async fn conclude(&self, showing: Showing, offers_rerun: bool) {
         let mut held = self.held.lock().await;
         held.is_sending = false;
-        let sending = Sending { showing, is_stored: held.is_stored, offers_rerun };
+        let sending =
+            Sending { showing, is_stored: held.is_stored, offers_rerun, has_joined: held.has_joined };
         let is_news = held.record.note_sending(sending) || held.record.has_lease();
         drop(held);
         if is_news {
@@ -277,11 +254,6 @@ impl Lease {
         let lease = self.clone();
         self.context.keep_trying(until, move || done(lease.clone()));
     }
-}
-
-/// `false` once every connection has gone.
-async fn is_shown_whole(mut showing: watch::Receiver<Showing>) -> bool {
-    showing.wait_for(|showing| *showing == Showing::Whole).await.is_ok()
 }
 
 fn decoded(receipt: &ReceiptHeader) -> Receipt {

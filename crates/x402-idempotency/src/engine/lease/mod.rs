@@ -6,9 +6,11 @@
 mod ending;
 mod held;
 mod owner;
+mod sending;
 
 pub(crate) use self::{
     ending::{Kept, Recorded},
     held::WriteError,
     owner::{Claim, Interrupted, Lease},
+    sending::Shown,
 };

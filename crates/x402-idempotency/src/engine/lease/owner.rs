@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     base::{Key, Permit, Version},
+    fingerprint::Mark,
     record::{Record, WrongState},
     store::{Entry, ResponseWrite, StoreError},
 };
@@ -94,17 +95,18 @@ impl Lease {
         Self::new(context, key, deadline, Versions::new(), at, record)
     }
 
-    /// Says that the response being sent came from the store.
-    pub(crate) async fn replaying(self) -> Self {
+    /// Says that the response being sent came from the store, and whether another request is sending it too.
+    pub(crate) async fn replaying(self, has_joined: bool) -> Self {
         let mut held = self.held.lock().await;
-        (held.is_stored, held.is_accounted_for) = (true, true);
+        (held.is_stored, held.is_accounted_for, held.has_joined) = (true, true, has_joined);
         drop(held);
         self
     }
 
-    /// Says that a response is about to be stored and sent.
-    pub(crate) async fn begin_sending(&self) {
+    /// Says that a response is about to be stored, and sent to `caller`.
+    pub(crate) async fn begin_sending(&self, caller: Mark) {
         let mut held = self.held.lock().await;
+        held.record.begin_sending(caller, self.context.settings.lease);
         held.is_sending = held.record.sends_under_lease();
     }
 
@@ -142,7 +144,7 @@ impl Lease {
             biased;
             output = AssertUnwindSafe(work()).catch_unwind() => output.map_err(|_| Interrupted::Panic),
             // Unconstrained, since work that uses up the task's budget must not starve its lease.
-            () = unconstrained(self.keep_until_deadline()) => Err(Interrupted::Deadline),
+            _ = unconstrained(timeout_at(self.deadline, self.keep_renewing())) => Err(Interrupted::Deadline),
         }
     }
 
@@ -151,17 +153,14 @@ impl Lease {
         self.held.lock().await.swap(&self.context.store, None, None).await
     }
 
-    async fn keep_until_deadline(&self) {
-        // It goes on after a loss, because an owner that learns of a payment can regain the record.
-        let renewing = async {
-            loop {
-                sleep(self.context.settings.lease / 3).await;
-                if matches!(self.renew().await, Err(WriteError::Lost)) {
-                    tracing::debug!("the lease is lost");
-                }
+    /// It goes on after a loss, because an owner that learns of a payment can regain the record.
+    pub(super) async fn keep_renewing(&self) {
+        loop {
+            sleep(self.context.settings.lease / 3).await;
+            if matches!(self.renew().await, Err(WriteError::Lost)) {
+                tracing::debug!("the lease is lost");
             }
-        };
-        _ = timeout_at(self.deadline, renewing).await;
+        }
     }
 
     fn new(

@@ -1,4 +1,4 @@
-//! Version 1 of a line. These types are frozen, field by field.
+//! Versions 1 and 2 of a line. These types are frozen, field by field.
 
 use std::time::Duration;
 
@@ -28,8 +28,27 @@ struct StoredPlace {
     purchase: [u8; 32],
     price: u128,
     holder: Option<(u64, u64)>,
-    first_abandoned_at: Option<Duration>,
+    abandoned_at: Option<Duration>,
     showings: u8,
+}
+
+/// Follows a line in version 2: for each place, its caller and whether it is reserved.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Callers(Vec<(Option<[u8; 16]>, bool)>);
+
+impl Callers {
+    /// `None` if version 1 can hold the line.
+    pub(super) fn of(line: &Line) -> Option<Self> {
+        let callers = line.places.iter().map(|place| (place.caller, place.is_reserved));
+        line.places.iter().any(|place| place.caller.is_some()).then(|| Self(callers.collect()))
+    }
+
+    pub(super) fn added_to(self, mut line: Line) -> Option<Line> {
+        for (place, stored) in line.places.iter_mut().zip(&self.0) {
+            (place.caller, place.is_reserved) = *stored;
+        }
+        (line.places.len() == self.0.len()).then_some(line)
+    }
 }
 
 impl From<&Line> for StoredLine {
@@ -41,11 +60,11 @@ impl From<&Line> for StoredLine {
             beat,
             is_asked,
         };
-        let place = |&Place { purchase, price, holder, first_abandoned_at, showings }| StoredPlace {
+        let place = |&Place { purchase, price, holder, abandoned_at, showings, .. }| StoredPlace {
             purchase: *purchase.as_bytes(),
             price,
             holder,
-            first_abandoned_at,
+            abandoned_at,
             showings,
         };
         Self {
@@ -65,11 +84,13 @@ impl From<StoredLine> for Line {
             beat,
             is_asked,
         };
-        let place = |StoredPlace { purchase, price, holder, first_abandoned_at, showings }| Place {
+        let place = |StoredPlace { purchase, price, holder, abandoned_at, showings }| Place {
             purchase: Key::from_bytes(purchase),
+            caller: None,
+            is_reserved: false,
             price,
             holder,
-            first_abandoned_at,
+            abandoned_at,
             showings,
         };
         Self {

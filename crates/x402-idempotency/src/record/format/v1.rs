@@ -149,6 +149,8 @@ impl From<Purchase<'_>> for Record {
             payer: stored.payer.map(String::from),
             settled_first: stored.settled_first,
             proof_terms: stored.proof_terms.map(String::from),
+            caller: None,
+            line: None,
             state,
             notes: Notes::default(),
             books: None,
@@ -189,7 +191,7 @@ impl From<Bound> for Binding {
 }
 
 impl<'a> Head<'a> {
-    pub(super) fn new(ResponseHead { status, headers, trailers, filter }: ResponseHead<'a>) -> Self {
+    pub(super) fn new(ResponseHead { status, headers, trailers, filter, .. }: ResponseHead<'a>) -> Self {
         let list =
             |map| filter.apply(map).map(|(name, value)| (Raw(name.as_ref()), Raw(value.as_ref()))).collect();
         Self { status: status.as_u16(), headers: list(headers), trailers: trailers.map(list) }
@@ -205,6 +207,7 @@ impl<'a> Head<'a> {
             headers: header_map(self.headers)?,
             body: BufferedBody { data, trailers },
             object: None,
+            audience: None,
         })
     }
 }

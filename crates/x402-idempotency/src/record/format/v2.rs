@@ -86,6 +86,7 @@ impl Appendix {
             was_resent: self.was_resent,
             is_refunded: self.is_refunded,
             is_erased: self.is_erased,
+            ..Notes::default()
         };
         Record { notes, books: self.account.map(|account| Box::new(account.into())), ..record }
     }

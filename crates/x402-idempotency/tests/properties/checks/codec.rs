@@ -22,7 +22,9 @@ pub fn round_trip(bytes: &[u8]) {
     Shop::run(async |shop| {
         let mut first = shop.send_for(request(), response).await;
         assert_eq!(first.headers.insert(headers::CACHE, HeaderValue::from_static("HIT")).unwrap(), "MISS");
-        assert_eq!(shop.send(request()).await, first);
+        let mut replay = shop.send(request()).await;
+        assert!(replay.headers.remove("age").is_some());
+        assert_eq!(replay, first);
     });
 }
 

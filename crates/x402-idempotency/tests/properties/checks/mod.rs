@@ -1,5 +1,6 @@
 //! Checks that make a case from any bytes, and panic if the property fails.
 
+pub mod callers;
 pub mod calls;
 pub mod codec;
 mod dice;

@@ -1,0 +1,156 @@
+//! What a request has shown of its right to a purchase, and whether the route's policy is met.
+
+use http::header::AUTHORIZATION;
+
+use super::{
+    differences::Differences,
+    paid_request::{PaidRequest, Role},
+};
+use crate::{
+    attempt::Mode,
+    base::Signals,
+    engine::{Problem, Verification},
+    fingerprint::Part,
+    protocol::{Payment, lower_hex},
+    record::{Asker, Charged, HandOver, Record},
+    route::Policy,
+    store::Fetch,
+    wire::Purchase,
+};
+
+/// Remembers what one request has shown, so that it asks the facilitator once.
+#[derive(Default)]
+pub(super) struct Admission {
+    has_asked: bool,
+    /// Whose new payment the facilitator has verified.
+    proven_payer: Option<String>,
+    /// Whether this request settled the payment that it sent again, which it therefore had before that was public.
+    pub(super) has_settled: bool,
+}
+
+impl Admission {
+    pub(super) fn asker(
+        &self,
+        request: &PaidRequest<'_>,
+        record: &Record,
+        differences: &Differences,
+        is_same_caller: bool,
+    ) -> Asker {
+        let route = &request.endpoint.route;
+        let has_secret = || is_same_caller && has_secret(request, record);
+        let resender = || {
+            let is_buyer = self.has_settled || route.replays_resent_payments || has_secret();
+            if is_buyer { Asker::Buyer } else { Asker::Stranger }
+        };
+        match request.role {
+            // The plain layer can verify nobody.
+            Role::Identified(_) if matches!(request.endpoint.mode, Mode::Plain) => Asker::Buyer,
+            Role::Identified(identifier) if !identifier.is_guessable(request.payment()) => Asker::Buyer,
+            Role::Identified(_) if request.has_payment_of(record) => resender(),
+            Role::Identified(_) if has_secret() || self.is_payer_of(record) => Asker::Buyer,
+            Role::Identified(_) => Asker::Guesser,
+            Role::Keyed(_) if request.new_spend(record).is_some() => Asker::Buyer,
+            Role::Heir { price, offer, .. } => Asker::Heir(HandOver {
+                prices: (!route.fingerprint.left_out.contains(&Part::Amount)).then_some((offer.price, price)),
+                has_other_recipient: differences.has("recipient"),
+                showings: offer.showings,
+                idle: offer.idle,
+                window: route.line.window,
+            }),
+            Role::Resent { is_verified: false } if !request.has_payment_of(record) => Asker::Onlooker,
+            Role::Keyed(_) | Role::Unnamed | Role::Resent { .. } => resender(),
+        }
+    }
+
+    pub(super) async fn check(&mut self, request: &PaidRequest<'_>, record: &Record) -> Result<(), Problem> {
+        let PaidRequest { endpoint, key, .. } = request;
+        let denied = |needs| Err(Problem::replay_denied(needs, record.charged()));
+        if let Some(allowed) = &endpoint.route.replay_if
+            && !allowed(
+                request.head(),
+                &Purchase { key: *key, payer: record.payer(), signals: Signals::default() },
+            )
+        {
+            return denied("the seller's consent, which this request does not have");
+        }
+        match endpoint.route.policy {
+            Policy::SamePayer => Ok(()),
+            // With no identifier, a retry has already given the strongest proof that there is.
+            _ if request.new_spend(record).is_some() => Ok(()),
+            Policy::SamePayload if request.has_payment_of(record) => Ok(()),
+            Policy::SamePayload => denied("the very payment that was first sent. Send that one again"),
+            Policy::FreshProof => {
+                self.prove(request, record).await.map_err(|problem| problem.charged(record.charged()))?;
+                match self.is_payer_of(record) {
+                    true => Ok(()),
+                    false => denied(
+                        "a new, unspent authorization from the same payer, which will not be settled. Sign one",
+                    ),
+                }
+            }
+        }
+    }
+
+    /// Has the facilitator say whose this request's payment is, if that is a new one.
+    pub(super) async fn prove(&mut self, request: &PaidRequest<'_>, record: &Record) -> Result<(), Problem> {
+        if !self.has_asked {
+            // This writes nothing, so it may end with its buyer.
+            request.signals.set_must_finish(false);
+            let proven = payer_of_new_payment(request, record).await;
+            request.signals.set_must_finish(true);
+            (self.proven_payer, self.has_asked) = (proven?, true);
+        }
+        Ok(())
+    }
+
+    fn is_payer_of(&self, record: &Record) -> bool {
+        let payers = self.proven_payer.as_ref().zip(record.payer());
+        payers.is_some_and(|(proven, payer)| lower_hex(proven) == lower_hex(&payer))
+    }
+}
+
+/// Whether the payment that a request sends again is still unspent, so that nobody has read it off the chain.
+pub(super) async fn is_unspent(request: &PaidRequest<'_>, record: &Record) -> bool {
+    !record.was_broadcast()
+        && match (request.role, request.payment().verify_request(record.proof_terms())) {
+            (Role::Identified(_), Some(call)) => {
+                matches!(verify(request, &call).await, Ok(Verification::Valid { .. }))
+            }
+            (role, _) => matches!(role, Role::Unnamed | Role::Resent { is_verified: true }),
+        }
+}
+
+/// Before version 4, a record knows of no credential but `Authorization`.
+fn has_secret(request: &PaidRequest<'_>, record: &Record) -> bool {
+    let has_authorization =
+        || request.head().headers.get(AUTHORIZATION).is_some_and(|value| !value.is_empty());
+    request.caller.has_secret()
+        && (record.caller().is_some()
+            || request.subject.scoped
+            || (record.fingerprint().lists_credentials() && has_authorization()))
+}
+
+async fn payer_of_new_payment(request: &PaidRequest<'_>, record: &Record) -> Result<Option<String>, Problem> {
+    let Some(call) = request.payment().verify_request(record.proof_terms()) else { return Ok(None) };
+    let Ok(spend) = Payment::in_request(&call).and_then(|payment| payment.spend()) else { return Ok(None) };
+    // An authorization that was ever presented may be public, although it is not yet spent.
+    if request.has_payment_of(record) {
+        return Ok(None);
+    }
+    for key in spend.keys() {
+        if request.endpoint.context.store.get(&key, Fetch::Record).await?.is_some() {
+            return Ok(None);
+        }
+    }
+    Ok(match verify(request, &call).await? {
+        Verification::Valid { payer } if request.endpoint.route.policy == Policy::FreshProof => payer,
+        Verification::Valid { payer } => payer.or_else(|| Payment::in_request(&call).ok()?.signer()),
+        Verification::Invalid => None,
+    })
+}
+
+async fn verify(request: &PaidRequest<'_>, call: &str) -> Result<Verification, Problem> {
+    let Mode::Guarded(protection) = &request.endpoint.mode else { return Ok(Verification::Invalid) };
+    let answer = protection.guard.call_verify(call, request.identifier()).await;
+    Ok(Verification::of(&answer.map_err(|_| Problem::in_progress(Charged::Unknown))?))
+}
