@@ -97,8 +97,8 @@ impl Exchange {
         request.extensions().get().cloned()
     }
 
-    pub(crate) fn note(&self, ended: &Result<Response, Failure>) {
-        *lock(&self.failure) = ended.as_ref().err().copied();
+    pub(crate) fn note(&self, ended: Result<&Response, Failure>) {
+        *lock(&self.failure) = ended.err();
         if let Ok(response) = ended {
             *lock(&self.cors) = cors::headers_of(response.headers());
         }

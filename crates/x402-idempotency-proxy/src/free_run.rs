@@ -30,8 +30,10 @@ pub(crate) async fn free_run(upstream: &Upstream, request: Request) -> Response 
         true => Err(Failure::Miswired.logged("the app's paywall would charge for a free run")),
         false => run(upstream, &exchange, request, &purchase, &receipt).await,
     };
-    exchange.note(&ended);
-    ended.unwrap_or_else(|failure| failure.response(Charged::Settled))
+    ended.unwrap_or_else(|failure| {
+        exchange.note(Err(failure));
+        failure.response(Charged::Settled)
+    })
 }
 
 async fn run(
@@ -63,6 +65,7 @@ async fn run(
             Event::Ended(ended) => break ended?,
         };
     };
+    exchange.note(Ok(&response));
     if validity.is_none() && settlement.is_none() && Receipt::from_headers(response.headers()).is_none() {
         tracing::warn!(
             "a free run's receipt is not in its response, so another request may have had the goods"

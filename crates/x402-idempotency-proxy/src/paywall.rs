@@ -40,7 +40,7 @@ impl Paywall {
             Ok(forwarded) => self.relay_calls(exchange, forwarded, &mut seen).await,
             Err(failure) => Err(failure),
         };
-        exchange.note(&ended);
+        exchange.note(ended.as_ref().map_err(|failure| *failure));
         let failure = match ended {
             Ok(response) if seen.contains(&Operation::Settle) => return response,
             Ok(response) => {

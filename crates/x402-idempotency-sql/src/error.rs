@@ -35,6 +35,15 @@ pub enum ConnectError {
     /// The server is a standby, whose answers can be stale.
     #[error("this PostgreSQL server is a standby. Connect to its primary")]
     Standby,
+    /// The tables are an earlier release's, and could not be brought up to date.
+    #[error("cannot upgrade the tables: {source}. Start again, or have their owner run `{statement}`")]
+    #[non_exhaustive]
+    NotMigrated {
+        /// What has to be run.
+        statement: String,
+        /// What went wrong.
+        r#source: BoxError,
+    },
     /// A later release has changed the tables.
     #[error("the tables have layout {layout}, from a later release. Upgrade x402-idempotency-sql")]
     #[non_exhaustive]

@@ -74,8 +74,15 @@ where
         });
         if sqlx::query_scalar::<D, i64>(has_column).persistent(false).fetch_one(&mut *connection).await? == 0
         {
-            let adding = checked(format!("ALTER TABLE \"{table}\" ADD COLUMN {RESENT}"));
-            sqlx::query::<D>(adding).persistent(false).execute(&mut *connection).await?;
+            if let Dialect::Postgres = dialect {
+                // While this waits for a long report, every other replica's sales wait behind it.
+                let limit = sqlx::query::<D>("SET LOCAL lock_timeout = '2s'");
+                limit.persistent(false).execute(&mut *connection).await?;
+            }
+            let statement = format!("ALTER TABLE \"{table}\" ADD COLUMN {RESENT}");
+            let adding = sqlx::query::<D>(checked(statement.clone())).persistent(false);
+            let added = adding.execute(&mut *connection).await;
+            added.map_err(|error| ConnectError::NotMigrated { statement, source: error.into() })?;
         }
     }
     Ok(())

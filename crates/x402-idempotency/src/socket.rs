@@ -85,6 +85,7 @@ impl PacedStream {
 
 impl Pace {
     /// The same response, whose body gives more only once the connection has sent what came before.
+    /// Apply it last, outside any layer that compresses or buffers.
     pub fn apply(&self, response: Response) -> Response {
         response.map(|source| Body::new(Paced { source, pace: self.clone(), unsent: 0, sent: None }))
     }

@@ -172,10 +172,6 @@ async fn this_release_writes_where_the_old_one_wrote_and_only_bindings_beside_th
     );
 }
 
-fn text(pointer: &str) -> String {
-    signed(pointer).as_str().unwrap().to_owned()
-}
-
 #[tokio::test(start_paused = true)]
 async fn altered_copy_is_bound_where_an_old_replica_looks_for_the_original() {
     let written = written(with_junk).await;

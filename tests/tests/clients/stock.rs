@@ -164,7 +164,6 @@ async fn nobody_else_gets_the_goods(client: Client) {
         market.new_wallet().await;
         market.facilitator.inject(&[Fault::DropAnswer]).await;
         let mut responses = Vec::new();
-        // A process each, since Python's client keeps the cookie that the handler sets.
         for user in [ann, bob, ann] {
             responses.extend(market.run(&[vec![market.order(0, &[user])]]).await);
         }
@@ -178,10 +177,10 @@ async fn nobody_else_gets_the_goods(client: Client) {
     let mut forged =
         market.chain.wallet().await.sign(Terms::new(Rail::Eip3009, 300)).payment()["payload"].take();
     forged["authorization"]["from"] = json!(market.wallet.address());
-    assert_eq!(market.send(&forged).await.status(), 402);
+    assert_eq!(market.send(&forged).await.status(), 403);
 
     let rebuilt = market.rebuilt_from_the_chain().await;
-    assert_served(&market.send(&rebuilt).await, "HIT");
+    assert_served(&market.send(&rebuilt).await, "MISS");
     assert_problem(&market.send(&rebuilt).await, 410, "response_unavailable", "settled");
     market
         .assert_one_sale_each(&market.run(&[vec![market.order(0, &[])], vec![market.order(0, &[])]]).await)

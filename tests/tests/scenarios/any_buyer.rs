@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use e2e::{process::eventually, wire::*};
 use serde_json::json;
-use x402_idempotency::Event;
+use x402_idempotency::{Event, Receipt};
 use x402_idempotency_testkit::Fault;
 
 use crate::{
@@ -94,7 +94,7 @@ async fn a_payment_that_does_not_verify_gets_nothing_and_writes_nothing() {
         for (headers, status) in [(&[][..], 403), (&[("idempotency-key", "guess")], 402)] {
             let refusal = forger.pay(&forged, headers).await;
             assert_eq!(refusal.status(), status);
-            assert!(!refusal.headers().contains_key("payment-response"));
+            assert!(!Receipt::from_headers(refusal.headers()).is_some_and(|receipt| receipt.is_success()));
         }
         assert!(forger.store.take_calls().iter().all(|call| call.name == "get"));
         assert_eq!((shop.buy_stock(&[]).await.status().as_u16(), shop.counts()), (200, (1, 1)));

@@ -102,3 +102,17 @@ async fn one_route_takes_both_chains_and_recovers_each_from_its_own_node() {
     assert_eq!(evm_transfers.chain(solana_transfers).collect::<Vec<_>>(), receipts);
     assert_eq!((evm.calls().await.settle, cluster.settle_calls().await), (1, 1));
 }
+
+#[tokio::test]
+#[ignore = "needs Node.js"]
+async fn an_identifier_made_of_the_payers_address_gives_nothing_to_a_payment_that_shows_no_payer() {
+    let shop = Shop::open().await;
+    let (seller, wallet) = (shop.seller(TOKEN, &[]).await, shop.cluster.wallet().await);
+    let purchase = Purchase { identifier: format!("{wallet}-17"), wallet };
+    let mut payment = shop.sign(&seller, &purchase).await;
+    let first = send(&seller, &payment).await;
+    payment["payload"]["transaction"] = "AAAA".into();
+    wire::assert_problem(&send(&seller, &payment).await, 403, "replay_denied", "unknown");
+    wire::assert_replays(&shop.buy(&seller, &purchase).await, &first);
+    shop.assert_paid_once(&purchase.wallet, &first).await;
+}

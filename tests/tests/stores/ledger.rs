@@ -140,3 +140,17 @@ async fn a_ledger_of_320a8ce_gains_the_mark_of_a_resent_payment_and_keeps_its_sa
         assert_eq!(ledger.sales(&Filter::default(), None, 9).await.unwrap(), [sale]);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_upgrade_that_a_long_report_holds_up_gives_way_and_names_its_statement() {
+    let server = Postgres::start();
+    SqlLedger::connect(&server.url()).await.unwrap();
+    let mut report = sqlx::PgConnection::connect(&server.url()).await.unwrap();
+    report.execute("ALTER TABLE x402_sales DROP COLUMN is_resent").await.unwrap();
+    report.execute("BEGIN; SELECT count(*) FROM x402_sales").await.unwrap();
+    let error = SqlLedger::connect(&server.url()).await.unwrap_err().to_string();
+    assert!(error.contains("lock timeout") && error.contains("ADD COLUMN is_resent"), "{error}");
+    report.execute("COMMIT").await.unwrap();
+    SqlLedger::connect(&server.url()).await.unwrap();
+}

@@ -16,7 +16,7 @@ use x402_idempotency_testkit::MockFacilitator;
 use crate::support::{HOUR, fill, new_key, record, redis_store, response, sql_store, sqlite};
 
 const PURCHASES: usize = 2000;
-const RECORD_BYTES: usize = 600;
+const RECORD_BYTES: usize = 610;
 const RESPONSE_BYTES: usize = 1000;
 const BINDING_BYTES: usize = 64;
 const BUDGET: usize = 1024;

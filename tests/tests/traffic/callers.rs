@@ -115,6 +115,20 @@ async fn a_new_cookie_gets_nothing_while_the_response_or_its_replay_is_on_its_wa
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_new_cookie_gets_nothing_while_a_replay_goes_on_after_the_first_connection_has_left() {
+    let (shop, long) = (Shop::new(guarded!()), [("x-test-bytes", "200000")]);
+    let first = shop.open_as(ID, get(&long)).await;
+    let replay = shop.open_as(ID, get(&long)).await;
+    drop(first);
+    for _try in 0..3 {
+        assert_problem(&shop.buy(get(&[("cookie", "sid=2")])).await, 503, "in_progress", "settled");
+    }
+    assert_eq!(whole(replay).await.body().len(), 200_000);
+    assert_differs(&shop.buy(get(&[("cookie", "sid=2")])).await, &["credentials"]);
+    shop.assert_charges_and_runs(1, 1);
+}
+
 #[tokio::test]
 async fn no_header_finds_a_purchase_and_those_that_chose_its_response_must_match_to_see_it() {
     let (partial, unchanged) = (("x-test-status", "206"), ("x-test-status", "304"));

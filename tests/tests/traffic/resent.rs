@@ -96,6 +96,16 @@ async fn it_is_replayed_freely_under_a_scope_with_credentials_or_where_the_route
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_secret_that_a_gateway_adds_to_every_request_gets_a_stranger_nothing() {
+    for name in ["x-origin-token", "x-rapidapi-proxy-secret", "x_cdn_auth"] {
+        let (shop, added) = (Market::default().seller(), [(name, "9f86d081884c7d659a2feaa0c55ad015")]);
+        let payment = shop.sign(None).await;
+        assert_served(&shop.resend(&payment, &added).await, "MISS");
+        assert_problem(&shop.resend(&payment, &added).await, 410, "response_unavailable", "settled");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn credentials_of_its_own_get_a_stranger_nothing() {
     let shop = Market::default().seller();
     let payments: [(_, Headers); 3] =

@@ -89,6 +89,28 @@ async fn a_paywall_that_goes_round_the_proxy_is_given_no_free_run() {
 }
 
 #[tokio::test]
+async fn a_retry_that_is_charged_behind_the_proxys_back_is_booked_as_an_orphan() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    let first = shop.buy(Some(&id), &[]).await;
+    shop.app.point_at(shop.facilitator.url());
+    let second = shop.buy(Some(&id), &[]).await;
+    let sales = shop.proxy.sales(|sales| sales.len() == 2).await;
+    let orphans: Vec<_> =
+        sales.iter().filter(|it| it["orphaned"] == true).map(|it| &it["transaction"]).collect();
+    assert_eq!(orphans, [&Value::from(transaction(&second))]);
+    shop.app.point_at(&shop.proxy.inner);
+    assert_replays(&shop.buy(Some(&id), &[]).await, &first);
+}
+
+#[tokio::test]
+async fn a_free_run_of_a_retry_that_asks_for_a_part_visits_the_app_once() {
+    let (shop, id) = (Shop::start(&[]).await, identifier());
+    owed(&shop, Some(&id)).await;
+    assert_served(&shop.buy(Some(&id), &[("last-event-id", "3"), ("if-none-match", "*")]).await, "MISS");
+    assert_eq!(shop.app.take_events(), ["verify 200", "handler", "settle 200"]);
+}
+
+#[tokio::test]
 async fn a_lost_answer_behind_the_proxys_back_is_never_a_402() {
     let (shop, id) = (Shop::start(&[]).await, identifier());
     shop.app.point_at(shop.facilitator.url());

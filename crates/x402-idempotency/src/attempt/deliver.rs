@@ -64,6 +64,9 @@ impl Attempt<'_> {
             head.extensions.insert(self.signals.clone());
             return Ok(made_now(Response::from_parts(head, whole.into_body()), outcome));
         }
+        if self.signals.has_hung_up() {
+            self.lease.with_record(Record::call_off_sending).await;
+        }
         let kept = self.endpoint.keep(self.endpoint.encode(head.status, &head.headers, &whole, self.caller));
         let is_watched = matches!(kept, Kept::Response(_));
         // The buyer has paid, so a failed write holds nothing back.

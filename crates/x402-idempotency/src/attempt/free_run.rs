@@ -30,8 +30,9 @@ pub(crate) async fn free_run(
     attempt: Attempt<'_>,
     protection: &Protection,
     request: Request,
+    is_same_caller: bool,
 ) -> Result<Response, Problem> {
-    let Attempt { lease, signals, caller, .. } = &attempt;
+    let Attempt { lease, signals, .. } = &attempt;
     let record = lease.with_record(|record| record.clone()).await;
     let ended = lease.working(|| run_handler(protection, lease.key, &record, signals, request)).await;
     if ended.as_ref().is_ok_and(is_apps_own) {
@@ -40,7 +41,6 @@ pub(crate) async fn free_run(
     }
     // From here on the run either shows goods and counts, or is given back.
     lease.with_record(Record::accept_free_run).await;
-    let is_same_caller = record.caller().is_none_or(|credentials| caller.repeats(credentials));
     match ended {
         Ok(response) if record.accepts_free_run(response.status(), is_same_caller) => {
             attempt.deliver(response, "free_run").await
@@ -125,7 +125,7 @@ async fn run_handler(
 ) -> Response {
     let (facilitator, receipt) = (&protection.guard.facilitator, record.receipt());
     request.extensions_mut().insert(Purchase { key, payer: record.payer(), signals: signals.clone() });
-    ask_for_the_whole(&mut request, record.fingerprint().lists_range());
+    ask_for_the_whole(&mut request, record);
     let settled = receipt.and_then(|receipt| receipt.decode());
     facilitator
         .prepare_request(request.extensions_mut(), settled.as_ref().filter(|_| record.settled_first()));
@@ -145,9 +145,9 @@ async fn run_handler(
 
 /// The response is stored for every later retry, so this one must not narrow it to a 206, a 304 or
 /// the end of a stream.
-fn ask_for_the_whole(request: &mut Request, range_was_bought: bool) {
+pub(crate) fn ask_for_the_whole(request: &mut Request, record: &Record) {
     request.headers_mut().remove("last-event-id");
-    if !range_was_bought {
+    if !record.fingerprint().lists_range() {
         request.headers_mut().remove(header::RANGE);
     }
     if request.method().is_safe() {

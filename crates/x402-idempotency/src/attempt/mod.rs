@@ -15,7 +15,7 @@ pub use self::paywall::{AppFirst, NotReached};
 pub(crate) use self::{
     deliver::see_out,
     endpoint::{Endpoint, Mode, Protection},
-    free_run::{free_run, run_for_stranger},
+    free_run::{ask_for_the_whole, free_run, run_for_stranger},
     guarded::{Checkout, GuardSession, Reaching, Verified, Verifying, guarded, pass_unidentified},
     owner::Attempt,
     paywall::Paywall,

@@ -21,6 +21,7 @@ mod recover;
 mod refusal;
 mod resolver;
 mod retention;
+mod shown;
 mod streams;
 mod waiters;
 
@@ -31,12 +32,13 @@ pub(crate) use self::{
     calls::{GuardCore, Verification},
     context::{Context, Settings},
     desks::Lines,
-    lease::{Claim, Interrupted, Kept, Lease, Recorded, Shown, WriteError},
+    lease::{Claim, Interrupted, Kept, Lease, Recorded, WriteError},
     limits::Limits,
     lines::Seat,
     problem::Problem,
     proof::Proof,
     recover::{Recovered, ask_resolver, record_proof, recover},
+    shown::Shown,
     streams::{Joinable, LiveResponse, Streams},
     waiters::{News, Seen, Waiters, Watch},
 };

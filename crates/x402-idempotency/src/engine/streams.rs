@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::lease::Shown;
+use super::shown::Shown;
 use crate::{
     base::{Key, Signals, Spool},
     fingerprint::Fingerprint,

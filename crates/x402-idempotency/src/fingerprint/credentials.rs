@@ -9,6 +9,10 @@ use crate::{base::Hasher, protocol::looks_random};
 const SECRET_WORDS: [&str; 5] = ["auth", "key", "token", "session", "secret"];
 const NAMING_WORDS: [&str; 3] = ["user", "tenant", "account"];
 
+/// A gateway may add a secret of its own to every request, a stranger's too.
+const HOP_WORDS: [&str; 9] =
+    ["origin", "proxy", "gateway", "cdn", "forwarded", "edge", "cloudfront", "cloudflare", "upstream"];
+
 /// The ends of names that say nothing of the caller, and may change from one try to the next.
 const INCIDENTAL: [&str; 12] = [
     "payment-signature",
@@ -57,6 +61,7 @@ impl Credentials {
         has_secret_cookie
             || names
                 .iter()
+                .filter(|name| !is_usual || !is_added_by_hop(name))
                 .any(|name| headers.get_all(*name).iter().any(|it| is_secret(name.as_bytes(), it.as_bytes())))
     }
 }
@@ -84,6 +89,10 @@ fn is_secret(name: &[u8], value: &[u8]) -> bool {
     let is_named_so = SECRET_WORDS.iter().any(|word| name.contains(word));
     let names_somebody = NAMING_WORDS.iter().any(|word| name.contains(word));
     !value.trim_ascii().is_empty() && (is_named_so || (!names_somebody && looks_random(value)))
+}
+
+fn is_added_by_hop(name: &str) -> bool {
+    name.split(['-', '_']).any(|word| HOP_WORDS.contains(&word))
 }
 
 pub(super) fn is_incidental(name: &HeaderName) -> bool {

@@ -45,7 +45,11 @@ impl Admission {
         match request.role {
             // The plain layer can verify nobody.
             Role::Identified(_) if matches!(request.endpoint.mode, Mode::Plain) => Asker::Buyer,
-            Role::Identified(identifier) if !identifier.is_guessable(request.payment()) => Asker::Buyer,
+            Role::Identified(identifier)
+                if !identifier.is_guessable(request.payment(), record.payer().as_deref()) =>
+            {
+                Asker::Buyer
+            }
             Role::Identified(_) if request.has_payment_of(record) => resender(),
             Role::Identified(_) if has_secret() || self.is_payer_of(record) => Asker::Buyer,
             Role::Identified(_) => Asker::Guesser,

@@ -15,11 +15,12 @@ use super::{
 };
 use crate::{
     attempt::{Endpoint, Mode, Protection, free_run, report_unguarded, run_for_stranger, unguarded},
+    base::Version,
     engine::{Claim, Lease, Problem, bound_to},
     fingerprint::Fingerprint,
     protocol::{ReceiptHeader, Term},
     record::{Charged, Record},
-    store::{Fetch, StoreError},
+    store::{Entry, Fetch, StoreError},
 };
 
 /// How often a request decides again, waits aside, before it tells the buyer to come back.
@@ -30,7 +31,10 @@ pub(super) enum Claimed {
     /// Nothing was charged before, and this request's payment may be.
     First(Lease),
     /// The purchase is paid, and this request runs the handler for free.
-    Owed(Lease),
+    Owed {
+        lease: Lease,
+        is_same_caller: bool,
+    },
     /// The same for a stranger, who gets no lease.
     Once(Box<Record>),
     /// The request may not make the purchase, and there is nothing of it to be had.
@@ -62,7 +66,9 @@ impl<'a> PaidRequest<'a> {
             let charged = found.charged();
             match retry.act(&self, &mut found).await.map_err(|problem| self.explain(problem))? {
                 Next::Answer(response) => return Ok(Claimed::Answered(response)),
-                Next::RunFree(lease) => return Ok(Claimed::Owed(lease)),
+                Next::RunFree { lease, is_same_caller } => {
+                    return Ok(Claimed::Owed { lease, is_same_caller });
+                }
                 Next::RunOnce => return Ok(Claimed::Once(found.record.into())),
                 Next::PassOver => return Ok(Claimed::Nothing),
                 Next::ClaimAgain if rounds + 1 == MAX_ROUNDS => return Err(Problem::in_progress(charged)),
@@ -101,7 +107,9 @@ impl<'a> PaidRequest<'a> {
     ) -> Result<Response, Problem> {
         match claimed {
             Claimed::Answered(response) => Ok(response),
-            Claimed::Owed(lease) => free_run(self.attempt(lease), protection, for_handler()).await,
+            Claimed::Owed { lease, is_same_caller } => {
+                free_run(self.attempt(lease), protection, for_handler(), is_same_caller).await
+            }
             Claimed::Once(record) => {
                 self.signals.set_must_finish(false);
                 let running = run_for_stranger(
@@ -122,12 +130,24 @@ impl<'a> PaidRequest<'a> {
     /// For a response whose receipt did not come from the guard, so that nothing was claimed for it.
     pub(super) async fn record_unguarded(&self, response: Response) -> Result<Response, Problem> {
         self.signals.set_must_finish(true);
-        if let Ok(Some(Claim::Won(lease))) = self.insert_or_get(&self.subject.fingerprint()).await {
-            return unguarded(self.attempt(lease), response).await;
-        }
-        report_unguarded();
+        let (Endpoint { context, route, .. }, fingerprint) = (&**self.endpoint, self.subject.fingerprint());
         let is_paid = ReceiptHeader::find(response.headers()).is_some_and(|receipt| receipt.is_success());
-        if is_paid { Ok(response) } else { Err(Problem::unresolved()) }
+        let is_of_another =
+            |entry: &Entry| Record::decode(entry.record()).is_ok_and(|it| !self.has_payment_of(&it));
+        let lease = match self.insert_or_get(&fingerprint).await {
+            Ok(Some(Claim::Won(lease))) => lease,
+            // A second charge. An owner whose writes all fail books its sale as an orphan.
+            Ok(Some(Claim::Found(entry))) if is_paid && is_of_another(&entry) => {
+                let (never_stored, record) =
+                    (Version::from_bytes(rand::random()), self.new_record(&fingerprint)?);
+                Lease::untaken(context, self.key, never_stored, record, route.deadline)
+            }
+            _ => {
+                report_unguarded();
+                return if is_paid { Ok(response) } else { Err(Problem::unresolved()) };
+            }
+        };
+        unguarded(self.attempt(lease), response).await
     }
 
     /// For a refusal by a record that was in the way.

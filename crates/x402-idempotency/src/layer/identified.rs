@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     attempt::{
-        AppFirst, Checkout, Endpoint, Mode, NotReached, Paywall, Protection, Reaching, guarded, plain,
+        AppFirst, Checkout, Endpoint, Mode, NotReached, Paywall, Protection, Reaching, ask_for_the_whole,
+        guarded, plain,
     },
     base::{BufferedBody, Key, Signals},
     engine::{Problem, Refusal},
@@ -72,7 +73,7 @@ pub(super) async fn serve(
         let request = PaidRequest { endpoint, signals, subject, former_salt: None, caller, key, role };
         match &endpoint.mode {
             Mode::Plain => serve_plain(request, body, paywall).await,
-            Mode::Guarded(it) if lets_app_go_first(&request).await => {
+            Mode::Guarded(it) if head.extensions.get::<AppFirst>().is_some() => {
                 ask_app_first(request, it, body, paywall).await
             }
             Mode::Guarded(it) => claim_first(request, it, body, paywall).await,
@@ -102,7 +103,9 @@ async fn serve_plain(request: PaidRequest<'_>, mut body: Content, paywall: Paywa
     match request.claim().await? {
         Claimed::Answered(response) => Ok(response),
         Claimed::First(lease) => plain(request.attempt(lease), paywall, body.request(request.head())).await,
-        Claimed::Owed(_) | Claimed::Once(_) | Claimed::Nothing => Err(Problem::in_progress(Charged::Unknown)),
+        Claimed::Owed { .. } | Claimed::Once(_) | Claimed::Nothing => {
+            Err(Problem::in_progress(Charged::Unknown))
+        }
     }
 }
 
@@ -137,21 +140,24 @@ fn is_elsewhere(conflict: &Problem) -> bool {
     conflict.differs.iter().any(|part| matches!(&**part, "method" | "path" | "query"))
 }
 
-/// A paywall that has once gone round the guard with this purchase would charge for its retry.
-async fn lets_app_go_first(request: &PaidRequest<'_>) -> bool {
-    request.head().extensions.get::<AppFirst>().is_some() && {
-        let entry = request.endpoint.context.store.get(&request.key, Fetch::Record).await.ok().flatten();
-        !entry.is_some_and(|entry| Record::decode(entry.record()).is_ok_and(|record| record.is_unguarded()))
-    }
-}
-
 async fn ask_app_first(
     request: PaidRequest<'_>,
     protection: &Protection,
     mut body: Content,
     paywall: Paywall,
 ) -> Answer {
-    let checkout = Checkout::new(request.endpoint, &protection.guard, paywall, body.request(request.head()));
+    let entry = request.endpoint.context.store.get(&request.key, Fetch::Record).await;
+    let known = entry.ok().and_then(|entry| entry.map(|it| Record::decode(it.record())).transpose().ok());
+    // A paywall that has once gone round the guard with this purchase would charge for its retry.
+    let Some(record) = known.filter(|record| !record.as_ref().is_some_and(Record::is_unguarded)) else {
+        return claim_first(request, protection, body, paywall).await;
+    };
+    let mut for_app = body.request(request.head());
+    // Then this visit can become the free run, and the app sees the request once.
+    if let Some(owed) = record.filter(Record::is_owed) {
+        ask_for_the_whole(&mut for_app, &owed);
+    }
+    let checkout = Checkout::new(request.endpoint, &protection.guard, paywall, for_app);
     let checkout = match checkout.reach().await {
         Reaching::Paywall(checkout) => checkout,
         Reaching::Unguarded(response) => return request.record_unguarded(response).await,

@@ -3,7 +3,8 @@
 //! 1. [`service`] lets a request with no payment through, and hands any other to [`serve`].
 //! 2. [`serve`] reads the payment. One with an identifier goes to [`identified`], and one without to [`any_buyer`],
 //!    which finds its purchase. Both read the body through [`request_body`].
-//! 3. [`claim`] claims the purchase. Otherwise [`retry`] replays, refuses or recovers, or it [`wait`]s.
+//! 3. [`claim`] claims the purchase. Otherwise [`found`] puts the record and the request before
+//!    [`Record::step`](crate::record::Record::step), and [`retry`] does what that says: replay, refuse, recover or [`wait`].
 //! 4. A request that owns the purchase goes on to [`crate::attempt`].
 
 mod admission;

@@ -21,7 +21,10 @@ use crate::{
 
 pub(super) enum Next {
     Answer(Response),
-    RunFree(Lease),
+    RunFree {
+        lease: Lease,
+        is_same_caller: bool,
+    },
     RunOnce,
     Wait(Awaited),
     ClaimAgain,
@@ -43,12 +46,15 @@ impl Retrying {
         request: &PaidRequest<'_>,
         found: &mut Found,
     ) -> Result<Next, Problem> {
-        let Retry { asker, differs, .. } = found.retry(request, &self.admission);
+        let Retry { asker, differs, is_same_caller, .. } = found.retry(request, &self.admission);
         if asker == Asker::Guesser && differs <= Differs::Terms && found.record.payment().is_some() {
             self.admission.prove(request, &found.record).await?;
         }
         let mut step = found.step(request, &self.admission);
-        if matches!(step, Step::Replay | Step::RunFree | Step::RunOnce | Step::Pause(_) | Step::Gone) {
+        if matches!(
+            step,
+            Step::Replay | Step::RunFree | Step::RunOnce | Step::Pause(_) | Step::Gone | Step::TurnAway
+        ) {
             self.admission.check(request, &found.record).await?;
         }
         if step == Step::Replay {
@@ -65,7 +71,8 @@ impl Retrying {
             Step::RunFree => {
                 found.record.start_free_run().map_err(StoreError::from)?;
                 bind(request, &found.record).await?;
-                Ok(take(request, found, true).await?.map_or(Next::ClaimAgain, Next::RunFree))
+                let taken = take(request, found, true).await?;
+                Ok(taken.map_or(Next::ClaimAgain, |lease| Next::RunFree { lease, is_same_caller }))
             }
             Step::Pause(left) => Err(Problem::owed(left)),
             Step::Recover { may_present } => self.recover(request, found, may_present).await,
@@ -219,7 +226,7 @@ async fn send(request: &PaidRequest<'_>, found: &mut Found, response: Response) 
         lease
     };
     telemetry::outcome("replayed");
-    Ok(Next::Answer(see_out(endpoint, lease.replaying(was_announced).await, response, signals)))
+    Ok(Next::Answer(see_out(endpoint, lease.replaying().await, response, signals)))
 }
 
 /// A new payment that is served from a purchase becomes that purchase's own, and buys nothing else.

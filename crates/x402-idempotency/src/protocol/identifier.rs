@@ -67,8 +67,9 @@ impl Identifier {
     }
 
     /// Whether a stranger could think of it. The payer's address looks random, and is public.
-    pub(crate) fn is_guessable(&self, payment: &Payment<'_>) -> bool {
-        let payer = payment.term(Term::Payer).unwrap_or_default().to_ascii_lowercase();
+    pub(crate) fn is_guessable(&self, payment: &Payment<'_>, known_payer: Option<&str>) -> bool {
+        let claimed = payment.term(Term::Payer);
+        let payer = known_payer.or(claimed.as_deref()).unwrap_or_default().to_ascii_lowercase();
         let payer = payer.trim_start_matches("0x");
         let mut text = self.0.as_bytes().to_vec();
         if let Some(at) = self.0.to_ascii_lowercase().find(payer) {

@@ -27,8 +27,6 @@ pub(crate) struct Sending {
     pub(crate) is_stored: bool,
     /// Whether the route gives a second chance for a response that is not stored.
     pub(crate) offers_rerun: bool,
-    /// Whether another request had said that the response is on its way, and may still be sending it.
-    pub(crate) has_joined: bool,
 }
 
 /// What an owner that knows of a payment does on finding that somebody else wrote its record.
@@ -73,6 +71,20 @@ impl Record {
         self.notes.sending = (self.is_owed() && !self.sends_under_lease()).then_some(period);
     }
 
+    /// Says that the response is on no way after all.
+    pub(crate) fn call_off_sending(&mut self) {
+        self.notes.sending = None;
+    }
+
+    /// Says again that the response is on its way, if this record is still as `sender` found it.
+    pub(crate) fn go_on_sending(&mut self, sender: &Self, age: Duration) -> bool {
+        self.notes.sending = sender.notes.sending;
+        self.is_owed()
+            && !self.has_owner(age)
+            && !self.sends_under_lease()
+            && (self.payment(), self.caller) == (sender.payment(), sender.caller)
+    }
+
     /// Whether its response goes to one request at a time. With no identifier, a stranger must find nothing
     /// owed. And a free run must be counted before another can start.
     pub(crate) fn sends_under_lease(&self) -> bool {
@@ -100,6 +112,11 @@ impl Record {
         if self.notes.second_chance == SecondChance::Open {
             (paid.delivery, self.notes.second_chance) = (Delivery::Owed, SecondChance::Taken);
         }
+        // The last run was stored, and nobody saw it.
+        if self.notes.is_uncounted {
+            self.give_back_free_run();
+        }
+        self.call_off_sending();
         Ok(())
     }
 
@@ -120,15 +137,12 @@ impl Record {
     }
 
     /// Returns whether that changed anything.
-    pub(crate) fn note_sending(
-        &mut self,
-        Sending { showing, is_stored, offers_rerun, has_joined }: Sending,
-    ) -> bool {
+    pub(crate) fn note_sending(&mut self, Sending { showing, is_stored, offers_rerun }: Sending) -> bool {
         let State::Paid(paid) = &mut self.state else { return false };
         let before = (paid.delivery, self.notes);
-        if showing == Showing::Whole || !has_joined {
-            self.notes.sending = None;
-        }
+        // Another request may be sending the stored response too, and needs a moment to say so again.
+        let may_go_on = is_stored && showing != Showing::Whole;
+        self.notes.sending = self.notes.sending.filter(|_| may_go_on).map(|period| period / 4);
         if showing == Showing::Whole {
             paid.delivery = if is_stored { Delivery::Stored } else { Delivery::NotKept };
             let is_open = offers_rerun && !is_stored && self.notes.second_chance != SecondChance::Taken;

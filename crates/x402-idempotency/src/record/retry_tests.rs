@@ -118,15 +118,14 @@ fn nobody_gets_a_free_run_while_a_response_is_on_its_way() {
         [Replay, AwaitDelivery, AwaitDelivery]
     );
     assert_eq!(sending.step(LEASE * 2, &OTHER, &guarded()), RunFree);
-    for (has_joined, expected) in [(true, AwaitDelivery), (false, RunFree)] {
-        sending.note_sending(Sending {
-            showing: Showing::Part,
-            is_stored: true,
-            offers_rerun: true,
-            has_joined,
-        });
-        assert_eq!(step(&sending, OTHER), expected);
-    }
+    let sender = sending.clone();
+    sending.note_sending(Sending { showing: Showing::Part, is_stored: true, offers_rerun: true });
+    let steps = |record: &Record| [LEASE / 4, LEASE / 2].map(|age| record.step(age, &OTHER, &guarded()));
+    assert_eq!(steps(&sending), [AwaitDelivery, RunFree]);
+    assert!(sending.go_on_sending(&sender, LEASE / 4));
+    assert_eq!(steps(&sending), [AwaitDelivery, AwaitDelivery]);
+    sending.begin_sending([1; 16], LEASE);
+    assert!(!sending.go_on_sending(&sender, LEASE / 4));
 }
 
 #[test]
@@ -176,12 +175,7 @@ fn only_its_buyer_gets_what_was_delivered_and_a_stranger_never_gets_stored_bytes
         record
     };
     let unstored = changed(|it| {
-        it.note_sending(Sending {
-            showing: Showing::Whole,
-            is_stored: false,
-            offers_rerun: true,
-            has_joined: false,
-        });
+        it.note_sending(Sending { showing: Showing::Whole, is_stored: false, offers_rerun: true });
     });
     let mut on_second_chance = unstored.clone();
     on_second_chance.start_free_run().unwrap();

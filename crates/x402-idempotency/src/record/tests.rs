@@ -167,7 +167,7 @@ fn a_late_owner_overwrites_only_what_it_knows_better() {
 pub(super) fn run_free(record: &mut Record, showing: Showing, is_stored: bool) {
     record.start_free_run().unwrap();
     record.accept_free_run();
-    record.note_sending(Sending { showing, is_stored, offers_rerun: true, has_joined: false });
+    record.note_sending(Sending { showing, is_stored, offers_rerun: true });
     *record = Record::decode(&record.encode()).unwrap();
 }
 
@@ -192,9 +192,16 @@ fn a_free_run_that_shows_nothing_is_given_back_and_the_pause_doubles_to_a_minute
 fn a_stored_free_run_counts_when_it_is_first_shown() {
     let mut record = paid(Some(Delivery::Owed));
     (0..5).for_each(|_| run_free(&mut record, Showing::Nothing, true));
-    let shown = Sending { showing: Showing::Part, is_stored: true, offers_rerun: true, has_joined: false };
+    let shown = Sending { showing: Showing::Part, is_stored: true, offers_rerun: true };
     assert_eq!([record.note_sending(shown), record.note_sending(shown)], [true, false]);
     assert_eq!(record.paid().unwrap().free_runs, 1);
+}
+
+#[test]
+fn free_runs_that_are_stored_and_never_seen_come_ever_more_slowly() {
+    let mut record = paid(Some(Delivery::Owed));
+    (0..5).for_each(|_| run_free(&mut record, Showing::Nothing, true));
+    assert_eq!(record.pause(&guarded()), Duration::from_secs(8));
 }
 
 #[test]
@@ -207,12 +214,7 @@ fn a_run_that_died_before_it_showed_anything_is_not_counted() {
 #[test]
 fn an_unstored_response_has_one_second_chance_for_a_while() {
     let (mut record, window) = (paid(Some(Delivery::Owed)), guarded().rerun_unstored_within);
-    record.note_sending(Sending {
-        showing: Showing::Whole,
-        is_stored: false,
-        offers_rerun: true,
-        has_joined: false,
-    });
+    record.note_sending(Sending { showing: Showing::Whole, is_stored: false, offers_rerun: true });
     assert_eq!(
         [window / 2, window].map(|age| record.step(age, &BUYER, &guarded())),
         [Step::RunFree, Step::Gone]

@@ -1,7 +1,7 @@
 //! What was made for one caller is shown to no other.
 
 use super::Audit;
-use crate::history::{Cache, Exchange};
+use crate::history::Exchange;
 
 /// Somebody who read a payment off the chain is another caller, whatever headers it has.
 pub(super) fn bytes_of_others(audit: &Audit<'_>) -> Vec<String> {
@@ -22,7 +22,7 @@ pub(super) fn second_responses(audit: &Audit<'_>) -> Vec<String> {
     let arrivals: Vec<_> =
         audit.arrivals().filter(|(_, exchange, _)| !audit.may_be_a_copy(exchange)).collect();
     let mut found = Vec::new();
-    for (first, earlier, one) in arrivals.iter().filter(|(.., reply)| reply.cache == Some(Cache::Miss)) {
+    for (first, earlier, one) in &arrivals {
         for (second, later, _) in
             arrivals.iter().filter(|(.., other)| other.receipt == one.receipt && other.at > one.at)
         {

@@ -328,7 +328,9 @@ impl GuardSession {
         request: &str,
         payment: &Payment<'_>,
     ) -> Result<(), GuardError> {
-        let is_guessable = || purchase.identifier.as_ref().is_some_and(|it| it.is_guessable(payment));
+        let is_guessable = || {
+            purchase.identifier.as_ref().is_some_and(|it| it.is_guessable(payment, observed.payer.as_deref()))
+        };
         let needs_terms =
             payment.is_v1() && (self.endpoint.route.policy == Policy::FreshProof || is_guessable());
         let presentation = Presentation {

@@ -121,8 +121,7 @@ impl Lease {
     pub(crate) async fn conclude(&self, showing: Showing, offers_rerun: bool) {
         let mut held = self.held.lock().await;
         held.is_sending = false;
-        let sending =
-            Sending { showing, is_stored: held.is_stored, offers_rerun, has_joined: held.has_joined };
+        let sending = Sending { showing, is_stored: held.is_stored, offers_rerun };
         let is_news = held.record.note_sending(sending) || held.record.has_lease();
         drop(held);
         if is_news {

@@ -61,8 +61,6 @@ pub(super) struct Held {
     pub(super) is_stored: bool,
     /// Whether the lease is kept until the response has been sent.
     pub(super) is_sending: bool,
-    /// Whether it only replays what another request is sending.
-    pub(super) has_joined: bool,
     /// Whether it is too late for news that the payment has no record.
     pub(super) is_accounted_for: bool,
 }
@@ -78,7 +76,6 @@ impl Held {
             wrote_paid: false,
             is_stored: false,
             is_sending: false,
-            has_joined: false,
             is_accounted_for: false,
         }
     }

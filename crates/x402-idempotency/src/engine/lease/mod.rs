@@ -12,5 +12,4 @@ pub(crate) use self::{
     ending::{Kept, Recorded},
     held::WriteError,
     owner::{Claim, Interrupted, Lease},
-    sending::Shown,
 };

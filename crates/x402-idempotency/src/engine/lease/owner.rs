@@ -95,10 +95,10 @@ impl Lease {
         Self::new(context, key, deadline, Versions::new(), at, record)
     }
 
-    /// Says that the response being sent came from the store, and whether another request is sending it too.
-    pub(crate) async fn replaying(self, has_joined: bool) -> Self {
+    /// Says that the response being sent came from the store.
+    pub(crate) async fn replaying(self) -> Self {
         let mut held = self.held.lock().await;
-        (held.is_stored, held.is_accounted_for, held.has_joined) = (true, true, has_joined);
+        (held.is_stored, held.is_accounted_for) = (true, true);
         drop(held);
         self
     }

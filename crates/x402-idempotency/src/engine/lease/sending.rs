@@ -1,48 +1,18 @@
 //! An owner's watch over a response that is on its way.
 
-use std::{
-    future::pending,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{future::pending, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::{
     sync::watch,
     task::coop::unconstrained,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 
-use super::owner::Lease;
-use crate::record::Showing;
-
-/// What the connections that are taking one response have had of it.
-#[derive(Default)]
-pub(crate) struct Shown {
-    /// The most that any has.
-    pub(crate) most: Showing,
-    moved_at: Option<Instant>,
-    /// Set under the channel's lock, so that no connection takes a last byte which the record will not know of.
-    is_cut_off: AtomicBool,
-}
-
-impl Shown {
-    /// Takes a connection's word that it is about to have more, and says whether it may.
-    pub(crate) fn reporter(shown: watch::Sender<Self>) -> impl FnMut(Showing) -> bool + Send + 'static {
-        move |showing| {
-            let mut may_go_on = false;
-            shown.send_if_modified(|shown| {
-                may_go_on = !shown.is_cut_off.load(Relaxed);
-                shown.moved_at = Some(Instant::now());
-                let is_more = may_go_on && showing > shown.most;
-                if is_more {
-                    shown.most = showing;
-                }
-                is_more
-            });
-            may_go_on
-        }
-    }
-}
+use super::{super::shown::Shown, held::WriteError, owner::Lease};
+use crate::{
+    record::{Record, Showing},
+    store::Fetch,
+};
 
 impl Lease {
     /// Waits until a connection has taken the whole response or all have gone, and writes that. `took_all` says
@@ -56,12 +26,16 @@ impl Lease {
         took_all: impl Fn() -> bool,
     ) {
         let held = self.held.lock().await;
-        let (has_lease, is_announced) =
-            (held.record.has_lease(), held.record.is_being_sent(Duration::ZERO) && !held.has_joined);
+        let (has_lease, is_announced) = (held.record.has_lease(), held.record.is_being_sent(Duration::ZERO));
         drop(held);
         let (stalling, stopping) = (self.stall(shown.clone()), self.context.stopping.cancelled());
-        let renewing =
-            async { if has_lease || is_announced { self.keep_renewing().await } else { pending().await } };
+        let renewing = async {
+            match (has_lease, is_announced) {
+                (true, _) => self.keep_renewing().await,
+                (false, true) => self.keep_announcing().await,
+                (false, false) => pending().await,
+            }
+        };
         let is_stalled = tokio::select! {
             biased;
             _ = shown.wait_for(|shown| shown.most == Showing::Whole) => false,
@@ -75,6 +49,22 @@ impl Lease {
             shown.most
         };
         self.conclude(if took_all() { Showing::Whole } else { showing }, offers_rerun).await;
+    }
+
+    /// Several requests can be sending one stored response. Each sees to it that the record says so, whichever leaves first.
+    async fn keep_announcing(&self) {
+        let (context, period) = (&self.context, self.context.settings.lease);
+        loop {
+            sleep(period / 8).await;
+            let Ok(Some(entry)) = context.store.get(&self.key, Fetch::Record).await else { continue };
+            let Ok(mut theirs) = Record::decode(entry.record()) else { continue };
+            if !theirs.is_being_sent(entry.age() + period * 2 / 3)
+                && matches!(self.renew().await, Err(WriteError::Lost))
+                && self.with_record(|ours| theirs.go_on_sending(ours, entry.age())).await
+            {
+                _ = Self::untaken(context, self.key, entry.version(), theirs, period).renew().await;
+            }
+        }
     }
 
     async fn stall(&self, shown: watch::Receiver<Shown>) {
