@@ -65,7 +65,8 @@ impl Process {
     /// Calls the outside, with a chance of a blow before the call and another before its answer.
     pub(crate) async fn touch<T>(&self, touch: Touch, call: impl Future<Output = T>) -> T {
         let _stopwatch = Stopwatch(Instant::now());
-        self.world.state().calls += 1;
+        // The timers of a crashed process still fire here, and no real one has any.
+        self.world.state().calls += usize::from(!self.is_dead());
         self.before(touch).await;
         let answer = call.await;
         self.after(touch).await;
