@@ -11,7 +11,12 @@ use x402_idempotency_seller::Seller;
 
 /// Opens any Redis, SQLite or PostgreSQL URL.
 pub async fn open(url: &str) -> Result<Arc<dyn Store>, BoxError> {
-    let seller = Seller::builder().store_url(url).without_ledger().without_body_store().sweep_every(None);
+    let seller = Seller::builder()
+        .without_rpc()
+        .store_url(url)
+        .without_ledger()
+        .without_body_store()
+        .sweep_every(None);
     Ok(seller.open().await?.store())
 }
 

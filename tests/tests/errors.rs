@@ -24,7 +24,7 @@ async fn each_cause_is_said_once() {
 
     let redis = format!("redis://127.0.0.1:{}", free_port());
     assert_says_once(&RedisStore::connect(&redis).await.unwrap_err(), "refused");
-    assert_says_once(&Seller::builder().store_url(redis).open().await.unwrap_err(), "refused");
+    assert_says_once(&Seller::builder().without_rpc().store_url(redis).open().await.unwrap_err(), "refused");
 
     let folder = tempfile::tempdir().unwrap();
     let sqlite = format!("sqlite://{}/missing/store.db", folder.path().display());

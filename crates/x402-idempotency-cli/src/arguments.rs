@@ -16,7 +16,7 @@ use crate::{
     after_help = "Exit status: 0 done, 1 failed or refused, 2 wrong usage, 3 a warning or still unresolved."
 )]
 pub struct Arguments {
-    /// The seller's store, with the same parameters: redis://…, sqlite://PATH or postgres://…
+    /// The seller's store, with the same parameters: redis://…, sqlite://PATH or postgres://…. By default, x402.db in this folder
     #[arg(long, global = true, value_name = "URL", env = "X402_IDEMPOTENCY_STORE", hide_env_values = true)]
     pub store: Option<String>,
     /// The seller's ledger: sqlite://PATH or postgres://…. The commands for the books look in the store's database by default
@@ -89,11 +89,11 @@ pub struct Order {
     #[arg(long, value_name = "TRANSACTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     #[arg(conflicts_with_all = ["rpc", "release"])]
     pub settled: Option<String>,
-    /// Forget it, so that its buyer can pay anew. With --rpc, the node is asked first, and can prove its expiry
+    /// Forget it, so that its buyer can pay anew. It needs --rpc, with a node that proves it unpaid, or --force
     #[arg(long)]
     pub release: bool,
-    /// With --release, even if its authorization can still settle. The buyer may then pay twice
-    #[arg(long, conflicts_with_all = ["rpc", "settled"])]
+    /// With --release, even with no proof that it is unpaid. The buyer may then pay twice
+    #[arg(long, requires = "release", conflicts_with = "settled")]
     pub force: bool,
     /// Do not ask first
     #[arg(long, short)]

@@ -13,8 +13,9 @@ use crate::{
     Ending,
     inspect::confirm,
     output::{Output, as_text},
+    pasted::Kind,
     report::{date, unix_seconds},
-    sales::{describe, not_blank},
+    sales::describe,
     transaction,
 };
 
@@ -33,7 +34,7 @@ pub struct Refund {
 #[derive(Args)]
 pub struct Erasing {
     /// The payer's address
-    #[arg(long, value_name = "ADDRESS", value_parser = not_blank)]
+    #[arg(long, value_name = "ADDRESS", value_parser = |text: &str| Kind::Address.parse(text))]
     payer: String,
     /// Do not ask first
     #[arg(long, short)]
@@ -87,6 +88,9 @@ pub async fn erase(operator: &Operator, erasing: &Erasing, output: Output) -> Re
         return Err("nothing was erased. Answer y, or pass --yes".into());
     }
     let erasure = operator.erase(&erasing.payer).await?;
+    if erasure == Erasure::default() {
+        Kind::Address.check(&erasing.payer)?;
+    }
     let left = [
         ("in_progress", &erasure.in_progress, "a request is working on it. Erase again shortly"),
         (

@@ -40,8 +40,7 @@ pub async fn list(seller: &Seller, output: Output) -> Result<Ending, BoxError> {
         // A mistyped prefix looks like an empty store, but a very young one.
         format!("No unresolved purchases. The store is {} old.", span(seller.store().age().await?))
     } else {
-        let headings = Report::HEADINGS.map(str::to_owned);
-        table(&[headings].into_iter().chain(reports.iter().map(Report::row)).collect::<Vec<_>>())
+        rows_of(&reports)
     };
     for key in &unreadable {
         text += &format!("\nwarning: {key} is open, but is corrupt or from a later release.");
@@ -49,6 +48,11 @@ pub async fn list(seller: &Seller, output: Output) -> Result<Ending, BoxError> {
     let unresolved: Vec<_> = reports.iter().map(Report::json).collect();
     output.print(&json!({ "unresolved": unresolved, "unreadable": unreadable }), &text)?;
     Ok(if unreadable.is_empty() { Ending::Done } else { Ending::NeedsAttention })
+}
+
+pub fn rows_of(reports: &[Report]) -> String {
+    let headings = Report::HEADINGS.map(str::to_owned);
+    table(&[headings].into_iter().chain(reports.iter().map(Report::row)).collect::<Vec<_>>())
 }
 
 pub async fn show(operator: &Operator, name: &Name, output: Output) -> Result<Ending, BoxError> {
@@ -87,7 +91,7 @@ fn read_line() -> io::Result<String> {
     Ok(line)
 }
 
-async fn scan(operator: &Operator) -> Result<(Vec<Inspection>, Vec<Key>), BoxError> {
+pub async fn scan(operator: &Operator) -> Result<(Vec<Inspection>, Vec<Key>), BoxError> {
     let (mut purchases, mut unreadable) = (Vec::new(), Vec::new());
     let (mut after, mut progress) = (None, Progress::default());
     loop {

@@ -5,6 +5,7 @@ mod books;
 mod chain;
 mod inspect;
 mod output;
+mod pasted;
 mod progress;
 mod proxy;
 mod report;

@@ -7,7 +7,7 @@ use std::{fs, io, io::Write, time::Duration};
 
 use tokio::{net::TcpListener, time::timeout};
 use x402_idempotency::BoxError;
-use x402_idempotency_proxy::{Facilitator, Limits, Paths, Proxy, SetupError, Webhook};
+use x402_idempotency_proxy::{Facilitator, Limits, Paths, Proxy, Webhook};
 use x402_idempotency_seller::{Seller, SellerBuilder};
 
 pub use self::options::Options;
@@ -28,18 +28,20 @@ pub async fn run(arguments: &Arguments, options: &Options) -> Result<(), BoxErro
         .check_inner_listener(&inner)
         .map_err(|error| format!("{error}; if only the app can, add --expose-facilitator-listener"))?;
 
+    proxy.check_for_loops(&outer, &inner).await?;
+
     telemetry::start_logs(arguments.json || options.json_logs)?;
     let proxy = proxy.metrics(telemetry::start_metrics()?);
     let (seller, stop) = (seller.open().await?, stop_signal()?);
-    if options.rpc.is_empty() {
-        tracing::warn!("with no --rpc, a purchase whose settle answer is lost can need an operator");
-    }
     // Nobody need be reading.
     _ = writeln!(
         io::stdout(),
         "listening http://{}\nfacilitator http://{inner_address}",
         outer.local_addr()?
     );
+    if let Some(file) = seller.store_file() {
+        _ = writeln!(io::stdout(), "store {}", file.display());
+    }
     proxy.serve(seller.idempotency(), seller.resolver(), outer, inner, stop).await?;
     _ = timeout(LAST_WAIT, seller.shutdown()).await;
     Ok(())
@@ -77,8 +79,22 @@ fn facilitator(options: &Options) -> Result<Facilitator, BoxError> {
     Ok(facilitator)
 }
 
-fn seller(arguments: &Arguments, options: &Options) -> Result<SellerBuilder, SetupError> {
-    let mut seller = options.rpc.iter().fold(Seller::builder(), SellerBuilder::rpc_url);
+fn seller(arguments: &Arguments, options: &Options) -> Result<SellerBuilder, BoxError> {
+    let mut nodes = options.rpc.iter().filter(|url| !url.trim().is_empty()).peekable();
+    if nodes.peek().is_none() && !options.no_rpc {
+        return Err("with no node, a buyer whose settle answer is lost has paid and can get 503 for ever. Give --rpc a \
+                    node of each chain that you take, or pass --no-rpc to resolve such purchases by hand"
+            .into());
+    }
+    let is_sql =
+        |url: &String| ["sqlite", "postgres"].iter().any(|it| url.trim().to_lowercase().starts_with(it));
+    let has_database = arguments.store.as_ref().is_none_or(is_sql);
+    if options.webhook.is_some() && arguments.ledger.is_none() && !has_database {
+        return Err(
+            "--webhook needs a ledger, and this --store cannot hold one. Name it with --ledger".into()
+        );
+    }
+    let mut seller = nodes.fold(Seller::builder().without_rpc(), SellerBuilder::rpc_url);
     seller = arguments.store.iter().fold(seller, SellerBuilder::store_url);
     seller = arguments.ledger.iter().fold(seller, SellerBuilder::ledger_url);
     seller = arguments.bodies.iter().fold(seller, SellerBuilder::body_store_url);

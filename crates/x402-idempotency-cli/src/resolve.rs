@@ -85,6 +85,7 @@ async fn ask_chain(
         _ if order.release && chain.has_expired(&authorization) => Ok((Resolution::Never, Proven::Expired)),
         Ok(_) if order.release => Ok((Resolution::Never, Proven::Nothing)),
         Ok(resolution) => Ok((resolution, Proven::Nothing)),
+        Err(_) if order.force => Ok((Resolution::Never, Proven::Nothing)),
         Err(reason) => Err(format!("nothing was changed, since {reason}").into()),
     }
 }
@@ -114,30 +115,25 @@ async fn release(
     purchase: &Inspection,
     proven: Proven,
 ) -> Result<(), BoxError> {
-    let risk = if proven == Proven::Unpaid {
-        "The chain proves that its authorization can never settle.".to_owned()
-    } else if let Some(reason) = why_it_can_settle(purchase).filter(|_| proven == Proven::Nothing) {
-        if !order.force {
+    let doubt = why_it_can_settle(purchase).filter(|_| proven == Proven::Nothing);
+    let doubt = doubt
+        .unwrap_or("its authorization has expired, but nothing proves that it did not settle first".into());
+    let risk = match (proven, order.force) {
+        (Proven::Unpaid, _) => "The chain proves that its authorization can never settle.".to_owned(),
+        (_, true) => format!("Take care: {doubt}, so the buyer could be charged twice."),
+        (_, false) => {
             return Err(format!(
-                "not released: {reason}, so the buyer could be charged twice. Wait, resolve it with --rpc, or \
-                 accept that with --force"
+                "not released: {doubt}, so the buyer could be charged twice. Once it has expired, resolve it with --rpc \
+                 and a node that has its history, or accept the risk with --force"
             )
             .into());
         }
-        format!("Take care: {reason}, so the buyer could be charged twice.")
-    } else {
-        "Its authorization has expired. If it settled before that, the buyer will be charged twice."
-            .to_owned()
     };
     if !agrees(order, purchase, &format!("{risk}\nRelease this purchase?"))? {
         return Err("not released. Answer y, or pass --yes".into());
     }
-    // Either call fails if the purchase changed while the question stood.
-    if proven != Proven::Nothing || order.force {
-        Ok(operator.force_release(purchase).await?)
-    } else {
-        Ok(operator.release(purchase).await?)
-    }
+    // It fails if the purchase changed while the question stood.
+    Ok(operator.force_release(purchase).await?)
 }
 
 fn why_it_can_settle(purchase: &Inspection) -> Option<String> {

@@ -1,33 +1,64 @@
 //! Opens what a command works on. Nothing is created unless that is asked for.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use x402_idempotency::{BoxError, store::MemoryStore};
-use x402_idempotency_seller::Seller;
+use x402_idempotency_seller::{Seller, SellerBuilder};
 
-use crate::arguments::{Arguments, Command};
+use crate::{
+    arguments::{Arguments, Command},
+    output::as_text,
+};
 
 /// A person can wait longer than a buyer, and is often further from the store.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn open(Arguments { store, ledger, bodies, command, .. }: &Arguments) -> Result<Seller, BoxError> {
+/// Where the proxy and `Seller` keep their store unless they are told otherwise.
+const USUAL_FILE: &str = "x402.db";
+
+pub async fn open(arguments: &Arguments) -> Result<Seller, BoxError> {
+    let Arguments { store, ledger, command, .. } = arguments;
+    let usual = Path::new(USUAL_FILE).exists().then(|| format!("sqlite://{USUAL_FILE}"));
+    let at_store = async || {
+        match store.clone().or(usual.clone()) {
+        Some(url) => open_with(Seller::builder().store_url(url), arguments).await,
+        None => Err(format!(
+            "there is no {USUAL_FILE} in this folder. Name the store with --store URL, or in X402_IDEMPOTENCY_STORE"
+        )
+        .into()),
+    }
+    };
+    // The books can be read while the store is out of reach.
+    let (Command::Sales(query), Some(_)) = (command, ledger) else { return at_store().await };
+    if query.is_of_one_buyer() {
+        match at_store().await {
+            Ok(seller) => return Ok(seller),
+            Err(error) => {
+                eprintln!("warning: unresolved purchases are not shown: {}", as_text(&error.to_string()))
+            }
+        }
+    }
+    open_with(Seller::builder().store(MemoryStore::default()), arguments).await
+}
+
+async fn open_with(
+    builder: SellerBuilder,
+    Arguments { ledger, bodies, command, .. }: &Arguments,
+) -> Result<Seller, BoxError> {
     let namespace = match command {
         Command::Show(name) => name.namespace(),
         Command::Resolve(order) => order.name.namespace(),
         _ => "",
     }
     .to_owned();
-    let builder = Seller::builder()
+    // A command makes no sale, and must reach a store that a seller would refuse.
+    let builder = builder
+        .without_rpc()
+        .accept_data_loss()
         .create(matches!(command, Command::Check { create: true }))
         .sweep_every(None)
         .store_timeout(TIMEOUT)
         .configure(|settings| settings.namespace(namespace));
-    let builder = match (store, command, ledger) {
-        // The books can be read while the store is out of reach.
-        (_, Command::Sales(_), Some(_)) => builder.store(MemoryStore::default()),
-        (Some(url), ..) => builder.store_url(url),
-        (None, ..) => return Err("name the store with --store URL, or in X402_IDEMPOTENCY_STORE".into()),
-    };
     let builder = match (ledger, command) {
         (Some(url), _) => builder.ledger_url(url),
         (None, Command::Sales(_) | Command::Refunded(_) | Command::Erase(_)) => builder,

@@ -2,7 +2,7 @@
 
 use x402_idempotency::{Authorization, operator::Inspection};
 
-use crate::report::nonce;
+use crate::{pasted::Kind, report::nonce};
 
 const SOLANA_SIGNATURE_BYTES: usize = 64;
 
@@ -25,7 +25,7 @@ pub fn read(text: &str, purchase: &Inspection) -> Result<String, String> {
 }
 
 pub fn for_network(text: &str, network: &str, is_on_chain: bool) -> Result<String, String> {
-    let text = text.trim();
+    let text = Kind::Transaction.unwrap_link(text);
     let is_evm = is_on_chain && (network.starts_with("eip155:") || !network.contains(':'));
     let (is_valid, hash, form) = if network.starts_with("solana") {
         let length = bs58::decode(text).onto(&mut [0; SOLANA_SIGNATURE_BYTES]);

@@ -1,3 +1,5 @@
+#[cfg(unix)]
+use std::os::unix::fs::PermissionsExt;
 use std::{fs, path::PathBuf, sync::Arc};
 
 use object_store::{local::LocalFileSystem, path::Path};
@@ -38,6 +40,11 @@ impl ObjectBodies {
     fn in_folder(folder: PathBuf) -> Result<Self, BoxError> {
         let folder = folder.join(ROOT);
         fs::create_dir_all(&folder)?;
+        // Paid responses are private. A folder that was opened to a group on purpose stays so.
+        #[cfg(unix)]
+        if fs::metadata(&folder)?.permissions().mode() & 0o007 != 0 {
+            fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+        }
         let objects = Arc::new(LocalFileSystem::new_with_prefix(&folder)?);
         Ok(Self { objects, root: Path::default(), folder: Some(folder) })
     }
@@ -54,7 +61,9 @@ impl ObjectBodies {
         };
         let bucket = url.host_str().ok_or("its URL names no bucket")?;
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-        for (name, value) in url.query_pairs() {
+        // Keys are in base64, and no setting has a space.
+        let query = url.query().unwrap_or_default().replace('+', "%2B");
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
             let key = name.to_ascii_lowercase().parse().map_err(|_| format!("S3 has no setting {name:?}"))?;
             builder = builder.with_config(key, value);
         }

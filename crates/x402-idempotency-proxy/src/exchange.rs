@@ -29,8 +29,6 @@ use crate::{
 
 /// How long a request waits for another with its authorization.
 const MAX_WAIT: Duration = Duration::from_secs(30);
-/// How long the app's answer is waited for once nobody wants it.
-const MAX_LINGER: Duration = Duration::from_secs(10 * 60);
 
 /// How long a replay or a refusal waits for the app's CORS headers.
 const MAX_CORS_WAIT: Duration = Duration::from_secs(2);
@@ -39,7 +37,7 @@ const MAX_CORS_WAIT: Duration = Duration::from_secs(2);
 pub(crate) struct Upstream {
     pub(crate) app: App,
     pub(crate) switchboard: Arc<Switchboard>,
-    pub(crate) wiring: Arc<Wiring>,
+    pub(crate) wiring: Wiring,
 }
 
 /// In the extensions of each request that has a payment.
@@ -71,6 +69,8 @@ pub(crate) struct Forwarded {
     /// Whether a call was refused for asking what the request's payment does not show.
     pub(crate) has_other_terms: bool,
     patience: Patience,
+    /// Its payment, and its path.
+    bought: Option<(Authorization, String)>,
     /// The headers that it came with, and its purchase.
     sent: (HeaderMap, Option<Key>),
 }
@@ -93,6 +93,12 @@ impl Exchange {
         exchange
     }
 
+    /// For a visit with another payment than this one's.
+    pub(crate) fn beside(&self) -> Self {
+        let (turn, failure, cors, held) = Default::default();
+        Self { host: self.host.clone(), turn, failure, cors, held }
+    }
+
     pub(crate) fn of(request: &Request) -> Option<Arc<Self>> {
         request.extensions().get().cloned()
     }
@@ -102,6 +108,10 @@ impl Exchange {
         if let Ok(response) = ended {
             *lock(&self.cors) = cors::headers_of(response.headers());
         }
+    }
+
+    pub(crate) fn has_visited(&self) -> bool {
+        self.turn.initialized()
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {
@@ -148,6 +158,7 @@ impl Exchange {
             // No call can match it, so it cannot be charged.
             None => (None, mpsc::channel(1).1),
         };
+        let bought = shown.clone().map(|payment| (payment, request.uri().path().to_owned()));
         // Only a free run has a receipt.
         let claim = shown.map(|shown| Claim::new(shown, request.extensions().get::<Receipt>().is_some()));
         let sent = (request.headers().clone(), purchase_of(&request));
@@ -163,15 +174,15 @@ impl Exchange {
         let watching = patience.clone();
         let answering = async move {
             match (answering.await?, relay) {
-                (answer, Some(relay)) => relay.reply(answer.map(|body| watching.watch(body))).await,
+                (answer, Some(relay)) => relay.reply(answer, watching).await,
                 (answer, None) => Ok(answer),
             }
         };
-        let (mut sender, answer) = oneshot::channel();
+        let ((mut sender, answer), switchboard) = (oneshot::channel(), upstream.switchboard.clone());
         tokio::spawn(async move {
             let given_up = async {
                 sender.closed().await;
-                tokio::time::sleep(MAX_LINGER).await;
+                switchboard.linger().await;
             };
             let answer = tokio::select! {
                 answer = answering => answer,
@@ -180,7 +191,7 @@ impl Exchange {
             drop(visit);
             _ = sender.send(answer);
         });
-        Ok(Forwarded { answer, calls, claim, has_other_terms: false, patience, sent })
+        Ok(Forwarded { answer, calls, claim, has_other_terms: false, patience, bought, sent })
     }
 }
 
@@ -197,6 +208,13 @@ impl Forwarded {
     /// Whether the app was sent just what `request` would send it.
     pub(crate) fn is_of(&self, request: &Request) -> bool {
         self.sent.0 == *request.headers() && self.sent.1 == purchase_of(request)
+    }
+
+    /// Looks at its response, for which no settle call was seen.
+    pub(crate) fn check_wiring(&self, upstream: &Upstream, response: &Response) {
+        self.bought
+            .iter()
+            .for_each(|(payment, path)| upstream.wiring.check(payment, path, response.headers()));
     }
 
     /// Whatever the caller does between two events runs to its end, even if the app dies meanwhile.

@@ -17,7 +17,7 @@ pub(crate) enum Failure {
     Down,
     Broken,
     Slow,
-    /// Its paywall goes round the proxy, and would charge for a free run.
+    /// Its paywall goes round the proxy, and would charge with no record.
     Miswired,
     /// It is still working on another request with this authorization.
     Busy,

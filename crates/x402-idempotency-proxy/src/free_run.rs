@@ -16,6 +16,7 @@ use crate::{
     exchange::{Event, Exchange, Held, Upstream},
     facilitator::Operation,
     failure::{Charged, Failure},
+    trial::{Tried, try_if_in_doubt},
 };
 
 pub(crate) async fn free_run(upstream: &Upstream, request: Request) -> Response {
@@ -26,10 +27,7 @@ pub(crate) async fn free_run(upstream: &Upstream, request: Request) -> Response 
         tracing::warn!("a purchase is owed, and has no receipt to show to the app's paywall");
         return refusal(Refusal::ResponseUnavailable);
     };
-    let ended = match upstream.wiring.is_bypassed() {
-        true => Err(Failure::Miswired.logged("the app's paywall would charge for a free run")),
-        false => run(upstream, &exchange, request, &purchase, &receipt).await,
-    };
+    let ended = run(upstream, &exchange, request, &purchase, &receipt).await;
     ended.unwrap_or_else(|failure| {
         exchange.note(Err(failure));
         failure.response(Charged::Settled)
@@ -51,7 +49,15 @@ async fn run(
     // The request is with the app already, and goes on there unless the app must see it otherwise.
     let (mut forwarded, mut call) = match exchange.take_held().filter(|held| held.forwarded.is_of(&request)) {
         Some(Held { forwarded, operation, reply }) => (forwarded, Some((operation, reply))),
-        None => (exchange.forward(upstream, request).await?, None),
+        // A first visit was tried already, and holds the turn that a trial on Solana would wait for.
+        None if exchange.has_visited() => (exchange.forward(upstream, request).await?, None),
+        None => match try_if_in_doubt(upstream, exchange, request).await? {
+            Tried::Safe(request) => (exchange.forward(upstream, request).await?, None),
+            Tried::Answered(mut response) => {
+                response.extensions_mut().insert(NotReached::AppAnswered);
+                return Ok(response);
+            }
+        },
     };
     let mut response = loop {
         if let Some((operation, reply)) = call {
@@ -75,7 +81,7 @@ async fn run(
     if settlement.is_none() {
         return Ok(response);
     }
-    upstream.wiring.check(response.headers());
+    forwarded.check_wiring(upstream, &response);
     let is_challenge = response.status() == StatusCode::PAYMENT_REQUIRED
         || response.headers().contains_key(PAYMENT_REQUIRED);
     if forwarded.has_other_terms || (is_challenge && validity.is_some()) {

@@ -17,7 +17,6 @@ use x402_idempotency::{
 
 use crate::{
     app::headers::{Peer, admit, has_payment},
-    calls::Wiring,
     cors,
     exchange::{Exchange, Upstream},
     failure::bad_request,
@@ -34,7 +33,6 @@ pub(crate) struct Front {
     /// With what an MCP endpoint needs, for a path that is one.
     services: Table<(Service, Option<Intake>)>,
     mcp: Mcp,
-    wiring: Arc<Wiring>,
     paid: Counter,
     unpaid: Counter,
 }
@@ -49,13 +47,7 @@ impl Front {
         });
         let count =
             |payment| metrics::counter!("x402_idempotency_proxy_requests_total", "payment" => payment);
-        Self {
-            services,
-            mcp: Mcp::new(),
-            wiring: paywall.upstream.wiring.clone(),
-            paid: count("present"),
-            unpaid: count("absent"),
-        }
+        Self { services, mcp: Mcp::new(), paid: count("present"), unpaid: count("absent") }
     }
 
     pub(crate) async fn answer(
@@ -96,10 +88,7 @@ impl Front {
             return response;
         }
         let (exchange, has_origin) = (Exchange::begin(&mut request), request.headers().contains_key(ORIGIN));
-        // A paywall that goes round the proxy would charge for a retry that reached it.
-        if !self.wiring.is_bypassed() {
-            request.extensions_mut().insert(AppFirst);
-        }
+        request.extensions_mut().insert(AppFirst);
         let Ok(mut response) = service.oneshot(request).await;
         if let Some(failure) = exchange.failure() {
             return failure.explain(response).await;

@@ -12,6 +12,7 @@
 //! | `paths` | the settings by path |
 //! | `mcp` | makes a tool call with a payment in `_meta` into a paid request, and back |
 //! | `paywall`, `free_run` | forward a paid request, and answer the calls that it causes |
+//! | `trial` | finds out whether a paywall that is in doubt calls the proxy |
 //! | `cors` | puts the app's CORS headers on a replay or a refusal |
 //! | `calls` | the inner listener, and the match of a call to its request |
 //! | `app` | HTTP to the app |
@@ -32,6 +33,7 @@ mod paths;
 mod paywall;
 mod proxy;
 mod server;
+mod trial;
 mod webhook;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

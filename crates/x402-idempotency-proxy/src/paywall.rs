@@ -14,6 +14,7 @@ use crate::{
     exchange::{Event, Exchange, Forwarded, Held, Upstream},
     facilitator::{Operation, on_behalf_of},
     failure::{Charged, Failure},
+    trial::{Tried, try_if_in_doubt},
 };
 
 pub(crate) struct Paywall {
@@ -36,24 +37,24 @@ impl Paywall {
     async fn sell(&self, exchange: &Exchange, request: Request) -> Response {
         let has_key = request.headers().contains_key(IDEMPOTENCY_KEY);
         let mut seen = Vec::new();
-        let ended = match exchange.forward(&self.upstream, request).await {
-            Ok(forwarded) => self.relay_calls(exchange, forwarded, &mut seen).await,
-            Err(failure) => Err(failure),
+        let selling = async {
+            match try_if_in_doubt(&self.upstream, exchange, request).await? {
+                Tried::Answered(response) => Ok(response),
+                Tried::Safe(request) => {
+                    self.relay_calls(exchange, exchange.forward(&self.upstream, request).await?, &mut seen)
+                        .await
+                }
+            }
         };
+        let ended = selling.await;
         exchange.note(ended.as_ref().map_err(|failure| *failure));
         let failure = match ended {
-            Ok(response) if seen.contains(&Operation::Settle) => return response,
-            Ok(response) => {
-                self.upstream.wiring.check(response.headers());
-                return response;
-            }
+            Ok(response) => return response,
             Err(failure) => failure,
         };
         // The guard passes this on only if it presented nothing. Before verify it has not looked up the
-        // purchase that a key names, and it sees nothing of another request or of a paywall that goes round it.
-        let is_unseen = has_key
-            || failure == Failure::Busy
-            || (failure != Failure::Down && self.upstream.wiring.is_bypassed());
+        // purchase that a key names, and it sees nothing of another request.
+        let is_unseen = has_key || failure == Failure::Busy;
         let mut response =
             failure.response(if seen.is_empty() && is_unseen { Charged::Unknown } else { Charged::None });
         response.extensions_mut().insert(NotReached::AppFailed);
@@ -78,7 +79,11 @@ impl Paywall {
                     }
                     return Ok(response);
                 }
-                Event::Ended(ended) => return ended,
+                Event::Ended(ended) => {
+                    let unsettled = ended.iter().filter(|_| !seen.contains(&Operation::Settle));
+                    unsettled.for_each(|response| forwarded.check_wiring(&self.upstream, response));
+                    return ended;
+                }
             };
             if !seen.contains(&operation) {
                 seen.push(operation);

@@ -1,7 +1,15 @@
-use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    net::{SocketAddr, UdpSocket},
+    sync::Arc,
+    time::Duration,
+};
 
 use http::Uri;
-use tokio::{net::TcpListener, time::timeout};
+use tokio::{
+    net::{TcpListener, lookup_host},
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 use x402_idempotency::{Idempotency, Resolver, guard::Guard};
 
@@ -121,6 +129,25 @@ impl Proxy {
         inner.local_addr().ok().filter(is_allowed).ok_or(SetupError::Exposed)
     }
 
+    /// Says whether the app or the facilitator is one of the proxy's own listeners, which [`serve`](Self::serve) refuses.
+    pub async fn check_for_loops(&self, outer: &TcpListener, inner: &TcpListener) -> Result<(), SetupError> {
+        let own: Vec<_> = [outer, inner].iter().flat_map(|listener| listener.local_addr()).collect();
+        let app = (self.origin.host().unwrap_or_default(), self.origin.port_u16().unwrap_or(80));
+        for (of, target, problem) in [
+            ("upstream", app, "is this proxy itself. Give the address where the app listens"),
+            (
+                "facilitator",
+                self.facilitator.address(),
+                "is this proxy itself. Give the URL that the app's paywall had before",
+            ),
+        ] {
+            if leads_to(target, &own).await {
+                return Err(SetupError::Url { of, problem });
+            }
+        }
+        Ok(())
+    }
+
     /// Serves buyers on `outer` and the app's paywall on `inner`, until `stop` ends. Then it lets the
     /// requests under way finish, and [shuts down](Idempotency::shutdown) `idempotency`.
     pub async fn serve(
@@ -131,16 +158,16 @@ impl Proxy {
         inner: TcpListener,
         stop: impl Future<Output = ()>,
     ) -> Result<(), SetupError> {
-        let wiring = Arc::new(Wiring::new(self.check_inner_listener(&inner)?));
+        self.check_for_loops(&outer, &inner).await?;
+        let wiring = Wiring::new(self.check_inner_listener(&inner)?);
         let Self { origin, facilitator, paths, limits, trusts_forwarded, metrics, .. } = self;
         let (facilitator, switchboard) = (Arc::new(facilitator), Switchboard::new(limits.max_connections));
         let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
         let guard = Guard::new(idempotency.clone(), facilitator.clone(), resolver);
         let app = App::new(origin, limits.upstream_timeout);
-        let upstream = Upstream { app, switchboard: switchboard.clone(), wiring: wiring.clone() };
+        let upstream = Upstream { app, switchboard: switchboard.clone(), wiring };
         let front = Arc::new(Front::new(paths, &idempotency, guard, upstream));
-        let calls =
-            Arc::new(InnerListener { switchboard, wiring, facilitator, metrics, draining: draining.clone() });
+        let calls = Arc::new(InnerListener { switchboard, facilitator, metrics, draining: draining.clone() });
 
         let buyers = Server {
             name: "buyers",
@@ -189,6 +216,17 @@ impl Proxy {
         tokio::join!(serving_paywall, finishing, stopping);
         Ok(())
     }
+}
+
+async fn leads_to((host, port): (&str, u16), listeners: &[SocketAddr]) -> bool {
+    let Some(listener) = listeners.iter().find(|it| it.port() == port) else { return false };
+    let mut addresses = lookup_host((host.trim_matches(['[', ']']), port)).await.into_iter().flatten();
+    // Only this machine's own addresses can be bound.
+    let is_here = |ip| UdpSocket::bind((ip, 0)).is_ok();
+    addresses.any(|it| {
+        let (ip, own) = (it.ip().to_canonical(), listener.ip().to_canonical());
+        ip == own || (ip.is_unspecified() && own.is_loopback()) || (own.is_unspecified() && is_here(ip))
+    })
 }
 
 impl fmt::Debug for Proxy {

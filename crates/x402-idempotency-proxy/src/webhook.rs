@@ -4,7 +4,10 @@ use std::{
 };
 
 use aws_lc_rs::hmac;
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
+};
 use http::header::CONTENT_TYPE;
 use reqwest::{Client, Url};
 use serde_json::json;
@@ -36,15 +39,17 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// `secret` is `whsec_` and a key in base64, or else the key itself. A key has at least 16 bytes.
+    /// `secret` is a key of at least 16 bytes in base64, with or without `whsec_` before it.
     pub fn new(url: &str, secret: &str) -> Result<Self, SetupError> {
         let (client, url) = outbound::client_for("webhook", url)?;
-        let key = match secret.strip_prefix("whsec_") {
-            Some(encoded) => BASE64_STANDARD
-                .decode(encoded)
-                .map_err(|_| SetupError::Credentials("the webhook secret is not base64 after `whsec_`"))?,
-            None => secret.into(),
-        };
+        let secret = secret.trim();
+        let key = BASE64_STANDARD_NO_PAD
+            .decode(secret.strip_prefix("whsec_").unwrap_or(secret).trim_end_matches('='));
+        let key = key.map_err(|_| {
+            SetupError::Credentials(
+                "the webhook secret must be at least 16 bytes in base64, such as `openssl rand -base64 32` prints",
+            )
+        })?;
         if key.len() < MIN_SECRET_BYTES {
             return Err(SetupError::Credentials("the webhook secret must have at least 16 bytes"));
         }
@@ -76,5 +81,20 @@ impl Webhook {
 impl fmt::Debug for Webhook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Webhook").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_base64_however_it_is_pasted() {
+        let (key, encoded) = ([251; 32], BASE64_STANDARD.encode([251; 32]));
+        let expected = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), b"id.1.{}");
+        for secret in [format!("whsec_{encoded}"), format!("{encoded}\n"), encoded.replace('=', "")] {
+            let signed = Webhook::new("http://127.0.0.1:1", &secret).unwrap().sign("id", 1, "{}");
+            assert_eq!(signed, format!("v1,{}", BASE64_STANDARD.encode(expected)));
+        }
     }
 }

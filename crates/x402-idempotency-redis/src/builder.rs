@@ -18,6 +18,7 @@ pub struct RedisStoreBuilder {
     pub(crate) timeout: Duration,
     pub(crate) ack_replicas: u32,
     pub(crate) ack_disk: bool,
+    pub(crate) accepts_data_loss: bool,
     pub(crate) certificates: Option<TlsCertificates>,
 }
 
@@ -28,6 +29,7 @@ impl Default for RedisStoreBuilder {
             timeout: Duration::from_millis(1400),
             ack_replicas: 0,
             ack_disk: false,
+            accepts_data_loss: false,
             certificates: None,
         }
     }
@@ -64,6 +66,13 @@ impl RedisStoreBuilder {
     /// Under `appendfsync everysec` a purchase waits up to a second for each such write.
     pub fn ack_disk(mut self, wait: bool) -> Self {
         self.ack_disk = wait;
+        self
+    }
+
+    /// Opens a server that can lose records in a crash or a failover, with a [`Warning`](crate::Warning) in place of an
+    /// error; off by default, `accept_data_loss` in a URL. The buyer of a lost record is charged again on a retry.
+    pub fn accept_data_loss(mut self, accept: bool) -> Self {
+        self.accepts_data_loss = accept;
         self
     }
 

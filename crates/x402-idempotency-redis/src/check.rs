@@ -22,6 +22,12 @@ pub enum Warning {
     TooFewReplicas,
 }
 
+impl Warning {
+    fn risks_records(&self) -> bool {
+        *self != Self::TooFewReplicas
+    }
+}
+
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -51,6 +57,8 @@ impl fmt::Display for Warning {
 
 pub(crate) struct Findings {
     pub(crate) warnings: Vec<Warning>,
+    /// Those that a store does not open with, unless it is told to.
+    pub(crate) risks: Vec<Warning>,
     /// `None` if the server does not say.
     pub(crate) is_cluster: Option<bool>,
 }
@@ -68,12 +76,17 @@ pub(crate) async fn inspect(link: &Link, settings: &RedisStoreBuilder) -> Result
     for report in &reports {
         judge(report, syncs_lazily, settings, &mut warnings)?;
     }
+    // A managed service replaces a primary that dies. One of your own can come back empty, and empty its replicas.
+    let is_kept_by_replicas = sync.is_empty() && settings.ack_replicas > 0;
+    let is_risk =
+        |it: &&Warning| it.risks_records() && !(is_kept_by_replicas && **it == Warning::NoPersistence);
     // The nodes of a Cluster mostly say the same.
     let mut seen = HashSet::new();
     warnings.retain(|warning| seen.insert(mem::discriminant(warning)));
+    let risks = warnings.iter().filter(is_risk).cloned().collect();
     let is_cluster =
         reports.iter().find_map(|report| field(report, "cluster_enabled")).map(|flag| flag == "1");
-    Ok(Findings { warnings, is_cluster })
+    Ok(Findings { warnings, risks, is_cluster })
 }
 
 fn judge(
@@ -100,6 +113,10 @@ fn judge(
     let lacks_log = field(info, "aof_enabled") == Some("0");
     if settings.ack_disk && (lacks_log || is_before([7, 2])) {
         return Err(ConnectError::NoDiskAcknowledgement);
+    }
+    // It answers a write only once that is in a log across zones.
+    if field(info, "os").is_some_and(|system| system.contains("MemoryDB")) {
+        return Ok(());
     }
     if lacks_log {
         warnings.push(Warning::NoPersistence);
@@ -150,6 +167,16 @@ mod tests {
         assert!(matches!(judged("6.2.14", &settings), Err(ConnectError::TooOld { .. })));
         assert!(judged("7.0.0", &settings).is_ok());
         assert!(judged("10.0.0", &settings).is_ok());
+    }
+
+    #[test]
+    fn service_with_a_log_of_its_own_needs_no_file_and_no_acknowledgement() {
+        for (system, count) in [("Amazon MemoryDB", 0), ("Linux", 2)] {
+            let info = format!("os:{system}\nmaxmemory_policy:noeviction\naof_enabled:0\nconnected_slaves:1");
+            let mut warnings = Vec::new();
+            judge(&info, false, &RedisStoreBuilder::default(), &mut warnings).unwrap();
+            assert_eq!(warnings.len(), count);
+        }
     }
 
     #[test]

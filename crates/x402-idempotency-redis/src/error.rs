@@ -3,6 +3,8 @@ use std::{fmt, io, time::Duration};
 use redis::{ErrorKind, RedisError, ServerErrorKind};
 use x402_idempotency::{BoxError, store::StoreError};
 
+use crate::Warning;
+
 /// Why a store could not be opened. No message repeats the URL, which can hold a password.
 // The message has the cause, so `r#source` keeps thiserror from returning it as well.
 #[derive(thiserror::Error)]
@@ -40,6 +42,17 @@ pub enum ConnectError {
     Evicts {
         /// Its `maxmemory-policy`.
         policy: String,
+    },
+    /// The server's settings can lose records, and that was not [accepted](crate::RedisStoreBuilder::accept_data_loss).
+    #[error(
+        "{}. If this server is durable in another way, or you accept that a buyer can be charged twice, add \
+         `accept_data_loss=true` to the URL",
+        risks.iter().map(ToString::to_string).collect::<Vec<_>>().join(". ")
+    )]
+    #[non_exhaustive]
+    CanLoseRecords {
+        /// Each such setting.
+        risks: Vec<Warning>,
     },
     /// The server is older than Redis 7.0.
     #[error("this server is Redis {version}. Upgrade it to Redis 7.0 or later, or to Valkey")]

@@ -63,6 +63,9 @@ impl RedisStore {
         if (findings.is_cluster, routes_to_cluster) == (Some(true), Some(false)) {
             return Err(ConnectError::ClusterNode);
         }
+        if !findings.risks.is_empty() && !settings.accepts_data_loss {
+            return Err(ConnectError::CanLoseRecords { risks: findings.risks });
+        }
         for warning in &findings.warnings {
             tracing::warn!("{warning}");
         }

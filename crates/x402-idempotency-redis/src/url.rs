@@ -10,8 +10,8 @@ use crate::{ConnectError, RedisStoreBuilder, error::invalid_settings};
 
 const SCHEMES: &str = "the URL must start with redis://, redis+sentinel://, redis+cluster:// (or rediss… for TLS) \
                        or redis+unix://";
-const PARAMETERS: &str = "the URL's parameters are prefix, timeout_ms, ack_replicas, ack_disk, tls_ca, tls_cert, \
-                          tls_key, and for Sentinel sentinel_username and sentinel_password";
+const PARAMETERS: &str = "the URL's parameters are prefix, timeout_ms, ack_replicas, ack_disk, accept_data_loss, \
+                          tls_ca, tls_cert, tls_key, and for Sentinel sentinel_username and sentinel_password";
 
 pub(crate) struct Target {
     pub(crate) topology: Topology,
@@ -101,6 +101,9 @@ fn read_parameters(
                 settings.ack_replicas = typed(&value, "`ack_replicas` must be a whole number")?
             }
             ("ack_disk", _) => settings.ack_disk = typed(&value, "`ack_disk` must be true or false")?,
+            ("accept_data_loss", _) => {
+                settings.accepts_data_loss = typed(&value, "`accept_data_loss` must be true or false")?;
+            }
             ("tls_ca", _) => root_cert = file("tls_ca")?,
             ("tls_cert", _) => client_cert = file("tls_cert")?,
             ("tls_key", _) => client_key = file("tls_key")?,
@@ -122,7 +125,7 @@ fn read_parameters(
 }
 
 fn typed<T: std::str::FromStr>(value: &str, expected: &'static str) -> Result<T, ConnectError> {
-    value.parse().map_err(|_| invalid_settings(expected))
+    value.trim().to_ascii_lowercase().parse().map_err(|_| invalid_settings(expected))
 }
 
 fn decode(text: &str) -> Result<String, ConnectError> {

@@ -9,6 +9,7 @@ use x402_types::scheme::client::{FirstMatch, PaymentSelector, X402SchemeClient};
 use crate::{
     BuildError, Error, Journal, Outcome, Purchase,
     attempt::Attempt,
+    ceilings::Ceilings,
     proof::{Lookup, Provers},
     record::State,
     signers::Signers,
@@ -48,7 +49,7 @@ impl Buyer {
             signers: Signers {
                 schemes: ClientSchemes::default(),
                 selector: Box::new(FirstMatch),
-                max_amount: None,
+                ceilings: Ceilings::default(),
             },
             provers: Provers {
                 resolver: Box::new(ByHand),
@@ -106,17 +107,23 @@ impl BuyerBuilder {
         self
     }
 
-    /// The most that one purchase may cost, in the smallest unit of whichever token the seller names.
-    /// By default there is no ceiling. An `upto` offer counts at the most that it could cost.
+    /// The most that one purchase may cost, in millionths of a USDC; 1 USDC by default. No other token is paid unless it is
+    /// [allowed](Self::allow_token). An `upto` offer counts at the most that it could cost.
     ///
     /// With no offer within it, nothing is signed and the purchase is not settled. A payment that is
     /// already in the journal is sent again whatever the ceiling, since it may have settled.
     pub fn max_amount(mut self, units: u128) -> Self {
-        self.settings.signers.max_amount = Some(units);
+        self.settings.signers.ceilings.usdc = units;
         self
     }
 
-    /// Chooses among the offers that a signer accepts and that are within [`max_amount`](Self::max_amount).
+    /// Also pays in `asset` on `network`, such as `eip155:8453`, up to this many of its smallest units for one purchase.
+    pub fn allow_token(mut self, network: &str, asset: &str, max_units: u128) -> Self {
+        self.settings.signers.ceilings.allow(network, asset, max_units);
+        self
+    }
+
+    /// Chooses among the offers that a signer accepts and that are within their [ceiling](Self::max_amount).
     /// The default takes the first.
     ///
     /// It never sees an EVM offer of `exact` or `upto` that is to be signed for another contract than

@@ -17,7 +17,7 @@
 //! let journal = Journal::new(SqlStore::connect("sqlite://purchases.db").await?);
 //! let buyer = Buyer::builder(journal)
 //!     .register(V2Eip155ExactClient::new(key))
-//!     // At most 0.10 USDC a purchase. Without this, the buyer pays any price.
+//!     // At most 0.10 USDC a purchase. Without this, the ceiling is 1 USDC.
 //!     .max_amount(100_000)
 //!     .build()?;
 //!
@@ -35,6 +35,7 @@
 mod answer;
 mod attempt;
 mod buyer;
+mod ceilings;
 mod error;
 mod journal;
 mod middleware;

@@ -7,18 +7,18 @@ use serde_json::value::{RawValue, to_raw_value};
 use x402_reqwest::{ClientSchemes, parse_payment_required};
 use x402_types::{
     proto::PaymentRequired,
-    scheme::client::{PaymentCandidate, PaymentSelector, X402Error},
+    scheme::client::{PaymentSelector, X402Error},
     util::Base64Bytes,
 };
 
-use crate::{answer, offer, payment::Payment};
+use crate::{answer, ceilings::Ceilings, offer, payment::Payment};
 
 const IDENTIFIER_PATH: [&str; 4] = ["extensions", "payment-identifier", "info", "id"];
 
 pub(crate) struct Signers {
     pub(crate) schemes: ClientSchemes,
     pub(crate) selector: Box<dyn PaymentSelector>,
-    pub(crate) max_amount: Option<u128>,
+    pub(crate) ceilings: Ceilings,
 }
 
 /// Why nothing was signed.
@@ -43,7 +43,7 @@ impl Signers {
             .ok_or_else(|| X402Error::ParseError("it is not an x402 challenge".into()))?;
         let mut skipped = Vec::from_iter(remove_unsupported(&mut challenge));
         let mut candidates = self.schemes.candidates(&challenge);
-        skipped.extend(self.remove_too_dear(&mut candidates));
+        skipped.extend(self.ceilings.apply(&mut candidates));
         if candidates.is_empty() && !skipped.is_empty() {
             return Err(Unsigned::Skipped(skipped));
         }
@@ -68,14 +68,6 @@ impl Signers {
             signed_at,
             transaction: None,
         })
-    }
-
-    /// Returns the reason, if any was removed.
-    fn remove_too_dear(&self, candidates: &mut Vec<PaymentCandidate>) -> Option<String> {
-        let ceiling = self.max_amount?;
-        let too_dear = candidates.extract_if(.., |candidate| candidate.amount > ceiling);
-        let least = too_dear.map(|candidate| candidate.amount).min()?;
-        Some(format!("an offer asks for {least}, above the ceiling of {ceiling}"))
     }
 }
 

@@ -12,6 +12,8 @@ use crate::{
 };
 
 const USUAL_STORE: &str = "sqlite://x402.db";
+const NO_NODE: &str = "with no node, a buyer whose settle answer is lost has paid and can get 503 for ever. Give `rpc_url` \
+                       a node of each chain that you take, or call `without_rpc` to resolve such purchases by hand";
 
 /// What a [`Seller`] is made of. The [crate](crate#what-goes-where) has the defaults.
 #[must_use]
@@ -23,6 +25,7 @@ pub struct SellerBuilder {
     resolver: Option<Arc<dyn Resolver>>,
     settings: Vec<Box<dyn FnOnce(IdempotencyBuilder) -> IdempotencyBuilder + Send>>,
     needs_ledger: bool,
+    needs_node: bool,
     sweep_interval: Option<Duration>,
     opener: Opener,
 }
@@ -49,8 +52,9 @@ impl SellerBuilder {
             resolver: None,
             settings: Vec::new(),
             needs_ledger: false,
+            needs_node: true,
             sweep_interval: Some(Duration::from_secs(5)),
-            opener: Opener { creates: true, timeout: None },
+            opener: Opener { creates: true, accepts_data_loss: false, timeout: None },
         }
     }
 
@@ -97,9 +101,21 @@ impl SellerBuilder {
 
     /// Adds a node, which is asked what became of a payment whose settle answer was lost. Give one for each chain that
     /// you take, and a second as a spare. Each is asked which chain it is, EVM or Solana, when that is first
-    /// needed, so it may be down at start-up. With none, such a purchase can need an operator.
+    /// needed, so it may be down at start-up. A seller does not open with none, unless it is [told to](Self::without_rpc).
     pub fn rpc_url(mut self, url: impl Into<String>) -> Self {
         self.rpc_urls.push(url.into());
+        self
+    }
+
+    /// Opens with no node. A buyer whose payment settled, and whose answer was lost, can then get 503 until an operator
+    /// resolves the purchase. It has no effect if a node or a resolver is given.
+    pub fn without_rpc(self) -> Self {
+        Self { needs_node: false, ..self }
+    }
+
+    /// Opens a store whose settings can lose records, as `accept_data_loss=true` in its URL does.
+    pub fn accept_data_loss(mut self) -> Self {
+        self.opener.accepts_data_loss = true;
         self
     }
 
@@ -148,7 +164,8 @@ impl SellerBuilder {
     ///
     /// # Errors
     ///
-    /// If a URL is wrong, a store or a ledger is out of reach or unsafe, or there is a fulfilment hook and no ledger.
+    /// If a URL is wrong, the store is out of reach or unsafe, there is no node, or there is a fulfilment hook and no ledger.
+    /// A ledger in another database may be down: its sales wait in the store until it is back.
     pub async fn open(self) -> Result<Seller, OpenError> {
         let Self {
             store,
@@ -158,11 +175,15 @@ impl SellerBuilder {
             resolver,
             settings,
             needs_ledger,
+            needs_node,
             sweep_interval,
             opener,
         } = self;
         let resolver = match resolver {
             Some(resolver) => resolver,
+            None if rpc_urls.is_empty() && needs_node => {
+                return Err(OpenError::of("resolver")(NO_NODE.into()));
+            }
             None if rpc_urls.is_empty() => Arc::new(ByHand),
             None => open::resolver(&rpc_urls).map_err(OpenError::of("resolver"))?,
         };
@@ -172,7 +193,7 @@ impl SellerBuilder {
         };
         let ledger = match (ledger, store.database()) {
             (Beside::Chosen(Source::Given(ledger)), _) => Some(Ok(ledger)),
-            (Beside::Chosen(Source::Url(url)), _) => Some(opener.ledger(&url, &store).await),
+            (Beside::Chosen(Source::Url(url)), _) => Some(opener.ledger_now_or_later(&url, &store).await),
             (Beside::Usual, Some(url)) => Some(opener.ledger(url, &store).await),
             _ => needs_ledger.then(|| Err("fulfilment needs one, and none is named".into())),
         };
@@ -194,7 +215,13 @@ impl SellerBuilder {
         if let Some(interval) = sweep_interval {
             tokio::spawn(idempotency.operator().sweep_every(interval, resolver.clone()));
         }
-        Ok(Seller { idempotency, resolver, store: store.store, warnings: store.warnings })
+        Ok(Seller {
+            idempotency,
+            resolver,
+            store_file: store.path(),
+            store: store.store,
+            warnings: store.warnings,
+        })
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod builder;
 mod error;
+#[cfg(feature = "postgres")]
+mod late_ledger;
 mod open;
 mod seller;
 

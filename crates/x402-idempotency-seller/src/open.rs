@@ -17,6 +17,7 @@ use x402_idempotency::{
 pub(crate) struct Opener {
     /// Whether to make what is missing.
     pub(crate) creates: bool,
+    pub(crate) accepts_data_loss: bool,
     pub(crate) timeout: Option<Duration>,
 }
 
@@ -50,12 +51,16 @@ impl OpenedStore {
 
     /// The folder beside its file, if it is a file.
     pub(crate) fn folder(&self) -> Option<PathBuf> {
+        Some(self.path()?.with_added_extension("bodies"))
+    }
+
+    pub(crate) fn path(&self) -> Option<PathBuf> {
         #[cfg(feature = "sqlite")]
         if self.file.is_some() {
             let (_, rest) = self.url.split('?').next()?.split_once(':')?;
             let options: x402_idempotency_sql::sqlx::sqlite::SqliteConnectOptions =
                 format!("sqlite:{rest}").parse().ok()?;
-            return Some(options.get_filename().with_added_extension("bodies"));
+            return std::path::absolute(options.get_filename()).ok();
         }
         None
     }
@@ -72,7 +77,7 @@ impl Opener {
             self.sql(url).await
         } else {
             Err("a store's URL starts with redis, sqlite or postgres. A memory store can only be reached from \
-                 inside its seller, through `Idempotency::operator`"
+                 inside its seller"
                 .into())
         }
     }
@@ -80,7 +85,7 @@ impl Opener {
     async fn redis(self, url: &str) -> Result<OpenedStore, BoxError> {
         cfg_select! {
             feature = "redis" => {
-                let builder = x402_idempotency_redis::RedisStore::builder();
+                let builder = x402_idempotency_redis::RedisStore::builder().accept_data_loss(self.accepts_data_loss);
                 let store = self.timeout.into_iter().fold(builder, |it, limit| it.timeout(limit)).connect(url).await?;
                 let warnings = store.warnings().to_vec();
                 Ok(OpenedStore::new(Arc::new(store), &warnings, url))
@@ -102,6 +107,21 @@ impl Opener {
         }
     }
 
+    /// A seller can sell while a ledger on another server is down. A tool has no use for one that is.
+    pub(crate) async fn ledger_now_or_later(
+        self,
+        url: &str,
+        store: &OpenedStore,
+    ) -> Result<Arc<dyn Ledger>, BoxError> {
+        #[cfg(feature = "postgres")]
+        if self.creates && scheme(url).starts_with("postgres") {
+            return Ok(Arc::new(
+                crate::late_ledger::LateLedger::open(self.sql_settings(), url.trim()).await?,
+            ));
+        }
+        self.ledger(url, store).await
+    }
+
     pub(crate) async fn ledger(self, url: &str, store: &OpenedStore) -> Result<Arc<dyn Ledger>, BoxError> {
         // Two writers of one file would wait for each other.
         #[cfg(feature = "sqlite")]
@@ -118,7 +138,9 @@ impl Opener {
 
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     fn sql_settings(self) -> x402_idempotency_sql::SqlStoreBuilder {
-        let builder = x402_idempotency_sql::SqlStore::builder().create(self.creates);
+        let builder = x402_idempotency_sql::SqlStore::builder()
+            .create(self.creates)
+            .accept_data_loss(self.accepts_data_loss);
         self.timeout.into_iter().fold(builder, |builder, limit| builder.timeout(limit))
     }
 

@@ -1,4 +1,13 @@
-use std::{convert::Infallible, fmt, future::ready, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    fmt,
+    future::ready,
+    io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{
     Router,
@@ -20,6 +29,7 @@ pub struct Seller {
     pub(crate) idempotency: Idempotency,
     pub(crate) resolver: Arc<dyn Resolver>,
     pub(crate) store: Arc<dyn Store>,
+    pub(crate) store_file: Option<PathBuf>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -60,6 +70,11 @@ impl Seller {
     /// The store itself.
     pub fn store(&self) -> Arc<dyn Store> {
         self.store.clone()
+    }
+
+    /// The store's full path, if it is a SQLite file.
+    pub fn store_file(&self) -> Option<&Path> {
+        self.store_file.as_deref()
     }
 
     /// What was amiss with the store's settings at start-up. Each was also logged.

@@ -12,7 +12,6 @@ use crate::{
     rpc::{Commitment, Rpc},
 };
 
-const SLOT_MILLISECONDS: i64 = 400;
 /// How many slots are listed at once.
 const STRETCH: u64 = 32;
 /// The stretches that a live blockhash is usually in, which are searched first.
@@ -120,9 +119,9 @@ fn end_of_stretch(near: u64, index: u64) -> Option<u64> {
 /// A slot from just after `time`, or `None` if the node has not come that far.
 async fn slot_at(rpc: Rpc<'_>, time: Option<i64>, final_slot: u64) -> Result<Option<u64>, Error> {
     let Some(time) = time else { return Ok(Some(final_slot)) };
-    let mut slot = final_slot;
-    // Slots are not all of one length, so each guess is corrected by the time of its block.
-    for _ in 0..8 {
+    let (mut slot, mut earlier) = (final_slot, None::<(u64, i64)>);
+    // Slots are not all of one length, so each guess goes by their pace between the last two blocks that were read.
+    for _ in 0..12 {
         let Some(block_time) = rpc.block(slot).await?.block_time else { break };
         let early = time.saturating_add(3).saturating_sub(block_time);
         if early > 0 && slot == final_slot {
@@ -130,8 +129,15 @@ async fn slot_at(rpc: Rpc<'_>, time: Option<i64>, final_slot: u64) -> Result<Opt
         } else if (-2..=1).contains(&early) {
             break;
         }
-        let guess =
-            slot.saturating_add_signed(early.saturating_mul(1000) / SLOT_MILLISECONDS).min(final_slot);
+        let step = match earlier.replace((slot, block_time)) {
+            Some((other, its_time)) if its_time != block_time => {
+                let slots = i64::try_from(other.abs_diff(slot)).unwrap_or(i64::MAX);
+                early.saturating_mul(slots) / its_time.saturating_sub(block_time).saturating_abs()
+            }
+            // Slots are shorter than half a second, so this falls short, and stays within what the node must have.
+            _ => early.saturating_mul(2),
+        };
+        let guess = slot.saturating_add_signed(step).min(final_slot);
         let produced = rpc.blocks(guess, guess.saturating_add(8 * STRETCH).min(final_slot)).await?;
         slot = *produced.first().ok_or(Error::UnknownBlockhash)?;
     }

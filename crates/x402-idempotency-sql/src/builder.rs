@@ -28,6 +28,7 @@ pub struct SqlStoreBuilder {
     pub(crate) max_connections: u32,
     pub(crate) max_bytes: Option<u64>,
     pub(crate) create: bool,
+    pub(crate) accepts_data_loss: bool,
 }
 
 impl Default for SqlStoreBuilder {
@@ -39,6 +40,7 @@ impl Default for SqlStoreBuilder {
             max_connections: 10,
             max_bytes: None,
             create: true,
+            accepts_data_loss: false,
         }
     }
 }
@@ -79,6 +81,13 @@ impl SqlStoreBuilder {
     /// off, so that a mistyped URL is an error and not an empty store.
     pub fn create(mut self, create: bool) -> Self {
         self.create = create;
+        self
+    }
+
+    /// Opens a database that does not sync to disk, with a [`Warning`](crate::Warning) in place of an error; off by
+    /// default, `accept_data_loss` in a URL. The buyer of a lost record is charged again on a retry.
+    pub fn accept_data_loss(mut self, accept: bool) -> Self {
+        self.accepts_data_loss = accept;
         self
     }
 
@@ -165,6 +174,11 @@ impl SqlStoreBuilder {
                     self.max_connections = value.parse().map_err(bad)?
                 }
                 "max_bytes" => self.max_bytes = Some(value.parse().map_err(bad)?),
+                "accept_data_loss" => {
+                    let choice = value.to_ascii_lowercase().parse();
+                    self.accepts_data_loss =
+                        choice.map_err(|_| invalid_parameter(&name, "it must be true or false"))?;
+                }
                 _ => kept.push(pair),
             }
         }

@@ -32,6 +32,15 @@ pub enum ConnectError {
     /// The same of a ledger.
     #[error("there is no ledger here. Check the URL's path or database, and its `table`")]
     MissingLedger,
+    /// The database can lose records, and that was not [accepted](crate::SqlStoreBuilder::accept_data_loss).
+    #[error(
+        "{risk}. To accept that a buyer can be charged twice, set `accept_data_loss=true` in the URL or on the builder"
+    )]
+    #[non_exhaustive]
+    CanLoseRecords {
+        /// The setting.
+        risk: crate::Warning,
+    },
     /// The server is a standby, whose answers can be stale.
     #[error("this PostgreSQL server is a standby. Connect to its primary")]
     Standby,
@@ -51,6 +60,21 @@ pub enum ConnectError {
         /// The number of the tables' layout.
         layout: i64,
     },
+}
+
+impl ConnectError {
+    /// Whether the database gave no answer or is starting up, so that a later try may succeed with nothing changed.
+    pub fn is_temporary(&self) -> bool {
+        let Self::Unavailable { source } = self else { return false };
+        match source.downcast_ref() {
+            // Class 57 is a server that is starting or stopping.
+            Some(sqlx::Error::Database(error)) => error.code().is_some_and(|code| code.starts_with("57")),
+            // rustls reports a certificate that it refuses as invalid data.
+            Some(sqlx::Error::Io(error)) => error.kind() != std::io::ErrorKind::InvalidData,
+            Some(error) => matches!(error, sqlx::Error::PoolTimedOut),
+            None => matches!(source.downcast_ref(), Some(CallError::TimedOut(_))),
+        }
+    }
 }
 
 pub(crate) fn invalid_settings(expected: &'static str) -> ConnectError {

@@ -96,6 +96,9 @@ impl SqlStore {
 
     pub(crate) async fn start(opened: Opened, settings: SqlStoreBuilder) -> Result<Self, ConnectError> {
         let Opened { backend, warnings } = opened;
+        if let Some(risk) = warnings.iter().find(|it| it.risks_records() && !settings.accepts_data_loss) {
+            return Err(ConnectError::CanLoseRecords { risk: risk.clone() });
+        }
         for warning in &warnings {
             tracing::warn!("{warning}");
         }

@@ -6,8 +6,6 @@ use std::fmt;
 pub enum Warning {
     /// PostgreSQL runs with `fsync` off.
     NoFsync,
-    /// Never given, since each write turns PostgreSQL's `synchronous_commit` on for itself.
-    AsynchronousCommit,
     /// The SQLite pool does not sync each commit.
     LazySync,
     /// The URL has a parameter that the store cannot honour, and can run without.
@@ -20,6 +18,12 @@ pub enum Warning {
     },
 }
 
+impl Warning {
+    pub(crate) fn risks_records(&self) -> bool {
+        matches!(self, Self::NoFsync | Self::LazySync)
+    }
+}
+
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -28,10 +32,6 @@ impl fmt::Display for Warning {
             }
             Self::NoFsync => {
                 "PostgreSQL does not sync to disk, so a power cut can forget purchases. Set `fsync = on`"
-            }
-            Self::AsynchronousCommit => {
-                "PostgreSQL acknowledges commits before they are on disk, so a crash can forget the last \
-                 purchases. Set `synchronous_commit = on`"
             }
             Self::LazySync => {
                 "SQLite does not sync each commit, so a power cut can forget the last purchases. Open the pool \

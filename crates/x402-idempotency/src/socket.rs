@@ -9,6 +9,7 @@ use std::{
     pin::Pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use axum::{body::Body, response::Response};
@@ -19,6 +20,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
     sync::oneshot,
+    time::{Instant, Sleep, sleep},
 };
 
 use crate::base::data_len;
@@ -26,11 +28,18 @@ use crate::base::data_len;
 /// How much a server may hold of a response, and its socket of unsent bytes, before it is given more.
 const SLACK_BYTES: usize = 4 * 1024;
 
-/// A connection that says when it has sent what it was given.
+/// How long a closing connection waits for more of an upload that was refused, and for all of it.
+const LONGEST_SILENCE: Duration = Duration::from_secs(1);
+const LONGEST_LINGER: Duration = Duration::from_secs(30);
+
+/// A connection that says when it has sent what it was given. Before it closes, it discards what its peer is still
+/// sending, so that a client which reads only after its upload sees the refusal and not a reset.
 #[derive(Debug)]
 pub struct PacedStream {
     stream: TcpStream,
     pace: Pace,
+    /// Once it is closing: the end of the peer's present silence, and the end of all waiting.
+    lingering: Option<(Pin<Box<Sleep>>, Instant)>,
 }
 
 /// Holds the bodies of one connection's responses back until that has caught up.
@@ -46,7 +55,7 @@ impl PacedStream {
             target_os = "linux" => { _ = SockRef::from(&stream).set_tcp_notsent_lowat(2 * SLACK_BYTES as u32); }
             _ => { _ = SockRef::from(&stream).set_send_buffer_size(64 * 1024); }
         }
-        Self { stream, pace: Pace::default() }
+        Self { stream, pace: Pace::default(), lingering: None }
     }
 
     /// For this connection's responses.
@@ -172,6 +181,23 @@ impl AsyncWrite for PacedStream {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        let Self { stream, lingering, .. } = &mut *self;
+        if lingering.is_none() {
+            ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
+        }
+        let (silence, end) = lingering
+            .get_or_insert_with(|| (Box::pin(sleep(LONGEST_SILENCE)), Instant::now() + LONGEST_LINGER));
+        let mut discarded = [0; 16 * 1024];
+        while Instant::now() < *end {
+            let mut buffer = ReadBuf::new(&mut discarded);
+            match Pin::new(&mut *stream).poll_read(cx, &mut buffer) {
+                Poll::Ready(Ok(())) if !buffer.filled().is_empty() => {
+                    silence.as_mut().reset(Instant::now() + LONGEST_SILENCE)
+                }
+                Poll::Ready(_) => break,
+                Poll::Pending => return silence.as_mut().poll(cx).map(Ok),
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }

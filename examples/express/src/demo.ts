@@ -61,7 +61,7 @@ async function alone(facilitator: string): Promise<string> {
 async function behindTheProxy(facilitator: string): Promise<string> {
   const [app, inner] = await Promise.all([freeAddress(), freeAddress()]);
   const listeners = ["--listen", "127.0.0.1:0", "--facilitator-listen", inner];
-  const args = ["proxy", ...listeners, "--upstream", `http://${app}`, "--facilitator", facilitator];
+  const args = ["proxy", "--no-rpc", ...listeners, "--upstream", `http://${app}`, "--facilitator", facilitator];
   const proxy = await start(command, args, { PATH: process.env.PATH ?? "", RUST_LOG: "error" });
   await startSeller(app, `http://${inner}`);
   return proxy;

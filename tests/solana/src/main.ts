@@ -26,6 +26,7 @@ async function startCluster(rpcUrl: string): Promise<Routes> {
     rpc: (call: Call, node) => nodes[node]?.answer(call),
     node: (flaws: Flaws) => nodes.push(new Node(chain, flaws)) - 1,
     calls: ({ node, method }: { node: number; method: string }) => nodes[node]?.calls.filter((it) => it === method).length,
+    pace: (seconds: number) => (chain.slots.slotSeconds = seconds),
     advance: (slots: number) => chain.slots.advance(slots),
     transfers: (wallet: Address) => chain.transfers(wallet),
 

@@ -32,6 +32,7 @@ export function finalSlot(tip: number): number {
 export class Slots {
   /** The latest confirmed slot. */
   tip = FIRST_TIP;
+  slotSeconds = 0.4;
   private readonly seed = randomBytes(16);
   private readonly started = Date.now() / 1000;
   private readonly issued = new Map<string, number>();
@@ -48,7 +49,7 @@ export class Slots {
   }
 
   time(slot: number): number {
-    return Math.floor(this.started + (slot - FIRST_TIP) * 0.4);
+    return Math.floor(this.started + (slot - FIRST_TIP) * this.slotSeconds);
   }
 
   /** As on a validator, a hash that is too new for `slot` is not valid there either. */

@@ -97,7 +97,8 @@ async fn main() -> Result<(), BoxError> {
 impl Flags {
     async fn wiring(&self) -> Result<Wiring, BoxError> {
         let has_chores = !self.rpc.is_empty() || self.bodies.is_some() || self.ledger.is_some();
-        let mut seller = Seller::builder().store_url(&self.store).without_ledger().without_body_store();
+        let mut seller =
+            Seller::builder().without_rpc().store_url(&self.store).without_ledger().without_body_store();
         if let Some(bytes) = self.memory_bytes.filter(|_| self.store == "memory") {
             seller = seller.store(MemoryStore::with_budget(bytes));
         }

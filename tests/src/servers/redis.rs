@@ -73,7 +73,7 @@ impl Redis {
         self.port
     }
 
-    /// Such as `redis://127.0.0.1:20123`.
+    /// Such as `redis://127.0.0.1:20123?accept_data_loss=true`, since most servers here keep nothing.
     pub fn url(&self) -> String {
         url("", &[self], "")
     }
@@ -139,9 +139,13 @@ impl Redis {
 pub(super) fn url(variant: &str, servers: &[&Redis], path: &str) -> String {
     let hosts =
         servers.iter().map(|server| format!("127.0.0.1:{}", server.port)).collect::<Vec<_>>().join(",");
-    let Some(tls) = &servers[0].tls else { return format!("redis{variant}://{hosts}{path}") };
+    let Some(tls) = &servers[0].tls else {
+        return format!("redis{variant}://{hosts}{path}?accept_data_loss=true");
+    };
     let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| tls.file(name));
-    format!("rediss{variant}://:{PASSWORD}@{hosts}{path}?tls_cert={cert}&tls_key={key}&tls_ca={ca}")
+    format!(
+        "rediss{variant}://:{PASSWORD}@{hosts}{path}?accept_data_loss=true&tls_cert={cert}&tls_key={key}&tls_ca={ca}"
+    )
 }
 
 fn spawn(command: &mut Command) -> Process {

@@ -25,7 +25,7 @@ impl S3 {
     /// Starts one, and waits until it takes writes.
     pub async fn start() -> Self {
         let (folder, port, filer) = (tempfile::tempdir().unwrap(), free_port(), free_port());
-        let keys = json!({ "accessKey": "seller", "secretKey": PASSWORD });
+        let keys = json!({ "accessKey": "seller", "secretKey": secret_key() });
         let users =
             json!({ "identities": [{ "name": "seller", "credentials": [keys], "actions": ["Admin"] }] });
         fs::write(folder.path().join("users.json"), users.to_string()).unwrap();
@@ -61,7 +61,7 @@ impl S3 {
 
     /// The URL of a body store under `prefix`.
     pub fn url(&self, prefix: &str) -> String {
-        let keys = format!("access_key_id=seller&secret_access_key={PASSWORD}");
+        let keys = format!("access_key_id=seller&secret_access_key={}", secret_key());
         format!("s3://{BUCKET}/{prefix}?endpoint={}&allow_http=true&{keys}", self.endpoint)
     }
 
@@ -71,8 +71,13 @@ impl S3 {
         builder
             .with_bucket_name(BUCKET)
             .with_access_key_id("seller")
-            .with_secret_access_key(PASSWORD)
+            .with_secret_access_key(secret_key())
             .build()
             .unwrap()
     }
+}
+
+/// With the characters of a real one, which people paste into a URL as they are.
+fn secret_key() -> String {
+    format!("{PASSWORD}+/=")
 }

@@ -100,6 +100,41 @@ async fn price_above_the_ceiling_is_not_signed_and_one_at_it_is() {
 }
 
 #[tokio::test]
+async fn by_default_it_pays_at_most_a_dollar() {
+    for path in ["/v2", "/v1"] {
+        let shop =
+            offering(&[(1_000_000_000_000, usual()), (1_000_001, usual()), (1_000_000, usual())]).await;
+        _ = shop.buy(shop.hasty(), path).await;
+        assert_eq!(signed_amounts(&shop), ["1000000"], "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_token_that_it_does_not_know_needs_a_ceiling_of_its_own() {
+    const TOKEN: &str = "0x00000000000000000000000000000000000000Ab";
+    let shop = Shop::with(|mock, routes| {
+        let mut tag = price_tag(1000);
+        tag.requirements.asset = TOKEN.into();
+        routes.route(
+            "/other",
+            goods().layer(X402Middleware::from_facilitator(mock.clone()).with_price_tag(tag)),
+        )
+    })
+    .await;
+    for (buyer, reason) in [
+        (shop.hasty().max_amount(100_000), "`allow_token`"),
+        (shop.hasty().allow_token("eip155:1", TOKEN, 1000), "`allow_token`"),
+        (shop.hasty().allow_token("eip155:84532", TOKEN, 999), "above the ceiling of 999"),
+    ] {
+        let outcome = shop.buy(buyer, "/other").await.to_string();
+        assert!(outcome.contains(reason), "{outcome}");
+    }
+    shop.assert_sent_and_settled(0, 0);
+    _ = shop.buy(shop.hasty().allow_token("eip155:84532", &TOKEN.to_lowercase(), 1000), "/other").await;
+    assert_eq!(signed_amounts(&shop), ["1000"]);
+}
+
+#[tokio::test]
 async fn selector_chooses_among_the_offers_within_the_ceiling() {
     let offers = [(5000, usual()), (1, gateway()), (900, usual()), (800, usual())];
     let shop = offering(&offers).await;

@@ -36,7 +36,7 @@ fn set_up(store: SqlStore, connections: u32, bytes: u64) {
 }
 
 fn variants(error: ConnectError) {
-    let _ = [Warning::NoFsync, Warning::AsynchronousCommit, Warning::LazySync];
+    let _ = [Warning::NoFsync, Warning::LazySync];
     let _ = [ConnectError::Missing, ConnectError::Standby];
     match error {
         ConnectError::InvalidSettings { expected, .. } => _ = Some::<&'static str>(expected),

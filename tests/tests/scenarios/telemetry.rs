@@ -1,6 +1,7 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use e2e::process::eventually;
@@ -8,7 +9,7 @@ use metrics::{
     Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder,
     SharedString, Unit,
 };
-use x402_idempotency::ByHand;
+use x402_idempotency::{Authorization, BoxError, ByHand, Resolution, Resolver};
 use x402_idempotency_testkit::Fault;
 
 use crate::shop::{Options, Shop, USUAL};
@@ -139,5 +140,27 @@ async fn metrics_report_outcomes_waiters_and_unresolved_purchases() {
         "memory_store_bytes:responses",
     ] {
         assert!(readings.get(name) > 0.0, "{name}");
+    }
+}
+
+struct Stuck;
+
+#[async_trait::async_trait]
+impl Resolver for Stuck {
+    async fn resolve(&self, _: &Authorization) -> Result<Resolution, BoxError> {
+        std::future::pending().await
+    }
+}
+
+#[tokio::test]
+async fn the_gauges_do_not_wait_for_a_node() {
+    let readings = Readings::default();
+    let _recorder = metrics::set_default_local_recorder(&readings);
+    let shop = Shop::open_with(USUAL, Options::for_any_buyer()).await;
+    tokio::spawn(shop.wiring.idempotency.operator().sweep_every(Duration::from_millis(20), Stuck));
+    for count in [1.0, 2.0] {
+        shop.mock.fail_settle(Fault::LoseAnswer);
+        shop.buy_stock(&[("idempotency-key", &count.to_string())]).await;
+        eventually("the gauge", async || (readings.get("unresolved") == count).then_some(())).await;
     }
 }

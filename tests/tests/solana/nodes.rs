@@ -167,3 +167,19 @@ async fn one_good_node_is_enough_and_one_of_another_cluster_is_not_asked() {
     let resolver = SolanaResolver::new(urls.iter().map(|url| Node::from_url(url).unwrap()));
     assert_eq!(landed.pinned.put_to(&resolver).await, Ok(Resolution::settled(&landed.id)));
 }
+
+#[tokio::test]
+#[ignore = "needs Node.js"]
+async fn an_old_purchase_is_dated_in_a_few_calls_however_long_slots_are() {
+    for (milliseconds, hours) in [(400, 72), (250, 72), (200, 30), (200, 168)] {
+        let cluster = Cluster::start().await;
+        cluster.call::<Value>("pace", json!(milliseconds as f64 / 1000.0)).await;
+        let lost = Pinned::new(&cluster, "official").await;
+        cluster.advance(hours * 3_600_000 / milliseconds).await;
+        let node = cluster.node(json!({})).await;
+        assert_eq!(lost.ask(&node).await, Ok(Resolution::Never), "{milliseconds} ms");
+        let calls = cluster.calls(&node, "getBlock").await + cluster.calls(&node, "getBlocks").await;
+        println!("{milliseconds} ms, {hours} h: {calls} calls for blocks");
+        assert!(calls <= 50, "{milliseconds} ms: {calls}");
+    }
+}

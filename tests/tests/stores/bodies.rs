@@ -140,7 +140,7 @@ async fn on_s3() {
     seller.process.signal("TERM");
     seller.process.wait().await;
     let log = seller.process.stderr();
-    assert_eq!(log.matches("`Route::max_response_bytes`").count(), 1, "{log}");
+    assert_eq!(log.matches("`max_response_bytes`").count(), 1, "{log}");
     assert!(!log.contains(e2e::servers::PASSWORD));
 }
 

@@ -67,7 +67,11 @@ async fn redis_conforms_on_the_callers_resp3_connection() {
     let client = redis::Client::open(with(&server.url(), "protocol=resp3")).unwrap();
     let patient = redis::aio::ConnectionManagerConfig::new().set_response_timeout(None);
     let connection = client.get_connection_manager_with_config(patient).await.unwrap();
-    check(RedisStore::builder().timeout(AMPLE).connect_with(connection).await.unwrap()).await.unwrap();
+    check(
+        RedisStore::builder().timeout(AMPLE).accept_data_loss(true).connect_with(connection).await.unwrap(),
+    )
+    .await
+    .unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -97,5 +101,9 @@ async fn cluster_conforms_on_the_callers_connection() {
     let cluster = Cluster::start(None);
     let client = redis::cluster::ClusterClient::new([cluster.primaries[0].url()]).unwrap();
     let connection = client.get_async_connection().await.unwrap();
-    check(RedisStore::builder().timeout(AMPLE).connect_with(connection).await.unwrap()).await.unwrap();
+    check(
+        RedisStore::builder().timeout(AMPLE).accept_data_loss(true).connect_with(connection).await.unwrap(),
+    )
+    .await
+    .unwrap();
 }

@@ -154,3 +154,24 @@ async fn an_upgrade_that_a_long_report_holds_up_gives_way_and_names_its_statemen
     report.execute("COMMIT").await.unwrap();
     SqlLedger::connect(&server.url()).await.unwrap();
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_backlog_counts_what_waits_in_one_namespace_whether_or_not_it_is_due() {
+    let (server, (_folder, file)) = (Postgres::start(), sqlite());
+    for url in [server.url(), file] {
+        let ledger = SqlLedger::connect(&url).await.unwrap();
+        let sales = [("", false, false), ("", true, false), ("", true, true), ("other", false, false)];
+        for (id, (namespace, is_delivered, is_fulfilled)) in
+            (0..).map(|id| Key::from_bytes([id; 32])).zip(sales)
+        {
+            let mut sale = Sale::new(id, id, SystemTime::UNIX_EPOCH);
+            (sale.namespace, sale.delivered, sale.fulfilled) =
+                (namespace.into(), Some(is_delivered), is_fulfilled);
+            ledger.append(&sale).await.unwrap();
+            ledger.postpone(&id, std::time::Duration::from_secs(600)).await.unwrap();
+        }
+        let backlog = ledger.backlog("").await.unwrap().unwrap();
+        assert_eq!((backlog.undelivered, backlog.unfulfilled), (1, 2));
+    }
+}

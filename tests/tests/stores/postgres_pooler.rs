@@ -56,7 +56,7 @@ async fn pooled_store_conforms_by_url_and_on_the_callers_pool() {
 #[ignore = "needs PostgreSQL and PgBouncer"]
 async fn pooled_purchases_are_all_served_and_all_found_by_the_lookup() {
     const PURCHASES: usize = 100;
-    let (pooler, _server) = pooled(&["fsync=off"]);
+    let (pooler, _server) = pooled(&[]);
     let mock = MockFacilitator::new();
     let facilitator = mock.serve().await.unwrap();
     let seller = Seller::start(facilitator.url(), &["--store", &with(&pooler.url(), UNHURRIED)]).await;

@@ -33,14 +33,15 @@ async fn pasted_urls_open_one_store_and_name_what_has_no_effect() {
     let authority = tls.file("ca.pem");
     let cases: [(&str, &[&str]); _] = [
         // Neon
-        ("sslmode=require&channel_binding=require", &["channel_binding"]),
         ("sslmode=require&connect_timeout=10&channel_binding=prefer&sslnegotiation=direct", &[]),
         // Supabase
         ("sslmode=require&supa=base-pooler.x", &[]),
         ("pgbouncer=true&connection_limit=1&workaround=supabase-pooler.vercel", &[]),
         // RDS
         (&format!("sslmode=verify-full&sslrootcert={authority}&target_session_attrs=read-write"), &[]),
-        (&format!("sslmode=require&sslrootcert={authority}"), &["sslrootcert"]),
+        (&format!("sslmode=require&sslrootcert={authority}"), &[]),
+        (&format!("sslmode=verify-ca&sslrootcert={authority}"), &[]),
+        (&format!("sslmode=no-verify&sslrootcert={authority}"), &["sslrootcert"]),
         ("ssl=true", &[]),
         ("sslmode=no-verify", &[]),
         // Prisma
@@ -82,6 +83,7 @@ async fn parameter_that_stops_the_store_is_named_and_its_value_is_not() {
     }
     for (url, advice) in [
         (with(&url, "target_session_attrs=standby"), "needs the primary"),
+        (with(&url, "sslmode=require&channel_binding=require"), "Replace it with `sslmode=verify-full`"),
         (with(&url, "gssencmode=require"), "cannot honour"),
         (with(&url, "host=127.0.0.1,127.0.0.1"), "one host"),
         (url.replace("/db", ",127.0.0.1:1/db"), "one host"),
@@ -136,6 +138,11 @@ async fn postgres_conforms_with_tls_and_refuses_a_server_that_it_cannot_verify()
     for (url, cause) in [
         (verified.replace(&authority, &stranger.file("ca.pem")), "invalid peer certificate"),
         (with(&verified, "host=localhost&hostaddr=127.0.0.1"), "not valid for name"),
+        (with(&verified, "sslmode=verify-ca&host=localhost&hostaddr=127.0.0.1"), "not valid for name"),
+        (
+            with(&known_client, &format!("sslmode=require&sslrootcert={}", stranger.file("ca.pem"))),
+            "invalid peer certificate",
+        ),
         (with(&known_client, "sslrootcert=system"), "invalid peer certificate"),
         (with(&known_client, "sslaccept=strict&sslmode=require"), "invalid peer certificate"),
         (with(&server.url(), "sslmode=require"), "client certificate"),

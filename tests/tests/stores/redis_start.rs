@@ -47,7 +47,38 @@ async fn each_primary_of_a_cluster_is_checked() {
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn weak_persistence_is_a_warning() {
+async fn a_server_that_can_lose_records_opens_only_when_that_is_accepted() {
+    const MANAGED: &str = "user default on nopass ~* &* +@all -config";
+    let cases: [(&[&str], bool, &str, Option<&str>); _] = [
+        (DURABLE, false, "", None),
+        (&[], false, "", Some("`appendonly yes`")),
+        (&["appendonly yes"], false, "", Some("`ack_disk=true`")),
+        (&["user default on nopass ~* +@all -info"], false, "", Some("eviction policy")),
+        (DURABLE, true, "", Some("`ack_replicas`")),
+        (DURABLE, true, "ack_replicas=1", None),
+        (&[], true, "ack_replicas=1", Some("`appendonly yes`")),
+        (&[MANAGED], true, "ack_replicas=1", None),
+        (&[MANAGED], false, "", Some("`appendonly yes`")),
+    ];
+    for (settings, has_replica, parameters, mend) in cases {
+        let server = Redis::start_with(settings);
+        let _replica =
+            has_replica.then(|| Redis::start_with(&[&format!("replicaof 127.0.0.1 {}", server.port())]));
+        if has_replica {
+            server.wait_for_replicas(1);
+        }
+        let url = format!("redis://127.0.0.1:{}?{parameters}", server.port());
+        if let Some(mend) = mend {
+            let message = refusal(&url).await.to_string();
+            assert!(message.contains(mend) && message.contains("accept_data_loss=true"), "{message}");
+        }
+        redis_store(&with(&url, if mend.is_some() { "accept_data_loss=True" } else { "" })).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn weak_persistence_that_is_accepted_is_a_warning() {
     let server = Redis::start_with(DURABLE);
     let warnings = async |parameters| redis_store(&with(&server.url(), parameters)).await.warnings().to_vec();
     assert_eq!(warnings("").await, []);

@@ -22,6 +22,8 @@ const BINDING_BYTES: usize = 64;
 const BUDGET: usize = 1024;
 /// For the unused ends of SQL pages.
 const SLACK: usize = 320;
+/// Redis rounds a value of this size up to the next 128 bytes.
+const ALLOCATOR_SLACK: usize = 128;
 
 /// Bytes that no store can compress.
 fn noise(length: usize) -> &'static [u8] {
@@ -74,7 +76,7 @@ async fn measure(name: &str, store: &impl Store, slack: usize, used_bytes: impl 
 
 #[tokio::test]
 #[ignore = "needs Redis and Valkey"]
-async fn redis_and_valkey_keep_a_purchase_in_a_kibibyte() {
+async fn redis_and_valkey_keep_a_purchase_in_about_a_kibibyte() {
     for (name, server) in [("Redis", Redis::start()), ("Valkey", Redis::start_valkey(&[]))] {
         let used_bytes = async || {
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -87,7 +89,7 @@ async fn redis_and_valkey_keep_a_purchase_in_a_kibibyte() {
             .await;
             number("used_memory") - number("mem_clients_normal")
         };
-        measure(name, &redis_store(&server.url()).await, 0, used_bytes).await;
+        measure(name, &redis_store(&server.url()).await, ALLOCATOR_SLACK, used_bytes).await;
     }
 }
 
@@ -106,7 +108,7 @@ async fn sqlite_keeps_a_purchase_in_about_a_kibibyte() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn postgres_keeps_a_purchase_in_about_a_kibibyte() {
-    let server = Postgres::start_with(&["fsync=off"]);
+    let server = Postgres::start();
     let (store, pool) = (sql_store(&server.url()).await, PgPool::connect(&server.url()).await.unwrap());
     measure("PostgreSQL", &store, SLACK, async || {
         store.remove_expired().await.unwrap();
@@ -138,7 +140,7 @@ async fn sqlite_row_and_index_entries_fit_in_a_kibibyte() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn postgres_row_and_index_entries_fit_in_a_kibibyte() {
-    let server = Postgres::start_with(&["fsync=off"]);
+    let server = Postgres::start();
     let (store, pool) = (sql_store(&server.url()).await, PgPool::connect(&server.url()).await.unwrap());
     assert_rows_fit("PostgreSQL", &store, async || {
         sqlx::raw_sql("REINDEX TABLE x402_records").execute(&pool).await.unwrap();

@@ -54,11 +54,14 @@ async fn sqlite_files_are_readable_by_their_owner_alone() {
 }
 
 #[tokio::test]
-async fn sqlite_pool_that_does_not_sync_is_a_warning() {
+async fn sqlite_pool_that_does_not_sync_opens_only_when_that_is_accepted() {
     let (_folder, url) = sqlite();
     let options: sqlx::sqlite::SqliteConnectOptions = with(&url, "mode=rwc").parse().unwrap();
     let pool = sqlx::SqlitePool::connect_lazy_with(options.pragma("synchronous", "NORMAL"));
-    assert_eq!(SqlStore::builder().connect_sqlite(pool).await.unwrap().warnings(), [Warning::LazySync]);
+    let refusal = SqlStore::builder().connect_sqlite(pool.clone()).await.unwrap_err();
+    assert!(refusal.to_string().contains("synchronous = FULL"), "{refusal}");
+    let store = SqlStore::builder().accept_data_loss(true).connect_sqlite(pool).await.unwrap();
+    assert_eq!(store.warnings(), [Warning::LazySync]);
 }
 
 #[tokio::test]
@@ -109,12 +112,14 @@ async fn bad_url_is_refused_without_showing_its_password() {
 #[ignore = "needs PostgreSQL"]
 async fn postgres_settings_are_checked() {
     let mut server = Postgres::start_with(&["fsync=off", "synchronous_commit=off"]);
-    let store = sql_store(&server.url()).await;
+    let message = shown(&SqlStore::connect(&server.url()).await.unwrap_err());
+    assert!(message.contains("`fsync = on`") && message.contains("accept_data_loss=true"), "{message}");
+    let store = sql_store(&with(&server.url(), "accept_data_loss=true")).await;
     assert_eq!(store.warnings(), [Warning::NoFsync]);
     assert!(!format!("{store:?}").contains(PASSWORD));
 
     let pool = sqlx::PgPool::connect(&server.url()).await.unwrap();
-    let on_pool = SqlStore::builder().connect_postgres(pool).await.unwrap();
+    let on_pool = SqlStore::builder().accept_data_loss(true).connect_postgres(pool).await.unwrap();
     assert_eq!(on_pool.warnings(), [Warning::NoFsync]);
 
     let wrong_password = server.url().replace(PASSWORD, &format!("{PASSWORD}-2"));

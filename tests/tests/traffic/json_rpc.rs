@@ -124,7 +124,7 @@ async fn notifications_batches_and_routes_without_the_setting_compare_whole_bodi
         assert_served(&shop.buy(request(&first)).await, "MISS");
         assert_served(&shop.buy(request(&first)).await, "HIT");
         let advice = assert_problem(&shop.buy(request(&other)).await, 409, "identifier_conflict", "settled");
-        assert!(advice.contains("Route::json_rpc") && !advice.contains("leave_out"), "{advice}");
+        assert!(advice.contains("set up for JSON-RPC") && !advice.contains("leave_out"), "{advice}");
     }
 }
 

@@ -174,17 +174,19 @@ async fn uploads_past_the_budget_get_503_until_there_is_room() {
     for layering in both!() {
         let shop = Shop::with(settings().max_buffered_bytes(100), steered(), layering);
         let (feed, body) = Feed::new();
-        feed.send(vec![0; 60]);
+        // So much of each body is outside the budget.
+        let short = 16 * KIB;
+        feed.send(vec![0; short + 60]);
         let hog = shop.clone();
         let hog = tokio::spawn(async move { hog.buy_as(&identifier(), post("text/plain", body)).await });
         settle_down().await;
 
-        let upload = || shop.buy(post("text/plain", vec![0; 41]));
+        let upload = || shop.buy(post("text/plain", vec![0; short + 41]));
         let (refused, seconds) = timed(upload()).await;
         assert_problem(&refused, 503, "overloaded", "none");
         assert_eq!(seconds, 0);
         shop.assert_untouched();
-        assert_served(&shop.buy_as(&identifier(), post("text/plain", vec![0; 40])).await, "MISS");
+        assert_served(&shop.buy_as(&identifier(), post("text/plain", vec![0; short + 40])).await, "MISS");
 
         hog.abort();
         settle_down().await;

@@ -11,7 +11,12 @@ use tokio::time::{Instant, sleep, timeout};
 use x402_idempotency::Idempotency;
 use x402_idempotency_testkit::Fault;
 
-use crate::support::{ID, Shop, encode, feed::settle_down, get, post, settings, steered, store::Spy};
+use crate::support::{
+    ID, Shop, encode,
+    feed::{Feed, settle_down},
+    get, post, settings, steered,
+    store::Spy,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -33,6 +38,41 @@ async fn attempts_whose_buyers_left_are_capped_and_replays_go_on() {
         settle_down().await;
         assert_served(&shop.buy_as(&later, get(&[])).await, "MISS");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn junk_payments_that_hang_up_in_a_slow_verify_stop_no_buyer() {
+    let shop = Shop::with(settings().max_abandoned_attempts(3), steered(), guarded!());
+    for _ in 0..10 {
+        shop.mock.fail_verify(Fault::StallRequest);
+        assert!(timeout(SECOND, shop.buy_as(&identifier(), post("text/plain", "junk"))).await.is_err());
+    }
+    assert_served(&shop.buy(get(&[])).await, "MISS");
+    shop.mock.resume();
+    settle_down().await;
+    shop.assert_charges_and_runs(1, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stalled_uploads_stop_no_short_request_and_give_way_to_a_long_one() {
+    const LENGTH: usize = 2 << 20;
+    let shop = Shop::with(settings().max_buffered_bytes(4 * (LENGTH - 16 * 1024)), steered(), guarded!());
+    let mut stalled = Vec::new();
+    for _ in 0..4 {
+        let ((feed, body), shop) = (Feed::new(), shop.clone());
+        feed.send(vec![0; LENGTH]);
+        stalled.push((
+            feed,
+            tokio::spawn(async move { shop.buy_as(&identifier(), post("text/plain", body)).await }),
+        ));
+        settle_down().await;
+    }
+    let buy = async |length| shop.buy_as(&identifier(), post("text/plain", vec![0; length])).await;
+    assert_served(&buy(200).await, "MISS");
+    sleep(SECOND).await;
+    assert_served(&buy(LENGTH).await, "MISS");
+    assert_problem(&(&mut stalled[0].1).await.unwrap(), 503, "overloaded", "none");
+    assert!(stalled[1..].iter().all(|(feed, _)| !feed.is_closed()));
 }
 
 #[tokio::test(start_paused = true)]

@@ -28,6 +28,9 @@ pub struct Options {
         value_delimiter = ' '
     )]
     pub rpc: Vec<String>,
+    /// Start with no node. A buyer whose settle answer is lost can then get 503 until you resolve the purchase by hand
+    #[arg(long, env = "X402_IDEMPOTENCY_NO_RPC", value_parser = BoolishValueParser::new())]
+    pub no_rpc: bool,
     /// A TOML file of settings by path
     #[arg(long, value_name = "FILE", env = "X402_IDEMPOTENCY_CONFIG")]
     pub config: Option<PathBuf>,

@@ -13,16 +13,19 @@ use std::{
 use clap::Args;
 use serde_json::json;
 use x402_idempotency::{
-    BoxError,
+    Authorization, BoxError,
     ledger::{Filter, Sale, search_form},
-    operator::Operator,
+    operator::{Inspection, Operator},
 };
 
 use self::table::Table;
 pub use self::table::describe;
 use crate::{
     Ending,
+    inspect::{rows_of, scan},
     output::{Output, ascii_json},
+    pasted::Kind,
+    report::Report,
 };
 
 #[derive(Args)]
@@ -39,11 +42,11 @@ pub struct Query {
     /// On this day, in UTC: a date, today or yesterday
     #[arg(long, value_name = "DATE", value_parser = time::day, conflicts_with_all = ["since", "until"])]
     day: Option<SystemTime>,
-    /// Paid by this wallet
-    #[arg(long, value_name = "ADDRESS", value_parser = not_blank)]
+    /// Paid by this wallet. Its unresolved purchases are shown too
+    #[arg(long, value_name = "ADDRESS", value_parser = |text: &str| Kind::Address.parse(text))]
     payer: Option<String>,
     /// Paid in this transaction
-    #[arg(long, value_name = "HASH", value_parser = not_blank)]
+    #[arg(long, value_name = "HASH", value_parser = |text: &str| Kind::Transaction.parse(text))]
     transaction: Option<String>,
     /// Of this route, as the table shows it and without the method
     #[arg(long, value_parser = not_blank)]
@@ -60,6 +63,26 @@ pub struct Query {
 }
 
 impl Query {
+    /// Whether it asks if somebody was charged, which the ledger alone cannot answer.
+    pub fn is_of_one_buyer(&self) -> bool {
+        self.payer.is_some() || self.transaction.is_some()
+    }
+
+    async fn unresolved(&self, operator: &Operator) -> Result<Vec<Inspection>, BoxError> {
+        let mut purchases = if self.is_of_one_buyer() { scan(operator).await?.0 } else { Vec::new() };
+        let agrees = |asked: &Option<String>, own: Option<&str>| {
+            asked.as_deref().is_none_or(|asked| own.is_some_and(|own| search_form(own) == search_form(asked)))
+        };
+        purchases.retain(|purchase| {
+            let (payer, pinned) = (purchase.as_sale().payer, purchase.authorization());
+            let payer = payer.as_deref().or(pinned.as_ref().and_then(Authorization::payer));
+            agrees(&self.payer, payer)
+                && agrees(&self.transaction, pinned.as_ref().and_then(Authorization::transaction))
+        });
+        purchases.sort_by_key(Inspection::claimed_at);
+        Ok(purchases)
+    }
+
     fn filter(&self) -> Result<Filter, BoxError> {
         let mut filter = Filter::default();
         filter.since = self.day.or(self.since);
@@ -74,14 +97,20 @@ impl Query {
     }
 }
 
-/// An empty shell variable must not pass for an address.
-pub fn not_blank(text: &str) -> Result<String, &'static str> {
+/// An empty shell variable must not pass for a route.
+fn not_blank(text: &str) -> Result<String, &'static str> {
     if search_form(text).is_empty() { Err("it is empty") } else { Ok(text.trim().to_owned()) }
 }
 
 pub async fn list(operator: &Operator, query: &Query, output: Output) -> Result<Ending, BoxError> {
     let (filter, mut table, mut out) = (query.filter()?, Table::default(), BufWriter::new(io::stdout()));
     let (mut page, mut is_first) = (operator.sales(&filter, None).await?, true);
+    let unresolved = query.unresolved(operator).await?;
+    let unresolved: Vec<_> = unresolved.iter().map(Report::new).collect();
+    if page.is_empty() && unresolved.is_empty() {
+        query.payer.iter().try_for_each(|payer| Kind::Address.check(payer))?;
+        query.transaction.iter().try_for_each(|hash| Kind::Transaction.check(hash))?;
+    }
     while is_first || !page.is_empty() {
         match output {
             _ if query.csv => out.write_all(&spreadsheet::rows(&page, is_first)?)?,
@@ -93,10 +122,20 @@ pub async fn list(operator: &Operator, query: &Query, output: Output) -> Result<
             page = operator.sales(&filter, page.last()).await?;
         }
     }
+    let warning = format!("Unresolved, and so perhaps paid:\n{}", rows_of(&unresolved));
     match output {
-        _ if query.csv => {}
+        _ if query.csv && unresolved.is_empty() => {}
+        _ if query.csv => eprintln!("{warning}"),
+        Output::Json if query.is_of_one_buyer() => {
+            writeln!(
+                out,
+                "],\"unresolved\":{}}}",
+                ascii_json(&unresolved.iter().map(Report::json).collect())
+            )?;
+        }
         Output::Json => writeln!(out, "]}}")?,
-        Output::Table => writeln!(out, "{}", table.totals())?,
+        Output::Table if unresolved.is_empty() => writeln!(out, "{}", table.totals())?,
+        Output::Table => writeln!(out, "{}\n\n{warning}", table.totals())?,
     }
     out.flush()?;
     Ok(Ending::Done)

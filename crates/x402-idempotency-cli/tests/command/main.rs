@@ -7,6 +7,7 @@ mod manual;
 mod on_chain;
 mod released;
 mod releasing;
+mod searching;
 mod settling;
 mod shop;
 mod solana;

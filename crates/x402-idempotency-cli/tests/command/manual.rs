@@ -33,11 +33,7 @@ async fn each_job_does_what_the_page_says() {
     run(&shop, &ask_a_node, &[("KEY", &order.key), ("RPC_URL", chain.url())]).await.assert(0, &transaction);
     assert_eq!(shop.standing(&order).await, Some(Standing::Settled));
 
-    let expire = |payment: &mut serde_json::Value| {
-        let soon = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 10;
-        payment["payload"]["authorization"]["validBefore"] = soon.to_string().into();
-    };
-    let unpaid = shop.strand_altered(Fault::LoseRequest, expire).await;
+    let unpaid = shop.strand(Fault::LoseRequest).await;
 
     let order = shop.strand(Fault::LoseAnswer).await;
     let transaction = shop.mock.settlements().pop().unwrap().transaction().to_owned();
@@ -63,10 +59,7 @@ async fn each_job_does_what_the_page_says() {
     assert_eq!(sales.iter().filter_map(|sale| sale.refund.as_ref()).collect::<Vec<_>>(), [&refunded]);
     wire::assert_problem(&shop.retry(&order).await, 410, "response_unavailable", "settled");
 
-    eventually("the payment to expire", async || {
-        (run(&shop, &release, &[("KEY", &unpaid.key)]).await.status == 0).then_some(())
-    })
-    .await;
+    run(&shop, &release, &[("KEY", &unpaid.key)]).await.assert(0, "Released");
     assert_eq!(shop.standing(&unpaid).await, None);
 
     run(&shop, &erase, &known).await.assert(0, "Deleted stored responses");

@@ -29,13 +29,16 @@ async fn release_asks_first_and_only_yes_will_do() {
     let order = shop.strand_altered(Fault::LoseRequest, brief).await;
     eventually("the authorization to expire", async || (now() > expiry).then_some(())).await;
 
+    shop.run(&["resolve", &order.key, "--release", "--yes"], "")
+        .await
+        .assert(1, "nothing proves that it did not settle");
     for answer in ["", "\n", "n\n", "yesterday\n"] {
-        shop.run(&["resolve", &order.key, "--release"], answer)
+        shop.run(&["resolve", &order.key, "--release", "--force"], answer)
             .await
             .assert(1, "Release this purchase? [y/N]");
         assert_eq!(shop.standing(&order).await, Some(Standing::Unresolved));
     }
-    shop.run(&["resolve", &order.key, "--release"], "y\n").await.assert(0, "Released");
+    shop.run(&["resolve", &order.key, "--release", "--force"], "y\n").await.assert(0, "Released");
     wire::assert_served(&shop.retry(&order).await, "MISS");
     assert_eq!(shop.mock.settlements().len(), 1);
 }

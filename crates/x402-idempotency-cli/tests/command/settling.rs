@@ -31,7 +31,7 @@ async fn text_that_is_no_transaction_changes_nothing() {
         (&hash[..65], "64 hex digits"),
         (&format!("{hash}0"), "64 hex digits"),
         (&format!("{}g", &hash[..65]), "64 hex digits"),
-        (&format!("https://explorer.example/tx/{hash}"), "64 hex digits"),
+        (&format!("https://explorer.example/tx/{}", &hash[..40]), "64 hex digits"),
         (shown["payer"].as_str().unwrap(), "64 hex digits"),
         (&order.identifier, "64 hex digits"),
         (&order.key, "the purchase's key"),

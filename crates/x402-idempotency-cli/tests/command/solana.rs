@@ -71,7 +71,10 @@ async fn release_needs_no_force_once_a_node_proves_the_expiry() {
     resolve(&expired, &["--release"], "y\n").await.assert(1, "no node has proven");
     resolve(&expired, &["--rpc", &pruned], "y\n").await.assert(1, "does not reach back");
     assert_eq!(shop.standing(&expired).await, Some(Standing::Unresolved));
-    resolve(&expired, &["--release", "--rpc", &pruned], "y\n").await.assert(0, "If it settled before that");
+    resolve(&expired, &["--release", "--rpc", &pruned], "y\n")
+        .await
+        .assert(1, "accept the risk with --force");
+    resolve(&expired, &["--release", "--force", "--rpc", &pruned], "y\n").await.assert(0, "nothing proves");
     resolve(&proven, &["--rpc", &whole], "y\n").await.assert(0, "can never settle");
     assert_eq!((shop.standing(&expired).await, shop.standing(&proven).await), (None, None));
 }

@@ -81,9 +81,7 @@ async fn a_paywall_that_goes_round_the_proxy_is_given_no_free_run() {
     assert_problem(&shop.buy(Some(&id), &[]).await, 502, "upstream_misconfigured", "settled");
     assert_eq!(shop.settlements(), 2);
 
-    // As a paywall does when it starts.
     shop.app.point_at(&shop.proxy.inner);
-    assert_eq!(shop.proxy.page("supported").await.0, 200);
     assert_served(&after_the_pause(&shop, Some(&id)).await, "MISS");
     assert_eq!(shop.settlements(), 2);
 }

@@ -46,3 +46,18 @@ async fn a_sale_is_posted_and_signed_until_the_answer_is_2xx() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_dead_webhook_and_a_sale_to_refund_show_in_the_gauges_and_do_not_fill_the_log() {
+    let shop =
+        Shop::start(&["--webhook", "http://127.0.0.1:1", "--webhook-secret", &BASE64_STANDARD.encode(KEY)])
+            .await;
+    for _ in 0..19 {
+        shop.buy(None, &[]).await;
+    }
+    shop.buy(None, &[("x-test-first", "1"), ("x-test-status", "500")]).await;
+    shop.proxy.reports("unfulfilled 20").await;
+    shop.proxy.reports("undelivered 1").await;
+    let lines = shop.proxy.process.stderr().matches("the fulfilment hook failed").count();
+    assert!((1..10).contains(&lines), "{lines}");
+}

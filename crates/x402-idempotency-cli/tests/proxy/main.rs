@@ -1,6 +1,7 @@
 //! `x402-idempotency proxy`, as a process.
 
 mod credentials;
+mod crowds;
 mod free_runs;
 mod fulfilment;
 mod kills;
@@ -14,3 +15,4 @@ mod purchases;
 mod settings;
 mod solana;
 mod support;
+mod wiring;

@@ -20,6 +20,8 @@ use x402_idempotency_testkit::{Fault, MockFacilitator, MockServer};
 
 use crate::support::{Sidecar, client};
 
+const LONG_BYTES: usize = 60 << 20;
+
 /// Its events have ids, and it settles after its first. The tool's name steers it.
 async fn app(facilitator: String, headers: HeaderMap, call: Value) -> Response {
     let (tool, payment) = (call["params"]["name"].clone(), call["params"]["_meta"]["x402/payment"].clone());
@@ -45,6 +47,10 @@ async fn app(facilitator: String, headers: HeaderMap, call: Value) -> Response {
             }
         };
         let reply = json!({ "result": result, "jsonrpc": "2.0", "id": call["id"] });
+        if tool == "long" {
+            let padding = "x".repeat(LONG_BYTES);
+            return format!("data: {{\"padding\":\"{padding}\",{}\n\n", &reply.to_string()[1..]);
+        }
         format!("id: 2\r\ndata: {}\r\n\r\n", format!("{reply:#}").replace('\n', "\r\ndata: "))
     };
     let first = "id: 0\ndata:\n\nid: 1\ndata: {\"id\":7,\"method\":\"ping\"}\n\n".to_owned();
@@ -203,4 +209,25 @@ async fn a_result_is_replayed_in_a_new_session_and_never_to_another_or_a_revoked
     assert_eq!(bobs["result"]["_meta"], first["result"]["_meta"]);
     assert_eq!(shop.post_as("revoked", "two", call()).await.status(), 404);
     assert_eq!(shop.mock.settlements().len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow without optimisation, and reads the memory from Linux"]
+async fn twenty_answers_of_60_mib_are_all_served_within_400_mib() {
+    let shop = Shop::start().await;
+    let serve = async |id: u32| {
+        let mut call = shop.call(id, "long");
+        call["params"]["arguments"] = json!({ "id": id });
+        let (mut response, mut length) = (shop.post("own", call).await, 0);
+        while let Some(chunk) = response.chunk().await.unwrap() {
+            length += chunk.len();
+        }
+        assert!(length > LONG_BYTES, "{length}");
+    };
+    futures_util::future::join_all((0..20).map(serve)).await;
+    let status = std::fs::read_to_string(format!("/proc/{}/status", shop.proxy.process.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+    let mebibytes = peak.trim().parse::<usize>().unwrap() / 1024;
+    println!("the proxy's peak was {mebibytes} MiB");
+    assert!(mebibytes < 400 && shop.mock.settlements().len() == 20);
 }

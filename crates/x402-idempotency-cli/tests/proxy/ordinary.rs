@@ -21,7 +21,14 @@ async fn at_a_site(check: impl AsyncFnOnce(&Site)) {
     let proxy =
         Sidecar::start(&format!("http://{}", listener.local_addr().unwrap()), facilitator.url(), &[]).await;
     let store = format!("sqlite://{}/x402.db", proxy.folder.path().display());
-    let books = Seller::builder().store_url(store).sweep_every(None).open().await.unwrap().idempotency();
+    let books = Seller::builder()
+        .without_rpc()
+        .store_url(store)
+        .sweep_every(None)
+        .open()
+        .await
+        .unwrap()
+        .idempotency();
     let wiring = Wiring {
         paywall: Paywall::X402Axum,
         facilitator: proxy.inner.clone(),

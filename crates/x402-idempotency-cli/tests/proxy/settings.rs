@@ -22,7 +22,8 @@ max_request_bytes = 4
 outcome_lookup = true
 "#;
 
-const VARIABLES: [(&str, &str); 4] = [
+const VARIABLES: [(&str, &str); 5] = [
+    ("X402_IDEMPOTENCY_NO_RPC", "true"),
     ("X402_IDEMPOTENCY_LISTEN", "127.0.0.1:0"),
     ("X402_IDEMPOTENCY_FACILITATOR_LISTEN", "127.0.0.1:0"),
     ("X402_IDEMPOTENCY_UPSTREAM", "http://127.0.0.1:1"),
@@ -62,7 +63,38 @@ async fn variables_alone_start_it_on_a_sqlite_file_with_no_app() {
     let folder = tempfile::tempdir().unwrap();
     let mut proxy = Process::spawn(command(&folder).arg("proxy").envs(VARIABLES));
     assert!(!proxy.line_after("listening http://127.0.0.1:").await.starts_with('0'));
-    assert!(folder.path().join("x402.db").exists());
+    let store = folder.path().canonicalize().unwrap().join("x402.db");
+    assert!(store.exists());
+    assert_eq!(proxy.line_after("store ").await, store.to_str().unwrap());
+}
+
+#[tokio::test]
+async fn it_starts_with_no_node_only_when_told_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut proxy = command(&folder);
+    proxy.arg("proxy").envs(VARIABLES).env_remove("X402_IDEMPOTENCY_NO_RPC").env("X402_IDEMPOTENCY_RPC", "");
+    let mut proxy = Process::spawn(&mut proxy);
+    assert!(!proxy.wait().await.success());
+    assert!(proxy.stderr().contains("Give --rpc a node") && proxy.stderr().contains("--no-rpc"));
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn it_does_not_start_with_itself_as_its_app_or_its_facilitator() {
+    let folder = tempfile::tempdir().unwrap();
+    for listener in ["--listen", "--facilitator-listen"] {
+        for (target, host) in [("upstream", "127.0.0.1"), ("facilitator", "localhost")] {
+            let port = crate::support::free_port();
+            let flags = [format!("{listener}=127.0.0.1:{port}"), format!("--{target}=http://{host}:{port}/")];
+            let mut proxy = Process::spawn(command(&folder).arg("proxy").envs(VARIABLES).args(flags));
+            assert!(!proxy.wait().await.success());
+            assert!(
+                proxy.stderr().contains(&format!("the {target} URL is this proxy itself")),
+                "{}",
+                proxy.stderr()
+            );
+        }
+    }
 }
 
 #[tokio::test]
@@ -82,6 +114,8 @@ async fn a_wrong_setting_is_named_before_anything_is_made_and_no_secret_is_shown
         (&["--coinbase-key-secret=hunter2"], "--coinbase-key-id"),
         (&[webhook], "--webhook-secret"),
         (&[webhook, "--webhook-secret=hunter2"], "at least 16 bytes"),
+        (&[webhook, "--webhook-secret=hunter2 is long, and no base64"], "in base64"),
+        (&[webhook, "--webhook-secret=aHVudGVyMmh1bnRlcjJodW50ZXIy", "--store=memory"], "--ledger"),
         (&["--listen=8402"], "--listen"),
         (&["--facilitator-listen=0.0.0.0:0"], "not on loopback"),
         (&["--lease=0s"], "--lease"),

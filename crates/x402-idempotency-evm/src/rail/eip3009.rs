@@ -70,6 +70,8 @@ impl Eip3009 {
         let (mut other_transfer, mut pinned_elsewhere) = (false, false);
         // Signs of a token that logs in another order, or in several parts.
         let (mut transfer_leads, mut ownerless_from_payer) = (false, false);
+        // Signs of one that takes a fee: it logs what is left, or has the whole go through an account of its own.
+        let (mut is_less_a_fee, mut passes_through) = (false, false);
         for log in logs {
             if let Some(event) = log.event::<AuthorizationUsed>() {
                 let is_pinned = (event.authorizer, event.nonce) == (from, nonce);
@@ -79,16 +81,23 @@ impl Eip3009 {
             } else if let Some(transfer) = log.event::<Transfer>() {
                 match pending_use.take() {
                     Some(true) if transfer == pinned => return Ok(Evidence::Transferred),
-                    Some(true) => other_transfer = true,
+                    Some(true) => {
+                        other_transfer = true;
+                        is_less_a_fee = transfer.from == from
+                            && transfer.to == to
+                            && (value >> 1..value).contains(&transfer.value);
+                        passes_through = transfer.from == from && transfer.value == value;
+                    }
                     Some(false) => pinned_elsewhere |= transfer == pinned,
                     None => {
                         transfer_leads |= !any_use;
-                        ownerless_from_payer |= transfer.from == from;
+                        ownerless_from_payer |=
+                            transfer.from == from || (passes_through && transfer.to == to);
                     }
                 }
             }
         }
-        let may_have_paid = ownerless_from_payer || (transfer_leads && pinned_elsewhere);
+        let may_have_paid = is_less_a_fee || ownerless_from_payer || (transfer_leads && pinned_elsewhere);
         match (nonce_used, other_transfer && !may_have_paid) {
             (false, _) => Ok(Evidence::Unrelated),
             (true, true) => Ok(Evidence::SpentOtherwise),
@@ -157,6 +166,14 @@ mod tests {
         let batch = |value| [strangers(), used(6), moved(TOKEN, value), used(PINNED), strangers(), used(8)];
         assert_eq!(evidence(&batch(1000)), None);
         assert_eq!(evidence(&batch(1)), Some(Evidence::SpentOtherwise));
+    }
+
+    #[test]
+    fn token_that_takes_a_fee_is_not_read_as_unpaid() {
+        assert_eq!(evidence(&[used(PINNED), moved(TOKEN, 990)]), None);
+        let hop = |from, to, value: u64| log(TOKEN, &Transfer { from, to, value: U256::from(value) });
+        assert_eq!(evidence(&[used(PINNED), hop(PAYER, TOKEN, 1000), hop(TOKEN, SELLER, 990)]), None);
+        assert_eq!(evidence(&[used(PINNED), hop(PAYER, TOKEN, 1000)]), Some(Evidence::SpentOtherwise));
     }
 
     #[test]

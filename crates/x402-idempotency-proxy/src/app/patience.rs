@@ -5,7 +5,7 @@ use std::{
 
 use axum::body::Body;
 use http_body_util::BodyExt;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::lock;
 
@@ -17,12 +17,24 @@ pub(crate) struct Patience {
 }
 
 impl Patience {
-    pub(super) fn new(limit: Duration) -> Self {
+    pub(crate) fn new(limit: Duration) -> Self {
         Self { limit, since: Arc::new(Mutex::new(Instant::now())) }
     }
 
     pub(crate) fn renew(&self) {
         *lock(&self.since) = Instant::now();
+    }
+
+    /// Keeps renewing it while the proxy itself is `waiting`.
+    pub(crate) async fn suspended_for<T>(&self, waiting: impl Future<Output = T>) -> T {
+        let mut waiting = std::pin::pin!(waiting);
+        loop {
+            let waited = timeout(self.limit / 2, &mut waiting).await;
+            self.renew();
+            if let Ok(output) = waited {
+                return output;
+            }
+        }
     }
 
     /// Renews it with each frame of `body`.

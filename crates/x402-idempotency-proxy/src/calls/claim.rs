@@ -12,7 +12,13 @@ use crate::facilitator::Operation;
 
 /// Names the requests that must take turns. A signature is text, which no paywall spells anew.
 pub(crate) fn turn_of(authorization: &Authorization) -> String {
-    match authorization.payload()["signature"].as_str().filter(|_| authorization.solana_message().is_none()) {
+    // Every trial has the same signature, of zeros.
+    let is_own = |signature: &&str| !signature.trim_start_matches(['0', 'x']).is_empty();
+    match authorization.payload()["signature"]
+        .as_str()
+        .filter(is_own)
+        .filter(|_| authorization.solana_message().is_none())
+    {
         Some(signature) => signature.to_ascii_lowercase(),
         None => authorization.digest().to_string(),
     }

@@ -34,7 +34,6 @@ pub(crate) type RenderMetrics = Box<dyn Fn() -> String + Send + Sync>;
 
 pub(crate) struct InnerListener {
     pub(crate) switchboard: Arc<Switchboard>,
-    pub(crate) wiring: Arc<Wiring>,
     pub(crate) facilitator: Arc<Facilitator>,
     pub(crate) metrics: Option<RenderMetrics>,
     pub(crate) draining: CancellationToken,
@@ -63,7 +62,6 @@ impl InnerListener {
     }
 
     async fn supported(&self, request: Request) -> Response {
-        self.wiring.note_call();
         self.facilitator.supported(request.into_parts().0.headers).await.unwrap_or_else(|cause| {
             tracing::warn!(error = ?cause.to_string(), "the facilitator did not say what it supports");
             error(StatusCode::BAD_GATEWAY, "the facilitator gave no answer")
@@ -94,7 +92,6 @@ impl InnerListener {
             );
             return ("unmatched", error(StatusCode::CONFLICT, "no request with this payment is under way"));
         };
-        self.wiring.note_call();
         let (reply, replied) = oneshot::channel();
         _ = line.calls.try_send(Call {
             operation,

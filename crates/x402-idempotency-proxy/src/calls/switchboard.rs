@@ -5,11 +5,15 @@
 //! could settle, at its own price, in the name of the next.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
-use tokio::sync::{Mutex as Queue, OwnedMutexGuard, mpsc};
+use tokio::{
+    sync::{Mutex as Queue, OwnedMutexGuard, mpsc, oneshot},
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::call::Call;
@@ -17,10 +21,14 @@ use crate::lock;
 
 /// A paywall makes one call at a time.
 const MAX_QUEUED_CALLS: usize = 2;
+/// How long the app's answer is waited for once nobody wants it.
+const MAX_LINGER: Duration = Duration::from_secs(10 * 60);
 
 pub(crate) struct Switchboard {
     desks: Mutex<HashMap<String, Desk>>,
     capacity: usize,
+    /// Ends the visits that nobody waits for, oldest first.
+    lingering: Mutex<VecDeque<oneshot::Sender<()>>>,
 }
 
 /// The requests with one authorization.
@@ -61,18 +69,35 @@ pub(crate) struct Visit {
 
 impl Switchboard {
     pub(crate) fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self { desks: Mutex::default(), capacity })
+        Arc::new(Self { desks: Mutex::default(), capacity, lingering: Mutex::default() })
     }
 
     /// `None` if too many authorizations are under way.
     pub(crate) fn ticket(self: &Arc<Self>, authorization: String) -> Option<Ticket> {
         let mut desks = lock(&self.desks);
-        if desks.len() >= self.capacity && !desks.contains_key(&authorization) {
+        if desks.len() >= self.capacity && !desks.contains_key(&authorization) && !self.end_oldest_lingering()
+        {
             return None;
         }
         let desk = desks.entry(authorization.clone()).or_default();
         desk.tickets += 1;
         Some(Ticket { board: self.clone(), authorization, queue: desk.queue.clone() })
+    }
+
+    /// Waits out a visit that nobody wants, for as long as no new payment needs its place.
+    pub(crate) async fn linger(&self) {
+        let (end, ended) = oneshot::channel();
+        {
+            let mut lingering = lock(&self.lingering);
+            lingering.retain(|other| !other.is_closed());
+            lingering.push_back(end);
+        }
+        _ = timeout(MAX_LINGER, ended).await;
+    }
+
+    fn end_oldest_lingering(&self) -> bool {
+        let mut lingering = lock(&self.lingering);
+        std::iter::from_fn(|| lingering.pop_front()).any(|end| end.send(()).is_ok())
     }
 
     pub(super) fn line(&self, authorization: &str) -> Option<Line> {
@@ -119,9 +144,7 @@ impl Turn {
 
 #[cfg(test)]
 mod tests {
-    use std::{pin::pin, time::Duration};
-
-    use tokio::time::timeout;
+    use std::pin::pin;
 
     use super::*;
 

@@ -55,6 +55,10 @@ impl Facilitator {
         Ok(Self { client, base, headers: HeaderMap::new(), coinbase: None, latest: Mutex::default() })
     }
 
+    pub(crate) fn address(&self) -> (&str, u16) {
+        (self.base.host_str().unwrap_or_default(), self.base.port_or_known_default().unwrap_or_default())
+    }
+
     /// Sends this header with every call, and none of the paywall's.
     pub fn header(mut self, name: &str, value: &str) -> Result<Self, SetupError> {
         let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {

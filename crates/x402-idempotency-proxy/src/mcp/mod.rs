@@ -3,6 +3,7 @@
 //! A tool's paywall takes its payment from the call and gives its answer in the reply, all under status 200. So a
 //! call is read before the guard sees it, and the app has not answered until its reply has come.
 
+mod answers;
 mod cancellations;
 mod events;
 mod reply;
@@ -22,8 +23,8 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use x402_idempotency::{Refusal, headers::PAYMENT_SIGNATURE};
 
-use self::cancellations::Cancellations;
 pub(crate) use self::reply::Relay;
+use self::{answers::AnswerRoom, cancellations::Cancellations};
 use crate::{
     app::headers::has_payment,
     failure::{bad_request, refused_unread},
@@ -43,12 +44,17 @@ pub(crate) struct Intake {
 
 pub(crate) struct Mcp {
     room: Arc<Semaphore>,
+    answers: AnswerRoom,
     cancellations: Arc<Cancellations>,
 }
 
 impl Mcp {
     pub(crate) fn new() -> Self {
-        Self { room: Arc::new(Semaphore::new(MAX_HELD_BYTES)), cancellations: Arc::default() }
+        Self {
+            room: Arc::new(Semaphore::new(MAX_HELD_BYTES)),
+            answers: AnswerRoom::new(),
+            cancellations: Arc::default(),
+        }
     }
 
     /// Answers a `POST`. `guarded` is the path's service.
@@ -82,7 +88,8 @@ impl Mcp {
             return guarded(request).await;
         };
 
-        let (relay, interim) = Relay::new(request.headers().contains_key(PAYMENT_SIGNATURE));
+        let (relay, interim) =
+            Relay::new(request.headers().contains_key(PAYMENT_SIGNATURE), self.answers.clone());
         request.extensions_mut().insert(relay);
         let (id, cancellable) =
             (Bytes::copy_from_slice(call.id()), self.cancellations.watch(session, call.id()));

@@ -17,11 +17,11 @@ use x402_idempotency::{
     headers::{PAYMENT_RESPONSE, PAYMENT_SIGNATURE},
 };
 
-use super::events::{Interim, event, is_events};
-use crate::failure::Failure;
-
-/// Of a reply and all that comes before it.
-const MAX_ANSWER_BYTES: usize = 64 << 20;
+use super::{
+    answers::{AnswerRoom, MAX_ANSWER_BYTES, Share},
+    events::{Interim, event, is_events},
+};
+use crate::{app::Patience, failure::Failure};
 
 /// In the extensions of a paid call.
 #[derive(Clone)]
@@ -29,6 +29,7 @@ pub(crate) struct Relay {
     buyer: mpsc::Sender<Interim>,
     /// Whether the buyer itself sent the payment's header.
     had_header: bool,
+    room: AnswerRoom,
 }
 
 /// Marks a challenge that the app gave with status 200.
@@ -36,9 +37,13 @@ pub(crate) struct Relay {
 struct InReply;
 
 impl Relay {
-    pub(super) fn new(had_header: bool) -> (Self, mpsc::Receiver<Interim>) {
+    pub(super) fn new(had_header: bool, room: AnswerRoom) -> (Self, mpsc::Receiver<Interim>) {
         let (buyer, interim) = mpsc::channel(16);
-        (Self { buyer, had_header }, interim)
+        (Self { buyer, had_header, room }, interim)
+    }
+
+    pub(crate) fn had_header(&self) -> bool {
+        self.had_header
     }
 
     /// Gives the app the request as its buyer sent it.
@@ -51,18 +56,19 @@ impl Relay {
     }
 
     /// Waits for the reply. What comes before it goes to the buyer at once, and is not stored.
-    pub(crate) async fn reply(self, answer: Response) -> Result<Response, Failure> {
+    pub(crate) async fn reply(self, answer: Response, patience: Patience) -> Result<Response, Failure> {
         if answer.status() != StatusCode::OK {
             return Ok(answer);
         }
         let (mut head, body) = answer.into_parts();
-        let body = Body::new(Limited::new(body, MAX_ANSWER_BYTES));
+        let (body, share) =
+            self.room.admit(patience.watch(Body::new(Limited::new(body, MAX_ANSWER_BYTES))), patience);
         head.headers.remove(CONTENT_LENGTH);
         if !is_events(&head.headers) {
             let reply =
                 body.collect().await.map_err(|error| Failure::Broken.logged(&error.to_string()))?.to_bytes();
             translate(str::from_utf8(&reply).unwrap_or_default(), &mut head);
-            return Ok(Response::from_parts(head, reply.into()));
+            return Ok(Response::from_parts(head, share.keep(reply.into()).into()));
         }
         let body = body.map_frame(|frame| {
             // The parser drops comments, and they keep a quiet stream open.
@@ -71,9 +77,9 @@ impl Relay {
             }
             frame
         });
-        let reply = self.pass_until_reply(SseStream::new(body), &head.headers).await?;
+        let reply = self.pass_until_reply(SseStream::new(body), &head.headers, &share).await?;
         translate(&reply, &mut head);
-        Ok(Response::from_parts(head, Body::from(event(&reply))))
+        Ok(Response::from_parts(head, share.keep(event(&reply).into()).into()))
     }
 
     /// Events lose their ids. With one, a client would fetch the reply from the app, where the guard cannot see it.
@@ -81,6 +87,7 @@ impl Relay {
         &self,
         events: impl futures_util::Stream<Item = Result<sse_stream::Sse, sse_stream::Error>>,
         headers: &HeaderMap,
+        share: &Share,
     ) -> Result<String, Failure> {
         let mut events = std::pin::pin!(events);
         while let Some(next) = events.next().await {
@@ -92,6 +99,7 @@ impl Relay {
             if !data.is_empty() {
                 _ = self.buyer.send(interim(headers, event(&data))).await;
             }
+            share.clear();
         }
         Err(Failure::Broken.logged("its events ended with no reply"))
     }

@@ -90,7 +90,7 @@ impl Rule {
         let (pattern, it) = (self.pattern.clone(), self.settings.clone());
         let mut route = Route::new()
             .fingerprint_header(HOST)
-            .name(move |request| Some(pattern.clone().unwrap_or_else(|| request.uri.path().to_owned())));
+            .name(move |request| Some(pattern.clone().unwrap_or_else(|| outline(request.uri.path()))));
         if it.identifier != Some(Identifier::Required) {
             route = route.any_buyer();
         }
@@ -149,4 +149,36 @@ fn text_of(request: &Parts, name: &HeaderName) -> Option<String> {
     let values =
         request.headers.get_all(name).iter().map(|value| value.as_bytes().escape_ascii().to_string());
     Some(values.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+}
+
+/// What the ledger keeps for good of a path that no pattern matches. Any part of it can name a person or hold a secret,
+/// so that is only its first, and only if that is a plain word.
+fn outline(path: &str) -> String {
+    let path = path.strip_prefix('/').unwrap_or(path);
+    let (first, rest) = path.split_once('/').unwrap_or((path, ""));
+    let is_word = first.len() <= 24
+        && first.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        && first.bytes().filter(u8::is_ascii_digit).count() <= 2;
+    match (is_word, rest.is_empty()) {
+        (true, true) => format!("/{first}"),
+        (true, false) => format!("/{first}/*"),
+        (false, _) => "/*".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_path_with_no_pattern_is_booked_with_no_more_than_its_first_word() {
+        for (path, booked) in [
+            ("/", "/"),
+            ("/weather/", "/weather"),
+            ("/any/alice@example.com", "/any/*"),
+            ("/v1/users/alice", "/v1/*"),
+            ("/alice%40example.com/report", "/*"),
+            ("/4915112345678", "/*"),
+        ] {
+            assert_eq!(super::outline(path), booked);
+        }
+    }
 }

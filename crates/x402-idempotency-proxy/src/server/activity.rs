@@ -14,6 +14,8 @@ use std::{
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use x402_idempotency::socket::PacedStream;
 
+use super::room::Seat;
+
 /// How often in one timeout a connection is looked at.
 const CHECKS: u32 = 4;
 
@@ -41,6 +43,14 @@ impl Activity {
 pub(super) struct Watched {
     pub(super) stream: PacedStream,
     pub(super) activity: Activity,
+    pub(super) seat: Arc<Seat>,
+}
+
+impl Watched {
+    fn note_write<T>(&self, polled: Poll<T>) -> Poll<T> {
+        self.seat.note_write(polled.is_pending());
+        polled
+    }
 }
 
 impl AsyncRead for Watched {
@@ -49,15 +59,16 @@ impl AsyncRead for Watched {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, activity } = self.get_mut();
+        let Self { stream, activity, .. } = self.get_mut();
         activity.note(Pin::new(stream).poll_read(cx, buffer))
     }
 }
 
 impl AsyncWrite for Watched {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        let Self { stream, activity } = self.get_mut();
-        activity.note(Pin::new(stream).poll_write(cx, data))
+        let this = self.get_mut();
+        let polled = Pin::new(&mut this.stream).poll_write(cx, data);
+        this.note_write(this.activity.note(polled))
     }
 
     fn poll_write_vectored(
@@ -65,8 +76,9 @@ impl AsyncWrite for Watched {
         cx: &mut Context<'_>,
         data: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, activity } = self.get_mut();
-        activity.note(Pin::new(stream).poll_write_vectored(cx, data))
+        let this = self.get_mut();
+        let polled = Pin::new(&mut this.stream).poll_write_vectored(cx, data);
+        this.note_write(this.activity.note(polled))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -74,7 +86,8 @@ impl AsyncWrite for Watched {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+        let polled = Pin::new(&mut self.stream).poll_flush(cx);
+        self.note_write(polled)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -1,6 +1,8 @@
 //! Accepts connections, limits them and drains them.
 
 mod activity;
+mod room;
+mod upload;
 
 use std::{
     convert::Infallible,
@@ -13,9 +15,8 @@ use std::{
     time::Duration,
 };
 
-use axum::{body::Body, extract::Request, response::Response};
+use axum::{extract::Request, response::Response};
 use http::Version;
-use http_body_util::BodyExt;
 use hyper::{body::Incoming, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -23,13 +24,17 @@ use hyper_util::{
 };
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
     time::sleep,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use x402_idempotency::socket::PacedStream;
+use x402_idempotency::{Refusal, headers::CACHE, socket::PacedStream};
 
-use self::activity::{Activity, Watched};
+use self::{
+    activity::{Activity, Watched},
+    room::{Room, Seat},
+    upload::Progress,
+};
+use crate::failure::refused_unread;
 
 /// Room for the longest payment that the engine reads.
 const MAX_HTTP2_HEADER_BYTES: u32 = 80 * 1024;
@@ -55,8 +60,8 @@ pub(crate) struct Connection {
     activity: Activity,
     has_request: AtomicBool,
     /// Shared by all connections. A request over HTTP/2 has no connection to itself, and so takes one of these.
-    streams: Arc<Semaphore>,
-    _permit: OwnedSemaphorePermit,
+    streams: Arc<Room>,
+    seat: Arc<Seat>,
 }
 
 impl Server {
@@ -66,12 +71,15 @@ impl Server {
         H: Fn(Request) -> F + Send + 'static,
         F: Future<Output = Response> + Send + 'static,
     {
-        let (room, connections) = (Arc::new(Semaphore::new(self.max_connections)), TaskTracker::new());
-        let streams = Arc::new(Semaphore::new(self.max_connections));
-        while let Some(Some((stream, address, permit))) =
+        let (room, streams) = (
+            Room::new("connections", self.max_connections),
+            Room::new("HTTP/2 requests", self.max_connections),
+        );
+        let connections = TaskTracker::new();
+        while let Some((stream, address, seat)) =
             self.draining.run_until_cancelled(next(&listener, &room)).await
         {
-            let connection = Arc::new(Connection::new(self.clone(), streams.clone(), permit));
+            let connection = Arc::new(Connection::new(self.clone(), streams.clone(), seat));
             connections.spawn(connection.clone().serve(stream, accept(address, connection)));
         }
         drop(listener);
@@ -96,15 +104,11 @@ impl Server {
     }
 }
 
-/// Past the limit, connections wait in the system's backlog.
-async fn next(
-    listener: &TcpListener,
-    room: &Arc<Semaphore>,
-) -> Option<(TcpStream, IpAddr, OwnedSemaphorePermit)> {
-    let permit = room.clone().acquire_owned().await.ok()?;
+/// At the limit, and with no seat to be given away, connections wait in the system's backlog.
+async fn next(listener: &TcpListener, room: &Room) -> (TcpStream, IpAddr, Arc<Seat>) {
     loop {
         match listener.accept().await {
-            Ok((stream, address)) => return Some((stream, address.ip(), permit)),
+            Ok((stream, address)) => return (stream, address.ip(), room.enter().await),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 // It is usually the limit on open files, which an instant retry would meet again.
@@ -115,21 +119,16 @@ async fn next(
 }
 
 impl Connection {
-    fn new(server: Server, streams: Arc<Semaphore>, permit: OwnedSemaphorePermit) -> Self {
+    fn new(server: Server, streams: Arc<Room>, seat: Arc<Seat>) -> Self {
         server.count(1.0);
-        Self {
-            server,
-            activity: Activity::default(),
-            has_request: AtomicBool::new(false),
-            streams,
-            _permit: permit,
-        }
+        Self { server, activity: Activity::default(), has_request: AtomicBool::new(false), streams, seat }
     }
 
     /// Joins two upgraded connections. A WebSocket has no end to wait for, so draining closes it.
     pub(crate) fn tunnel(self: &Arc<Self>, buyer: OnUpgrade, app: OnUpgrade) {
-        let connection = self.clone();
+        let (connection, working) = (self.clone(), self.seat.work());
         tokio::spawn(async move {
+            let _working = working;
             let copying = async {
                 let Ok((buyer, app)) = tokio::try_join!(buyer, app) else { return };
                 _ = tokio::io::copy_bidirectional(&mut TokioIo::new(buyer), &mut TokioIo::new(app)).await;
@@ -151,20 +150,27 @@ impl Connection {
         let service = service_fn(move |request: Request<Incoming>| {
             connection.has_request.store(true, Relaxed);
             let streams = (request.version() == Version::HTTP_2).then(|| connection.streams.clone());
-            let (answering, pace) = (handler(request.map(Body::new)), pace.clone());
+            let (progress, seat, pace) =
+                (Progress::on(connection.seat.clone()), connection.seat.clone(), pace.clone());
+            let answering = handler(request.map(|body| progress.watch(body)));
             async move {
-                let permit = match streams {
-                    Some(streams) => streams.acquire_owned().await.ok(),
+                let stream = match streams {
+                    Some(streams) => Some(progress.take_seat_in(&streams).await),
                     None => None,
                 };
-                let holding = move |error| {
-                    let _until_the_body_ends = &permit;
-                    error
+                let response = match stream {
+                    Some(stream) => stream.must_leave.run_until_cancelled(answering).await,
+                    None => Some(answering.await),
                 };
-                Ok::<_, Infallible>(pace.apply(answering.await).map(|body| body.map_err(holding)))
+                let response = response.unwrap_or_else(|| refused_unread(Refusal::BodyIncomplete, 0));
+                if response.headers().contains_key(CACHE) {
+                    seat.note_sale();
+                }
+                Ok::<_, Infallible>(pace.apply(response).map(|body| progress.answer_with(body)))
             }
         });
-        let stream = TokioIo::new(Watched { stream, activity: self.activity.clone() });
+        let stream =
+            TokioIo::new(Watched { stream, activity: self.activity.clone(), seat: self.seat.clone() });
         let mut serving = pin!(http.serve_connection_with_upgrades(stream, service));
         let mut overdue = pin!(self.overdue());
         tokio::select! {
@@ -190,6 +196,7 @@ impl Connection {
         };
         tokio::select! {
             () = silent => {}
+            () = self.seat.must_leave.cancelled() => {}
             () = self.activity.idle_for(self.server.idle_timeout) => {}
         }
     }

@@ -6,7 +6,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use x402_idempotency::{
     BoxError,
-    ledger::{Filter, Ledger, Sale},
+    ledger::{Backlog, Filter, Ledger, Sale},
     store::Key,
 };
 
@@ -93,6 +93,14 @@ impl Ledger for SqlLedger {
             erased += changed;
         }
         Ok(erased)
+    }
+
+    async fn backlog(&self, namespace: &str) -> Result<Option<Backlog>, BoxError> {
+        let rows = self.0.database.read(self.0.statements.backlog(namespace)).await?;
+        let (row, mut backlog) = (rows.first().ok_or("a count gave no row")?, Backlog::default());
+        (backlog.undelivered, backlog.unfulfilled) =
+            (row.integer(0)?.try_into()?, row.integer(1)?.try_into()?);
+        Ok(Some(backlog))
     }
 }
 

@@ -17,12 +17,16 @@ use crate::{
     statement::{CALLS, Parameter, Statement, checked},
 };
 
+/// With no fulfilment hook every sale waits for one, so a count needs an end.
+const MOST_COUNTED: usize = 10_000;
+
 pub(super) struct Statements {
     table: String,
     pub(super) append: Grouped,
     due: SqlStr,
     put_off: SqlStr,
     erase_labels: SqlStr,
+    backlog: SqlStr,
 }
 
 impl Statements {
@@ -54,6 +58,12 @@ impl Statements {
                 "UPDATE {table} SET label = NULL WHERE id IN
                      (SELECT id FROM {table} WHERE payer_search = $1 AND label IS NOT NULL LIMIT {CLEAN_UP_BATCH})
                  RETURNING 1"
+            )),
+            backlog: checked(format!(
+                "SELECT (SELECT count(*) FROM (SELECT 1 FROM {table} WHERE {UNDELIVERED} AND namespace = $1
+                                               LIMIT {MOST_COUNTED}) AS owed),
+                        (SELECT count(*) FROM (SELECT 1 FROM {table} WHERE namespace = $1 AND due_at IS NOT NULL
+                                               LIMIT {MOST_COUNTED}) AS waiting)"
             )),
             table,
         }
@@ -99,6 +109,10 @@ impl Statements {
         let parameters =
             [Parameter::copy_of(id.as_bytes()), millis(period), Parameter::Flag(Some(only_if_due))];
         Statement::new(&self.put_off, parameters)
+    }
+
+    pub(super) fn backlog(&self, namespace: &str) -> Statement {
+        Statement::new(&self.backlog, [Parameter::text(Some(namespace))])
     }
 
     pub(super) fn erase_some_labels(&self, payer: &str) -> Statement {

@@ -9,7 +9,7 @@ use sqlx::{
     ConnectOptions,
     postgres::{PgConnectOptions, PgSslMode},
 };
-use url::Url;
+use url::{Url, form_urlencoded};
 
 use crate::{
     ConnectError, Warning,
@@ -18,8 +18,8 @@ use crate::{
 
 const FORM: &str = "a PostgreSQL URL is postgres://USER:PASSWORD@HOST:PORT/DATABASE, with one host, and with each \
                     / ? # and @ in the password percent-encoded";
-const KNOWN: &str = "the URL's parameters are table, timeout_ms, max_connections, and those of libpq and Prisma, \
-                     such as sslmode";
+const KNOWN: &str = "the URL's parameters are table, timeout_ms, max_connections, accept_data_loss, and those of \
+                     libpq and Prisma, such as sslmode";
 const INVALID_VALUE: &str = "it has an invalid value";
 const ONE_HOST: &str = "the store connects to one host. Give a name or a proxy that leads to the primary";
 const VERIFY: &str = "Set `sslmode=verify-full`, which also keeps out a server that poses as yours";
@@ -59,7 +59,12 @@ pub(super) fn parse(url: &str) -> Result<Target, ConnectError> {
     if url.host_str().is_some_and(|host| host.contains(',')) {
         return Err(invalid_settings(ONE_HOST));
     }
-    let parameters: Vec<(String, String)> = url.query_pairs().into_owned().collect();
+    // As in libpq, a plus is itself. Only `options` has spaces, which other tools write so.
+    let query = url.query().unwrap_or_default().split('&');
+    let query =
+        query.map(|pair| if pair.starts_with("options") { pair.into() } else { pair.replace('+', "%2B") });
+    let query = query.collect::<Vec<String>>().join("&");
+    let parameters: Vec<(String, String)> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
     // After an unescaped ? or & in a password, what looks like a name is a piece of it.
     let mut may_be_password = url.query().is_some_and(|query| query.contains('@'));
     url.set_query(None);
@@ -102,10 +107,21 @@ pub(super) fn parse(url: &str) -> Result<Target, ConnectError> {
         .extend_pairs(driver)
         .extend_pairs(must_verify.then_some(("sslmode", "verify-full")));
     let options = PgConnectOptions::from_url(&url).map_err(|_| invalid_settings(FORM))?;
-    // With an authority, libpq verifies under `require` too. The driver does not.
-    if has_authority && !matches!(options.get_ssl_mode(), PgSslMode::VerifyCa | PgSslMode::VerifyFull) {
-        warnings.push(Warning::IgnoredParameter { name: "sslrootcert".to_owned(), advice: VERIFY });
-    }
+    // With an authority, libpq verifies under any mode that has TLS. The driver does not. And it adds the public
+    // authorities to that one, so that without the name any certificate that is for sale would pass.
+    let is_unchecked = |(name, value): &(String, String)| {
+        name.eq_ignore_ascii_case("sslmode") && value.trim().eq_ignore_ascii_case("no-verify")
+    };
+    let options = match options.get_ssl_mode() {
+        PgSslMode::VerifyCa => options.ssl_mode(PgSslMode::VerifyFull),
+        PgSslMode::VerifyFull => options,
+        _ if !has_authority => options,
+        mode if matches!(mode, PgSslMode::Disable) || parameters.iter().any(is_unchecked) => {
+            warnings.push(Warning::IgnoredParameter { name: "sslrootcert".to_owned(), advice: VERIFY });
+            options
+        }
+        _ => options.ssl_mode(PgSslMode::VerifyFull),
+    };
     Ok(Target { options, connect_timeout, schema, warnings })
 }
 
@@ -148,9 +164,9 @@ fn meaning<'a>(name: &'a str, value: &'a str) -> Meaning<'a> {
         | ("client_encoding" | "fallback_application_name" | "load_balance_hosts" | "sslcompression", _)
         | ("krbsrvname" | "gsslib" | "gssdelegation", _) => Moot,
 
-        ("channel_binding", "require") => Ignored(
-            "The driver has no channel binding. With `sslmode=verify-full`, the certificate keeps out a server \
-             that poses as yours",
+        ("channel_binding", "require") => Refused(
+            "the driver has no channel binding, and would give the password to a server that asks for it. Replace it \
+             with `sslmode=verify-full`, which keeps out a server that poses as yours",
         ),
         ("keepalives" | "keepalives_idle" | "keepalives_interval" | "keepalives_count", _)
         | ("tcp_user_timeout" | "socket_timeout" | "pool_timeout", _) => {
@@ -185,4 +201,15 @@ fn meaning<'a>(name: &'a str, value: &'a str) -> Meaning<'a> {
 fn is_word(name: &str) -> bool {
     (1..=40).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_lowercase() || b"_-".contains(&byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plus_is_a_plus_except_among_options() {
+        let options = parse("postgres://127.0.0.1/db?user=a+b&options=-c+work_mem%3D8MB").unwrap().options;
+        assert_eq!((options.get_username(), options.get_options()), ("a+b", Some("-c work_mem=8MB")));
+    }
 }

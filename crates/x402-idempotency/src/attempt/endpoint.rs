@@ -88,9 +88,8 @@ impl Endpoint {
     pub(super) fn warn_of_unstored(&self) {
         self.route.unstored_warning.call_once(|| {
             tracing::warn!(
-                "a paid response was sent without being stored, so it cannot be replayed; to store it, raise \
-                 `Route::max_response_bytes`, or set `body_store` and see `Route::max_body_store_bytes` and \
-                 `max_buffered_bytes`"
+                "a paid response was sent without being stored, so it cannot be replayed; to store it, raise the \
+                 route's `max_response_bytes`, or add a body store and see the route's `max_body_store_bytes`"
             );
         });
     }

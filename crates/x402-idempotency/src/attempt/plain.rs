@@ -39,7 +39,7 @@ pub(crate) async fn unguarded(attempt: Attempt<'_>, response: Response) -> Resul
 pub(crate) fn report_unguarded() {
     tracing::error!(
         "the paywall settled without the guard, so this route can charge twice; \
-         build the paywall on the guard's facilitator"
+         give the paywall the guard, or the proxy, as its facilitator"
     );
 }
 

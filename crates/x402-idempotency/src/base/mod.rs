@@ -8,7 +8,9 @@ mod key;
 mod signals;
 mod spool;
 pub(crate) mod telemetry;
+mod throttle;
 mod time;
+mod uploads;
 
 pub use self::key::{InvalidKey, Key, Version};
 pub(crate) use self::{
@@ -18,7 +20,9 @@ pub(crate) use self::{
     json::{JsonFault, MAX_DEPTH, ObjectKey},
     signals::Signals,
     spool::Spool,
+    throttle::Throttle,
     time::{bounded, from_unix},
+    uploads::Uploads,
 };
 
 /// Any error, as a store, a facilitator or a resolver reports it.

@@ -34,6 +34,14 @@ pub(crate) fn unbooked(sales: usize) {
     metrics::gauge!("x402_idempotency_unbooked").set(sales as f64);
 }
 
+pub(crate) fn backlog(undelivered: u64, unfulfilled: Option<u64>) {
+    #[cfg(feature = "metrics")]
+    {
+        metrics::gauge!("x402_idempotency_undelivered").set(undelivered as f64);
+        unfulfilled.inspect(|sales| metrics::gauge!("x402_idempotency_unfulfilled").set(*sales as f64));
+    }
+}
+
 pub(crate) fn memory_store(records: usize, responses: usize) {
     #[cfg(feature = "metrics")]
     {

@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 use super::{desks::Lines, event::Event, limits::Limits, streams::Streams, waiters::Waiters};
 use crate::{
-    base::{BoxError, Key, telemetry},
+    base::{BoxError, Key, Throttle, telemetry},
     ledger::{Ledger, Sale},
     protocol::lower_hex,
     record::{Charged, Record},
@@ -28,7 +28,8 @@ pub(crate) struct Context {
     pub(crate) limits: Limits,
     pub(crate) started: Instant,
     pub(crate) short_ttl_noted_at: Mutex<Option<Instant>>,
-    pub(crate) ledger_failure_logged_at: Mutex<Option<Instant>>,
+    pub(crate) ledger_failures: Throttle,
+    pub(crate) hook_failures: Throttle,
     /// Whether a lookup with no scope could miss a purchase.
     pub(crate) has_scoped_route: AtomicBool,
     pub(crate) tasks: TaskTracker,

@@ -38,7 +38,9 @@ impl Context {
         };
         // If either write fails, the hold lapses and the hook is called again.
         if let Err(error) = outcome {
-            tracing::warn!(sale = %sale.id, error = ?error.to_string(), "the fulfilment hook failed");
+            if let Some(times) = self.hook_failures.admit() {
+                tracing::warn!(times, sale = %sale.id, error = ?error.to_string(), "the fulfilment hook failed");
+            }
             telemetry::event("fulfilment_failed");
             let age = from_unix(self.now()).duration_since(sale.time).unwrap_or_default();
             _ = self.in_time(ledger.postpone(&sale.id, (age / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))).await;

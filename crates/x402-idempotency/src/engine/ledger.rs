@@ -1,17 +1,12 @@
 //! Calls to the ledger, each within the store's timeout.
 
-use std::{sync::PoisonError, time::Duration};
-
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::context::Context;
 use crate::{
     base::{BoxError, telemetry},
     ledger::Sale,
 };
-
-/// A ledger that is down fails every call, so that is logged only this often.
-const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Context {
     pub(crate) async fn append(&self, sale: &Sale) -> Result<(), BoxError> {
@@ -24,11 +19,20 @@ impl Context {
     ) -> Result<T, BoxError> {
         let answer = telemetry::store_call("ledger", timeout(self.store.timeout, call)).await;
         answer.unwrap_or_else(|_| Err("it did not answer in time".into())).inspect_err(|error| {
-            let mut logged_at = self.ledger_failure_logged_at.lock().unwrap_or_else(PoisonError::into_inner);
-            if logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
-                *logged_at = Some(Instant::now());
-                tracing::warn!(error = ?error.to_string(), "a ledger call failed");
+            if let Some(times) = self.ledger_failures.admit() {
+                tracing::warn!(times, error = ?error.to_string(), "a ledger call failed");
             }
         })
+    }
+
+    pub(crate) async fn report_backlog(&self) {
+        if let Some(ledger) = &self.settings.ledger
+            && let Ok(Some(backlog)) = self.in_time(ledger.backlog(&self.settings.namespace)).await
+        {
+            telemetry::backlog(
+                backlog.undelivered,
+                self.settings.fulfil.as_ref().map(|_| backlog.unfulfilled),
+            );
+        }
     }
 }

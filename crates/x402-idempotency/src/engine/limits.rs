@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::problem::Problem;
-use crate::base::{Budget, Permit};
+use crate::base::{Budget, Permit, Uploads};
 
 /// The fetches under way may bring a quarter of the replay budget between them, counted in this many parts.
 const FETCH_PARTS: u32 = 4096;
@@ -24,7 +24,7 @@ const FEWEST_FETCHES: u32 = 8;
 
 pub(crate) struct Limits {
     /// Three budgets, so that neither uploads nor slow readers can keep a response from being stored.
-    pub(crate) request_bytes: Arc<Budget>,
+    pub(crate) uploads: Uploads,
     pub(crate) response_bytes: Arc<Budget>,
     pub(crate) replay_bytes: Arc<Budget>,
     /// And two for what is on its way to and from the body store.
@@ -50,7 +50,7 @@ impl Limits {
         let budget = |limit| Arc::new(Budget::new(limit));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
-            request_bytes: budget(buffer_bytes),
+            uploads: Uploads::new(buffer_bytes),
             response_bytes: budget(buffer_bytes),
             replay_bytes: budget(buffer_bytes),
             storing_bytes: budget(buffer_bytes),

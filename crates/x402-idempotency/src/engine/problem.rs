@@ -118,7 +118,7 @@ impl Problem {
         }
         if differs.iter().any(|part| part == "body") {
             detail += " An upload must be resent with the same parts. A JSON-RPC call may have a new `id` only \
-                       where the seller has set `Route::json_rpc`.";
+                       on a route that the seller has set up for JSON-RPC or MCP.";
         }
         Self { differs: differs.into(), ..Self::new(Refusal::IdentifierConflict, charged, detail) }
     }

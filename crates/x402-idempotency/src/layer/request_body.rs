@@ -51,7 +51,7 @@ pub(super) async fn read(
     if let Some(call) = &content.call {
         signals.note_call(call.id.clone(), headers.contains_key(SESSION));
     }
-    Ok(Some(RequestBody { whole, content, _permit: Some(permit) }))
+    Ok(Some(RequestBody { whole, content, _permit: permit }))
 }
 
 /// The `id` of an MCP client's `tools/call`, on a route that reads calls. An error status would end its session.
@@ -105,7 +105,7 @@ async fn read_whole(
     endpoint: &Endpoint,
     body: &mut Body,
     limit: usize,
-) -> Result<(BufferedBody, Permit), Problem> {
+) -> Result<(BufferedBody, Option<Permit>), Problem> {
     let reading = timeout(endpoint.route.body_timeout, buffer(endpoint, body, limit));
     reading.await.map_err(|_| Problem::body_incomplete())?
 }
@@ -114,24 +114,29 @@ async fn buffer(
     endpoint: &Endpoint,
     body: &mut Body,
     limit: usize,
-) -> Result<(BufferedBody, Permit), Problem> {
+) -> Result<(BufferedBody, Option<Permit>), Problem> {
     if body.size_hint().lower() > limit as u64 {
         return Err(Problem::body_too_large(endpoint.route.max_request_bytes));
     }
     // The budget is taken as bytes arrive, so that announcing a long body costs others nothing.
-    let mut permit = Permit::of(&endpoint.context.limits.request_bytes, 0).ok_or_else(Problem::overloaded)?;
+    let mut upload = endpoint.context.limits.uploads.begin();
     let mut buffer = BodyBuffer::default();
-    while let Some(frame) = body.frame().await {
+    loop {
+        let frame = tokio::select! {
+            biased;
+            () = upload.displaced() => return Err(Problem::overloaded()),
+            frame = body.frame() => frame,
+        };
+        let Some(frame) = frame else { return Ok((buffer.finish(), upload.finish())) };
         // Empty frames reach no limit, so the timeout needs its turn.
         tokio::task::coop::consume_budget().await;
         let frame = frame.map_err(|_| Problem::body_incomplete())?;
         if data_len(&frame) > limit - buffer.len() {
             return Err(Problem::body_too_large(endpoint.route.max_request_bytes));
         }
-        if !permit.grow(data_len(&frame)) {
+        if !upload.grow(data_len(&frame)).await {
             return Err(Problem::overloaded());
         }
         buffer.push(&frame);
     }
-    Ok((buffer.finish(), permit))
 }

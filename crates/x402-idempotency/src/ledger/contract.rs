@@ -38,6 +38,22 @@ pub trait Ledger: Send + Sync + 'static {
 
     /// Removes the label of each sale of this payer, who is compared as in a [`Filter`]. Returns how many had one.
     async fn erase_labels(&self, payer: &str) -> Result<u64, BoxError>;
+
+    /// Counts what waits in a namespace, for the gauges. It is asked on each sweep, so it may stop counting at a large
+    /// number. By default there are no such gauges.
+    async fn backlog(&self, _namespace: &str) -> Result<Option<Backlog>, BoxError> {
+        Ok(None)
+    }
+}
+
+/// The sales that wait for something. Start from `Backlog::default()`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// Paid, not delivered and not refunded.
+    pub undelivered: u64,
+    /// Neither fulfilled nor refunded, whether or not they are due yet.
+    pub unfulfilled: u64,
 }
 
 #[async_trait]
@@ -69,5 +85,9 @@ impl<L: Ledger + ?Sized> Ledger for Arc<L> {
 
     async fn erase_labels(&self, payer: &str) -> Result<u64, BoxError> {
         (**self).erase_labels(payer).await
+    }
+
+    async fn backlog(&self, namespace: &str) -> Result<Option<Backlog>, BoxError> {
+        (**self).backlog(namespace).await
     }
 }

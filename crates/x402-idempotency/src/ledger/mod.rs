@@ -8,9 +8,11 @@
 mod contract;
 mod filter;
 mod sale;
+mod tokens;
 
 pub use self::{
-    contract::Ledger,
+    contract::{Backlog, Ledger},
     filter::{Filter, search_form},
     sale::Sale,
+    tokens::is_usdc,
 };

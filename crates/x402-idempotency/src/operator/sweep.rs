@@ -1,11 +1,15 @@
 use std::{future::ready, time::Duration};
 
-use futures_util::{StreamExt, future::join, stream};
+use futures_util::{StreamExt, future::join4, stream};
 use tracing::Instrument;
 
-use super::{actions::Operator, error::OperatorError, inspection::Inspection};
+use super::{
+    actions::Operator,
+    error::OperatorError,
+    inspection::{Inspection, Page},
+};
 use crate::{
-    base::{bounded, from_unix, telemetry},
+    base::{Key, bounded, from_unix, telemetry},
     engine::{Resolution, Resolver},
 };
 
@@ -53,6 +57,11 @@ impl Sweep {
     pub fn oldest(&self) -> Option<Duration> {
         self.oldest
     }
+
+    fn count_unresolved(&mut self, age: Duration) {
+        self.unresolved += 1;
+        self.oldest = self.oldest.max(Some(age));
+    }
 }
 
 impl Operator {
@@ -60,45 +69,12 @@ impl Operator {
     /// proof about. It also books the sales that the ledger lacks, calls the fulfilment hook for those that are due,
     /// and deletes expired bodies from the body store. It is safe to run on every replica at once.
     pub async fn sweep(&self, resolver: &dyn Resolver) -> Result<Sweep, OperatorError> {
-        let mut sweep = Sweep::default();
-        let mut after = None;
-        loop {
-            let mut page = self.unresolved(after).await?;
-            sweep.unreadable += page.unreadable.len();
-            page.purchases.retain(|purchase| purchase.namespace() == self.0.settings.namespace);
-            page.unbooked.retain(|purchase| purchase.namespace() == self.0.settings.namespace);
-            // Once the ledger has failed, each further try would cost a timeout.
-            let is_worth_trying = sweep.unbooked == 0;
-            sweep.unbooked += page.unbooked.len();
-            if is_worth_trying {
-                let bookings =
-                    stream::iter(page.unbooked).map(|it| self.0.book(it.key(), it.idle_at(), it.record));
-                let booked = bookings.buffered(CONCURRENCY).take_while(|booked| ready(booked.is_ok()));
-                sweep.unbooked -= booked.count().await;
-            }
-            let resolving = |purchase| self.sweep_one(purchase, resolver);
-            let mut results = stream::iter(page.purchases).map(resolving).buffered(CONCURRENCY);
-            while let Some((age, result)) = results.next().await {
-                match result {
-                    Ok(Resolution::Settled { .. }) => sweep.settled += 1,
-                    Ok(Resolution::Never) => sweep.released += 1,
-                    // A retry or another sweeper got there first.
-                    Err(OperatorError::Changed) => {}
-                    Ok(Resolution::Open) | Err(_) => {
-                        sweep.unresolved += 1;
-                        sweep.oldest = sweep.oldest.max(Some(age));
-                    }
-                }
-            }
-            after = page.next;
-            if after.is_none() {
-                telemetry::sweep(sweep.unresolved, sweep.oldest.unwrap_or_default(), sweep.unreadable);
-                telemetry::unbooked(sweep.unbooked);
-                self.0.fulfil_all_due().await;
-                self.0.delete_expired_bodies().await;
-                return Ok(sweep);
-            }
-        }
+        let resolved = self.resolve_all(resolver).await?;
+        let Sweep { unreadable, unbooked, .. } = self.survey().await?;
+        self.0.fulfil_all_due().await;
+        self.0.report_backlog().await;
+        self.0.delete_expired_bodies().await;
+        Ok(Sweep { unreadable, unbooked, ..resolved })
     }
 
     /// Sweeps now, and again each `interval` after the last ended, until
@@ -113,22 +89,79 @@ impl Operator {
     /// # }
     /// ```
     pub async fn sweep_every(self, interval: Duration, resolver: impl Resolver) {
-        let sweeping = async {
-            loop {
-                if let Err(error) = self.sweep(&resolver).await {
-                    tracing::warn!(%error, "a sweep failed");
+        // A node, a hook or a body store can be slow, and none must hold up the others or the gauges.
+        let report = |swept: Result<Sweep, _>| {
+            _ = swept.inspect_err(|error: &OperatorError| tracing::warn!(%error, "a sweep failed"))
+        };
+        let surveying = || async {
+            report(self.survey().await);
+            self.0.report_backlog().await;
+        };
+        let chores = join4(
+            repeat(interval, || async { report(self.resolve_all(&resolver).await) }),
+            repeat(interval, surveying),
+            repeat(interval, || self.0.fulfil_all_due()),
+            repeat(interval, || self.0.delete_expired_bodies()),
+        );
+        self.0.stopping.run_until_cancelled(chores).await;
+    }
+
+    async fn resolve_all(&self, resolver: &dyn Resolver) -> Result<Sweep, OperatorError> {
+        let (mut sweep, mut after) = (Sweep::default(), None);
+        loop {
+            let page = self.own_page(after).await?;
+            let resolving = |purchase| self.sweep_one(purchase, resolver);
+            let mut results = stream::iter(page.purchases).map(resolving).buffered(CONCURRENCY);
+            while let Some((age, result)) = results.next().await {
+                match result {
+                    Ok(Resolution::Settled { .. }) => sweep.settled += 1,
+                    Ok(Resolution::Never) => sweep.released += 1,
+                    // A retry or another sweeper got there first.
+                    Err(OperatorError::Changed) => {}
+                    Ok(Resolution::Open) | Err(_) => sweep.count_unresolved(age),
                 }
-                tokio::time::sleep(bounded(interval)).await;
             }
-        };
-        // A sweep can wait long for a node, and sales that are due must not wait with it.
-        let fulfilling = async {
-            loop {
-                tokio::time::sleep(bounded(interval)).await;
-                self.0.fulfil_all_due().await;
+            after = page.next;
+            if after.is_none() {
+                return Ok(sweep);
             }
-        };
-        self.0.stopping.run_until_cancelled(join(sweeping, fulfilling)).await;
+        }
+    }
+
+    /// Books what the ledger lacks, and sets the gauges. It asks no node.
+    async fn survey(&self) -> Result<Sweep, OperatorError> {
+        let (mut sweep, mut after) = (Sweep::default(), None);
+        loop {
+            let page = self.own_page(after).await?;
+            sweep.unreadable += page.unreadable.len();
+            page.purchases.iter().for_each(|purchase| sweep.count_unresolved(self.age_of(purchase)));
+            // Once the ledger has failed, each further try would cost a timeout.
+            let is_worth_trying = sweep.unbooked == 0;
+            sweep.unbooked += page.unbooked.len();
+            if is_worth_trying {
+                let bookings =
+                    stream::iter(page.unbooked).map(|it| self.0.book(it.key(), it.idle_at(), it.record));
+                let booked = bookings.buffered(CONCURRENCY).take_while(|booked| ready(booked.is_ok()));
+                sweep.unbooked -= booked.count().await;
+            }
+            after = page.next;
+            if after.is_none() {
+                telemetry::sweep(sweep.unresolved, sweep.oldest.unwrap_or_default(), sweep.unreadable);
+                telemetry::unbooked(sweep.unbooked);
+                return Ok(sweep);
+            }
+        }
+    }
+
+    async fn own_page(&self, after: Option<Key>) -> Result<Page, OperatorError> {
+        let mut page = self.unresolved(after).await?;
+        page.purchases.retain(|purchase| purchase.namespace() == self.0.settings.namespace);
+        page.unbooked.retain(|purchase| purchase.namespace() == self.0.settings.namespace);
+        Ok(page)
+    }
+
+    fn age_of(&self, purchase: &Inspection) -> Duration {
+        from_unix(self.0.now()).duration_since(purchase.claimed_at()).unwrap_or_default()
     }
 
     async fn sweep_one(
@@ -136,11 +169,18 @@ impl Operator {
         purchase: Inspection,
         resolver: &dyn Resolver,
     ) -> (Duration, Result<Resolution, OperatorError>) {
-        let age = from_unix(self.0.now()).duration_since(purchase.claimed_at()).unwrap_or_default();
+        let age = self.age_of(&purchase);
         if let Some(line) = purchase.record.line() {
             self.0.keep_line(line).await;
         }
         let span = tracing::info_span!("sweep", key = %purchase.key());
         (age, self.resolve(&purchase, resolver).instrument(span).await)
+    }
+}
+
+async fn repeat<F: Future<Output = ()>>(interval: Duration, chore: impl Fn() -> F) {
+    loop {
+        chore().await;
+        tokio::time::sleep(bounded(interval)).await;
     }
 }

@@ -15,6 +15,10 @@ pub(crate) fn is_bad_signature(reason: &str) -> bool {
 /// This one call sent nothing to the chain. An earlier call may have: expiry and balance are
 /// checked before the nonce.
 pub(super) fn is_definite_refusal(reason: &str) -> bool {
+    // Coinbase and the Go facilitator have Solana's codes under its name.
+    let respelt =
+        reason.strip_prefix("invalid_exact_solana_").map(|code| format!("invalid_exact_svm_{code}"));
+    let reason = respelt.as_deref().unwrap_or(reason);
     is_bad_signature(reason)
         || REFUSALS
             .iter()
@@ -79,7 +83,9 @@ const REFUSALS: &[(&str, &[&str])] = &[
     (
         "invalid_exact_svm_",
         &[
+            "extra_field",
             "fee_payer_mismatch",
+            "invalid_fee_payer",
             "fee_payer_not_managed_by_facilitator",
             "network_mismatch",
             "unsupported_scheme",
@@ -115,6 +121,25 @@ const REFUSALS: &[(&str, &[&str])] = &[
             "compute_limit_instruction_too_high",
             "compute_price_instruction",
             "compute_price_instruction_too_high",
+        ],
+    ),
+    // Coinbase's older checks of the same kind.
+    (
+        "invalid_exact_svm_payload_transaction_",
+        &[
+            "amount_mismatch",
+            "cannot_derive_receiver_ata",
+            "create_ata_instruction",
+            "create_ata_instruction_incorrect_asset",
+            "create_ata_instruction_incorrect_payee",
+            "fee_payer_included_in_instruction_accounts",
+            "instruction_not_spl_token_transfer_checked",
+            "instruction_not_token_2022_transfer_checked",
+            "instructions",
+            "not_a_transfer_instruction",
+            "receiver_ata_not_found",
+            "sender_ata_not_found",
+            "transfer_to_incorrect_ata",
         ],
     ),
     // Coinbase's facilitator gives each of these from verify too, and screens before it settles.
@@ -170,3 +195,28 @@ const REFUSALS: &[(&str, &[&str])] = &[
     ("upto_", &["facilitator_mismatch", "unauthorized_facilitator", "amount_exceeds_permitted"]),
     ("invalid_upto_evm_payload_", &["settlement_exceeds_amount"]),
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn solanas_checks_before_sending_are_definite_in_either_spelling_and_its_failures_are_not() {
+        for prefix in ["invalid_exact_solana_", "invalid_exact_svm_"] {
+            for (code, is_definite) in [
+                ("network_mismatch", true),
+                ("invalid_fee_payer", true),
+                ("payload_amount_insufficient", true),
+                ("payload_transaction_instructions_compute_price_instruction_too_high", true),
+                ("payload_transaction_transfer_to_incorrect_ata", true),
+                ("payload_transaction_simulation_failed", false),
+                ("transaction_simulation_failed", false),
+                ("transaction_confirmation_failed", false),
+                ("transaction_failed", false),
+                ("verification_failed", false),
+            ] {
+                assert_eq!(is_definite_refusal(&format!("{prefix}{code}")), is_definite, "{prefix}{code}");
+            }
+        }
+    }
+}

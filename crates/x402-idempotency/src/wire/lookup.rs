@@ -66,7 +66,7 @@ impl OutcomeLookup {
             self.missing_scope_error.call_once(|| {
                 tracing::error!(
                     "a route has a scope and the outcome lookup has none, so its `no_record` proves nothing; \
-                     give it the same with `.scope(..)`, or `.scope(|_| None)` if it is for the other routes"
+                     give the lookup the same scope, or an empty one if it is for the other routes"
                 );
             });
         }

@@ -9,6 +9,7 @@
 //! | `x-test-charge` | the amount in its settle call |
 //! | `x-test-other` | it answers 503 with no receipt, as if its calls had been another request's |
 //! | `x-test-closes` | once a verify call has been answered, it shows a page in place of its paywall |
+//! | `x-test-repeats` | it answers with this receipt, in place of its paywall |
 //! | `x-test-dies` | it drops the connection after its calls |
 //! | `x-test-price` | the amount in both calls, whatever the payment shows, as under v1 |
 
@@ -75,6 +76,9 @@ impl App {
     }
 
     async fn answer(&self, headers: &HeaderMap) -> Result<Response, Response> {
+        if let Some(receipt) = headers.get("x-test-repeats") {
+            return Ok([("payment-response", receipt.clone())].into_response());
+        }
         let terms = json!({
             "scheme": "exact", "network": "eip155:84532", "asset": TOKEN, "payTo": SELLER, "maxTimeoutSeconds": 300,
             "amount": self.price.load(Relaxed).to_string(), "extra": { "name": "USDC", "version": "2" },

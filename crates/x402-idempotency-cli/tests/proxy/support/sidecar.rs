@@ -73,8 +73,7 @@ impl Sidecar {
     /// What the operator's command lists, once `is_ready` likes it.
     pub async fn sales(&self, is_ready: impl Fn(&[Value]) -> bool) -> Vec<Value> {
         eventually("the ledger", async || {
-            let flags = ["sales", "--json", "--store", "sqlite://x402.db", "--ledger", "sqlite://x402.db"];
-            let output = command(&self.folder).args(flags).output().unwrap();
+            let output = command(&self.folder).args(["sales", "--json"]).output().unwrap();
             assert!(output.status.success(), "{output:?}");
             let listed: Value = serde_json::from_slice(&output.stdout).unwrap();
             listed["sales"].as_array().filter(|sales| is_ready(sales)).cloned()
@@ -85,6 +84,8 @@ impl Sidecar {
 
 fn spawn(folder: &TempDir, flags: &[String], [outer, inner]: [&str; 2]) -> Process {
     Process::spawn(
-        command(folder).args(["proxy", "--listen", outer, "--facilitator-listen", inner]).args(flags),
+        command(folder)
+            .args(["proxy", "--no-rpc", "--listen", outer, "--facilitator-listen", inner])
+            .args(flags),
     )
 }

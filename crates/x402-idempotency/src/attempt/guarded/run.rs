@@ -118,7 +118,8 @@ impl Checkout {
 }
 
 /// Runs a paywall to its end for the purchase that `attempt` owns. Where that `needs_buyer`, a hang-up
-/// before settle ends it, unless a handler that does more than read may have begun.
+/// before settle ends it, unless a handler that does more than read may have begun. One during verify always does,
+/// or junk payments would use up the room for attempts whose buyers have left.
 pub(crate) async fn guarded(
     attempt: Attempt<'_>,
     Checkout { session, answering }: Checkout,
@@ -133,8 +134,10 @@ pub(crate) async fn guarded(
         signals: (*signals).clone(),
         is_head: *is_head,
     });
-    let may_stop =
-        || needs_buyer && !session.has_presented() && (caller.is_safe() || !session.has_passed_verify());
+    let may_stop = || {
+        let is_unwanted = needs_buyer && (caller.is_safe() || !session.has_passed_verify());
+        !session.has_presented() && (is_unwanted || session.is_unproven())
+    };
     let answering = || signals.unless_hung_up(answering, may_stop);
     // Nobody is left to see which error it was.
     let ended = lease.working(answering).await.and_then(|response| response.ok_or(Interrupted::Deadline));

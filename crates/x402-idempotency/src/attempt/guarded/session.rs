@@ -45,6 +45,7 @@ pub(crate) struct GuardSession {
     /// Whether the paywall's first call is held up until the request has its purchase, and whether that has come.
     holds_first_call: AtomicBool,
     was_called: AtomicBool,
+    is_verifying: AtomicBool,
     has_passed_verify: AtomicBool,
     has_presented: AtomicBool,
     /// Locked across each facilitator call, so that they happen one at a time.
@@ -114,6 +115,7 @@ impl GuardSession {
             has_purchase: Notify::new(),
             holds_first_call: AtomicBool::new(false),
             was_called: AtomicBool::new(false),
+            is_verifying: AtomicBool::new(false),
             has_passed_verify: AtomicBool::new(false),
             has_presented: AtomicBool::new(false),
             observed,
@@ -139,6 +141,11 @@ impl GuardSession {
     }
 
     /// Whether the paywall has heard that the payment is valid, so that the handler may have begun.
+    /// Whether it is waiting to hear if its payment is worth anything.
+    pub(super) fn is_unproven(&self) -> bool {
+        self.is_verifying.load(Relaxed) && !self.has_passed_verify()
+    }
+
     pub(super) fn has_passed_verify(&self) -> bool {
         self.has_passed_verify.load(Relaxed)
     }
@@ -268,7 +275,7 @@ impl GuardSession {
 
     /// Returns the facilitator's answer, and binds the authorization if that says it is valid.
     async fn verify_and_bind(&self, observed: &mut Observed, request: &str) -> Result<Value, GuardError> {
-        let Observed { phase, spend: last_spend, payer, bindings, .. } = observed;
+        let Observed { phase, spend: last_spend, payer, bindings, handler_ran, .. } = observed;
         let Endpoint { context, route, .. } = &*self.endpoint;
         let key = || self.purchase.get().map(|owned| owned.lease.key);
         let identifier = self.purchase.get().and_then(|owned| owned.identifier.as_ref());
@@ -278,7 +285,10 @@ impl GuardSession {
         if !matches!(phase, Phase::Verified(_)) {
             *phase = Phase::Unreachable;
         }
-        let answer = self.guard.call_verify(request, identifier).await?;
+        self.is_verifying.store(!*handler_ran, Relaxed);
+        let answer = self.guard.call_verify(request, identifier).await;
+        self.is_verifying.store(false, Relaxed);
+        let answer = answer?;
         if matches!(phase, Phase::Unreachable) {
             *phase = Phase::Unverified;
         }

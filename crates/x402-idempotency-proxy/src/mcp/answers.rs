@@ -1,0 +1,115 @@
+//! The room for the app's answers to paid calls, each of which is held whole. One that finds none waits unread.
+
+use std::sync::{Arc, Mutex};
+
+use axum::body::Body;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::{app::Patience, lock};
+
+/// Of a reply and all that comes before it.
+pub(super) const MAX_ANSWER_BYTES: usize = 64 << 20;
+/// How many times over a reply can be in memory while it is being read.
+const COPIES: usize = 3;
+
+/// An answer's length is not known, so past `from` it takes room for one of `up_to`. It waits only for a later class than
+/// any that it holds, so some answer can always end.
+struct Class {
+    from: usize,
+    up_to: usize,
+    room: Arc<Semaphore>,
+}
+
+#[derive(Clone)]
+pub(super) struct AnswerRoom(Arc<[Class; 2]>);
+
+/// What one answer has taken.
+#[derive(Clone, Default)]
+pub(super) struct Share(Arc<Mutex<Taken>>);
+
+#[derive(Default)]
+struct Taken {
+    length: usize,
+    permit: Option<OwnedSemaphorePermit>,
+}
+
+struct Counted {
+    data: Vec<u8>,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl AnswerRoom {
+    pub(super) fn new() -> Self {
+        let class = |from, up_to, room| Class { from, up_to, room: Arc::new(Semaphore::new(room)) };
+        Self(Arc::new([class(64 << 10, 1 << 20, 48 << 20), class(1 << 20, MAX_ANSWER_BYTES, 256 << 20)]))
+    }
+
+    /// The same body, which gives more only when there is room for it. That wait is not the app's.
+    pub(super) fn admit(&self, body: Body, patience: Patience) -> (Body, Share) {
+        let share = Share::default();
+        let state = (body.into_data_stream(), self.clone(), share.clone(), patience);
+        let chunks = stream::unfold(state, async |(mut chunks, room, share, patience)| {
+            let chunk = chunks.next().await?;
+            let before = lock(&share.0).length;
+            let after = before + chunk.as_ref().map_or(0, Bytes::len);
+            lock(&share.0).length = after;
+            if let Some(class) = room.0.iter().rfind(|class| (before..after).contains(&class.from)) {
+                let wanted = u32::try_from(class.up_to * COPIES).unwrap_or(u32::MAX);
+                let permit = patience.suspended_for(class.room.clone().acquire_many_owned(wanted)).await;
+                lock(&share.0).permit = permit.ok();
+            }
+            Some((chunk, (chunks, room, share, patience)))
+        });
+        (Body::from_stream(chunks), share)
+    }
+}
+
+impl Share {
+    /// What was read has been passed on.
+    pub(super) fn clear(&self) {
+        *lock(&self.0) = Taken::default();
+    }
+
+    /// Gives back all but the room for `data`, which keeps that until the last of it is dropped.
+    pub(super) fn keep(&self, mut data: Vec<u8>) -> Bytes {
+        data.shrink_to_fit();
+        let permit = lock(&self.0).permit.take().and_then(|mut whole| whole.split(data.len()));
+        Bytes::from_owner(Counted { data, _permit: permit })
+    }
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use axum::body::to_bytes;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_answer_waits_for_room_and_holds_up_no_short_one() {
+        let (room, patience) = (AnswerRoom::new(), Patience::new(Duration::from_secs(60)));
+        let read = async |length| {
+            let (body, share) = room.admit(vec![0; length].into(), patience.clone());
+            share.keep(to_bytes(body, usize::MAX).await.unwrap().into())
+        };
+        let (first, _second) = (read(60 << 20).await, read(60 << 20).await);
+        let mut third = std::pin::pin!(read(60 << 20));
+        tokio::select! {
+            _ = &mut third => panic!("there was no room"),
+            ran_out = timeout(Duration::from_secs(600), patience.run_out()) => assert!(ran_out.is_err()),
+        }
+        assert_eq!(read(1 << 20).await.len(), 1 << 20);
+        drop(first);
+        assert_eq!(third.await.len(), 60 << 20);
+    }
+}

@@ -1,0 +1,124 @@
+//! A limit on connections or requests, at which one that only waits for its peer gives way to a new one.
+
+use std::{
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::lock;
+
+/// How long a peer may take over its request, or its next one, when others are waiting.
+const GRACE: Duration = Duration::from_millis(500);
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) struct Room {
+    what: &'static str,
+    free: Arc<Semaphore>,
+    capacity: usize,
+    seats: Mutex<Vec<Weak<Seat>>>,
+    logged_at: Mutex<Option<Instant>>,
+}
+
+/// It counts against the limit until it is dropped.
+pub(super) struct Seat {
+    state: Mutex<State>,
+    pub(super) must_leave: CancellationToken,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+struct State {
+    /// How many of its requests have arrived whole or are being answered, and have not ended.
+    working: usize,
+    is_write_blocked: bool,
+    /// Whether it was given paid goods, which are never cut short.
+    has_bought: bool,
+    since: Instant,
+}
+
+/// Keeps a seat from being given away.
+pub(super) struct Working(Arc<Seat>);
+
+impl Room {
+    pub(super) fn new(what: &'static str, capacity: usize) -> Arc<Self> {
+        let (seats, logged_at) = Default::default();
+        Arc::new(Self { what, free: Arc::new(Semaphore::new(capacity)), capacity, seats, logged_at })
+    }
+
+    pub(super) async fn enter(&self) -> Arc<Seat> {
+        let mut acquiring = std::pin::pin!(self.free.clone().acquire_owned());
+        let permit = loop {
+            if self.free.available_permits() == 0 {
+                self.make_room();
+            }
+            if let Ok(permit) = timeout(LOOK_AGAIN, &mut acquiring).await {
+                break permit.ok();
+            }
+        };
+        let state = State { working: 0, is_write_blocked: false, has_bought: false, since: Instant::now() };
+        let seat =
+            Arc::new(Seat { state: state.into(), must_leave: CancellationToken::new(), _permit: permit });
+        let mut seats = lock(&self.seats);
+        if seats.len() >= 2 * self.capacity {
+            seats.retain(|seat| seat.strong_count() > 0);
+        }
+        seats.push(Arc::downgrade(&seat));
+        seat
+    }
+
+    fn make_room(&self) {
+        let seats = lock(&self.seats);
+        let waiting =
+            seats.iter().flat_map(Weak::upgrade).filter_map(|seat| Some((seat.waits_since()?, seat)));
+        if let Some((_, oldest)) = waiting.min_by_key(|(since, _)| *since) {
+            oldest.must_leave.cancel();
+            metrics::counter!("x402_idempotency_proxy_displaced_total", "of" => self.what).increment(1);
+        }
+        let mut logged_at = lock(&self.logged_at);
+        if logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
+            *logged_at = Some(Instant::now());
+            tracing::warn!(
+                limit = self.capacity,
+                "{} are at their limit, so idle and stalled ones are closed and new ones may wait; see --max-connections",
+                self.what
+            );
+        }
+    }
+}
+
+impl Seat {
+    pub(super) fn work(self: &Arc<Self>) -> Working {
+        lock(&self.state).working += 1;
+        Working(self.clone())
+    }
+
+    pub(super) fn note_sale(&self) {
+        lock(&self.state).has_bought = true;
+    }
+
+    pub(super) fn note_write(&self, is_blocked: bool) {
+        let mut state = lock(&self.state);
+        if std::mem::replace(&mut state.is_write_blocked, is_blocked) != is_blocked {
+            state.since = Instant::now();
+        }
+    }
+
+    fn waits_since(&self) -> Option<Instant> {
+        let State { working, is_write_blocked, has_bought, since } = *lock(&self.state);
+        let waits_for_peer = if is_write_blocked { !has_bought } else { working == 0 };
+        (waits_for_peer && since.elapsed() >= GRACE && !self.must_leave.is_cancelled()).then_some(since)
+    }
+}
+
+impl Drop for Working {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.state);
+        (state.working, state.since) = (state.working - 1, Instant::now());
+    }
+}
