@@ -19,7 +19,7 @@ use x402_idempotency::{Authorization, Purchase, Receipt, store::Key};
 use crate::{
     PURCHASE_KEY,
     app::{App, Patience, headers::host_name},
-    calls::{Call, Claim, Reply, Switchboard, Turn, Wiring, turn_of},
+    calls::{Call, Claim, Reply, Switchboard, Turn, Wiring, route_of, turn_of},
     cors,
     facilitator::Operation,
     failure::Failure,
@@ -69,8 +69,8 @@ pub(crate) struct Forwarded {
     /// Whether a call was refused for asking what the request's payment does not show.
     pub(crate) has_other_terms: bool,
     patience: Patience,
-    /// Its payment, and its path.
-    bought: Option<(Authorization, String)>,
+    /// Its payment, and its route.
+    bought: Option<(Authorization, Option<String>)>,
     /// The headers that it came with, and its purchase.
     sent: (HeaderMap, Option<Key>),
 }
@@ -158,7 +158,7 @@ impl Exchange {
             // No call can match it, so it cannot be charged.
             None => (None, mpsc::channel(1).1),
         };
-        let bought = shown.clone().map(|payment| (payment, request.uri().path().to_owned()));
+        let bought = shown.clone().map(|payment| (payment, route_of(&request)));
         // Only a free run has a receipt.
         let claim = shown.map(|shown| Claim::new(shown, request.extensions().get::<Receipt>().is_some()));
         let sent = (request.headers().clone(), purchase_of(&request));
@@ -182,11 +182,15 @@ impl Exchange {
         tokio::spawn(async move {
             let given_up = async {
                 sender.closed().await;
-                switchboard.linger().await;
+                switchboard.linger().await
             };
             let answer = tokio::select! {
-                answer = answering => answer,
-                () = given_up => return,
+                answer = answering => Ok(answer),
+                end = given_up => Err(end),
+            };
+            let answer = match answer {
+                Ok(answer) => answer,
+                Err(end) => return switchboard.park_until(end).await,
             };
             drop(visit);
             _ = sender.send(answer);
@@ -212,9 +216,9 @@ impl Forwarded {
 
     /// Looks at its response, for which no settle call was seen.
     pub(crate) fn check_wiring(&self, upstream: &Upstream, response: &Response) {
-        self.bought
-            .iter()
-            .for_each(|(payment, path)| upstream.wiring.check(payment, path, response.headers()));
+        self.bought.iter().for_each(|(payment, route)| {
+            upstream.wiring.check(payment, route.as_deref(), response.headers())
+        });
     }
 
     /// Whatever the caller does between two events runs to its end, even if the app dies meanwhile.

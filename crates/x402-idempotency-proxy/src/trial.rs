@@ -9,11 +9,12 @@ use bytes::Bytes;
 use http::{HeaderValue, request::Parts};
 use serde_json::Value;
 use x402_idempotency::{
-    Authorization,
+    Authorization, Receipt,
     headers::{PAYMENT_SIGNATURE, X_PAYMENT},
 };
 
 use crate::{
+    calls::route_of,
     exchange::{Event, Exchange, Upstream},
     failure::Failure,
     mcp::Relay,
@@ -46,6 +47,8 @@ pub(crate) async fn try_if_in_doubt(
         let advice = format!("set the facilitator URL of the app's paywall to http://{}", wiring.listener);
         Failure::Miswired.logged(&format!("payments on {} are refused until you {advice}", payment.network()))
     };
+    let route = route_of(&request);
+    let clear = || route.iter().for_each(|route| wiring.clear(payment.network(), route));
     let (head, body) = request.into_parts();
     let body = to_bytes(body, MAX_BODY_BYTES).await.map_err(|_| miswired())?;
     let worthless = spoil_request(head.clone(), body.clone()).ok_or_else(miswired)?;
@@ -54,10 +57,14 @@ pub(crate) async fn try_if_in_doubt(
         && !forwarded.has_other_terms
     {
         let response = ended?;
+        // No paywall gives a receipt for this signature.
+        if Receipt::from_headers(response.headers()).is_some_and(|receipt| receipt.is_success()) {
+            clear();
+        }
         let is_paywalls = matches!(response.status().as_u16(), 400 | 402 | 412 | 500..);
         return if is_paywalls { Err(miswired()) } else { Ok(Tried::Answered(response)) };
     }
-    wiring.note_trial(payment.network(), head.uri.path());
+    clear();
     Ok(Tried::Safe(Request::from_parts(head, body.into())))
 }
 

@@ -27,6 +27,7 @@ mod resent;
 mod settings;
 mod shapes;
 mod soak;
+mod socket;
 mod streams;
 mod unresolved;
 mod upgrade;

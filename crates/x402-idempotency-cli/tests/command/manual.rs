@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Command};
 
-use e2e::{chain::Chain, manual::blocks, process::eventually, wire};
+use e2e::{chain::Chain, manual::blocks, wire};
 use x402_idempotency::{Route, ledger::Filter, operator::Standing};
 use x402_idempotency_testkit::Fault;
 

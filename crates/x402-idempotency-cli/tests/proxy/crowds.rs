@@ -68,6 +68,19 @@ async fn unfinished_uploads_over_http2_give_way_to_a_whole_request() {
 }
 
 #[tokio::test]
+async fn an_unpaid_answer_that_is_not_read_over_http2_gives_way() {
+    let endless = || axum::body::Body::from_stream(stream::repeat(Ok::<_, Infallible>("x".repeat(4096))));
+    let app = e2e::seller::serve(axum::Router::new().fallback(async move || endless())).await;
+    let proxy = crate::support::Sidecar::start(&app, &app, &["--max-connections", "2"]).await;
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).http2_prior_knowledge();
+    let (client, mut unread) = (client.http2_initial_stream_window_size(100).build().unwrap(), Vec::new());
+    for _ in 0..4 {
+        unread.push(timeout(SOON, client.get(&proxy.url).send()).await.unwrap().unwrap());
+    }
+    assert!(unread.iter().all(|answer| answer.status() == 200));
+}
+
+#[tokio::test]
 async fn sales_go_on_after_the_app_has_hung_on_as_many_requests_as_there_is_room_for() {
     let shop = Shop::start(&["--max-connections", "4", "--upstream-timeout", "2s"]).await;
     let hung =

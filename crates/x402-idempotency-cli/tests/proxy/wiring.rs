@@ -31,7 +31,7 @@ async fn a_receipt_that_the_app_repeats_stops_no_sale() {
     let first = shop.buy(None, &[]).await;
     let receipt = header(&first, "payment-response");
     for _ in 0..2 {
-        for _ in 0..2 {
+        for _ in 0..3 {
             assert_eq!(shop.buy(Some(&identifier()), &[("x-test-repeats", receipt)]).await.status(), 200);
         }
         assert_served(&shop.buy(Some(&identifier()), &[]).await, "MISS");

@@ -6,13 +6,16 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use tokio::{
     sync::{Mutex as Queue, OwnedMutexGuard, mpsc, oneshot},
-    time::timeout,
+    time::{Instant, sleep_until, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -23,12 +26,14 @@ use crate::lock;
 const MAX_QUEUED_CALLS: usize = 2;
 /// How long the app's answer is waited for once nobody wants it.
 const MAX_LINGER: Duration = Duration::from_secs(10 * 60);
+const MAX_PARKED: usize = 65_536;
 
 pub(crate) struct Switchboard {
     desks: Mutex<HashMap<String, Desk>>,
     capacity: usize,
     /// Ends the visits that nobody waits for, oldest first.
     lingering: Mutex<VecDeque<oneshot::Sender<()>>>,
+    parked: AtomicUsize,
 }
 
 /// The requests with one authorization.
@@ -69,13 +74,20 @@ pub(crate) struct Visit {
 
 impl Switchboard {
     pub(crate) fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self { desks: Mutex::default(), capacity, lingering: Mutex::default() })
+        Arc::new(Self {
+            desks: Mutex::default(),
+            capacity,
+            lingering: Mutex::default(),
+            parked: AtomicUsize::new(0),
+        })
     }
 
     /// `None` if too many authorizations are under way.
     pub(crate) fn ticket(self: &Arc<Self>, authorization: String) -> Option<Ticket> {
         let mut desks = lock(&self.desks);
-        if desks.len() >= self.capacity && !desks.contains_key(&authorization) && !self.end_oldest_lingering()
+        if desks.len() >= self.capacity + self.parked.load(Relaxed)
+            && !desks.contains_key(&authorization)
+            && !self.end_oldest_lingering()
         {
             return None;
         }
@@ -84,15 +96,26 @@ impl Switchboard {
         Some(Ticket { board: self.clone(), authorization, queue: desk.queue.clone() })
     }
 
-    /// Waits out a visit that nobody wants, for as long as no new payment needs its place.
-    pub(crate) async fn linger(&self) {
+    /// Waits out a visit that nobody wants, for as long as no new payment needs its place. Returns when its turn
+    /// is over.
+    pub(crate) async fn linger(&self) -> Instant {
+        let over = Instant::now() + MAX_LINGER;
         let (end, ended) = oneshot::channel();
         {
             let mut lingering = lock(&self.lingering);
             lingering.retain(|other| !other.is_closed());
             lingering.push_back(end);
         }
-        _ = timeout(MAX_LINGER, ended).await;
+        _ = timeout_at(over, ended).await;
+        over
+    }
+
+    /// The app may still be working on a visit whose connection was closed. So its turn goes on, outside the capacity.
+    pub(crate) async fn park_until(&self, over: Instant) {
+        if self.parked.fetch_add(1, Relaxed) < MAX_PARKED {
+            sleep_until(over).await;
+        }
+        self.parked.fetch_sub(1, Relaxed);
     }
 
     fn end_oldest_lingering(&self) -> bool {
@@ -145,6 +168,8 @@ impl Turn {
 #[cfg(test)]
 mod tests {
     use std::pin::pin;
+
+    use tokio::time::timeout;
 
     use super::*;
 

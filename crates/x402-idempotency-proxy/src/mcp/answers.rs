@@ -23,7 +23,11 @@ struct Class {
 }
 
 #[derive(Clone)]
-pub(super) struct AnswerRoom(Arc<[Class; 2]>);
+pub(super) struct AnswerRoom {
+    classes: Arc<[Class; 2]>,
+    /// For whole answers with no receipt, whose readers must not hold up a buyer.
+    unpaid: Arc<Semaphore>,
+}
 
 /// What one answer has taken.
 #[derive(Clone, Default)]
@@ -43,7 +47,8 @@ struct Counted {
 impl AnswerRoom {
     pub(super) fn new() -> Self {
         let class = |from, up_to, room| Class { from, up_to, room: Arc::new(Semaphore::new(room)) };
-        Self(Arc::new([class(64 << 10, 1 << 20, 48 << 20), class(1 << 20, MAX_ANSWER_BYTES, 256 << 20)]))
+        let classes = [class(64 << 10, 1 << 20, 48 << 20), class(1 << 20, MAX_ANSWER_BYTES, 256 << 20)];
+        Self { classes: Arc::new(classes), unpaid: Arc::new(Semaphore::new(MAX_ANSWER_BYTES)) }
     }
 
     /// The same body, which gives more only when there is room for it. That wait is not the app's.
@@ -55,7 +60,8 @@ impl AnswerRoom {
             let before = lock(&share.0).length;
             let after = before + chunk.as_ref().map_or(0, Bytes::len);
             lock(&share.0).length = after;
-            if let Some(class) = room.0.iter().rfind(|class| (before..after).contains(&class.from)) {
+            if let Some(class) = room.classes.iter().rfind(|class| (before..after).contains(&class.from)) {
+                share.shrink_to(before);
                 let wanted = u32::try_from(class.up_to * COPIES).unwrap_or(u32::MAX);
                 let permit = patience.suspended_for(class.room.clone().acquire_many_owned(wanted)).await;
                 lock(&share.0).permit = permit.ok();
@@ -63,6 +69,18 @@ impl AnswerRoom {
             Some((chunk, (chunks, room, share, patience)))
         });
         (Body::from_stream(chunks), share)
+    }
+
+    /// Gives back all of `share` but the room for `data`, which keeps that until the last of it is dropped. `None` if an
+    /// unpaid answer finds no room.
+    pub(super) fn keep(&self, share: &Share, mut data: Vec<u8>, is_paid: bool) -> Option<Bytes> {
+        data.shrink_to_fit();
+        share.shrink_to(data.len());
+        let mut permit = lock(&share.0).permit.take();
+        if permit.is_some() && !is_paid {
+            permit = Some(self.unpaid.clone().try_acquire_many_owned(data.len().try_into().ok()?).ok()?);
+        }
+        Some(Bytes::from_owner(Counted { data, _permit: permit }))
     }
 }
 
@@ -72,11 +90,9 @@ impl Share {
         *lock(&self.0) = Taken::default();
     }
 
-    /// Gives back all but the room for `data`, which keeps that until the last of it is dropped.
-    pub(super) fn keep(&self, mut data: Vec<u8>) -> Bytes {
-        data.shrink_to_fit();
-        let permit = lock(&self.0).permit.take().and_then(|mut whole| whole.split(data.len()));
-        Bytes::from_owner(Counted { data, _permit: permit })
+    fn shrink_to(&self, bytes: usize) {
+        let permit = &mut lock(&self.0).permit;
+        *permit = permit.take().and_then(|mut whole| whole.split(bytes));
     }
 }
 
@@ -100,8 +116,10 @@ mod tests {
         let (room, patience) = (AnswerRoom::new(), Patience::new(Duration::from_secs(60)));
         let read = async |length| {
             let (body, share) = room.admit(vec![0; length].into(), patience.clone());
-            share.keep(to_bytes(body, usize::MAX).await.unwrap().into())
+            room.keep(&share, to_bytes(body, usize::MAX).await.unwrap().into(), true).unwrap()
         };
+        let (body, share) = room.admit(vec![0; 60 << 20].into(), patience.clone());
+        let _unpaid = room.keep(&share, to_bytes(body, usize::MAX).await.unwrap().into(), false).unwrap();
         let (first, _second) = (read(60 << 20).await, read(60 << 20).await);
         let mut third = std::pin::pin!(read(60 << 20));
         tokio::select! {

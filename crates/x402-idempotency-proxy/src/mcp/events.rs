@@ -49,6 +49,7 @@ pub(super) async fn follow(
     });
     let mut response = Response::new(Body::from_stream(only(event).chain(rest.flatten())));
     *response.headers_mut() = headers;
+    response.extensions_mut().insert(crate::server::MayBePaid);
     response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
 }

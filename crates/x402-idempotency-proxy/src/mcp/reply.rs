@@ -68,7 +68,7 @@ impl Relay {
             let reply =
                 body.collect().await.map_err(|error| Failure::Broken.logged(&error.to_string()))?.to_bytes();
             translate(str::from_utf8(&reply).unwrap_or_default(), &mut head);
-            return Ok(Response::from_parts(head, share.keep(reply.into()).into()));
+            return self.whole(head, reply, &share);
         }
         let body = body.map_frame(|frame| {
             // The parser drops comments, and they keep a quiet stream open.
@@ -79,7 +79,15 @@ impl Relay {
         });
         let reply = self.pass_until_reply(SseStream::new(body), &head.headers, &share).await?;
         translate(&reply, &mut head);
-        Ok(Response::from_parts(head, share.keep(event(&reply).into()).into()))
+        self.whole(head, event(&reply), &share)
+    }
+
+    fn whole(&self, head: Parts, body: Bytes, share: &Share) -> Result<Response, Failure> {
+        let is_paid = Receipt::from_headers(&head.headers).is_some_and(|receipt| receipt.is_success());
+        let kept = self.room.keep(share, body.into(), is_paid);
+        let body =
+            kept.ok_or_else(|| Failure::Overloaded.logged("too many long unpaid answers are being read"))?;
+        Ok(Response::from_parts(head, body.into()))
     }
 
     /// Events lose their ids. With one, a client would fetch the reply from the app, where the guard cannot see it.

@@ -1,8 +1,8 @@
 //! Accepts connections, limits them and drains them.
 
 mod activity;
+mod progress;
 mod room;
-mod upload;
 
 use std::{
     convert::Infallible,
@@ -31,8 +31,8 @@ use x402_idempotency::{Refusal, headers::CACHE, socket::PacedStream};
 
 use self::{
     activity::{Activity, Watched},
+    progress::Progress,
     room::{Room, Seat},
-    upload::Progress,
 };
 use crate::failure::refused_unread;
 
@@ -41,6 +41,10 @@ const MAX_HTTP2_HEADER_BYTES: u32 = 80 * 1024;
 const MAX_HTTP2_STREAMS: u32 = 100;
 /// Bounds an HTTP/1 head.
 const MAX_BUFFER_BYTES: usize = 160 * 1024;
+
+/// Marks a response whose head left before it was known whether it is paid for.
+#[derive(Clone)]
+pub(crate) struct MayBePaid;
 
 #[derive(Clone)]
 pub(crate) struct Server {
@@ -150,23 +154,19 @@ impl Connection {
         let service = service_fn(move |request: Request<Incoming>| {
             connection.has_request.store(true, Relaxed);
             let streams = (request.version() == Version::HTTP_2).then(|| connection.streams.clone());
-            let (progress, seat, pace) =
-                (Progress::on(connection.seat.clone()), connection.seat.clone(), pace.clone());
+            let (progress, pace) = (Progress::on(connection.seat.clone()), pace.clone());
             let answering = handler(request.map(|body| progress.watch(body)));
             async move {
-                let stream = match streams {
-                    Some(streams) => Some(progress.take_seat_in(&streams).await),
-                    None => None,
-                };
-                let response = match stream {
-                    Some(stream) => stream.must_leave.run_until_cancelled(answering).await,
+                let response = match streams {
+                    Some(streams) => {
+                        progress.take_seat_in(&streams).await.run_until_cancelled(answering).await
+                    }
                     None => Some(answering.await),
                 };
                 let response = response.unwrap_or_else(|| refused_unread(Refusal::BodyIncomplete, 0));
-                if response.headers().contains_key(CACHE) {
-                    seat.note_sale();
-                }
-                Ok::<_, Infallible>(pace.apply(response).map(|body| progress.answer_with(body)))
+                let is_paid = response.headers().contains_key(CACHE)
+                    || response.extensions().get::<MayBePaid>().is_some();
+                Ok::<_, Infallible>(pace.apply(response).map(|body| progress.answer_with(body, is_paid)))
             }
         });
         let stream =

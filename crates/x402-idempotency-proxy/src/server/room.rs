@@ -22,6 +22,8 @@ pub(super) struct Room {
     what: &'static str,
     free: Arc<Semaphore>,
     capacity: usize,
+    /// Only the first in line looks for a seat to be given away.
+    line: tokio::sync::Mutex<()>,
     seats: Mutex<Vec<Weak<Seat>>>,
     logged_at: Mutex<Option<Instant>>,
 }
@@ -34,7 +36,7 @@ pub(super) struct Seat {
 }
 
 struct State {
-    /// How many of its requests have arrived whole or are being answered, and have not ended.
+    /// How many of its requests wait for the app, or are being sent paid goods.
     working: usize,
     is_write_blocked: bool,
     /// Whether it was given paid goods, which are never cut short.
@@ -47,11 +49,12 @@ pub(super) struct Working(Arc<Seat>);
 
 impl Room {
     pub(super) fn new(what: &'static str, capacity: usize) -> Arc<Self> {
-        let (seats, logged_at) = Default::default();
-        Arc::new(Self { what, free: Arc::new(Semaphore::new(capacity)), capacity, seats, logged_at })
+        let (line, seats, logged_at) = Default::default();
+        Arc::new(Self { what, free: Arc::new(Semaphore::new(capacity)), capacity, line, seats, logged_at })
     }
 
     pub(super) async fn enter(&self) -> Arc<Seat> {
+        let _first = self.line.lock().await;
         let mut acquiring = std::pin::pin!(self.free.clone().acquire_owned());
         let permit = loop {
             if self.free.available_permits() == 0 {
@@ -113,6 +116,12 @@ impl Seat {
         let State { working, is_write_blocked, has_bought, since } = *lock(&self.state);
         let waits_for_peer = if is_write_blocked { !has_bought } else { working == 0 };
         (waits_for_peer && since.elapsed() >= GRACE && !self.must_leave.is_cancelled()).then_some(since)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.must_leave.cancel();
     }
 }
 

@@ -47,10 +47,14 @@ impl Signals {
     ) -> Option<T> {
         let mut work = pin!(work);
         poll_fn(|cx| {
-            if self.has_hung_up() && may_stop() {
-                Poll::Ready(None)
-            } else {
-                work.as_mut().poll(cx).map(Some)
+            let must_stop = || self.has_hung_up() && may_stop();
+            if must_stop() {
+                return Poll::Ready(None);
+            }
+            match work.as_mut().poll(cx) {
+                // It may have only now come to where it can stop.
+                Poll::Pending if must_stop() => Poll::Ready(None),
+                polled => polled.map(Some),
             }
         })
         .await
