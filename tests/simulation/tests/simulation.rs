@@ -28,6 +28,12 @@ fn promises_hold_with_a_crash_or_a_stall_at_every_await() {
     }
 }
 
+/// A stalled owner's write of its response comes after a successor's response has been replayed.
+#[test]
+fn promises_hold_in_a_rare_seed() {
+    assert_clean(&Campaign { seeds: 300_669_237..300_669_238, ..Campaign::default() }.play());
+}
+
 #[test]
 fn same_seed_gives_same_history() {
     let mut last = Vec::new();

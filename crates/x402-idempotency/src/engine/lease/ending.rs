@@ -192,6 +192,9 @@ impl Lease {
         if !held.is_sending {
             held.record.set_lease(None);
         }
+        if held.keeps_successors_response && kept.response().is_some() {
+            kept = const { &Kept::Owed };
+        }
         let recorded = loop {
             match kept {
                 Kept::Delivered(_) => held.record.set_delivery(Delivery::Stored)?,
@@ -237,7 +240,11 @@ impl Lease {
             let Some(entry) = store.get(&self.key, fetch).await? else { return Ok(Recorded::Nobodys) };
             let (age, has_response) = (entry.age(), held.is_stored || entry.response().is_some());
             let late = Record::decode(entry.record()).map(|record| {
-                held.record.reconcile(response.is_some(), &Rival { record: &record, age, has_response })
+                let late =
+                    held.record.reconcile(response.is_some(), &Rival { record: &record, age, has_response });
+                held.keeps_successors_response |=
+                    late == Late::Overwrite && record.receipt().is_some() && entry.response().is_some();
+                late
             });
             match late {
                 Ok(Late::Overwrite) => held.at = entry.version(),

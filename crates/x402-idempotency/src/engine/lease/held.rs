@@ -59,6 +59,8 @@ pub(super) struct Held {
     pub(super) wrote_paid: bool,
     /// Whether the store has the response that this owner is sending.
     pub(super) is_stored: bool,
+    /// Whether it has written over a successor whose response is stored, and may have been replayed.
+    pub(super) keeps_successors_response: bool,
     /// Whether the lease is kept until the response has been sent.
     pub(super) is_sending: bool,
     /// Whether it is too late for news that the payment has no record.
@@ -75,6 +77,7 @@ impl Held {
             record,
             wrote_paid: false,
             is_stored: false,
+            keeps_successors_response: false,
             is_sending: false,
             is_accounted_for: false,
         }
