@@ -28,10 +28,13 @@ fn promises_hold_with_a_crash_or_a_stall_at_every_await() {
     }
 }
 
-/// A stalled owner's write of its response comes after a successor's response has been replayed.
+/// A stalled owner writes its response after a successor's has been replayed, and an overtaken free run is about to
+/// stream to a second caller.
 #[test]
-fn promises_hold_in_a_rare_seed() {
-    assert_clean(&Campaign { seeds: 300_669_237..300_669_238, ..Campaign::default() }.play());
+fn promises_hold_in_rare_seeds() {
+    for seed in [300_669_237, 300_870_318] {
+        assert_clean(&Campaign { seeds: seed..seed + 1, ..Campaign::default() }.play());
+    }
 }
 
 #[test]

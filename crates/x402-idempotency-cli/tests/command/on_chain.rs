@@ -1,5 +1,6 @@
 use e2e::{
     chain::{Chain, Rail, RpcProxy, Signed, Terms},
+    process::eventually,
     servers::free_port,
     wire,
 };
@@ -57,6 +58,27 @@ async fn one_run_finishes_a_search_that_takes_the_resolver_several_tries() {
     let ran = shop.run(&["resolve", &order.key, "--json", "--rpc", node.url()], "").await;
     assert_eq!(ran.json(0)["transaction"], *transaction);
     assert!(ran.stderr.starts_with("searching"), "{ran:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn a_node_that_has_lost_the_payment_releases_nothing_even_after_the_expiry() {
+    let (shop, chain) = (Shop::open().await, Chain::start().await);
+    let signed = chain.wallet().await.sign(Terms::new(Rail::Eip3009, 10));
+    let order = shop
+        .strand_altered(Fault::LoseRequest, |it| it["payload"] = signed.payment()["payload"].take())
+        .await;
+    chain.settle(&signed).await;
+    let node = RpcProxy::start(&chain).await;
+    node.rewrite(|call, result| {
+        Ok(if call.method == "eth_getLogs" { serde_json::json!([]) } else { result })
+    });
+    let pinned = shop.idempotency.operator().inspect(order.key.parse().unwrap()).await.unwrap().unwrap();
+    let expiry = pinned.authorization().unwrap().expires_at().unwrap();
+    eventually("the expiry", async || expiry.elapsed().ok()).await;
+
+    let ran = shop.run(&["resolve", &order.key, "--release", "--yes", "--rpc", node.url()], "").await;
+    assert_eq!((ran.status, shop.standing(&order).await), (1, Some(Standing::Unresolved)), "{ran:?}");
 }
 
 #[tokio::test]

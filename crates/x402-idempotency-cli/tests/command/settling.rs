@@ -47,8 +47,12 @@ async fn text_that_is_no_transaction_changes_nothing() {
 #[tokio::test]
 async fn hash_is_recorded_in_one_form_however_it_was_pasted() {
     let shop = Shop::open().await;
-    let spellings: [fn(&str) -> String; 3] =
-        [str::to_uppercase, |hash| hash[2..].to_owned(), |hash| format!(" \t{hash}\r\n")];
+    let spellings: [fn(&str) -> String; 4] = [
+        str::to_uppercase,
+        |hash| hash[2..].to_owned(),
+        |hash| format!(" \t{hash}\r\n"),
+        |hash| format!("https://explorer.example/tx/{hash}"),
+    ];
     for spell in spellings {
         let (order, hash) = strand(&shop).await;
         // With no terminal nothing is asked, and a script's own input is not taken for an answer.

@@ -16,9 +16,9 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use http::HeaderValue;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
     task::spawn_blocking,
-    time::timeout,
+    time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 use x402_idempotency::{Refusal, headers::PAYMENT_SIGNATURE};
@@ -34,6 +34,8 @@ use crate::{
 const MAX_HELD_BYTES: usize = 256 << 20;
 /// A message this short is outside that, so that a few long ones cannot end everybody's session.
 const SHORT_BYTES: usize = 64 * 1024;
+/// A long message that has been arriving for this long gives way to one that finds no room.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// How long a message may be, and how long it may take to arrive.
 #[derive(Clone, Copy)]
@@ -44,6 +46,7 @@ pub(crate) struct Intake {
 
 pub(crate) struct Mcp {
     room: Arc<Semaphore>,
+    is_full: Notify,
     answers: AnswerRoom,
     cancellations: Arc<Cancellations>,
 }
@@ -52,6 +55,7 @@ impl Mcp {
     pub(crate) fn new() -> Self {
         Self {
             room: Arc::new(Semaphore::new(MAX_HELD_BYTES)),
+            is_full: Notify::new(),
             answers: AnswerRoom::new(),
             cancellations: Arc::default(),
         }
@@ -109,7 +113,17 @@ impl Mcp {
             return Err(Refusal::BodyTooLarge);
         }
         let (mut chunks, mut message, mut room) = (body.into_data_stream(), Vec::new(), None);
-        while let Some(chunk) = chunks.next().await {
+        let began = Instant::now();
+        loop {
+            let chunk = tokio::select! {
+                biased;
+                () = self.is_full.notified(), if message.len() > SHORT_BYTES => match began.elapsed() < GRACE {
+                    true => continue,
+                    false => return Err(Refusal::Overloaded),
+                },
+                chunk = chunks.next() => chunk,
+            };
+            let Some(chunk) = chunk else { return Ok((message.into(), room)) };
             let chunk = chunk.map_err(|_| Refusal::BodyIncomplete)?;
             let counted = message.len().max(SHORT_BYTES);
             if message.len() + chunk.len() > limit {
@@ -117,11 +131,14 @@ impl Mcp {
             }
             message.extend_from_slice(&chunk);
             let more = u32::try_from(message.len().saturating_sub(counted)).unwrap_or(u32::MAX);
-            let mut more = self.room.clone().try_acquire_many_owned(more).map_err(|_| Refusal::Overloaded)?;
+            if self.room.available_permits() < more as usize {
+                self.is_full.notify_waiters();
+            }
+            let taken = timeout(GRACE, self.room.clone().acquire_many_owned(more)).await;
+            let mut more = taken.ok().and_then(Result::ok).ok_or(Refusal::Overloaded)?;
             room.take().into_iter().for_each(|held| more.merge(held));
             room = Some(more);
         }
-        Ok((message.into(), room))
     }
 }
 
@@ -148,5 +165,19 @@ mod tests {
             let answer = mcp.answer(Request::new(body), intake, async |_| Response::default()).await;
             assert_eq!(answer.status(), status);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_message_that_stalls_gives_way_to_one_that_arrives() {
+        let mcp = Mcp { room: Arc::new(Semaphore::new(SHORT_BYTES)), ..Mcp::new() };
+        let long = || Bytes::from(vec![b' '; 2 * SHORT_BYTES]);
+        let stalled =
+            Body::from_stream(stream::iter([Ok::<_, axum::Error>(long())]).chain(stream::pending()));
+        let later = async {
+            tokio::time::sleep(GRACE).await;
+            mcp.take_in(long().into(), usize::MAX).await
+        };
+        let (stalled, later) = tokio::join!(mcp.take_in(stalled, usize::MAX), later);
+        assert_eq!((stalled.err(), later.unwrap().0), (Some(Refusal::Overloaded), long()));
     }
 }

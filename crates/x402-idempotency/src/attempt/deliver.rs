@@ -51,6 +51,16 @@ impl Attempt<'_> {
         }
         let Some(_permit) = body::reserve(&body, route.max_response_bytes, &context.limits.response_bytes)
         else {
+            // A stream's first chunk does not wait for the write that would find this out.
+            if self
+                .lease
+                .successors_record()
+                .await
+                .is_some_and(|it| !it.is_owed() && self.is_for_another(&it))
+            {
+                self.lease.conclude(Showing::Nothing, false).await;
+                return Err(Problem::in_progress(Charged::Settled));
+            }
             head.extensions.insert(self.signals.clone());
             return Ok(made_now(relay(self, head, body).await, outcome));
         };
@@ -113,6 +123,10 @@ impl Attempt<'_> {
         }
     }
 
+    fn is_for_another(&self, record: &Record) -> bool {
+        record.caller().is_some_and(|caller| !self.caller.repeats(caller))
+    }
+
     async fn receipt(&self) -> Option<ReceiptHeader> {
         self.lease.with_record(|record| record.receipt().cloned()).await
     }
@@ -124,9 +138,7 @@ impl Attempt<'_> {
         let saved = entry.response().and_then(|stored| SavedResponse::decode(stored).ok());
         let saved = saved.filter(|it| route.retry.keeps(it.status));
         let fit = saved.as_ref().map(|it| it.weigh(self.caller, true, record.began(), context.now()).fit);
-        if record.caller().is_some_and(|caller| !self.caller.repeats(caller))
-            || fit.is_some_and(|fit| fit != Fit::Same)
-        {
+        if self.is_for_another(&record) || fit.is_some_and(|fit| fit != Fit::Same) {
             // Another caller has had the purchase's one response.
             self.lease.conclude(Showing::Nothing, false).await;
             return Err(Problem::in_progress(Charged::Settled));

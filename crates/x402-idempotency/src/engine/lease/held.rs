@@ -61,6 +61,8 @@ pub(super) struct Held {
     pub(super) is_stored: bool,
     /// Whether it has written over a successor whose response is stored, and may have been replayed.
     pub(super) keeps_successors_response: bool,
+    /// Whether a renewal has found that somebody else wrote the record.
+    pub(super) was_overtaken: bool,
     /// Whether the lease is kept until the response has been sent.
     pub(super) is_sending: bool,
     /// Whether it is too late for news that the payment has no record.
@@ -78,6 +80,7 @@ impl Held {
             wrote_paid: false,
             is_stored: false,
             keeps_successors_response: false,
+            was_overtaken: false,
             is_sending: false,
             is_accounted_for: false,
         }

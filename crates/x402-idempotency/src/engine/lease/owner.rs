@@ -18,7 +18,7 @@ use crate::{
     base::{Key, Permit, Version},
     fingerprint::Mark,
     record::{Record, WrongState},
-    store::{Entry, ResponseWrite, StoreError},
+    store::{Entry, Fetch, ResponseWrite, StoreError},
 };
 
 #[derive(Clone)]
@@ -148,6 +148,12 @@ impl Lease {
         }
     }
 
+    /// The record as somebody else has left it, if this owner knows that it was overtaken.
+    pub(crate) async fn successors_record(&self) -> Option<Record> {
+        self.held.lock().await.was_overtaken.then_some(())?;
+        Record::decode(self.context.store.get(&self.key, Fetch::Record).await.ok()??.record()).ok()
+    }
+
     /// Writes the owner's view as it is.
     pub(crate) async fn renew(&self) -> Result<(), WriteError> {
         self.held.lock().await.swap(&self.context.store, None, None).await
@@ -158,6 +164,7 @@ impl Lease {
         loop {
             sleep(self.context.settings.lease / 3).await;
             if matches!(self.renew().await, Err(WriteError::Lost)) {
+                self.held.lock().await.was_overtaken = true;
                 tracing::debug!("the lease is lost");
             }
         }
