@@ -25,3 +25,23 @@ fn refusal(status: StatusCode, body: &[u8], verdict: &str, reason: &str) -> Opti
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_verdict_or_a_named_refusal_is_an_answer() {
+        let named = br#"{"errorType":"kyt_risk_detected"}"#;
+        assert_eq!(
+            verify_refusal(StatusCode::FORBIDDEN, named).unwrap()["invalidReason"],
+            "kyt_risk_detected"
+        );
+        assert_eq!(settle_refusal(StatusCode::BAD_GATEWAY, named), None);
+        assert_eq!(
+            settle_refusal(StatusCode::BAD_GATEWAY, br#"{"success":false}"#),
+            Some(json!({ "success": false }))
+        );
+        assert_eq!(settle_refusal(StatusCode::BAD_REQUEST, b"<html>"), None);
+    }
+}
