@@ -12,7 +12,7 @@ fn assert_clean(findings: &Findings) {
 
 #[test]
 fn promises_hold_and_every_path_is_reached() {
-    let findings = Campaign { seeds: 0..1200, ..Campaign::default() }.play();
+    let findings = Campaign { seeds: 0..1500, ..Campaign::default() }.play();
     assert_clean(&findings);
     println!("{}", findings.tally);
     assert_eq!(findings.tally.unreached(), [""; 0]);
