@@ -55,7 +55,7 @@ async fn purchase_is_shown_resolved_from_a_busy_wallet_and_booked_in_usdc() {
 
 #[tokio::test]
 #[ignore = "needs Node.js"]
-async fn release_needs_no_force_once_a_node_proves_the_expiry() {
+async fn release_needs_force_unless_a_node_proves_that_it_is_unpaid() {
     let cluster = Cluster::start().await;
     let shop = Shop::on_solana(&cluster).await;
     let (proven, _) = strand(&shop, &cluster, "official", "drop_request").await;
