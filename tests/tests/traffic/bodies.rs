@@ -9,20 +9,23 @@ use std::{
 use axum::{body::Body, routing::MethodRouter};
 use e2e::{
     paywall::Layering,
+    process::eventually,
     stores::files_under,
-    wire::{assert_problem, assert_replays, assert_served, header},
+    wire::{assert_problem, assert_replays, assert_served, header, identifier},
 };
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use tempfile::TempDir;
 use x402_idempotency::{
-    BoxError, ByHand, Idempotency, async_trait,
+    Authorization, BoxError, ByHand, Idempotency, Resolution, Resolver, async_trait,
     store::{BodyStore, MemoryStore},
 };
 use x402_idempotency_objects::ObjectBodies;
+use x402_idempotency_testkit::Fault;
 
 use crate::support::{
     ID, Shop, assert_gone,
+    books::Firm,
     feed::{chunk, fed},
     get, settings, steered,
 };
@@ -131,7 +134,34 @@ async fn sweep_deletes_a_body_only_after_its_response_has_expired() {
     assert!(folder.path().join("0000000001/not-ours").exists());
 }
 
+#[tokio::test]
+async fn booking_and_the_deletion_of_bodies_do_not_wait_for_a_node() {
+    let (firm, folder) = (Firm::default(), tempfile::tempdir().unwrap());
+    let shop = firm.shop_with(firm.settings().body_store(in_folder(folder.path())), guarded!());
+    shop.mock.fail_settle(Fault::LoseAnswer);
+    assert_eq!(shop.buy(get(&[])).await.status(), 503);
+    tokio::spawn(shop.idempotency.operator().sweep_every(Duration::from_millis(20), Silent));
+
+    firm.ledger.set_down(true);
+    assert_served(&shop.buy_as(&identifier(), get(&[])).await, "MISS");
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    let expired = folder.path().join("x402-bodies/0000000001");
+    fs::create_dir_all(expired.join("body")).unwrap();
+    firm.ledger.set_down(false);
+    let chores =
+        eventually("both chores", async || (!expired.exists() && firm.ledger.all().len() == 1).then_some(()));
+    // A resolver is given up on after 30 seconds.
+    tokio::time::timeout(Duration::from_secs(20), chores).await.unwrap();
+}
+
 struct Silent;
+
+#[async_trait]
+impl Resolver for Silent {
+    async fn resolve(&self, _: &Authorization) -> Result<Resolution, BoxError> {
+        std::future::pending().await
+    }
+}
 
 #[async_trait]
 impl BodyStore for Silent {
