@@ -50,6 +50,16 @@ pub enum Error {
         /// The purchase's name.
         name: String,
     },
+    /// A release came with no proof that the purchase is unpaid.
+    #[error(
+        "the authorization of purchase {name:?} has expired, but it may have settled first. Ask for proof with \
+         `Buyer::resolve`, or check the chain and call `force_release`"
+    )]
+    #[non_exhaustive]
+    MayHaveSettled {
+        /// The purchase's name.
+        name: String,
+    },
     /// A record is damaged, or a later release wrote it. It is left as it is.
     #[error("journal record {key} is damaged or from a later release; its purchase may have been paid")]
     #[non_exhaustive]

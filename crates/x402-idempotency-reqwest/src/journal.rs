@@ -101,22 +101,23 @@ impl Journal {
         self.by_hand(purchase, |record| record.learn(payment, &finding)).await
     }
 
-    /// Records that you checked the chain after the purchase's authorization expired, and that it did
-    /// not settle. The name can then buy again, so a mistake pays twice. It also closes a claim that
-    /// nobody means to resume.
-    ///
-    /// It is refused until the authorization has expired on this machine's clock.
+    /// Closes a claim that nobody means to resume. A purchase with a signed payment is refused, even once that has
+    /// expired, since it may have settled first. [`Buyer::resolve`](crate::Buyer::resolve) releases it on proof,
+    /// and [`force_release`](Self::force_release) on your word.
     pub async fn release(&self, purchase: &Purchase) -> Result<Purchase, Error> {
+        let name = purchase.name().to_owned();
         match &purchase.record().state {
-            State::Signed(payment) if !payment.has_expired(SystemTime::now(), Duration::ZERO) => {
-                Err(Error::CanStillSettle { name: purchase.name().to_owned() })
+            State::Signed(payment) if payment.has_expired(SystemTime::now(), Duration::ZERO) => {
+                Err(Error::MayHaveSettled { name })
             }
+            State::Signed(_) => Err(Error::CanStillSettle { name }),
             _ => self.force_release(purchase).await,
         }
     }
 
-    /// Releases a purchase whose authorization is still valid, or shows no expiry. If the name buys
-    /// again, both payments can settle. A settled purchase is never released.
+    /// Records your word that the purchase's payment has not settled and never will. Check the chain after its
+    /// authorization has expired: the name can then buy again, so a mistake pays twice. A purchase that is known
+    /// to have settled is never released.
     pub async fn force_release(&self, purchase: &Purchase) -> Result<Purchase, Error> {
         self.by_hand(purchase, |record| match (purchase.record().payment(), &record.state) {
             (Some(payment), _) => record.learn(payment, &Finding::Never),

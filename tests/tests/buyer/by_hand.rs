@@ -50,7 +50,7 @@ async fn purchase_marked_settled_is_never_released_or_paid_again() {
 }
 
 #[tokio::test]
-async fn release_waits_for_the_authorization_to_expire() {
+async fn signed_purchase_is_released_only_on_the_callers_word() {
     let shop = Shop::open().await;
     let lasting = unresolved(&shop, "/bare", answer(502, &[])).await;
     assert!(matches!(shop.journal().release(&lasting).await, Err(Error::CanStillSettle { .. })));
@@ -58,9 +58,19 @@ async fn release_waits_for_the_authorization_to_expire() {
     let shop = Shop::open().await;
     let brief = unresolved(&shop, "/brief", answer(502, &[])).await;
     shop.authorization_expires().await;
-    assert_eq!(shop.journal().release(&brief).await.unwrap().standing(), Standing::NotSettled);
+    assert_eq!(shop.journal().force_release(&brief).await.unwrap().standing(), Standing::NotSettled);
     assert_ends(&shop.buy(shop.hasty(), "/brief").await, "delivered");
     shop.assert_sent_and_settled(2, 1);
+}
+
+#[tokio::test]
+async fn purchase_that_settled_and_then_expired_is_not_released_or_paid_again() {
+    let shop = Shop::open().await;
+    let paid = unresolved(&shop, "/brief", Mishap::LoseAnswer).await;
+    shop.authorization_expires().await;
+    assert!(matches!(shop.journal().release(&paid).await, Err(Error::MayHaveSettled { .. })));
+    assert_ends(&shop.buy(shop.hasty(), "/brief").await, "delivered");
+    shop.assert_sent_and_settled(1, 1);
 }
 
 #[tokio::test]
