@@ -19,7 +19,7 @@ use x402_idempotency::{Authorization, Purchase, Receipt, store::Key};
 use crate::{
     PURCHASE_KEY,
     app::{App, Patience, headers::host_name},
-    calls::{Call, Claim, Reply, Switchboard, Turn, Wiring, route_of, turn_of},
+    calls::{Call, Claim, Reply, Switchboard, Turn, Wiring, turn_of},
     cors,
     facilitator::Operation,
     failure::Failure,
@@ -66,11 +66,10 @@ pub(crate) struct Forwarded {
     answer: oneshot::Receiver<Result<Response, Failure>>,
     calls: mpsc::Receiver<Call>,
     claim: Option<Claim>,
+    pub(crate) has_called: bool,
     /// Whether a call was refused for asking what the request's payment does not show.
     pub(crate) has_other_terms: bool,
     patience: Patience,
-    /// Its payment, and its route.
-    bought: Option<(Authorization, Option<String>)>,
     /// The headers that it came with, and its purchase.
     sent: (HeaderMap, Option<Key>),
 }
@@ -114,6 +113,10 @@ impl Exchange {
         self.turn.initialized()
     }
 
+    pub(crate) fn has_turn_of(&self, authorization: &Authorization) -> bool {
+        self.turn.get().is_some_and(|turn| turn.is_of(&turn_of(authorization)))
+    }
+
     pub(crate) fn failure(&self) -> Option<Failure> {
         *lock(&self.failure)
     }
@@ -137,13 +140,13 @@ impl Exchange {
         lock(&self.cors).clone()
     }
 
-    /// Sends `request` to the app, once no other with its authorization is there.
+    /// Sends `request` to the app, once no other with the authorization that it has `shown` is there.
     pub(crate) async fn forward(
         &self,
         upstream: &Upstream,
         mut request: Request,
+        shown: Option<Authorization>,
     ) -> Result<Forwarded, Failure> {
-        let shown = Authorization::from_headers(request.headers());
         let (visit, calls) = match &shown {
             Some(authorization) => {
                 let visiting = async {
@@ -158,7 +161,6 @@ impl Exchange {
             // No call can match it, so it cannot be charged.
             None => (None, mpsc::channel(1).1),
         };
-        let bought = shown.clone().map(|payment| (payment, route_of(&request)));
         // Only a free run has a receipt.
         let claim = shown.map(|shown| Claim::new(shown, request.extensions().get::<Receipt>().is_some()));
         let sent = (request.headers().clone(), purchase_of(&request));
@@ -195,7 +197,7 @@ impl Exchange {
             drop(visit);
             _ = sender.send(answer);
         });
-        Ok(Forwarded { answer, calls, claim, has_other_terms: false, patience, bought, sent })
+        Ok(Forwarded { answer, calls, claim, has_called: false, has_other_terms: false, patience, sent })
     }
 }
 
@@ -214,13 +216,6 @@ impl Forwarded {
         self.sent.0 == *request.headers() && self.sent.1 == purchase_of(request)
     }
 
-    /// Looks at its response, for which no settle call was seen.
-    pub(crate) fn check_wiring(&self, upstream: &Upstream, response: &Response) {
-        self.bought.iter().for_each(|(payment, route)| {
-            upstream.wiring.check(payment, route.as_deref(), response.headers())
-        });
-    }
-
     /// Whatever the caller does between two events runs to its end, even if the app dies meanwhile.
     pub(crate) async fn next(&mut self) -> Event {
         self.patience.renew();
@@ -230,6 +225,7 @@ impl Forwarded {
                 biased;
                 answer = &mut self.answer => return Event::Ended(answer.unwrap_or(Err(Failure::Broken))),
                 Some(call) = self.calls.recv() => {
+                    self.has_called = true;
                     if !self.claim.as_mut().is_some_and(|claim| claim.admits(call.operation, &call.asked)) {
                         tracing::warn!("refused a call on other terms than those of its request's payment");
                         self.has_other_terms = true;

@@ -16,7 +16,7 @@ use crate::{
     exchange::{Event, Exchange, Held, Upstream},
     facilitator::Operation,
     failure::{Charged, Failure},
-    trial::{Tried, try_if_in_doubt},
+    trial::Trial,
 };
 
 pub(crate) async fn free_run(upstream: &Upstream, request: Request) -> Response {
@@ -46,18 +46,21 @@ async fn run(
         None => json!({ "isValid": true }),
     });
     let mut settlement = Some(receipt.as_json().clone());
+    receipt.transaction().inspect(|transaction| upstream.wiring.remember(transaction));
+    let (trial, request) = Trial::of(upstream, exchange, request).await?;
     // The request is with the app already, and goes on there unless the app must see it otherwise.
     let (mut forwarded, mut call) = match exchange.take_held().filter(|held| held.forwarded.is_of(&request)) {
         Some(Held { forwarded, operation, reply }) => (forwarded, Some((operation, reply))),
-        // A first visit was tried already, and holds the turn that a trial on Solana would wait for.
-        None if exchange.has_visited() => (exchange.forward(upstream, request).await?, None),
-        None => match try_if_in_doubt(upstream, exchange, request).await? {
-            Tried::Safe(request) => (exchange.forward(upstream, request).await?, None),
-            Tried::Answered(mut response) => {
+        None => {
+            // A first visit was tried already.
+            if !exchange.has_visited()
+                && let Some(mut response) = trial.run_if_in_doubt().await?
+            {
                 response.extensions_mut().insert(NotReached::AppAnswered);
                 return Ok(response);
             }
-        },
+            (exchange.forward(upstream, request, trial.payment.clone()).await?, None)
+        }
     };
     let mut response = loop {
         if let Some((operation, reply)) = call {
@@ -81,7 +84,7 @@ async fn run(
     if settlement.is_none() {
         return Ok(response);
     }
-    forwarded.check_wiring(upstream, &response);
+    trial.check(&forwarded, Receipt::from_headers(response.headers())).await;
     let is_challenge = response.status() == StatusCode::PAYMENT_REQUIRED
         || response.headers().contains_key(PAYMENT_REQUIRED);
     if forwarded.has_other_terms || (is_challenge && validity.is_some()) {

@@ -25,6 +25,7 @@ use crate::{
     paths::{Paths, Rule, Table},
     paywall::Paywall,
     server::Connection,
+    trial::Unread,
 };
 
 type Service = BoxCloneSyncService<Request, Response, Infallible>;
@@ -113,5 +114,11 @@ fn guarded(paywall: &Arc<Paywall>, rule: &Rule) -> Service {
     });
     // The handler is in the app, so the guard's checkpoint is never passed and nothing is staged.
     let layer = paywall.guard.protect_with(layer_fn(move |_checkpoint| selling.clone()), rule.route());
-    Service::new(layer.layer(running_free))
+    let unread = rule.leaves_body_unread().then_some(Unread);
+    Service::new(layer.layer(running_free).map_request(move |mut request: Request| {
+        if let Some(unread) = unread.clone() {
+            request.extensions_mut().insert(unread);
+        }
+        request
+    }))
 }

@@ -14,7 +14,7 @@ use crate::{
     exchange::{Event, Exchange, Forwarded, Held, Upstream},
     facilitator::{Operation, on_behalf_of},
     failure::{Charged, Failure},
-    trial::{Tried, try_if_in_doubt},
+    trial::Trial,
 };
 
 pub(crate) struct Paywall {
@@ -38,13 +38,12 @@ impl Paywall {
         let has_key = request.headers().contains_key(IDEMPOTENCY_KEY);
         let mut seen = Vec::new();
         let selling = async {
-            match try_if_in_doubt(&self.upstream, exchange, request).await? {
-                Tried::Answered(response) => Ok(response),
-                Tried::Safe(request) => {
-                    self.relay_calls(exchange, exchange.forward(&self.upstream, request).await?, &mut seen)
-                        .await
-                }
+            let (trial, request) = Trial::of(&self.upstream, exchange, request).await?;
+            if let Some(response) = trial.run_if_in_doubt().await? {
+                return Ok(response);
             }
+            let forwarded = exchange.forward(&self.upstream, request, trial.payment.clone()).await?;
+            self.relay_calls(exchange, &trial, forwarded, &mut seen).await
         };
         let ended = selling.await;
         exchange.note(ended.as_ref().map_err(|failure| *failure));
@@ -64,6 +63,7 @@ impl Paywall {
     async fn relay_calls(
         &self,
         exchange: &Exchange,
+        trial: &Trial<'_>,
         mut forwarded: Forwarded,
         seen: &mut Vec<Operation>,
     ) -> Result<Response, Failure> {
@@ -79,11 +79,11 @@ impl Paywall {
                     }
                     return Ok(response);
                 }
-                Event::Ended(ended) => {
-                    let unsettled = ended.iter().filter(|_| !seen.contains(&Operation::Settle));
-                    unsettled.for_each(|response| forwarded.check_wiring(&self.upstream, response));
-                    return ended;
+                Event::Ended(Ok(response)) if !seen.contains(&Operation::Settle) => {
+                    trial.check(&forwarded, Receipt::from_headers(response.headers())).await;
+                    return Ok(response);
                 }
+                Event::Ended(ended) => return ended,
             };
             if !seen.contains(&operation) {
                 seen.push(operation);
@@ -94,6 +94,9 @@ impl Paywall {
                 Operation::Verify => on_behalf_of(headers, self.guard.verify(&body)).await,
                 Operation::Settle => on_behalf_of(headers, self.guard.settle(&body)).await,
             };
+            if let Some(transaction) = answer.as_ref().ok().and_then(|it| it["transaction"].as_str()) {
+                self.upstream.wiring.remember(transaction);
+            }
             let held = exchange.take_held().ok_or(Failure::Broken)?;
             _ = held.reply.send(Reply { answer, extension_responses });
             forwarded = held.forwarded;

@@ -159,7 +159,7 @@ impl Proxy {
         stop: impl Future<Output = ()>,
     ) -> Result<(), SetupError> {
         self.check_for_loops(&outer, &inner).await?;
-        let wiring = Wiring::new(self.check_inner_listener(&inner)?);
+        let wiring = Wiring::new(self.check_inner_listener(&inner)?, idempotency.operator());
         let Self { origin, facilitator, paths, limits, trusts_forwarded, metrics, .. } = self;
         let (facilitator, switchboard) = (Arc::new(facilitator), Switchboard::new(limits.max_connections));
         let (draining, closing) = (CancellationToken::new(), CancellationToken::new());

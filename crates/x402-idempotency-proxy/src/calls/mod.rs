@@ -23,7 +23,7 @@ pub(crate) use self::{
     call::{Call, Reply},
     claim::{Claim, turn_of},
     switchboard::{Switchboard, Turn},
-    wiring::{Wiring, route_of},
+    wiring::{Place, Wiring},
 };
 use crate::facilitator::{EXTENSION_RESPONSES, Facilitator, Operation};
 

@@ -155,6 +155,10 @@ impl Drop for Ticket {
 }
 
 impl Turn {
+    pub(crate) fn is_of(&self, authorization: &str) -> bool {
+        self.ticket.authorization == authorization
+    }
+
     /// Refuses the calls of this turn's earlier visit, waits for the app to answer that, and takes calls anew.
     pub(crate) async fn visit(self: Arc<Self>) -> (Visit, mpsc::Receiver<Call>) {
         self.ticket.connect(None);
@@ -193,6 +197,27 @@ mod tests {
         drop(visit);
         drop(next.await);
         assert!(lock(&board.desks).is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_evicted_visit_keeps_its_turn_outside_the_capacity() {
+        let (board, began) = (Switchboard::new(1), Instant::now());
+        let (visit, _) = board.ticket(ONE.into()).unwrap().turn().await.visit().await;
+        let lingering = board.clone();
+        tokio::spawn(async move {
+            lingering.park_until(lingering.linger().await).await;
+            drop(visit);
+        });
+        tokio::task::yield_now().await;
+        drop(board.ticket(OTHER.into()).expect("the visit gives way"));
+        tokio::task::yield_now().await;
+
+        let other = board.ticket(OTHER.into()).expect("a parked visit takes no room");
+        assert!(board.ticket("third".into()).is_none());
+        drop(board.ticket(ONE.into()).unwrap().turn().await);
+        assert_eq!(began.elapsed(), MAX_LINGER);
+        assert!(board.ticket("third".into()).is_none());
+        drop(other);
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,74 +1,142 @@
-use std::{collections::HashMap, net::SocketAddr, sync::Mutex};
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, RandomState},
+    net::SocketAddr,
+    sync::Mutex,
+    time::Duration,
+};
 
-use axum::extract::Request;
-use http::HeaderMap;
-use x402_idempotency::{Authorization, Receipt, ledger::search_form};
+use tokio::time::timeout;
+use x402_idempotency::{
+    Authorization, Receipt,
+    ledger::{Filter, search_form},
+    operator::Operator,
+};
 
-use crate::{lock, mcp::Relay};
+use crate::lock;
 
-/// A buyer writes a network's name.
-const MAX_NETWORKS: usize = 64;
+const MAX_DOUBTS: usize = 1024;
+const MAX_TRANSACTIONS: usize = 65_536;
+const LEDGER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Whether the app's paywall calls the proxy, as far as that has shown. A paywall picks its facilitator by network.
 pub(crate) struct Wiring {
     pub(crate) listener: SocketAddr,
-    /// The networks that it may go round the proxy on, each with the route that showed it. A receipt cannot prove that, so
-    /// a payment on one is only [tried first](crate::trial).
-    doubts: Mutex<HashMap<String, Option<String>>>,
+    pub(crate) doubts: Mutex<Doubts>,
+    operator: Operator,
+    /// The latest that the paywall was told of. The ledger learns of them later, and there may be none.
+    transactions: Mutex<VecDeque<u64>>,
+    hasher: RandomState,
 }
 
-/// What one paywall is taken to stand before. `None` for a tool call, since the tools of one path can each have their own.
-pub(crate) fn route_of(request: &Request) -> Option<String> {
-    request
-        .extensions()
-        .get::<Relay>()
-        .is_none()
-        .then(|| format!("{} {}", request.method(), request.uri().path()))
+/// A route, with a network and a scheme. A buyer writes all three, so only their hashes are kept.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place {
+    network: u64,
+    route: u64,
+}
+
+/// Where the paywall may go round the proxy, so that payments are [tried first](crate::trial).
+#[derive(Default)]
+pub(crate) struct Doubts {
+    /// Each had a receipt that nothing explains. A buyer can cause that, so it counts only in its own place.
+    suspected: VecDeque<Place>,
+    /// Each also has a paywall that made no call. That counts for the whole network, and is never dropped for room.
+    confirmed: Vec<Place>,
+    /// Whether one could not be kept, which puts every network in doubt.
+    has_overflowed: bool,
 }
 
 impl Wiring {
-    pub(crate) fn new(listener: SocketAddr) -> Self {
-        Self { listener, doubts: Mutex::default() }
+    pub(crate) fn new(listener: SocketAddr, operator: Operator) -> Self {
+        let (doubts, transactions, hasher) = Default::default();
+        Self { listener, doubts, operator, transactions, hasher }
     }
 
-    pub(crate) fn is_in_doubt(&self, network: &str) -> bool {
-        lock(&self.doubts).contains_key(network)
+    pub(crate) fn place(&self, payment: &Authorization, route: impl std::hash::Hash) -> Place {
+        let network = self.hasher.hash_one(payment.network());
+        Place { network, route: self.hasher.hash_one((payment.scheme(), route)) }
     }
 
-    /// A trial has cleared this route. Another may have another paywall.
-    pub(crate) fn clear(&self, network: &str, route: &str) {
-        lock(&self.doubts).retain(|doubted, on| (doubted.as_str(), on.as_deref()) != (network, Some(route)));
+    /// Notes a transaction that the paywall is told of, and so may repeat.
+    pub(crate) fn remember(&self, transaction: &str) {
+        let mut transactions = lock(&self.transactions);
+        if transactions.len() >= MAX_TRANSACTIONS {
+            transactions.pop_front();
+        }
+        transactions.push_back(self.hasher.hash_one(search_form(transaction)));
     }
 
-    /// Looks at the response to `payment`, for which no call was seen.
-    pub(crate) fn check(&self, payment: &Authorization, route: Option<&str>, response: &HeaderMap) {
-        let Some(receipt) = Receipt::from_headers(response) else { return };
-        // The app may pass on the receipt of something that it has bought.
+    /// Whether `receipt` may be of `payment`, and is not one that the app repeats or relays.
+    pub(crate) async fn is_unexplained(&self, payment: &Authorization, receipt: &Receipt) -> bool {
         let payers = receipt.payer().zip(payment.payer());
         // Under v1 it has a short name.
         let network = receipt.as_json()["network"].as_str().filter(|name| name.contains(':'));
         if payers.is_some_and(|(theirs, ours)| search_form(theirs) != search_form(ours))
             || network.is_some_and(|theirs| theirs != payment.network())
         {
-            return;
+            return false;
         }
-        let mut doubts = lock(&self.doubts);
-        // A failure may also be the paywall's account of a call that the proxy could not take. And a scheme that the app
-        // checks by itself has no transaction.
-        if receipt.is_success() && receipt.transaction().is_some() {
-            if doubts.len() >= MAX_NETWORKS {
-                doubts.clear();
-            }
-            doubts.insert(payment.network().to_owned(), route.map(String::from));
+        let Some(transaction) = receipt.transaction() else { return true };
+        if lock(&self.transactions).contains(&self.hasher.hash_one(search_form(transaction))) {
+            return false;
         }
-        drop(doubts);
-        metrics::counter!("x402_idempotency_proxy_bypasses_total").increment(1);
-        tracing::error!(
-            transaction = ?receipt.transaction(),
-            payer = ?receipt.payer(),
-            "the app answered with a receipt, and the proxy saw no settle call, so buyers can be charged twice; \
-             set the facilitator URL of the app's paywall to http://{}",
-            self.listener
-        );
+        let mut filter = Filter::default();
+        filter.transaction = Some(transaction.to_owned());
+        let booked = timeout(LEDGER_TIMEOUT, self.operator.sales(&filter, None)).await;
+        !matches!(booked, Ok(Ok(sales)) if !sales.is_empty())
+    }
+}
+
+impl Doubts {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.suspected.is_empty() && self.confirmed.is_empty() && !self.has_overflowed
+    }
+
+    pub(crate) fn came_from(&self, place: Place) -> bool {
+        self.suspected.contains(&place) || self.confirmed.contains(&place)
+    }
+
+    pub(crate) fn cover_network_of(&self, place: Place) -> bool {
+        self.has_overflowed || self.confirmed.iter().any(|it| it.network == place.network)
+    }
+
+    pub(crate) fn suspect(&mut self, place: Place) {
+        if !self.came_from(place) {
+            self.suspected.truncate(MAX_DOUBTS - 1);
+            self.suspected.push_front(place);
+        }
+    }
+
+    pub(crate) fn confirm(&mut self, place: Place) {
+        self.clear(place);
+        match self.confirmed.len() < MAX_DOUBTS {
+            true => self.confirmed.push(place),
+            false => self.has_overflowed = true,
+        }
+    }
+
+    /// The paywall in this place has called. Another place may have another paywall.
+    pub(crate) fn clear(&mut self, place: Place) {
+        self.suspected.retain(|it| *it != place);
+        self.confirmed.retain(|it| *it != place);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_crowd_of_doubts_ends_a_confirmed_one_or_grows_without_bound() {
+        let (mut doubts, place) = (Doubts::default(), |network| Place { network, route: 0 });
+        let crowd = (1..=2 * MAX_DOUBTS as u64).map(place);
+        doubts.confirm(place(0));
+        crowd.clone().for_each(|it| doubts.suspect(it));
+        assert!(doubts.came_from(place(0)) && !crowd.clone().any(|it| doubts.cover_network_of(it)));
+
+        crowd.clone().for_each(|it| doubts.confirm(it));
+        assert!(doubts.came_from(place(0)) && crowd.clone().all(|it| doubts.cover_network_of(it)));
+        assert!(doubts.suspected.len() <= MAX_DOUBTS && doubts.confirmed.len() <= MAX_DOUBTS);
     }
 }

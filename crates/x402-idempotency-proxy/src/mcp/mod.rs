@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use x402_idempotency::{Refusal, headers::PAYMENT_SIGNATURE};
 
-pub(crate) use self::reply::Relay;
+pub(crate) use self::reply::{Relay, member};
 use self::{answers::AnswerRoom, cancellations::Cancellations};
 use crate::{
     app::headers::has_payment,

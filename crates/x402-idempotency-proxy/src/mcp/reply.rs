@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_LENGTH, response::Parts};
 use http_body_util::{BodyExt, Limited};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use sse_stream::SseStream;
 use tokio::sync::mpsc;
 use x402_idempotency::{
@@ -30,6 +30,8 @@ pub(crate) struct Relay {
     /// Whether the buyer itself sent the payment's header.
     had_header: bool,
     room: AnswerRoom,
+    /// The JSON of the `id` that the app is sent, and of the buyer's, where they differ.
+    ids: Option<(String, String)>,
 }
 
 /// Marks a challenge that the app gave with status 200.
@@ -39,11 +41,17 @@ struct InReply;
 impl Relay {
     pub(super) fn new(had_header: bool, room: AnswerRoom) -> (Self, mpsc::Receiver<Interim>) {
         let (buyer, interim) = mpsc::channel(16);
-        (Self { buyer, had_header, room }, interim)
+        (Self { buyer, had_header, room, ids: None }, interim)
     }
 
     pub(crate) fn had_header(&self) -> bool {
         self.had_header
+    }
+
+    /// Gives a copy of a call an `id` of its own. In a session, a server would send one's reply to the other.
+    pub(crate) fn rename(&mut self, id: &mut Value) {
+        let buyers = std::mem::replace(id, format!("trial-{:032x}", rand::random::<u128>()).into());
+        self.ids = Some((id.to_string(), buyers.to_string()));
     }
 
     /// Gives the app the request as its buyer sent it.
@@ -82,7 +90,10 @@ impl Relay {
         self.whole(head, event(&reply), &share)
     }
 
-    fn whole(&self, head: Parts, body: Bytes, share: &Share) -> Result<Response, Failure> {
+    fn whole(&self, head: Parts, mut body: Bytes, share: &Share) -> Result<Response, Failure> {
+        if let Some((sent, buyers)) = &self.ids {
+            body = String::from_utf8_lossy(&body).replacen(sent, buyers, 1).into();
+        }
         let is_paid = Receipt::from_headers(&head.headers).is_some_and(|receipt| receipt.is_success());
         let kept = self.room.keep(share, body.into(), is_paid);
         let body =
@@ -150,7 +161,7 @@ pub(super) fn restore_status(mut response: Response) -> Response {
 }
 
 /// The JSON of one member of an object, unless that is `null`.
-fn member<'a>(object: &'a str, key: &str) -> Option<&'a str> {
+pub(crate) fn member<'a>(object: &'a str, key: &str) -> Option<&'a str> {
     let members: BTreeMap<String, &RawValue> = serde_json::from_str(object).ok()?;
     members.get(key).map(|value| value.get()).filter(|value| *value != "null")
 }

@@ -67,6 +67,11 @@ impl Rule {
         self.settings.outcome_lookup == Some(true)
     }
 
+    pub(crate) fn leaves_body_unread(&self) -> bool {
+        self.mcp().is_none()
+            && self.settings.leave_out.iter().flatten().any(|part| matches!(part, LeftOut::Body))
+    }
+
     /// Makes it an MCP endpoint, unless it says otherwise.
     pub(super) fn mcp_by_default(mut self) -> Self {
         self.settings.mcp.get_or_insert(true);

@@ -10,6 +10,8 @@
 //! | `x-test-other` | it answers 503 with no receipt, as if its calls had been another request's |
 //! | `x-test-closes` | once a verify call has been answered, it shows a page in place of its paywall |
 //! | `x-test-repeats` | it answers with this receipt, in place of its paywall |
+//! | `x-test-relays` | the handler answers with this receipt |
+//! | `x-test-checks` | before all else, it challenges a signature of zeros with no call |
 //! | `x-test-dies` | it drops the connection after its calls |
 //! | `x-test-price` | the amount in both calls, whatever the payment shows, as under v1 |
 
@@ -20,6 +22,7 @@ use std::sync::{
 
 use axum::{
     Json, Router,
+    body::{Body, to_bytes},
     extract::State,
     response::{IntoResponse, Response},
 };
@@ -49,7 +52,8 @@ impl App {
         let app =
             Arc::new(Self { price: AtomicU64::new(1000), facilitator, gate: Semaphore::new(0), events });
         // Spawned, because Express goes on when its caller hangs up.
-        let answer = async |State(app): State<Arc<Self>>, headers: HeaderMap| {
+        let answer = async |State(app): State<Arc<Self>>, headers: HeaderMap, body: Body| {
+            _ = to_bytes(body, usize::MAX).await;
             let allowed =
                 headers.get("origin").map(|origin| [("access-control-allow-origin", origin.clone())]);
             (allowed, tokio::spawn(async move { app.answer(&headers).await }).await.unwrap())
@@ -76,9 +80,6 @@ impl App {
     }
 
     async fn answer(&self, headers: &HeaderMap) -> Result<Response, Response> {
-        if let Some(receipt) = headers.get("x-test-repeats") {
-            return Ok([("payment-response", receipt.clone())].into_response());
-        }
         let terms = json!({
             "scheme": "exact", "network": "eip155:84532", "asset": TOKEN, "payTo": SELLER, "maxTimeoutSeconds": 300,
             "amount": self.price.load(Relaxed).to_string(), "extra": { "name": "USDC", "version": "2" },
@@ -86,6 +87,15 @@ impl App {
         let challenge = || refusal("payment-required", &json!({ "x402Version": 2, "accepts": [terms] }));
         let payment = headers.get("payment-signature").map(|it| BASE64_STANDARD.decode(it).unwrap());
         let payment = payment.map(|json| serde_json::from_slice::<Value>(&json).unwrap());
+        let signature = payment.as_ref().and_then(|payment| payment["payload"]["signature"].as_str());
+        if headers.contains_key("x-test-checks")
+            && signature.is_some_and(|it| it.trim_matches(['0', 'x']).is_empty())
+        {
+            return Err(challenge());
+        }
+        if let Some(receipt) = headers.get("x-test-repeats") {
+            return Ok([("payment-response", receipt.clone())].into_response());
+        }
         let payment = payment.filter(|payment| payment["accepted"] == terms).ok_or_else(challenge)?;
         let mut call = json!({ "x402Version": 2, "paymentPayload": payment, "paymentRequirements": terms });
         if let Some(price) = headers.get("x-test-price") {
@@ -133,7 +143,8 @@ impl App {
             "goods": identifier(), "key": text("x-purchase-key"), "host": text("host"),
             "encoding": text("accept-encoding"),
         });
-        (status, Json(body)).into_response()
+        let relayed = text("x-test-relays").map(|receipt| [("payment-response", receipt)]);
+        (status, relayed, Json(body)).into_response()
     }
 
     async fn settle(&self, call: &Value, headers: &HeaderMap) -> Result<Value, Response> {
