@@ -1,20 +1,28 @@
 //! People with no money must not stop those who have it.
 
-use std::{convert::Infallible, time::Duration};
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use e2e::{
     process::eventually,
-    wire::{assert_served, identifier},
+    wire::{assert_served, get, identifier},
 };
 use futures_util::{StreamExt, future::join_all, stream};
+use http::Method;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
+use x402_idempotency_testkit::Fault;
 
-use crate::support::{Shop, raw::Relay};
+use crate::support::{Shop, client, raw::Relay};
 
+/// The default limit on connections.
+const LIMIT: usize = 4096;
 /// Far below any timeout that would free a place by itself.
 const SOON: Duration = Duration::from_secs(20);
 
@@ -24,18 +32,117 @@ async fn connect(shop: &Shop, text: &str) -> TcpStream {
     stream
 }
 
+/// A payment of the right form, which no facilitator takes.
+async fn junk(shop: &Shop) -> String {
+    let mut payment = shop.sign(Some(&identifier())).await;
+    payment["payload"]["signature"] = format!("0x{}", "00".repeat(65)).into();
+    BASE64_STANDARD.encode(payment.to_string())
+}
+
+fn head_of_upload(payment: &str, length: usize) -> String {
+    format!(
+        "POST /paid HTTP/1.1\r\nhost: a\r\npayment-signature: {payment}\r\ncontent-length: {length}\r\n\r\n"
+    )
+}
+
+/// Each asks for the price, and then pays with a body of `length`. `--nocapture` shows how long that took.
+async fn assert_buyers_are_served(shop: &Shop, buyers: usize, length: usize, crowd: &str) {
+    let (began, before) = (Instant::now(), shop.settlements());
+    let buy = async |_| {
+        let mut request = get("/paid", &[]).map(|_| vec![b'x'; length].into());
+        *request.method_mut() = Method::POST;
+        shop.buyer.buy(request, &identifier()).await.unwrap()
+    };
+    let answers = timeout(SOON, join_all((0..buyers).map(buy))).await.expect(crowd);
+    println!("{crowd}: {buyers} served in {:?}", began.elapsed());
+    answers.iter().for_each(|answer| assert_served(answer, "MISS"));
+    assert_eq!(shop.settlements(), before + buyers);
+}
+
 #[tokio::test]
 async fn idle_connections_and_unfinished_uploads_give_way_to_a_buyer() {
-    let payment = "payment-signature: e30=";
-    for text in [
-        String::new(),
-        "GET /paid HTTP/1.1\r\nhost: a\r\n\r\n".to_owned(),
-        format!("POST /mcp HTTP/1.1\r\nhost: a\r\n{payment}\r\ncontent-length: 9\r\n\r\nabc"),
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    for (name, text) in [
+        ("silent connections", ""),
+        ("keep-alive connections", "GET /paid HTTP/1.1\r\nhost: a\r\n\r\n"),
+        ("unfinished uploads", "POST /mcp HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\nabc"),
     ] {
-        let shop = Shop::start(&["--max-connections", "8"]).await;
-        let _crowd = join_all((0..12).map(|_| connect(&shop, &text))).await;
-        assert_served(&timeout(SOON, shop.buy(Some(&identifier()), &[])).await.expect(&text), "MISS");
+        let (shop, mut crowd) = (Shop::start(&[]).await, Vec::new());
+        for _ in 0..LIMIT {
+            let mut stream = connect(&shop, text).await;
+            if text.starts_with("GET") {
+                stream.read_u8().await.unwrap();
+            }
+            crowd.push(stream);
+        }
+        assert_buyers_are_served(&shop, 1, 0, name).await;
         shop.proxy.logs("connections are at their limit").await;
+    }
+}
+
+#[tokio::test]
+async fn stalled_uploads_of_2_mib_stop_no_buyer() {
+    const LENGTH: usize = 2 << 20;
+    let (shop, mut crowd) = (Shop::start(&[]).await, Vec::new());
+    for _ in 0..64 {
+        crowd.push(
+            connect(&shop, &(head_of_upload(&junk(&shop).await, LENGTH) + &"x".repeat(LENGTH - 1))).await,
+        );
+    }
+    assert_buyers_are_served(&shop, 1, 200, "stalled uploads").await;
+    // An upload keeps its room for a second.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_buyers_are_served(&shop, 1, LENGTH, "stalled uploads, and a long body").await;
+}
+
+#[tokio::test]
+async fn junk_payments_that_hang_up_in_a_slow_verify_stop_no_buyer() {
+    // More than the 256 attempts that may go on once their buyers have left.
+    const JUNK: usize = 300;
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let (shop, mut crowd) = (Shop::start(&[]).await, Vec::new());
+    for _ in 0..JUNK {
+        shop.mock.fail_verify(Fault::StallRequest);
+        let mut payment = shop.sign(Some(&identifier())).await;
+        payment["payload"]["authorization"]["validBefore"] = "1".into();
+        crowd.push(connect(&shop, &head_of_upload(&BASE64_STANDARD.encode(payment.to_string()), 0)).await);
+    }
+    eventually("each verify call", async || (shop.mock.verify_calls() == JUNK).then_some(())).await;
+    drop(crowd);
+    assert_buyers_are_served(&shop, 62, 200, "junk that hung up").await;
+}
+
+#[tokio::test]
+async fn sales_go_on_after_the_handler_has_hung_on_224_requests() {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let (shop, mut hung, mut handlers) = (Shop::start(&[]).await, Vec::new(), 0);
+    for _ in 0..224 {
+        hung.push(shop.send(&shop.sign(Some(&identifier())).await, &[("x-test-gate", "1")]));
+    }
+    eventually("each handler", async || {
+        handlers += shop.app.take_events().iter().filter(|event| *event == "handler").count();
+        (handlers == hung.len()).then_some(())
+    })
+    .await;
+    assert_buyers_are_served(&shop, 1, 0, "hung handlers").await;
+    hung.iter().for_each(|request| request.abort());
+    join_all(hung).await;
+    assert_buyers_are_served(&shop, 1, 0, "hung handlers whose buyers left").await;
+}
+
+#[tokio::test]
+async fn a_paid_body_of_5_mib_gets_a_413_that_its_client_can_read() {
+    const LENGTH: usize = 5 << 20;
+    let (shop, mut status) = (Shop::start(&[]).await, [0; 12]);
+    let (payment, began) = (junk(&shop).await, Instant::now());
+    let mut buyer = connect(&shop, &(head_of_upload(&payment, LENGTH) + &"x".repeat(LENGTH))).await;
+    buyer.read_exact(&mut status).await.unwrap();
+    println!("a long body: refused in {:?}", began.elapsed());
+    assert_eq!(&status, b"HTTP/1.1 413");
+    let chunks = stream::iter((0..5).map(|_| Ok::<_, Infallible>(vec![0; 1 << 20])));
+    for body in [vec![0; LENGTH].into(), reqwest::Body::wrap_stream(chunks)] {
+        let upload = client().post(format!("{}/paid", shop.proxy.url)).header("payment-signature", &payment);
+        assert_eq!(upload.body(body).send().await.unwrap().status(), 413);
     }
 }
 
@@ -53,18 +160,31 @@ async fn a_purchase_under_way_never_gives_way() {
 }
 
 #[tokio::test]
-async fn unfinished_uploads_over_http2_give_way_to_a_whole_request() {
-    let shop = Shop::start(&["--max-connections", "8"]).await;
-    let client =
-        reqwest::Client::builder().no_proxy().tls_certs_only([]).http2_prior_knowledge().build().unwrap();
-    for _ in 0..20 {
-        let endless = stream::iter([Ok::<_, Infallible>("{")]).chain(stream::pending());
-        let upload = client.post(format!("{}/mcp", shop.proxy.url)).body(reqwest::Body::wrap_stream(endless));
-        tokio::spawn(upload.send());
+async fn three_http2_connections_with_unfinished_uploads_give_way_to_a_buyer() {
+    let http2 =
+        || reqwest::Client::builder().no_proxy().tls_certs_only([]).http2_prior_knowledge().build().unwrap();
+    // They fill only a lower limit than the default, as in a process that may have few files.
+    for flags in [&[][..], &["--max-connections", "224"]] {
+        let shop = Shop::start(flags).await;
+        let (url, payment) = (format!("{}/paid", shop.proxy.url), junk(&shop).await);
+        for client in [http2(), http2(), http2()] {
+            client.get(&url).send().await.unwrap();
+            for _ in 0..100 {
+                let endless = stream::iter([Ok::<_, Infallible>("{")]).chain(stream::pending());
+                let upload = client.post(&url).header("payment-signature", &payment);
+                tokio::spawn(upload.body(reqwest::Body::wrap_stream(endless)).send());
+            }
+        }
+        shop.proxy.reports(r#"proxy_requests_total{payment="present"} 300"#).await;
+        let payment = BASE64_STANDARD.encode(shop.sign(None).await.to_string());
+        let began = Instant::now();
+        let answer = timeout(SOON, http2().get(&url).header("payment-signature", payment).send()).await;
+        println!("HTTP/2 uploads with {flags:?}: served in {:?}", began.elapsed());
+        assert_eq!((answer.unwrap().unwrap().status().as_u16(), shop.settlements()), (200, 1));
+        if !flags.is_empty() {
+            shop.proxy.logs("HTTP/2 requests are at their limit").await;
+        }
     }
-    shop.proxy.logs("HTTP/2 requests are at their limit").await;
-    let answer = timeout(SOON, client.get(format!("{}/paid", shop.proxy.url)).send()).await.unwrap();
-    assert_eq!(answer.unwrap().status(), 402);
 }
 
 #[tokio::test]
