@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use axum::{extract::Request, response::Response};
+use axum::extract::Request;
 use http::{
     HeaderMap, HeaderValue,
     header::{ACCEPT_ENCODING, HOST},
@@ -14,16 +14,18 @@ use tokio::{
     sync::{OnceCell, mpsc, oneshot},
     time::timeout,
 };
-use x402_idempotency::{Authorization, Purchase, Receipt, store::Key};
+use x402_idempotency::{
+    Authorization, Purchase, Receipt,
+    guard::{Guard, NoAnswer, Outcome},
+    store::Key,
+};
 
 use crate::{
-    PURCHASE_KEY,
-    app::{App, Patience, headers::host_name},
-    calls::{Call, Claim, Reply, Switchboard, Turn, Wiring, turn_of},
+    app::{App, PURCHASE_KEY, SilenceTimer, host_name, logged},
+    calls::{Call, Reply, ShownTerms, Switchboard, Turn, Wiring, turn_of},
     cors,
     facilitator::Operation,
-    failure::Failure,
-    lock,
+    lock::lock,
     mcp::Relay,
 };
 
@@ -36,18 +38,20 @@ const MAX_CORS_WAIT: Duration = Duration::from_secs(2);
 /// What all requests share on their way to the app.
 pub(crate) struct Upstream {
     pub(crate) app: App,
+    pub(crate) guard: Guard,
     pub(crate) switchboard: Arc<Switchboard>,
     pub(crate) wiring: Wiring,
 }
 
-/// In the extensions of each request that has a payment.
+/// What the guard takes for the [paywall](crate::paywall) of one request.
 pub(crate) struct Exchange {
+    pub(crate) upstream: Arc<Upstream>,
+    /// Whether the guard may leave the request's body unread, so that nothing bounds it.
+    pub(crate) is_body_unread: bool,
     /// As the buyer sent it. The guard sees it with no port.
     host: Option<HeaderValue>,
     /// Kept from a first visit for a free run, so that no copy of the payment gets in between.
     turn: OnceCell<Arc<Turn>>,
-    /// Why its latest visit to the app failed, if it did.
-    failure: Mutex<Option<Failure>>,
     /// The CORS headers of the app's latest answer.
     cors: Mutex<HeaderMap>,
     /// A visit whose call is with the guard. It is left here if the guard finds that the request is a retry.
@@ -63,48 +67,41 @@ pub(crate) struct Held {
 
 /// A request that is with the app. Once this is dropped, its calls are refused.
 pub(crate) struct Forwarded {
-    answer: oneshot::Receiver<Result<Response, Failure>>,
+    answer: oneshot::Receiver<Outcome>,
     calls: mpsc::Receiver<Call>,
-    claim: Option<Claim>,
+    terms: Option<ShownTerms>,
     pub(crate) has_called: bool,
     /// Whether a call was refused for asking what the request's payment does not show.
     pub(crate) has_other_terms: bool,
-    patience: Patience,
+    silence: SilenceTimer,
     /// The headers that it came with, and its purchase.
     sent: (HeaderMap, Option<Key>),
 }
 
 pub(crate) enum Event {
     Call(Box<Call>),
-    Ended(Result<Response, Failure>),
+    Ended(Outcome),
 }
 
 impl Exchange {
-    pub(crate) fn begin(request: &mut Request) -> Arc<Self> {
+    pub(crate) fn begin(upstream: Arc<Upstream>, is_body_unread: bool, request: &mut Request) -> Arc<Self> {
         let headers = request.headers_mut();
         let host = headers.remove(HOST);
         headers.extend(host.as_ref().and_then(host_name).map(|name| (HOST, name)));
         // The response is stored as it comes, and a retry may not take the encodings that this request does.
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let (turn, failure, cors, held) = Default::default();
-        let exchange = Arc::new(Self { host, turn, failure, cors, held });
-        request.extensions_mut().insert(exchange.clone());
-        exchange
+        let (turn, cors, held) = Default::default();
+        Arc::new(Self { upstream, is_body_unread, host, turn, cors, held })
     }
 
     /// For a visit with another payment than this one's.
     pub(crate) fn beside(&self) -> Self {
-        let (turn, failure, cors, held) = Default::default();
-        Self { host: self.host.clone(), turn, failure, cors, held }
+        let (turn, cors, held) = Default::default();
+        Self { upstream: self.upstream.clone(), host: self.host.clone(), turn, cors, held, ..*self }
     }
 
-    pub(crate) fn of(request: &Request) -> Option<Arc<Self>> {
-        request.extensions().get().cloned()
-    }
-
-    pub(crate) fn note(&self, ended: Result<&Response, Failure>) {
-        *lock(&self.failure) = ended.err();
-        if let Ok(response) = ended {
+    pub(crate) fn note_cors(&self, outcome: &Outcome) {
+        if let Some(response) = outcome.response() {
             *lock(&self.cors) = cors::headers_of(response.headers());
         }
     }
@@ -115,10 +112,6 @@ impl Exchange {
 
     pub(crate) fn has_turn_of(&self, authorization: &Authorization) -> bool {
         self.turn.get().is_some_and(|turn| turn.is_of(&turn_of(authorization)))
-    }
-
-    pub(crate) fn failure(&self) -> Option<Failure> {
-        *lock(&self.failure)
     }
 
     pub(crate) fn hold(&self, held: Held) {
@@ -133,8 +126,8 @@ impl Exchange {
     pub(crate) async fn cors(&self) -> HeaderMap {
         if let Some(mut forwarded) = self.take_held().map(|held| held.forwarded) {
             forwarded.calls.close();
-            if let Ok(Ok(Ok(response))) = timeout(MAX_CORS_WAIT, forwarded.answer).await {
-                return cors::headers_of(response.headers());
+            if let Ok(Ok(outcome)) = timeout(MAX_CORS_WAIT, forwarded.answer).await {
+                self.note_cors(&outcome);
             }
         }
         lock(&self.cors).clone()
@@ -143,10 +136,10 @@ impl Exchange {
     /// Sends `request` to the app, once no other with the authorization that it has `shown` is there.
     pub(crate) async fn forward(
         &self,
-        upstream: &Upstream,
         mut request: Request,
         shown: Option<Authorization>,
-    ) -> Result<Forwarded, Failure> {
+    ) -> Result<Forwarded, NoAnswer> {
+        let upstream = &*self.upstream;
         let (visit, calls) = match &shown {
             Some(authorization) => {
                 let visiting = async {
@@ -155,14 +148,16 @@ impl Exchange {
                     Ok(turn.clone().visit().await)
                 };
                 let waited = timeout(MAX_WAIT, visiting).await;
-                let (visit, calls) = waited.map_err(|_| Failure::Busy.logged("its turn did not come"))??;
+                let (visit, calls) =
+                    waited.map_err(|_| logged(NoAnswer::Busy, "its turn did not come"))??;
                 (Some(visit), calls)
             }
             // No call can match it, so it cannot be charged.
             None => (None, mpsc::channel(1).1),
         };
         // Only a free run has a receipt.
-        let claim = shown.map(|shown| Claim::new(shown, request.extensions().get::<Receipt>().is_some()));
+        let terms =
+            shown.map(|shown| ShownTerms::new(shown, request.extensions().get::<Receipt>().is_some()));
         let sent = (request.headers().clone(), purchase_of(&request));
         let key = sent.1.map(|key| key.to_string());
         let headers = request.headers_mut();
@@ -171,13 +166,13 @@ impl Exchange {
             headers.insert(HOST, host.clone());
         }
 
-        let relay = Relay::take(&mut request);
-        let (answering, patience) = upstream.app.send(request);
-        let watching = patience.clone();
+        let relay = request.extensions_mut().remove::<Relay>();
+        let (answering, silence) = upstream.app.send(request);
+        let watching = silence.clone();
         let answering = async move {
             match (answering.await?, relay) {
                 (answer, Some(relay)) => relay.reply(answer, watching).await,
-                (answer, None) => Ok(answer),
+                (answer, None) => Ok(Outcome::of(answer)),
             }
         };
         let ((mut sender, answer), switchboard) = (oneshot::channel(), upstream.switchboard.clone());
@@ -195,9 +190,9 @@ impl Exchange {
                 Err(end) => return switchboard.park_until(end).await,
             };
             drop(visit);
-            _ = sender.send(answer);
+            _ = sender.send(answer.unwrap_or_else(Outcome::NoAnswer));
         });
-        Ok(Forwarded { answer, calls, claim, has_called: false, has_other_terms: false, patience, sent })
+        Ok(Forwarded { answer, calls, terms, has_called: false, has_other_terms: false, silence, sent })
     }
 }
 
@@ -205,9 +200,9 @@ fn purchase_of(request: &Request) -> Option<Key> {
     request.extensions().get().map(Purchase::key)
 }
 
-async fn take_turn(upstream: &Upstream, authorization: String) -> Result<Arc<Turn>, Failure> {
+async fn take_turn(upstream: &Upstream, authorization: String) -> Result<Arc<Turn>, NoAnswer> {
     let ticket = upstream.switchboard.ticket(authorization);
-    Ok(ticket.ok_or_else(|| Failure::Overloaded.logged("too many payments are with the app"))?.turn().await)
+    Ok(ticket.ok_or_else(|| logged(NoAnswer::Overloaded, "too many payments are with the app"))?.turn().await)
 }
 
 impl Forwarded {
@@ -218,22 +213,22 @@ impl Forwarded {
 
     /// Whatever the caller does between two events runs to its end, even if the app dies meanwhile.
     pub(crate) async fn next(&mut self) -> Event {
-        self.patience.renew();
+        self.silence.renew();
         loop {
             // The answer goes first: a call that is left over from an app that has given up must not be made.
             tokio::select! {
                 biased;
-                answer = &mut self.answer => return Event::Ended(answer.unwrap_or(Err(Failure::Broken))),
+                answer = &mut self.answer => return Event::Ended(answer.unwrap_or(Outcome::NoAnswer(NoAnswer::Broken))),
                 Some(call) = self.calls.recv() => {
                     self.has_called = true;
-                    if !self.claim.as_mut().is_some_and(|claim| claim.admits(call.operation, &call.asked)) {
+                    if !self.terms.as_mut().is_some_and(|terms| terms.admits(call.operation, &call.asked)) {
                         tracing::warn!("refused a call on other terms than those of its request's payment");
                         self.has_other_terms = true;
                     } else if !call.reply.is_closed() {
                         return Event::Call(call.into());
                     }
                 }
-                () = self.patience.run_out() => return Event::Ended(Err(Failure::Slow.logged("no answer in time"))),
+                () = self.silence.run_out() => return Event::Ended(Outcome::NoAnswer(logged(NoAnswer::Slow, "no answer in time"))),
             }
         }
     }

@@ -1,54 +1,66 @@
 //! A buyer's request, from its connection to the guarded service of its path.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
-use axum::{extract::Request, response::Response};
+use axum::{
+    extract::Request,
+    response::{IntoResponse, Response},
+};
 use http::{
     Method, StatusCode,
     header::{ORIGIN, UPGRADE},
 };
 use metrics::Counter;
-use tower::{Layer, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService};
+use tower::ServiceExt;
 use x402_idempotency::{
-    Idempotency, Refusal,
-    guard::{AppFirst, Guard},
-    headers::CACHE,
+    Idempotency, OutcomeLookup,
+    guard::{GuardedRoute, Problem, Served, Source, has_payment},
 };
 
 use crate::{
-    app::headers::{Peer, admit, has_payment},
+    app::{Peer, admit},
     cors,
     exchange::{Exchange, Upstream},
-    failure::bad_request,
-    free_run::free_run,
-    mcp::{Intake, Mcp},
+    mcp::{Mcp, Relay},
     paths::{Paths, Rule, Table},
-    paywall::Paywall,
-    server::Connection,
-    trial::Unread,
+    server::{Connection, MayBePaid},
 };
 
-type Service = BoxCloneSyncService<Request, Response, Infallible>;
-
 pub(crate) struct Front {
-    /// With what an MCP endpoint needs, for a path that is one.
-    services: Table<(Service, Option<Intake>)>,
+    targets: Table<Target>,
+    upstream: Arc<Upstream>,
     mcp: Mcp,
     paid: Counter,
     unpaid: Counter,
 }
 
+enum Target {
+    Lookup(OutcomeLookup),
+    App(Arc<AppPath>),
+}
+
+struct AppPath {
+    route: GuardedRoute,
+    rule: Rule,
+}
+
 impl Front {
-    pub(crate) fn new(paths: Paths, idempotency: &Idempotency, guard: Guard, upstream: Upstream) -> Self {
-        let paywall = Arc::new(Paywall { guard, upstream: Arc::new(upstream) });
-        let services = paths.0.map(|rule| match (rule.is_outcome_lookup(), rule.scope()) {
-            (true, Some(scope)) => (Service::new(idempotency.outcome_lookup().scope(scope)), None),
-            (true, None) => (Service::new(idempotency.outcome_lookup()), None),
-            (false, _) => (guarded(&paywall, &rule), rule.mcp()),
+    pub(crate) fn new(paths: Paths, idempotency: &Idempotency, upstream: Upstream) -> Self {
+        let targets = paths.0.map(|rule| match rule.is_outcome_lookup() {
+            true => Target::Lookup(
+                rule.scope().into_iter().fold(idempotency.outcome_lookup(), OutcomeLookup::scope),
+            ),
+            false => Target::App(Arc::new(AppPath { route: upstream.guard.route(rule.route()), rule })),
         });
         let count =
             |payment| metrics::counter!("x402_idempotency_proxy_requests_total", "payment" => payment);
-        Self { services, mcp: Mcp::new(), paid: count("present"), unpaid: count("absent") }
+        Self {
+            targets,
+            upstream: Arc::new(upstream),
+            mcp: Mcp::new(),
+            paid: count("present"),
+            unpaid: count("absent"),
+        }
     }
 
     pub(crate) async fn answer(
@@ -59,18 +71,22 @@ impl Front {
     ) -> Response {
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT || admit(&mut head, peer).is_err() {
-            return bad_request("Send a request for a path, with one valid `Host`.");
+            return Problem::malformed_request("Send a request for a path, with one valid `Host`.")
+                .into_response();
         }
         let mut request = Request::from_parts(head, body);
         let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
-        let (service, intake) = self.services.find(request.uri().path()).clone();
-        let mut response = match intake.filter(|_| request.method() == Method::POST) {
-            Some(intake) => {
-                let front = self.clone();
-                let guarded = move |request| async move { front.call(service, request).await };
-                Box::pin(self.mcp.answer(request, intake, guarded)).await
+        let mut response = match self.targets.find(request.uri().path()) {
+            Target::Lookup(lookup) => {
+                self.unpaid.increment(1);
+                lookup.clone().oneshot(request).await.into_response()
             }
-            None => self.call(service, request).await,
+            Target::App(path) if path.rule.is_mcp() && request.method() == Method::POST => {
+                let (front, own) = (self.clone(), path.clone());
+                let guarded = move |request| async move { front.call(&own, request).await };
+                Box::pin(self.mcp.answer(&path.route, request, guarded)).await
+            }
+            Target::App(path) => self.call(path, request).await,
         };
         if let Some(buyer) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
             connection.tunnel(buyer, hyper::upgrade::on(&mut response));
@@ -78,47 +94,33 @@ impl Front {
         response
     }
 
-    async fn call(&self, service: Service, mut request: Request) -> Response {
-        let is_paid = has_payment(request.headers());
-        (if is_paid { &self.paid } else { &self.unpaid }).increment(1);
-        if is_paid && self.services.is_ambiguous(request.uri().path()) {
-            return bad_request("This path can be read as two routes. Leave out `.`, `..`, `\\` and `%2F`.");
+    async fn call(&self, path: &AppPath, mut request: Request) -> Response {
+        let call = request.extensions().get::<Relay>().map(|relay| relay.call.clone());
+        if call.is_none() && !has_payment(request.headers()) {
+            self.unpaid.increment(1);
+            return path.route.pass(self.upstream.app.pass(request).await).await.into_response();
         }
-        if !is_paid {
-            let Ok(response) = service.oneshot(request).await;
-            return response;
-        }
-        let (exchange, has_origin) = (Exchange::begin(&mut request), request.headers().contains_key(ORIGIN));
-        request.extensions_mut().insert(AppFirst);
-        let Ok(mut response) = service.oneshot(request).await;
-        if let Some(failure) = exchange.failure() {
-            return failure.explain(response).await;
-        }
-        let is_replay = response.headers().get(CACHE).is_some_and(|mark| mark == "HIT");
-        if has_origin && (is_replay || response.extensions().get::<Refusal>().is_some()) {
+        self.paid.increment(1);
+        let has_origin = request.headers().contains_key(ORIGIN);
+        let exchange = Exchange::begin(self.upstream.clone(), path.rule.leaves_body_unread(), &mut request);
+        let answer = match self.targets.is_ambiguous(request.uri().path()) {
+            true => Err(Problem::malformed_request(
+                "This path can be read as two routes. Leave out `.`, `..`, `\\` and `%2F`.",
+            )),
+            false => path.route.serve(request, call.as_ref(), exchange.clone()).await,
+        };
+        let is_paid_for = answer.as_ref().is_ok_and(Served::is_paid_for);
+        let is_from_app = answer.as_ref().is_ok_and(|served| served.source != Source::Replayed);
+        let mut response = match (answer, call) {
+            (Err(problem), Some(call)) => problem.into_tool_error(&call),
+            (answer, _) => answer.into_response(),
+        };
+        if has_origin && !is_from_app {
             cors::apply(exchange.cors().await, response.headers_mut());
+        }
+        if is_paid_for {
+            response.extensions_mut().insert(MayBePaid);
         }
         response
     }
-}
-
-fn guarded(paywall: &Arc<Paywall>, rule: &Rule) -> Service {
-    let (seller, upstream) = (paywall.clone(), paywall.upstream.clone());
-    let selling = service_fn(move |request| {
-        let seller = seller.clone();
-        async move { Ok(seller.answer(request).await) }
-    });
-    let running_free = service_fn(move |request| {
-        let upstream = upstream.clone();
-        async move { Ok(free_run(&upstream, request).await) }
-    });
-    // The handler is in the app, so the guard's checkpoint is never passed and nothing is staged.
-    let layer = paywall.guard.protect_with(layer_fn(move |_checkpoint| selling.clone()), rule.route());
-    let unread = rule.leaves_body_unread().then_some(Unread);
-    Service::new(layer.layer(running_free).map_request(move |mut request: Request| {
-        if let Some(unread) = unread.clone() {
-            request.extensions_mut().insert(unread);
-        }
-        request
-    }))
 }

@@ -1,105 +1,155 @@
 //! What the guard takes for a paywall: the app, whose verify and settle calls are made through the guard.
-
-use std::sync::Arc;
+//!
+//! The app's handler lies behind its paywall. So for a free run the retry goes on to it, and the paywall is told that its
+//! payment is valid and has settled, once each. Nothing reaches the facilitator.
 
 use axum::{extract::Request, response::Response};
+use serde_json::json;
 use x402_idempotency::{
-    Receipt,
-    guard::{Guard, NotReached},
-    headers::{IDEMPOTENCY_KEY, PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
+    Purchase, Receipt, async_trait,
+    guard::{FreeRun, NoAnswer, Outcome, Paywall},
+    headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
 };
 
 use crate::{
     calls::{Call, Reply},
-    exchange::{Event, Exchange, Forwarded, Held, Upstream},
+    exchange::{Event, Exchange, Held},
     facilitator::{Operation, on_behalf_of},
-    failure::{Charged, Failure},
     trial::Trial,
 };
 
-pub(crate) struct Paywall {
-    pub(crate) guard: Guard,
-    pub(crate) upstream: Arc<Upstream>,
+#[async_trait]
+impl Paywall for Exchange {
+    async fn sell(&self, request: Request) -> Outcome {
+        let outcome = self.relay_calls(request).await.unwrap_or_else(Outcome::NoAnswer);
+        self.note_cors(&outcome);
+        outcome
+    }
+
+    async fn run_free(&self, request: Request) -> FreeRun {
+        self.answer_calls(request).await.unwrap_or_else(|cause| FreeRun::Ran(Outcome::NoAnswer(cause)))
+    }
+
+    fn is_inside_app(&self) -> bool {
+        true
+    }
 }
 
-impl Paywall {
-    pub(crate) async fn answer(&self, request: Request) -> Response {
-        match Exchange::of(&request) {
-            // Boxed, so that an unpaid request does not carry a purchase's state.
-            Some(exchange) => Box::pin(self.sell(&exchange, request)).await,
-            None => {
-                let passed = self.upstream.app.pass(request).await;
-                passed.unwrap_or_else(|failure| failure.response(Charged::None))
-            }
+impl Exchange {
+    async fn relay_calls(&self, request: Request) -> Result<Outcome, NoAnswer> {
+        let (trial, request) = Trial::of(self, request).await?;
+        if let Some(response) = trial.run_if_in_doubt().await? {
+            return Ok(Outcome::of(response));
         }
-    }
-
-    async fn sell(&self, exchange: &Exchange, request: Request) -> Response {
-        let has_key = request.headers().contains_key(IDEMPOTENCY_KEY);
-        let mut seen = Vec::new();
-        let selling = async {
-            let (trial, request) = Trial::of(&self.upstream, exchange, request).await?;
-            if let Some(response) = trial.run_if_in_doubt().await? {
-                return Ok(response);
-            }
-            let forwarded = exchange.forward(&self.upstream, request, trial.payment.clone()).await?;
-            self.relay_calls(exchange, &trial, forwarded, &mut seen).await
-        };
-        let ended = selling.await;
-        exchange.note(ended.as_ref().map_err(|failure| *failure));
-        let failure = match ended {
-            Ok(response) => return response,
-            Err(failure) => failure,
-        };
-        // The guard passes this on only if it presented nothing. Before verify it has not looked up the
-        // purchase that a key names, and it sees nothing of another request.
-        let is_unseen = has_key || failure == Failure::Busy;
-        let mut response =
-            failure.response(if seen.is_empty() && is_unseen { Charged::Unknown } else { Charged::None });
-        response.extensions_mut().insert(NotReached::AppFailed);
-        response
-    }
-
-    async fn relay_calls(
-        &self,
-        exchange: &Exchange,
-        trial: &Trial<'_>,
-        mut forwarded: Forwarded,
-        seen: &mut Vec<Operation>,
-    ) -> Result<Response, Failure> {
+        let (mut forwarded, mut has_settled) = (self.forward(request, trial.payment.clone()).await?, false);
         loop {
             let Call { operation, body, headers, reply, .. } = match forwarded.next().await {
                 Event::Call(call) => *call,
-                Event::Ended(Ok(mut response)) if forwarded.has_other_terms => {
-                    // That is the paywall's account of the refused call, and no sign that it went round the proxy.
-                    if Receipt::from_headers(response.headers()).is_some_and(|receipt| !receipt.is_success())
-                    {
-                        response.headers_mut().remove(PAYMENT_RESPONSE);
-                        response.headers_mut().remove(X_PAYMENT_RESPONSE);
-                    }
-                    return Ok(response);
+                Event::Ended(outcome) if forwarded.has_other_terms => {
+                    return Ok(outcome.map(without_failure_receipt));
                 }
-                Event::Ended(Ok(response)) if !seen.contains(&Operation::Settle) => {
-                    trial.check(&forwarded, Receipt::from_headers(response.headers())).await;
-                    return Ok(response);
+                Event::Ended(outcome) => {
+                    trial.check(&forwarded, receipt_of(&outcome).filter(|_| !has_settled)).await;
+                    return Ok(outcome);
                 }
-                Event::Ended(ended) => return ended,
             };
-            if !seen.contains(&operation) {
-                seen.push(operation);
-            }
+            has_settled |= operation == Operation::Settle;
             // The guard drops this future here if the request is a retry.
-            exchange.hold(Held { forwarded, operation, reply });
+            self.hold(Held { forwarded, operation, reply });
             let (answer, extension_responses) = match operation {
-                Operation::Verify => on_behalf_of(headers, self.guard.verify(&body)).await,
-                Operation::Settle => on_behalf_of(headers, self.guard.settle(&body)).await,
+                Operation::Verify => on_behalf_of(headers, self.upstream.guard.verify(&body)).await,
+                Operation::Settle => on_behalf_of(headers, self.upstream.guard.settle(&body)).await,
             };
             if let Some(transaction) = answer.as_ref().ok().and_then(|it| it["transaction"].as_str()) {
                 self.upstream.wiring.remember(transaction);
             }
-            let held = exchange.take_held().ok_or(Failure::Broken)?;
+            let held = self.take_held().ok_or(NoAnswer::Broken)?;
             _ = held.reply.send(Reply { answer, extension_responses });
             forwarded = held.forwarded;
         }
     }
+
+    async fn answer_calls(&self, request: Request) -> Result<FreeRun, NoAnswer> {
+        let extensions = request.extensions();
+        let (Some(purchase), Some(receipt)) =
+            (extensions.get::<Purchase>().cloned(), extensions.get::<Receipt>().cloned())
+        else {
+            tracing::warn!("a purchase is owed, and has no receipt to show to the app's paywall");
+            return Ok(FreeRun::Refused);
+        };
+        let mut validity = Some(match purchase.payer().or(receipt.payer()) {
+            Some(payer) => json!({ "isValid": true, "payer": payer }),
+            None => json!({ "isValid": true }),
+        });
+        let mut settlement = Some(receipt.as_json().clone());
+        receipt.transaction().inspect(|transaction| self.upstream.wiring.remember(transaction));
+        let (trial, request) = Trial::of(self, request).await?;
+        // The request is with the app already, and goes on there unless the app must see it otherwise.
+        let (mut forwarded, mut call) = match self.take_held().filter(|held| held.forwarded.is_of(&request)) {
+            Some(Held { forwarded, operation, reply }) => (forwarded, Some((operation, reply))),
+            None => {
+                // A first visit was tried already.
+                if !self.has_visited()
+                    && let Some(response) = trial.run_if_in_doubt().await?
+                {
+                    return Ok(FreeRun::AppAnswered(response));
+                }
+                (self.forward(request, trial.payment.clone()).await?, None)
+            }
+        };
+        let outcome = loop {
+            if let Some((operation, reply)) = call
+                && let Some(answer) =
+                    if operation == Operation::Verify { validity.take() } else { settlement.take() }
+            {
+                _ = reply.send(Reply { answer: Ok(answer), extension_responses: None });
+            }
+            call = match forwarded.next().await {
+                Event::Call(call) => Some((call.operation, call.reply)),
+                Event::Ended(Outcome::NoAnswer(cause)) => return Err(cause),
+                Event::Ended(outcome) => break outcome,
+            };
+        };
+        self.note_cors(&outcome);
+        let (has_verified, has_settled) = (validity.is_none(), settlement.is_none());
+        if has_verified && has_settled && receipt_of(&outcome).is_none() {
+            tracing::warn!(
+                "a free run's receipt is not in its response, so another request may have had the goods"
+            );
+            return Ok(FreeRun::Misdelivered);
+        }
+        if has_settled {
+            return Ok(FreeRun::Ran(outcome));
+        }
+        trial.check(&forwarded, receipt_of(&outcome)).await;
+        // The paywall did not settle, so this is not what was bought.
+        Ok(match outcome {
+            _ if has_verified && !forwarded.has_other_terms => {
+                purchase.mark_failed();
+                FreeRun::Ran(outcome)
+            }
+            Outcome::Goods(response) | Outcome::Failure(response) if !forwarded.has_other_terms => {
+                FreeRun::AppAnswered(response)
+            }
+            _ => {
+                tracing::warn!(
+                    "the app's paywall challenged a free run, as it does when a price has changed"
+                );
+                FreeRun::Refused
+            }
+        })
+    }
+}
+
+fn receipt_of(outcome: &Outcome) -> Option<Receipt> {
+    Receipt::from_headers(outcome.response()?.headers())
+}
+
+/// That is the paywall's account of a call that was refused, and no sign that it went round the proxy.
+fn without_failure_receipt(mut response: Response) -> Response {
+    if Receipt::from_headers(response.headers()).is_some_and(|receipt| !receipt.is_success()) {
+        response.headers_mut().remove(PAYMENT_RESPONSE);
+        response.headers_mut().remove(X_PAYMENT_RESPONSE);
+    }
+    response
 }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use x402_idempotency::{Idempotency, Resolver, guard::Guard};
 
 use crate::{
-    app::{App, headers::Peer},
+    app::{App, Peer},
     calls::{InnerListener, RenderMetrics, Switchboard, Wiring},
     error::SetupError,
     exchange::Upstream,
@@ -165,8 +165,8 @@ impl Proxy {
         let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
         let guard = Guard::new(idempotency.clone(), facilitator.clone(), resolver);
         let app = App::new(origin, limits.upstream_timeout);
-        let upstream = Upstream { app, switchboard: switchboard.clone(), wiring };
-        let front = Arc::new(Front::new(paths, &idempotency, guard, upstream));
+        let upstream = Upstream { app, guard, switchboard: switchboard.clone(), wiring };
+        let front = Arc::new(Front::new(paths, &idempotency, upstream));
         let calls = Arc::new(InnerListener { switchboard, facilitator, metrics, draining: draining.clone() });
 
         let buyers = Server {

@@ -10,44 +10,32 @@ use axum::{
     extract::Request,
     response::Response,
 };
-use base64::{
-    Engine,
-    engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
-};
 use bytes::Bytes;
 use futures_util::stream;
-use http::{HeaderValue, request::Parts};
+use http::{HeaderMap, request::Parts};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use serde_json::{Value, json};
 use tokio::time::timeout;
 use x402_idempotency::{
     Authorization, Receipt,
-    headers::{PAYMENT_SIGNATURE, X_PAYMENT},
+    guard::{NoAnswer, Outcome},
 };
 
 use crate::{
-    calls::{Place, Wiring},
-    exchange::{Event, Exchange, Forwarded, Upstream},
-    failure::Failure,
-    lock,
-    mcp::{Relay, member},
+    app::logged,
+    calls::{PaidRoute, Wiring},
+    exchange::{Event, Exchange, Forwarded},
+    lock::lock,
+    mcp::Relay,
+    spoil::{spoil, spoil_request},
 };
 
 /// The most that is held of a body that the guard has not read.
 const MAX_UNREAD_BYTES: u64 = 2 << 20;
 /// A buyer who has paid waits for this.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
-const EVM_SIGNATURE_BYTES: usize = 65;
-const SOLANA_SIGNATURE_BYTES: usize = 64;
-
-/// Marks a request whose body the guard may have left unread, so that nothing bounds it.
-#[derive(Clone)]
-pub(crate) struct Unread;
-
 /// A copy of a paid request.
 pub(crate) struct Trial<'a> {
-    upstream: &'a Upstream,
     exchange: &'a Exchange,
     pub(crate) payment: Option<Authorization>,
     head: Parts,
@@ -58,64 +46,61 @@ pub(crate) struct Trial<'a> {
 enum Tried {
     Called,
     /// With no call.
-    Answered(Response),
+    Answered(Outcome),
     Impossible,
 }
 
 impl<'a> Trial<'a> {
-    pub(crate) async fn of(
-        upstream: &'a Upstream,
-        exchange: &'a Exchange,
-        request: Request,
-    ) -> Result<(Self, Request), Failure> {
+    pub(crate) async fn of(exchange: &'a Exchange, request: Request) -> Result<(Self, Request), NoAnswer> {
         let (head, body) = request.into_parts();
         let is_short = body.size_hint().upper().is_some_and(|length| length <= MAX_UNREAD_BYTES);
         let (copy, body) = if body.is_end_stream() {
             (Some(Bytes::new()), body)
-        } else if head.extensions.get::<Unread>().is_none()
-            || (is_short && !lock(&upstream.wiring.doubts).is_empty())
+        } else if !exchange.is_body_unread || (is_short && !lock(&exchange.upstream.wiring.doubts).is_empty())
         {
             let (copy, body) = duplicate(body).await?;
             (Some(copy), body)
         } else {
             (None, body)
         };
-        let payment = Authorization::from_headers(&head.headers);
-        Ok((
-            Self { upstream, exchange, payment, head: head.clone(), body: copy },
-            Request::from_parts(head, body),
-        ))
+        let payment = payment_of(&head.headers, &head.extensions);
+        Ok((Self { exchange, payment, head: head.clone(), body: copy }, Request::from_parts(head, body)))
     }
 
     /// `None` if the request may go to the app. A response is the app's own, and asks for no payment.
-    pub(crate) async fn run_if_in_doubt(&self) -> Result<Option<Response>, Failure> {
-        let Wiring { doubts, listener, .. } = &self.upstream.wiring;
+    pub(crate) async fn run_if_in_doubt(&self) -> Result<Option<Response>, NoAnswer> {
+        let Wiring { doubts, listener, .. } = &self.exchange.upstream.wiring;
         let Some(payment) = self.payment.as_ref().filter(|_| !lock(doubts).is_empty()) else {
             return Ok(None);
         };
-        let place = self.place(payment);
-        let is_own = lock(doubts).came_from(place);
+        let route = self.route(payment);
+        let is_own = lock(doubts).came_from(route);
         // A paywall may refuse a payload that has lost its form with no call, however it is wired.
         let keeps_form = spoil(&mut payment.payload().clone()).is_some();
-        if !(is_own || (keeps_form && lock(doubts).cover_network_of(place))) {
+        if !(is_own || (keeps_form && lock(doubts).cover_network_of(route))) {
             return Ok(None);
         }
-        match self.run(place).await? {
+        match self.run(route).await? {
             Tried::Called => Ok(None),
             Tried::Impossible if !is_own => Ok(None),
-            Tried::Answered(response) if !matches!(response.status().as_u16(), 400 | 402 | 412 | 500..) => {
+            Tried::Answered(Outcome::Goods(response) | Outcome::Failure(response))
+                if !matches!(response.status().as_u16(), 400 | 412 | 500..) =>
+            {
                 Ok(Some(response))
             }
-            _ => Err(Failure::Miswired.logged(&format!(
-                "payments on {} are refused until you set the facilitator URL of the app's paywall to http://{listener}",
-                payment.network()
-            ))),
+            _ => Err(logged(
+                NoAnswer::Miswired,
+                &format!(
+                    "payments on {} are refused until you set the facilitator URL of the app's paywall to http://{listener}",
+                    payment.network()
+                ),
+            )),
         }
     }
 
     /// Looks at the response to the real request, for which no settle call was seen.
     pub(crate) async fn check(&self, forwarded: &Forwarded, receipt: Option<Receipt>) {
-        let wiring = &self.upstream.wiring;
+        let wiring = &self.exchange.upstream.wiring;
         let Some((payment, receipt)) = self.payment.as_ref().zip(receipt) else { return };
         if !wiring.is_unexplained(payment, &receipt).await {
             return;
@@ -133,121 +118,56 @@ impl<'a> Trial<'a> {
         if forwarded.has_called || !receipt.is_success() || receipt.transaction().is_none() {
             return;
         }
-        let place = self.place(payment);
-        lock(&wiring.doubts).suspect(place);
+        let route = self.route(payment);
+        lock(&wiring.doubts).suspect(route);
         // A buyer can name the payer of a receipt that the app relays. But then nothing has checked its signature.
-        if let Ok(Ok(Tried::Answered(response))) = timeout(CONFIRM_TIMEOUT, self.run(place)).await
-            && matches!(response.status().as_u16(), 402 | 412)
+        if let Ok(Ok(Tried::Answered(outcome))) = timeout(CONFIRM_TIMEOUT, self.run(route)).await
+            && (matches!(outcome, Outcome::Challenge(_))
+                || outcome.response().is_some_and(|it| it.status() == 412))
         {
-            lock(&wiring.doubts).confirm(place);
+            lock(&wiring.doubts).confirm(route);
         }
     }
 
-    async fn run(&self, place: Place) -> Result<Tried, Failure> {
+    async fn run(&self, route: PaidRoute) -> Result<Tried, NoAnswer> {
         let Some(request) = self.body.clone().and_then(|body| spoil_request(self.head.clone(), body)) else {
             return Ok(Tried::Impossible);
         };
-        let (worthless, beside) = (Authorization::from_headers(request.headers()), self.exchange.beside());
+        let (worthless, beside) =
+            (payment_of(request.headers(), request.extensions()), self.exchange.beside());
         // On Solana it is still the same authorization, and would wait for its own turn to end.
         let has_turn = worthless.as_ref().is_some_and(|it| self.exchange.has_turn_of(it));
         let exchange = if has_turn { self.exchange } else { &beside };
-        let mut forwarded = exchange.forward(self.upstream, request, worthless).await?;
+        let mut forwarded = exchange.forward(request, worthless).await?;
         match forwarded.next().await {
-            Event::Ended(ended) if !forwarded.has_called => ended.map(Tried::Answered),
+            Event::Ended(Outcome::NoAnswer(cause)) if !forwarded.has_called => Err(cause),
+            Event::Ended(outcome) if !forwarded.has_called => Ok(Tried::Answered(outcome)),
             _ => {
-                lock(&self.upstream.wiring.doubts).clear(place);
+                lock(&self.exchange.upstream.wiring.doubts).clear(route);
                 Ok(Tried::Called)
             }
         }
     }
 
     /// What one paywall is taken to stand before. The tools of one path can each have their own.
-    fn place(&self, payment: &Authorization) -> Place {
-        let call = self.body.as_ref().filter(|_| self.head.extensions.get::<Relay>().is_some());
-        let tool = call.and_then(|call| tool_of(str::from_utf8(call).ok()?));
-        self.upstream.wiring.place(payment, (&self.head.method, self.head.uri.path(), tool))
+    fn route(&self, payment: &Authorization) -> PaidRoute {
+        let tool = self.head.extensions.get::<Relay>().map(|relay| &relay.call.name);
+        self.exchange.upstream.wiring.route(payment, (&self.head.method, self.head.uri.path(), tool))
     }
 }
 
-fn tool_of(call: &str) -> Option<String> {
-    serde_json::from_str(member(member(call, "params")?, "name")?).ok()
+fn payment_of(headers: &HeaderMap, extensions: &http::Extensions) -> Option<Authorization> {
+    match extensions.get::<Relay>() {
+        Some(relay) => relay.call.authorization(headers),
+        None => Authorization::from_headers(headers),
+    }
 }
 
 /// A body that the guard holds is shared, and not copied.
-async fn duplicate(body: Body) -> Result<(Bytes, Body), Failure> {
-    let whole = body.collect().await.map_err(|_| Failure::Broken.logged("the request's body broke off"))?;
+async fn duplicate(body: Body) -> Result<(Bytes, Body), NoAnswer> {
+    let whole = body.collect().await.map_err(|_| logged(NoAnswer::Broken, "the request's body broke off"))?;
     let (trailers, data) = (whole.trailers().cloned(), whole.to_bytes());
     let Some(trailers) = trailers else { return Ok((data.clone(), data.into())) };
     let frames = [Frame::data(data.clone()), Frame::trailers(trailers)].map(Ok::<_, Infallible>);
     Ok((data, Body::new(StreamBody::new(stream::iter(frames)))))
-}
-
-fn spoil_request(mut head: Parts, mut body: Bytes) -> Option<Request> {
-    for name in [PAYMENT_SIGNATURE, X_PAYMENT] {
-        let Some(header) = head.headers.get(&name) else { continue };
-        let json = STANDARD_NO_PAD.decode(header.to_str().ok()?.trim_end_matches('=')).ok()?;
-        let mut payment = serde_json::from_slice(&json).ok()?;
-        spoil_payment(&mut payment)?;
-        head.headers.insert(name, HeaderValue::try_from(STANDARD.encode(payment.to_string())).ok()?);
-    }
-    if let Some(relay) = head.extensions.get_mut::<Relay>() {
-        let mut call: Value = serde_json::from_slice(&body).ok()?;
-        relay.rename(call.get_mut("id")?);
-        match call.pointer_mut("/params/_meta/x402~1payment") {
-            Some(payment) => spoil_payment(payment)?,
-            // Under a key that is spelt otherwise, it would stay good.
-            None if !relay.had_header() => return None,
-            None => {}
-        }
-        body = call.to_string().into();
-        head.headers.insert(http::header::CONTENT_LENGTH, body.len().into());
-    }
-    Some(Request::from_parts(head, body.into()))
-}
-
-/// Nothing is left of a payload whose signature cannot be found.
-fn spoil_payment(payment: &mut Value) -> Option<()> {
-    let payload = payment.get_mut("payload")?;
-    spoil(payload).or_else(|| {
-        *payload = json!({ "signature": "" });
-        spoil(payload)
-    })
-}
-
-/// Keeps its form, which a paywall may check. `None` for a payload whose signature is not where it is known to be.
-fn spoil(payload: &mut Value) -> Option<()> {
-    let mut spoilt = None;
-    if let Some(signature) = payload.get_mut("signature") {
-        *signature = format!("0x{}", "00".repeat(EVM_SIGNATURE_BYTES)).into();
-        spoilt = Some(());
-    }
-    if let Some(transaction) = payload.get_mut("transaction") {
-        let mut bytes = STANDARD.decode(transaction.as_str()?).ok()?;
-        let signatures = usize::from(*bytes.first().filter(|count| (1..0x80).contains(*count))?);
-        bytes.get_mut(1..=signatures * SOLANA_SIGNATURE_BYTES)?.fill(1);
-        *transaction = STANDARD.encode(bytes).into();
-        spoilt = Some(());
-    }
-    spoilt
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_signature_is_spoilt_or_nothing_is_left_of_the_payload() {
-        let spoilt = |payload| {
-            let mut payment = json!({ "payload": payload });
-            spoil_payment(&mut payment).map(|()| payment["payload"].take())
-        };
-        let solana = |signatures: u8| STANDARD.encode([&[2][..], &[signatures; 128], b"message"].concat());
-        assert_eq!(spoilt(json!({ "transaction": solana(7) })), Some(json!({ "transaction": solana(1) })));
-        assert_eq!(spoilt(json!({ "signature": "0xab" })).unwrap()["signature"].as_str().unwrap().len(), 132);
-        for unknown in
-            [json!({ "voucher": {} }), json!({ "transaction": "gQ==" }), json!({ "transaction": "Ag==" })]
-        {
-            assert_eq!(spoilt(unknown), spoilt(json!({ "signature": "0xab" })));
-        }
-    }
 }

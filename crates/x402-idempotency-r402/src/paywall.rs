@@ -9,8 +9,8 @@ use url::Url;
 use x402_idempotency::{Idempotency, Resolver};
 
 use crate::{
-    ProtectedPaywall,
     facilitator::{Guarded, Upstream},
+    layer::ProtectedPaywall,
 };
 
 /// Writes a purchase's record before its money can move, and recovers it when an answer is lost.

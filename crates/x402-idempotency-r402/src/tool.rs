@@ -1,26 +1,21 @@
-//! A paid MCP tool. Each call is made into an HTTP request for the guard, whose paywall is `r402-mcp`'s wrapper.
+//! A paid MCP tool. To the guard, `r402-mcp`'s wrapper is its paywall.
 
-use std::{
-    convert::Infallible,
-    fmt,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
 use axum::{
     body::to_bytes,
     extract::Request,
     response::{IntoResponse, Response},
 };
-use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::future::BoxFuture;
 use http::{
-    HeaderValue, Method, StatusCode,
+    HeaderValue, Method,
     header::{CONTENT_ENCODING, CONTENT_TYPE},
     request::Parts,
 };
 use r402_mcp::{
-    MCP_PAYMENT_META_KEY, PaymentWrapper, PaymentWrapperConfig, PaymentWrapperConfigError,
-    extract_payment_required,
+    MCP_PAYMENT_META_KEY, MCP_PAYMENT_RESPONSE_META_KEY, PaymentWrapper, PaymentWrapperConfig,
+    PaymentWrapperConfigError, extract_payment_required,
 };
 use rmcp::{
     RoleServer,
@@ -28,25 +23,27 @@ use rmcp::{
     service::RequestContext,
 };
 use serde_json::{Value, json};
-use tower::{Layer, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService};
 use x402_idempotency::{
-    Guarded, Purchase, Receipt, Route,
-    guard::{Checkpoint, ToolCall},
-    headers::{PAYMENT_REQUIRED, PAYMENT_SIGNATURE, X_PAYMENT},
+    Guarded, Purchase, Receipt, Route, async_trait,
+    guard::{self, FreeRun, GuardedRoute, Outcome, Paywall as _, Served, Source, ToolCall, run_handler},
+    headers::{PAYMENT_SIGNATURE, X_PAYMENT},
 };
 
-use crate::Paywall;
+use crate::paywall::Paywall;
 
-type Service = BoxCloneSyncService<Request, Response, Infallible>;
 type Work =
     Box<dyn FnOnce(CallToolRequestParams, Option<Purchase>) -> BoxFuture<'static, CallToolResult> + Send>;
 
 /// A price for MCP tools, inside its guard. Make one with [`Paywall::tool`].
-#[derive(Clone)]
-pub struct PaidTool(Service);
+#[derive(Clone, Debug)]
+pub struct PaidTool {
+    route: GuardedRoute,
+    wrapper: Arc<PaymentWrapper>,
+}
 
-/// In the extensions of a call's request.
+/// One call of a tool.
 struct Invocation {
+    wrapper: Arc<PaymentWrapper>,
     params: CallToolRequestParams,
     work: Mutex<Option<Work>>,
 }
@@ -67,12 +64,7 @@ impl Paywall {
         route: Route<Guarded>,
     ) -> Result<PaidTool, PaymentWrapperConfigError> {
         let wrapper = Arc::new(PaymentWrapper::try_new(self.server.clone(), config).await?);
-        let paywall = layer_fn(move |tool: Checkpoint<Service>| {
-            let wrapper = wrapper.clone();
-            service_fn(move |request| sell(wrapper.clone(), tool.clone(), request))
-        });
-        let guarded = self.guard.protect_with(paywall, route.json_rpc());
-        Ok(PaidTool(Service::new(guarded.layer(Service::new(service_fn(run))))))
+        Ok(PaidTool { route: self.guard.route(route.json_rpc()), wrapper })
     }
 }
 
@@ -112,77 +104,80 @@ impl PaidTool {
         }
         head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let work: Work = Box::new(|params, purchase| Box::pin(work(params, purchase)));
-        head.extensions.insert(Arc::new(Invocation { params, work: Mutex::new(Some(work)) }));
-
-        let service = self.0.clone();
-        let guarded = |request| async {
-            let Ok(response) = service.oneshot(request).await;
-            response
+        let invocation = Invocation { wrapper: self.wrapper.clone(), params, work: Mutex::new(Some(work)) };
+        let request = Request::from_parts(head, body.into());
+        let answer = match call.has_payment() {
+            true => self.route.serve(request, Some(&call), Arc::new(invocation)).await,
+            false => self.route.pass(invocation.sell(request).await).await,
         };
-        result_of(call.send(Request::from_parts(head, body.into()), guarded).await).await
-    }
-}
-
-impl fmt::Debug for PaidTool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PaidTool").finish_non_exhaustive()
-    }
-}
-
-/// The guard's paywall.
-async fn sell(
-    wrapper: Arc<PaymentWrapper>,
-    tool: Checkpoint<Service>,
-    request: Request,
-) -> Result<Response, Infallible> {
-    let Some(params) = request.extensions().get::<Arc<Invocation>>().map(|it| it.params.clone()) else {
-        return Ok(response_of(&failed()));
-    };
-    let running = |_| async {
-        let Ok(response) = tool.oneshot(request).await;
-        result_of(response).await
-    };
-    Ok(response_of(&wrapper.invoke(params, running).await))
-}
-
-/// The guard's handler.
-async fn run(request: Request) -> Result<Response, Infallible> {
-    let mut extensions = request.into_parts().0.extensions;
-    let running = extensions.remove::<Arc<Invocation>>().and_then(|invocation| {
-        let work = invocation.work.lock().ok()?.take()?;
-        Some(work(invocation.params.clone(), extensions.remove()))
-    });
-    Ok(response_of(&match running {
-        Some(running) => running.await,
-        None => failed(),
-    }))
-}
-
-/// A challenge is a 402, so that the guard declares the identifier in it and never shows it to a buyer that has paid.
-fn response_of(result: &CallToolResult) -> Response {
-    match extract_payment_required(result).map(|terms| json!(terms).to_string()) {
-        Some(terms) => (StatusCode::PAYMENT_REQUIRED, [(PAYMENT_REQUIRED, STANDARD.encode(&terms))], terms)
-            .into_response(),
-        None => {
-            let reply = json!({ "jsonrpc": "2.0", "id": 0, "result": result });
-            ([(CONTENT_TYPE, "application/json")], reply.to_string()).into_response()
+        match answer {
+            Ok(Served { source: Source::Challenge, response, .. }) => {
+                CallToolResult::structured_error(json_of(response).await)
+            }
+            Ok(served) => result_of(served.response).await,
+            Err(problem) => serde_json::from_value(problem.to_tool_result()).unwrap_or_else(|_| failed()),
         }
     }
 }
 
-async fn result_of(response: Response) -> CallToolResult {
-    let (head, body) = response.into_parts();
-    let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
-    let mut reply: Value = serde_json::from_slice(&body).unwrap_or_default();
-    if head.status == StatusCode::PAYMENT_REQUIRED {
-        return CallToolResult::structured_error(reply);
+#[async_trait]
+impl guard::Paywall for Invocation {
+    async fn sell(&self, request: Request) -> Outcome {
+        let running = |_| async {
+            match run_handler(request, |request| self.run(request)).await {
+                Outcome::Goods(reply) | Outcome::Failure(reply) => result_of(reply).await,
+                Outcome::Challenge(_) | Outcome::NoAnswer(_) => failed(),
+            }
+        };
+        outcome_of(&self.wrapper.invoke(self.params.clone(), running).await)
     }
+
+    async fn run_free(&self, request: Request) -> FreeRun {
+        FreeRun::Ran(outcome_of(&self.work(request).await))
+    }
+}
+
+impl Invocation {
+    async fn run(&self, request: Request) -> Response {
+        reply_of(&self.work(request).await)
+    }
+
+    async fn work(&self, mut request: Request) -> CallToolResult {
+        let Some(work) = self.work.lock().ok().and_then(|mut work| work.take()) else { return failed() };
+        work(self.params.clone(), request.extensions_mut().remove()).await
+    }
+}
+
+/// A challenge's body is its terms, so that the guard declares the identifier in them.
+fn outcome_of(result: &CallToolResult) -> Outcome {
+    match extract_payment_required(result) {
+        Some(terms) => Outcome::Challenge(json!(terms).to_string().into_response()),
+        None => Outcome::Goods(reply_of(result)),
+    }
+}
+
+/// A result as it is stored.
+fn reply_of(result: &CallToolResult) -> Response {
+    let reply = json!({ "jsonrpc": "2.0", "id": 0, "result": result });
+    ([(CONTENT_TYPE, "application/json")], reply.to_string()).into_response()
+}
+
+async fn json_of(response: Response) -> Value {
+    serde_json::from_slice(&to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default())
+        .unwrap_or_default()
+}
+
+async fn result_of(response: Response) -> CallToolResult {
+    let (receipt, mut reply) = (Receipt::from_headers(response.headers()), json_of(response).await);
     let result =
         reply.get_mut("result").map(Value::take).and_then(|result| serde_json::from_value(result).ok());
     let mut result = result.unwrap_or_else(failed);
     // A result that was kept before settle, or made by a free run, has not been through the wrapper.
-    if let Some(receipt) = Receipt::from_headers(&head.headers) {
-        result.meta.get_or_insert_default().insert(ToolCall::RECEIPT.into(), receipt.as_json().clone());
+    if let Some(receipt) = receipt {
+        result
+            .meta
+            .get_or_insert_default()
+            .insert(MCP_PAYMENT_RESPONSE_META_KEY.into(), receipt.as_json().clone());
     }
     result
 }

@@ -24,36 +24,34 @@
 //! `axum`, `http`, `bytes`, `serde_json` and `metrics` are part of the public API, as are the traits
 //! of `tower`: a breaking release of one of them takes a breaking release of this crate.
 
-mod attempt;
 mod base;
+mod books;
 mod engine;
-mod fingerprint;
 pub mod guard;
-mod idempotency;
-mod layer;
+mod http;
 pub mod ledger;
+mod mcp;
 pub mod operator;
-mod protocol;
-mod record;
-mod route;
-mod rpc;
+mod payment;
+mod purchase;
 #[cfg(feature = "socket")]
 pub mod socket;
 pub mod store;
-mod wire;
+mod x402;
 
 /// For implementing [`Store`](store::Store), [`Resolver`] and [`Facilitator`](guard::Facilitator).
 pub use async_trait::async_trait;
 
 pub use self::{
     base::BoxError,
-    engine::{ByHand, ByNetwork, Event, Refusal, Resolution, Resolver},
-    fingerprint::Part,
-    idempotency::{Idempotency, IdempotencyBuilder},
-    layer::{IdempotencyLayer, IdempotencyService, ResponseFuture},
-    protocol::{Authorization, InvalidPayment, Receipt, headers, solana},
-    route::{Guarded, Plain, Route},
-    wire::{MissingPurchase, OutcomeLookup, Purchase, Verdict},
+    engine::{ByHand, ByNetwork, Event, Purchase, Resolution, Resolver},
+    http::{
+        Guarded, Idempotency, IdempotencyBuilder, IdempotencyLayer, IdempotencyService, MissingPurchase,
+        OutcomeLookup, Plain, Route,
+    },
+    payment::InvalidPayment,
+    purchase::{Part, Refusal},
+    x402::{Authorization, Receipt, Verdict, headers, solana},
 };
 
 #[cfg(doctest)]

@@ -7,7 +7,7 @@
 use std::{
     io,
     pin::Pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -23,7 +23,7 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use crate::base::data_len;
+use crate::base::{data_len, lock};
 
 /// How much a server may hold of a response, and its socket of unsent bytes, before it is given more.
 const SLACK_BYTES: usize = 4 * 1024;
@@ -100,7 +100,7 @@ impl Pace {
     }
 
     fn waiting(&self) -> MutexGuard<'_, Vec<oneshot::Sender<()>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -10,8 +10,8 @@ use http::{
 };
 use x402_idempotency::headers::{PAYMENT_SIGNATURE, X_PAYMENT};
 
-use crate::PURCHASE_KEY;
-
+/// Tells the app which purchase a request is for. The proxy removes any that a buyer sends.
+pub(crate) const PURCHASE_KEY: HeaderName = HeaderName::from_static("x-purchase-key");
 const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -74,10 +74,6 @@ pub(crate) fn admit(head: &mut Parts, peer: &Peer) -> Result<(), AmbiguousHost> 
         headers.insert(HOST, host);
     }
     Ok(())
-}
-
-pub(crate) fn has_payment(headers: &HeaderMap) -> bool {
-    [PAYMENT_SIGNATURE, X_PAYMENT].iter().any(|name| headers.contains_key(name))
 }
 
 /// A `Host` as it counts in the fingerprint. Replicas can differ in the port.

@@ -1,7 +1,12 @@
 //! HTTP to the seller's app.
 
-pub(crate) mod headers;
-mod patience;
+mod headers;
+mod silence;
+
+pub(crate) use self::{
+    headers::{PURCHASE_KEY, Peer, admit, host_name, strip_hop_by_hop},
+    silence::SilenceTimer,
+};
 
 use std::time::Duration;
 
@@ -19,12 +24,9 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
+use x402_idempotency::guard::{NoAnswer, Outcome};
 
-pub(crate) use self::patience::Patience;
-use crate::{
-    error::{SetupError, with_causes},
-    failure::Failure,
-};
+use crate::error::{SetupError, with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Shorter than the keep-alive of Node.js, uvicorn and gunicorn, so that no request meets a connection as it closes.
@@ -60,12 +62,12 @@ impl App {
     }
 
     /// Forwards a request that causes no call to a facilitator.
-    pub(crate) async fn pass(&self, request: Request) -> Result<Response, Failure> {
-        let (answer, patience) = self.send(request);
+    pub(crate) async fn pass(&self, request: Request) -> Outcome {
+        let (answer, silence) = self.send(request);
         tokio::select! {
             biased;
-            answer = answer => answer,
-            () = patience.run_out() => Err(Failure::Slow.logged("no answer in time")),
+            answer = answer => answer.map_or_else(Outcome::NoAnswer, Outcome::of),
+            () = silence.run_out() => Outcome::NoAnswer(logged(NoAnswer::Slow, "no answer in time")),
         }
     }
 
@@ -73,8 +75,8 @@ impl App {
     pub(crate) fn send(
         &self,
         request: Request,
-    ) -> (impl Future<Output = Result<Response, Failure>> + use<>, Patience) {
-        let (patience, (mut head, mut body)) = (Patience::new(self.timeout), request.into_parts());
+    ) -> (impl Future<Output = Result<Response, NoAnswer>> + use<>, SilenceTimer) {
+        let (silence, (mut head, mut body)) = (SilenceTimer::new(self.timeout), request.into_parts());
         let mut target = self.origin.clone().into_parts();
         target.path_and_query = head.uri.into_parts().path_and_query.or(Some(PathAndQuery::from_static("/")));
         head.uri = Uri::from_parts(target).unwrap_or_default();
@@ -88,12 +90,15 @@ impl App {
                     None => head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
                 };
             }
-            body = patience.watch(body);
+            body = silence.watch(body);
         }
         let sending = self.client.request(Request::from_parts(head, body));
         let answer = async {
             let mut response = sending.await.map_err(|error| {
-                if error.is_connect() { Failure::Down } else { Failure::Broken }.logged(&with_causes(&error))
+                logged(
+                    if error.is_connect() { NoAnswer::Down } else { NoAnswer::Broken },
+                    &with_causes(&error),
+                )
             })?;
             *response.version_mut() = Version::HTTP_11;
             headers::strip_hop_by_hop(response.headers_mut());
@@ -102,6 +107,13 @@ impl App {
             }
             Ok(response.map(Body::new))
         };
-        (answer, patience)
+        (answer, silence)
     }
+}
+
+pub(crate) fn logged(failure: NoAnswer, cause: &str) -> NoAnswer {
+    let code = failure.refusal().code();
+    tracing::warn!(code, ?cause, "a request got no answer from the app");
+    metrics::counter!("x402_idempotency_proxy_failures_total", "code" => code).increment(1);
+    failure
 }

@@ -1,5 +1,4 @@
 use http::{HeaderMap, HeaderValue};
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::oneshot;
 use x402_idempotency::{Authorization, guard::GuardError};
@@ -30,16 +29,14 @@ pub(super) struct Subject {
 
 impl Subject {
     pub(super) fn of(body: &str) -> Option<Self> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Fields {
-            payment_payload: Value,
-            payment_requirements: Value,
-        }
-
-        let Fields { payment_payload, payment_requirements } = serde_json::from_str(body).ok()?;
-        let network = payment_requirements["network"].clone();
-        Some(Self { authorization: Authorization::new(payment_payload, payment_requirements).ok()?, network })
+        let network = serde_json::from_str::<Value>(body)
+            .ok()?
+            .pointer_mut("/paymentRequirements/network")
+            .map(Value::take);
+        Some(Self {
+            authorization: Authorization::from_request(body).ok()?,
+            network: network.unwrap_or_default(),
+        })
     }
 
     /// The official paywalls throw away a settle answer that lacks these, and real ones do.

@@ -1,9 +1,16 @@
 //! The inner listener, which the app's paywall takes for its facilitator. It also has health and metrics.
 
 mod call;
-mod claim;
 mod switchboard;
+mod terms;
 mod wiring;
+
+pub(crate) use self::{
+    call::{Call, Reply},
+    switchboard::{Switchboard, Turn},
+    terms::{ShownTerms, turn_of},
+    wiring::{PaidRoute, Wiring},
+};
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,12 +26,6 @@ use tokio_util::sync::CancellationToken;
 use x402_idempotency::guard::GuardError;
 
 use self::call::Subject;
-pub(crate) use self::{
-    call::{Call, Reply},
-    claim::{Claim, turn_of},
-    switchboard::{Switchboard, Turn},
-    wiring::{Place, Wiring},
-};
 use crate::facilitator::{EXTENSION_RESPONSES, Facilitator, Operation};
 
 const MAX_CALL_BYTES: usize = 256 * 1024;
@@ -84,7 +85,7 @@ impl InnerListener {
             let problem = "send JSON of at most 256 KiB, with `paymentPayload` and `paymentRequirements`";
             return ("malformed", error(StatusCode::BAD_REQUEST, problem));
         };
-        let Some(line) = self.switchboard.line(&turn_of(&subject.authorization)) else {
+        let Some(channel) = self.switchboard.channel(&turn_of(&subject.authorization)) else {
             tracing::warn!(
                 operation = operation.name(),
                 "refused a call that matches no request under way; buyers must reach the app through this \
@@ -93,14 +94,14 @@ impl InnerListener {
             return ("unmatched", error(StatusCode::CONFLICT, "no request with this payment is under way"));
         };
         let (reply, replied) = oneshot::channel();
-        _ = line.calls.try_send(Call {
+        _ = channel.calls.try_send(Call {
             operation,
             asked: subject.authorization.clone(),
             body,
             headers: head.headers,
             reply,
         });
-        match line.cut.run_until_cancelled(replied).await {
+        match channel.cut.run_until_cancelled(replied).await {
             Some(Ok(Reply { answer: Ok(mut answer), extension_responses })) => {
                 if operation == Operation::Settle {
                     subject.complete(&mut answer);

@@ -20,7 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::call::Call;
-use crate::lock;
+use crate::lock::lock;
 
 /// A paywall makes one call at a time.
 const MAX_QUEUED_CALLS: usize = 2;
@@ -29,7 +29,7 @@ const MAX_LINGER: Duration = Duration::from_secs(10 * 60);
 const MAX_PARKED: usize = 65_536;
 
 pub(crate) struct Switchboard {
-    desks: Mutex<HashMap<String, Desk>>,
+    contenders: Mutex<HashMap<String, Contenders>>,
     capacity: usize,
     /// Ends the visits that nobody waits for, oldest first.
     lingering: Mutex<VecDeque<oneshot::Sender<()>>>,
@@ -38,15 +38,15 @@ pub(crate) struct Switchboard {
 
 /// The requests with one authorization.
 #[derive(Default)]
-struct Desk {
+struct Contenders {
     tickets: usize,
     queue: Arc<Queue<()>>,
-    line: Option<Line>,
+    channel: Option<Channel>,
 }
 
 /// The way to the request whose turn it is.
 #[derive(Clone)]
-pub(super) struct Line {
+pub(super) struct Channel {
     pub(super) calls: mpsc::Sender<Call>,
     /// Refuses the calls that the request has taken and will never answer.
     pub(super) cut: CancellationToken,
@@ -75,7 +75,7 @@ pub(crate) struct Visit {
 impl Switchboard {
     pub(crate) fn new(capacity: usize) -> Arc<Self> {
         Arc::new(Self {
-            desks: Mutex::default(),
+            contenders: Mutex::default(),
             capacity,
             lingering: Mutex::default(),
             parked: AtomicUsize::new(0),
@@ -84,16 +84,16 @@ impl Switchboard {
 
     /// `None` if too many authorizations are under way.
     pub(crate) fn ticket(self: &Arc<Self>, authorization: String) -> Option<Ticket> {
-        let mut desks = lock(&self.desks);
-        if desks.len() >= self.capacity + self.parked.load(Relaxed)
-            && !desks.contains_key(&authorization)
+        let mut contenders = lock(&self.contenders);
+        if contenders.len() >= self.capacity + self.parked.load(Relaxed)
+            && !contenders.contains_key(&authorization)
             && !self.end_oldest_lingering()
         {
             return None;
         }
-        let desk = desks.entry(authorization.clone()).or_default();
-        desk.tickets += 1;
-        Some(Ticket { board: self.clone(), authorization, queue: desk.queue.clone() })
+        let these = contenders.entry(authorization.clone()).or_default();
+        these.tickets += 1;
+        Some(Ticket { board: self.clone(), authorization, queue: these.queue.clone() })
     }
 
     /// Waits out a visit that nobody wants, for as long as no new payment needs its place. Returns when its turn
@@ -123,8 +123,8 @@ impl Switchboard {
         std::iter::from_fn(|| lingering.pop_front()).any(|end| end.send(()).is_ok())
     }
 
-    pub(super) fn line(&self, authorization: &str) -> Option<Line> {
-        lock(&self.desks).get(authorization)?.line.clone()
+    pub(super) fn channel(&self, authorization: &str) -> Option<Channel> {
+        lock(&self.contenders).get(authorization)?.channel.clone()
     }
 }
 
@@ -134,10 +134,10 @@ impl Ticket {
         Arc::new(Turn { at_app: Arc::default(), _held: held, ticket: self })
     }
 
-    fn connect(&self, line: Option<Line>) {
-        let mut desks = lock(&self.board.desks);
-        let desk = desks.get_mut(&self.authorization);
-        if let Some(earlier) = desk.and_then(|desk| std::mem::replace(&mut desk.line, line)) {
+    fn connect(&self, channel: Option<Channel>) {
+        let mut contenders = lock(&self.board.contenders);
+        let these = contenders.get_mut(&self.authorization);
+        if let Some(earlier) = these.and_then(|these| std::mem::replace(&mut these.channel, channel)) {
             earlier.cut.cancel();
         }
     }
@@ -145,11 +145,11 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let mut desks = lock(&self.board.desks);
-        let Some(desk) = desks.get_mut(&self.authorization) else { return };
-        desk.tickets -= 1;
-        if desk.tickets == 0 {
-            desks.remove(&self.authorization);
+        let mut contenders = lock(&self.board.contenders);
+        let Some(these) = contenders.get_mut(&self.authorization) else { return };
+        these.tickets -= 1;
+        if these.tickets == 0 {
+            contenders.remove(&self.authorization);
         }
     }
 }
@@ -164,7 +164,7 @@ impl Turn {
         self.ticket.connect(None);
         let at_app = self.at_app.clone().lock_owned().await;
         let (calls, receiver) = mpsc::channel(MAX_QUEUED_CALLS);
-        self.ticket.connect(Some(Line { calls, cut: CancellationToken::new() }));
+        self.ticket.connect(Some(Channel { calls, cut: CancellationToken::new() }));
         (Visit { _at_app: at_app, _turn: self }, receiver)
     }
 }
@@ -191,12 +191,12 @@ mod tests {
         drop(calls);
         let mut next = pin!(board.ticket(ONE.into()).unwrap().turn());
         assert!(is_stuck(&mut next).await);
-        assert!(board.line(ONE).unwrap().calls.is_closed());
+        assert!(board.channel(ONE).unwrap().calls.is_closed());
         assert!(board.ticket(OTHER.into()).is_none());
 
         drop(visit);
         drop(next.await);
-        assert!(lock(&board.desks).is_empty());
+        assert!(lock(&board.contenders).is_empty());
     }
 
     #[tokio::test(start_paused = true)]
@@ -225,13 +225,13 @@ mod tests {
         let board = Switchboard::new(1);
         let turn = board.ticket(ONE.into()).unwrap().turn().await;
         let (first, _calls) = turn.clone().visit().await;
-        let line = board.line(ONE).unwrap();
+        let channel = board.channel(ONE).unwrap();
         let mut second = pin!(turn.visit());
         assert!(is_stuck(&mut second).await);
-        assert!(line.cut.is_cancelled() && board.line(ONE).is_none());
+        assert!(channel.cut.is_cancelled() && board.channel(ONE).is_none());
 
         drop(first);
         let _second = second.await;
-        assert!(!board.line(ONE).unwrap().cut.is_cancelled());
+        assert!(!board.channel(ONE).unwrap().cut.is_cancelled());
     }
 }

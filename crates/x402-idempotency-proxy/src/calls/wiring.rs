@@ -13,7 +13,7 @@ use x402_idempotency::{
     operator::Operator,
 };
 
-use crate::lock;
+use crate::lock::lock;
 
 const MAX_DOUBTS: usize = 1024;
 const MAX_TRANSACTIONS: usize = 65_536;
@@ -31,18 +31,18 @@ pub(crate) struct Wiring {
 
 /// A route, with a network and a scheme. A buyer writes all three, so only their hashes are kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct PaidRoute {
     network: u64,
-    route: u64,
+    rest: u64,
 }
 
 /// Where the paywall may go round the proxy, so that payments are [tried first](crate::trial).
 #[derive(Default)]
 pub(crate) struct Doubts {
-    /// Each had a receipt that nothing explains. A buyer can cause that, so it counts only in its own place.
-    suspected: VecDeque<Place>,
+    /// Each had a receipt that nothing explains. A buyer can cause that, so it counts only in its own route.
+    suspected: VecDeque<PaidRoute>,
     /// Each also has a paywall that made no call. That counts for the whole network, and is never dropped for room.
-    confirmed: Vec<Place>,
+    confirmed: Vec<PaidRoute>,
     /// Whether one could not be kept, which puts every network in doubt.
     has_overflowed: bool,
 }
@@ -53,9 +53,9 @@ impl Wiring {
         Self { listener, doubts, operator, transactions, hasher }
     }
 
-    pub(crate) fn place(&self, payment: &Authorization, route: impl std::hash::Hash) -> Place {
+    pub(crate) fn route(&self, payment: &Authorization, route: impl std::hash::Hash) -> PaidRoute {
         let network = self.hasher.hash_one(payment.network());
-        Place { network, route: self.hasher.hash_one((payment.scheme(), route)) }
+        PaidRoute { network, rest: self.hasher.hash_one((payment.scheme(), route)) }
     }
 
     /// Notes a transaction that the paywall is told of, and so may repeat.
@@ -71,7 +71,7 @@ impl Wiring {
     pub(crate) async fn is_unexplained(&self, payment: &Authorization, receipt: &Receipt) -> bool {
         let payers = receipt.payer().zip(payment.payer());
         // Under v1 it has a short name.
-        let network = receipt.as_json()["network"].as_str().filter(|name| name.contains(':'));
+        let network = receipt.network().filter(|name| name.contains(':'));
         if payers.is_some_and(|(theirs, ours)| search_form(theirs) != search_form(ours))
             || network.is_some_and(|theirs| theirs != payment.network())
         {
@@ -93,33 +93,33 @@ impl Doubts {
         self.suspected.is_empty() && self.confirmed.is_empty() && !self.has_overflowed
     }
 
-    pub(crate) fn came_from(&self, place: Place) -> bool {
-        self.suspected.contains(&place) || self.confirmed.contains(&place)
+    pub(crate) fn came_from(&self, route: PaidRoute) -> bool {
+        self.suspected.contains(&route) || self.confirmed.contains(&route)
     }
 
-    pub(crate) fn cover_network_of(&self, place: Place) -> bool {
-        self.has_overflowed || self.confirmed.iter().any(|it| it.network == place.network)
+    pub(crate) fn cover_network_of(&self, route: PaidRoute) -> bool {
+        self.has_overflowed || self.confirmed.iter().any(|it| it.network == route.network)
     }
 
-    pub(crate) fn suspect(&mut self, place: Place) {
-        if !self.came_from(place) {
+    pub(crate) fn suspect(&mut self, route: PaidRoute) {
+        if !self.came_from(route) {
             self.suspected.truncate(MAX_DOUBTS - 1);
-            self.suspected.push_front(place);
+            self.suspected.push_front(route);
         }
     }
 
-    pub(crate) fn confirm(&mut self, place: Place) {
-        self.clear(place);
+    pub(crate) fn confirm(&mut self, route: PaidRoute) {
+        self.clear(route);
         match self.confirmed.len() < MAX_DOUBTS {
-            true => self.confirmed.push(place),
+            true => self.confirmed.push(route),
             false => self.has_overflowed = true,
         }
     }
 
-    /// The paywall in this place has called. Another place may have another paywall.
-    pub(crate) fn clear(&mut self, place: Place) {
-        self.suspected.retain(|it| *it != place);
-        self.confirmed.retain(|it| *it != place);
+    /// The paywall in this route has called. Another route may have another paywall.
+    pub(crate) fn clear(&mut self, route: PaidRoute) {
+        self.suspected.retain(|it| *it != route);
+        self.confirmed.retain(|it| *it != route);
     }
 }
 
@@ -129,14 +129,14 @@ mod tests {
 
     #[test]
     fn no_crowd_of_doubts_ends_a_confirmed_one_or_grows_without_bound() {
-        let (mut doubts, place) = (Doubts::default(), |network| Place { network, route: 0 });
-        let crowd = (1..=2 * MAX_DOUBTS as u64).map(place);
-        doubts.confirm(place(0));
+        let (mut doubts, route) = (Doubts::default(), |network| PaidRoute { network, rest: 0 });
+        let crowd = (1..=2 * MAX_DOUBTS as u64).map(route);
+        doubts.confirm(route(0));
         crowd.clone().for_each(|it| doubts.suspect(it));
-        assert!(doubts.came_from(place(0)) && !crowd.clone().any(|it| doubts.cover_network_of(it)));
+        assert!(doubts.came_from(route(0)) && !crowd.clone().any(|it| doubts.cover_network_of(it)));
 
         crowd.clone().for_each(|it| doubts.confirm(it));
-        assert!(doubts.came_from(place(0)) && crowd.clone().all(|it| doubts.cover_network_of(it)));
+        assert!(doubts.came_from(route(0)) && crowd.clone().all(|it| doubts.cover_network_of(it)));
         assert!(doubts.suspected.len() <= MAX_DOUBTS && doubts.confirmed.len() <= MAX_DOUBTS);
     }
 }

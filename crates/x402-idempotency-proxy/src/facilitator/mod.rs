@@ -3,6 +3,8 @@
 mod caller;
 mod coinbase;
 
+pub(crate) use self::caller::{EXTENSION_RESPONSES, on_behalf_of};
+
 use std::{fmt, sync::Mutex, time::Duration};
 
 use axum::{body::Body, response::Response};
@@ -13,9 +15,8 @@ use reqwest::{Client, RequestBuilder, Url};
 use serde_json::Value;
 use x402_idempotency::{BoxError, async_trait, guard};
 
-pub(crate) use self::caller::{EXTENSION_RESPONSES, on_behalf_of};
 use self::coinbase::CoinbaseKey;
-use crate::{app::headers::strip_hop_by_hop, error::SetupError, lock, outbound};
+use crate::{app::strip_hop_by_hop, error::SetupError, lock::lock, outbound};
 
 const MAX_ANSWER_BYTES: usize = 1024 * 1024;
 const SUPPORTED_TIMEOUT: Duration = Duration::from_secs(30);

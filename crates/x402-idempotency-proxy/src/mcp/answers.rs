@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{app::Patience, lock};
+use crate::{app::SilenceTimer, lock::lock};
 
 /// Of a reply and all that comes before it.
 pub(super) const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -52,10 +52,10 @@ impl AnswerRoom {
     }
 
     /// The same body, which gives more only when there is room for it. That wait is not the app's.
-    pub(super) fn admit(&self, body: Body, patience: Patience) -> (Body, Share) {
+    pub(super) fn admit(&self, body: Body, silence: SilenceTimer) -> (Body, Share) {
         let share = Share::default();
-        let state = (body.into_data_stream(), self.clone(), share.clone(), patience);
-        let chunks = stream::unfold(state, async |(mut chunks, room, share, patience)| {
+        let state = (body.into_data_stream(), self.clone(), share.clone(), silence);
+        let chunks = stream::unfold(state, async |(mut chunks, room, share, silence)| {
             let chunk = chunks.next().await?;
             let before = lock(&share.0).length;
             let after = before + chunk.as_ref().map_or(0, Bytes::len);
@@ -63,10 +63,10 @@ impl AnswerRoom {
             if let Some(class) = room.classes.iter().rfind(|class| (before..after).contains(&class.from)) {
                 share.shrink_to(before);
                 let wanted = u32::try_from(class.up_to * COPIES).unwrap_or(u32::MAX);
-                let permit = patience.suspended_for(class.room.clone().acquire_many_owned(wanted)).await;
+                let permit = silence.suspended_for(class.room.clone().acquire_many_owned(wanted)).await;
                 lock(&share.0).permit = permit.ok();
             }
-            Some((chunk, (chunks, room, share, patience)))
+            Some((chunk, (chunks, room, share, silence)))
         });
         (Body::from_stream(chunks), share)
     }
@@ -113,18 +113,18 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_long_answer_waits_for_room_and_holds_up_no_short_one() {
-        let (room, patience) = (AnswerRoom::new(), Patience::new(Duration::from_secs(60)));
+        let (room, silence) = (AnswerRoom::new(), SilenceTimer::new(Duration::from_secs(60)));
         let read = async |length| {
-            let (body, share) = room.admit(vec![0; length].into(), patience.clone());
+            let (body, share) = room.admit(vec![0; length].into(), silence.clone());
             room.keep(&share, to_bytes(body, usize::MAX).await.unwrap().into(), true).unwrap()
         };
-        let (body, share) = room.admit(vec![0; 60 << 20].into(), patience.clone());
+        let (body, share) = room.admit(vec![0; 60 << 20].into(), silence.clone());
         let _unpaid = room.keep(&share, to_bytes(body, usize::MAX).await.unwrap().into(), false).unwrap();
         let (first, _second) = (read(60 << 20).await, read(60 << 20).await);
         let mut third = std::pin::pin!(read(60 << 20));
         tokio::select! {
             _ = &mut third => panic!("there was no room"),
-            ran_out = timeout(Duration::from_secs(600), patience.run_out()) => assert!(ran_out.is_err()),
+            ran_out = timeout(Duration::from_secs(600), silence.run_out()) => assert!(ran_out.is_err()),
         }
         assert_eq!(read(1 << 20).await.len(), 1 << 20);
         drop(first);

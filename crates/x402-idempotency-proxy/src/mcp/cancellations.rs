@@ -11,7 +11,7 @@ use http::HeaderValue;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::lock;
+use crate::lock::lock;
 
 const MAX_NOTIFICATION_BYTES: usize = 16 * 1024;
 

@@ -13,6 +13,8 @@ use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::server::MayBePaid;
+
 const EVENTS: &str = "text/event-stream";
 const EVENT_START: &str = "event: message\ndata: ";
 
@@ -49,7 +51,7 @@ pub(super) async fn follow(
     });
     let mut response = Response::new(Body::from_stream(only(event).chain(rest.flatten())));
     *response.headers_mut() = headers;
-    response.extensions_mut().insert(crate::server::MayBePaid);
+    response.extensions_mut().insert(MayBePaid);
     response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
 }

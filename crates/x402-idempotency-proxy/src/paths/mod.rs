@@ -4,12 +4,13 @@ mod rule;
 mod table;
 mod values;
 
+pub(crate) use self::{rule::Rule, table::Table};
+
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
 use self::rule::Settings;
-pub(crate) use self::{rule::Rule, table::Table};
 use crate::error::SetupError;
 
 /// Settings by path. By default every path takes any buyer, with the defaults of a

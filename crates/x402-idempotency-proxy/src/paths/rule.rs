@@ -1,13 +1,10 @@
 //! The settings of one path, and the engine's route that they make.
 
-use std::time::Duration;
-
 use http::{HeaderName, header::HOST, request::Parts};
 use serde::Deserialize;
-use x402_idempotency::{Guarded, Route, guard::ToolCall};
+use x402_idempotency::{Guarded, Route};
 
 use super::values::{Header, Identifier, LeftOut, Period, Replay};
-use crate::mcp::Intake;
 
 macro_rules! settings {
     ($($name:ident: $kind:ty,)*) => {
@@ -68,8 +65,7 @@ impl Rule {
     }
 
     pub(crate) fn leaves_body_unread(&self) -> bool {
-        self.mcp().is_none()
-            && self.settings.leave_out.iter().flatten().any(|part| matches!(part, LeftOut::Body))
+        !self.is_mcp() && self.settings.leave_out.iter().flatten().any(|part| matches!(part, LeftOut::Body))
     }
 
     /// Makes it an MCP endpoint, unless it says otherwise.
@@ -78,12 +74,8 @@ impl Rule {
         self
     }
 
-    pub(crate) fn mcp(&self) -> Option<Intake> {
-        let Settings { mcp, max_request_bytes, body_timeout, .. } = &self.settings;
-        (*mcp == Some(true)).then(|| Intake {
-            max_bytes: max_request_bytes.unwrap_or(0).max(ToolCall::MAX_BYTES),
-            timeout: body_timeout.as_ref().map_or(Duration::from_secs(30), |period| period.0),
-        })
+    pub(crate) fn is_mcp(&self) -> bool {
+        self.settings.mcp == Some(true)
     }
 
     pub(crate) fn scope(&self) -> Option<impl Fn(&Parts) -> Option<String> + Send + Sync + use<>> {

@@ -14,7 +14,7 @@ use std::{
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use x402_idempotency::socket::PacedStream;
 
-use super::room::Seat;
+use super::room::Slot;
 
 /// How often in one timeout a connection is looked at.
 const CHECKS: u32 = 4;
@@ -43,12 +43,12 @@ impl Activity {
 pub(super) struct Watched {
     pub(super) stream: PacedStream,
     pub(super) activity: Activity,
-    pub(super) seat: Arc<Seat>,
+    pub(super) slot: Arc<Slot>,
 }
 
 impl Watched {
     fn note_write<T>(&self, polled: Poll<T>) -> Poll<T> {
-        self.seat.note_write(polled.is_pending());
+        self.slot.note_write(polled.is_pending());
         polled
     }
 }

@@ -15,7 +15,10 @@ use std::{
     time::Duration,
 };
 
-use axum::{extract::Request, response::Response};
+use axum::{
+    extract::Request,
+    response::{IntoResponse, Response},
+};
 use http::Version;
 use hyper::{body::Incoming, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::{
@@ -27,14 +30,13 @@ use tokio::{
     time::sleep,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use x402_idempotency::{Refusal, headers::CACHE, socket::PacedStream};
+use x402_idempotency::{guard::Problem, socket::PacedStream};
 
 use self::{
     activity::{Activity, Watched},
     progress::Progress,
-    room::{Room, Seat},
+    room::{Room, Slot},
 };
-use crate::failure::refused_unread;
 
 /// Room for the longest payment that the engine reads.
 const MAX_HTTP2_HEADER_BYTES: u32 = 80 * 1024;
@@ -65,7 +67,7 @@ pub(crate) struct Connection {
     has_request: AtomicBool,
     /// Shared by all connections. A request over HTTP/2 has no connection to itself, and so takes one of these.
     streams: Arc<Room>,
-    seat: Arc<Seat>,
+    slot: Arc<Slot>,
 }
 
 impl Server {
@@ -80,10 +82,10 @@ impl Server {
             Room::new("HTTP/2 requests", self.max_connections),
         );
         let connections = TaskTracker::new();
-        while let Some((stream, address, seat)) =
+        while let Some((stream, address, slot)) =
             self.draining.run_until_cancelled(next(&listener, &room)).await
         {
-            let connection = Arc::new(Connection::new(self.clone(), streams.clone(), seat));
+            let connection = Arc::new(Connection::new(self.clone(), streams.clone(), slot));
             connections.spawn(connection.clone().serve(stream, accept(address, connection)));
         }
         drop(listener);
@@ -108,8 +110,8 @@ impl Server {
     }
 }
 
-/// At the limit, and with no seat to be given away, connections wait in the system's backlog.
-async fn next(listener: &TcpListener, room: &Room) -> (TcpStream, IpAddr, Arc<Seat>) {
+/// At the limit, and with no slot to be given away, connections wait in the system's backlog.
+async fn next(listener: &TcpListener, room: &Room) -> (TcpStream, IpAddr, Arc<Slot>) {
     loop {
         match listener.accept().await {
             Ok((stream, address)) => return (stream, address.ip(), room.enter().await),
@@ -123,14 +125,14 @@ async fn next(listener: &TcpListener, room: &Room) -> (TcpStream, IpAddr, Arc<Se
 }
 
 impl Connection {
-    fn new(server: Server, streams: Arc<Room>, seat: Arc<Seat>) -> Self {
+    fn new(server: Server, streams: Arc<Room>, slot: Arc<Slot>) -> Self {
         server.count(1.0);
-        Self { server, activity: Activity::default(), has_request: AtomicBool::new(false), streams, seat }
+        Self { server, activity: Activity::default(), has_request: AtomicBool::new(false), streams, slot }
     }
 
     /// Joins two upgraded connections. A WebSocket has no end to wait for, so draining closes it.
     pub(crate) fn tunnel(self: &Arc<Self>, buyer: OnUpgrade, app: OnUpgrade) {
-        let (connection, working) = (self.clone(), self.seat.work());
+        let (connection, working) = (self.clone(), self.slot.work());
         tokio::spawn(async move {
             let _working = working;
             let copying = async {
@@ -154,23 +156,22 @@ impl Connection {
         let service = service_fn(move |request: Request<Incoming>| {
             connection.has_request.store(true, Relaxed);
             let streams = (request.version() == Version::HTTP_2).then(|| connection.streams.clone());
-            let (progress, pace) = (Progress::on(connection.seat.clone()), pace.clone());
+            let (progress, pace) = (Progress::on(connection.slot.clone()), pace.clone());
             let answering = handler(request.map(|body| progress.watch(body)));
             async move {
                 let response = match streams {
                     Some(streams) => {
-                        progress.take_seat_in(&streams).await.run_until_cancelled(answering).await
+                        progress.take_slot_in(&streams).await.run_until_cancelled(answering).await
                     }
                     None => Some(answering.await),
                 };
-                let response = response.unwrap_or_else(|| refused_unread(Refusal::BodyIncomplete, 0));
-                let is_paid = response.headers().contains_key(CACHE)
-                    || response.extensions().get::<MayBePaid>().is_some();
+                let response = response.unwrap_or_else(|| Problem::body_incomplete().into_response());
+                let is_paid = response.extensions().get::<MayBePaid>().is_some();
                 Ok::<_, Infallible>(pace.apply(response).map(|body| progress.answer_with(body, is_paid)))
             }
         });
         let stream =
-            TokioIo::new(Watched { stream, activity: self.activity.clone(), seat: self.seat.clone() });
+            TokioIo::new(Watched { stream, activity: self.activity.clone(), slot: self.slot.clone() });
         let mut serving = pin!(http.serve_connection_with_upgrades(stream, service));
         let mut overdue = pin!(self.overdue());
         tokio::select! {
@@ -196,7 +197,7 @@ impl Connection {
         };
         tokio::select! {
             () = silent => {}
-            () = self.seat.must_leave.cancelled() => {}
+            () = self.slot.must_leave.cancelled() => {}
             () = self.activity.idle_for(self.server.idle_timeout) => {}
         }
     }

@@ -1,4 +1,4 @@
-//! Sees whether a request is waiting for its peer, and keeps its seats whenever it is not.
+//! Sees whether a request is waiting for its peer, and keeps its slots whenever it is not.
 
 use std::{
     pin::Pin,
@@ -11,15 +11,15 @@ use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
 use tokio_util::sync::CancellationToken;
 
-use super::room::{Room, Seat, Working};
-use crate::lock;
+use super::room::{Room, Slot, Working};
+use crate::lock::lock;
 
 #[derive(Clone)]
 pub(super) struct Progress(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    seats: Vec<Arc<Seat>>,
+    slots: Vec<Arc<Slot>>,
     /// `None` while its body is arriving, or its peer has yet to take a part of an unpaid answer.
     working: Option<Vec<Working>>,
     /// It is here so that it can be dropped while the server is not asking for it.
@@ -27,13 +27,13 @@ struct State {
 }
 
 impl Progress {
-    pub(super) fn on(connection: Arc<Seat>) -> Self {
-        Self(Arc::new(Mutex::new(State { seats: vec![connection], working: None, answer: None })))
+    pub(super) fn on(connection: Arc<Slot>) -> Self {
+        Self(Arc::new(Mutex::new(State { slots: vec![connection], working: None, answer: None })))
     }
 
-    pub(super) async fn take_seat_in(&self, room: &Room) -> CancellationToken {
-        let seat = room.enter().await;
-        let (must_leave, progress) = (seat.must_leave.clone(), Arc::downgrade(&self.0));
+    pub(super) async fn take_slot_in(&self, room: &Room) -> CancellationToken {
+        let slot = room.enter().await;
+        let (must_leave, progress) = (slot.must_leave.clone(), Arc::downgrade(&self.0));
         let leaving = must_leave.clone();
         tokio::spawn(async move {
             leaving.cancelled().await;
@@ -41,8 +41,8 @@ impl Progress {
             let _dropped_outside_the_lock = std::mem::take(&mut *lock(&progress));
         });
         let mut state = lock(&self.0);
-        state.working.iter_mut().for_each(|working| working.push(seat.work()));
-        state.seats.push(seat);
+        state.working.iter_mut().for_each(|working| working.push(slot.work()));
+        state.slots.push(slot);
         must_leave
     }
 
@@ -54,19 +54,19 @@ impl Progress {
         Body::new(Upload { body, progress: Arc::downgrade(&self.0) })
     }
 
-    /// A paid answer keeps its seats until it ends.
+    /// A paid answer keeps its slots until it ends.
     pub(super) fn answer_with(self, body: Body, is_paid: bool) -> Body {
         self.begin_work();
         let mut state = lock(&self.0);
-        state.seats.iter().filter(|_| is_paid).for_each(|seat| seat.note_sale());
+        state.slots.iter().filter(|_| is_paid).for_each(|slot| slot.note_sale());
         state.answer = Some(body);
         drop(state);
         Body::new(Answer { progress: self, is_paid })
     }
 
     fn begin_work(&self) {
-        let State { seats, working, .. } = &mut *lock(&self.0);
-        working.get_or_insert_with(|| seats.iter().map(Seat::work).collect());
+        let State { slots, working, .. } = &mut *lock(&self.0);
+        working.get_or_insert_with(|| slots.iter().map(Slot::work).collect());
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::lock;
+use crate::lock::lock;
 
 /// How long a peer may take over its request, or its next one, when others are waiting.
 const GRACE: Duration = Duration::from_millis(500);
@@ -22,14 +22,14 @@ pub(super) struct Room {
     what: &'static str,
     free: Arc<Semaphore>,
     capacity: usize,
-    /// Only the first in line looks for a seat to be given away.
-    line: tokio::sync::Mutex<()>,
-    seats: Mutex<Vec<Weak<Seat>>>,
+    /// Only the first in the queue looks for a slot to be given away.
+    queue: tokio::sync::Mutex<()>,
+    slots: Mutex<Vec<Weak<Slot>>>,
     logged_at: Mutex<Option<Instant>>,
 }
 
 /// It counts against the limit until it is dropped.
-pub(super) struct Seat {
+pub(super) struct Slot {
     state: Mutex<State>,
     pub(super) must_leave: CancellationToken,
     _permit: Option<OwnedSemaphorePermit>,
@@ -44,17 +44,17 @@ struct State {
     since: Instant,
 }
 
-/// Keeps a seat from being given away.
-pub(super) struct Working(Arc<Seat>);
+/// Keeps a slot from being given away.
+pub(super) struct Working(Arc<Slot>);
 
 impl Room {
     pub(super) fn new(what: &'static str, capacity: usize) -> Arc<Self> {
-        let (line, seats, logged_at) = Default::default();
-        Arc::new(Self { what, free: Arc::new(Semaphore::new(capacity)), capacity, line, seats, logged_at })
+        let (queue, slots, logged_at) = Default::default();
+        Arc::new(Self { what, free: Arc::new(Semaphore::new(capacity)), capacity, queue, slots, logged_at })
     }
 
-    pub(super) async fn enter(&self) -> Arc<Seat> {
-        let _first = self.line.lock().await;
+    pub(super) async fn enter(&self) -> Arc<Slot> {
+        let _first = self.queue.lock().await;
         let mut acquiring = std::pin::pin!(self.free.clone().acquire_owned());
         let permit = loop {
             if self.free.available_permits() == 0 {
@@ -65,20 +65,20 @@ impl Room {
             }
         };
         let state = State { working: 0, is_write_blocked: false, has_bought: false, since: Instant::now() };
-        let seat =
-            Arc::new(Seat { state: state.into(), must_leave: CancellationToken::new(), _permit: permit });
-        let mut seats = lock(&self.seats);
-        if seats.len() >= 2 * self.capacity {
-            seats.retain(|seat| seat.strong_count() > 0);
+        let slot =
+            Arc::new(Slot { state: state.into(), must_leave: CancellationToken::new(), _permit: permit });
+        let mut slots = lock(&self.slots);
+        if slots.len() >= 2 * self.capacity {
+            slots.retain(|slot| slot.strong_count() > 0);
         }
-        seats.push(Arc::downgrade(&seat));
-        seat
+        slots.push(Arc::downgrade(&slot));
+        slot
     }
 
     fn make_room(&self) {
-        let seats = lock(&self.seats);
+        let slots = lock(&self.slots);
         let waiting =
-            seats.iter().flat_map(Weak::upgrade).filter_map(|seat| Some((seat.waits_since()?, seat)));
+            slots.iter().flat_map(Weak::upgrade).filter_map(|slot| Some((slot.waits_since()?, slot)));
         if let Some((_, oldest)) = waiting.min_by_key(|(since, _)| *since) {
             oldest.must_leave.cancel();
             metrics::counter!("x402_idempotency_proxy_displaced_total", "of" => self.what).increment(1);
@@ -95,7 +95,7 @@ impl Room {
     }
 }
 
-impl Seat {
+impl Slot {
     pub(super) fn work(self: &Arc<Self>) -> Working {
         lock(&self.state).working += 1;
         Working(self.clone())
@@ -119,7 +119,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Slot {
     fn drop(&mut self) {
         self.must_leave.cancel();
     }

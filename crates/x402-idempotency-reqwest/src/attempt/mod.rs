@@ -1,6 +1,6 @@
-//! One call: turns at the purchase, until it is delivered or there is no use in another.
+//! One call: rounds of trying, until it is delivered or there is no use in another.
 
-mod turn;
+mod round;
 
 use std::{convert::Infallible, time::Duration};
 
@@ -8,7 +8,7 @@ use reqwest::Request;
 use tokio::time::{Instant, sleep};
 use x402_idempotency::store::StoreError;
 
-use self::turn::{Next, Turn};
+use self::round::{Next, Round};
 use crate::{
     Buyer, Error, Outcome, Purchase,
     journal::ABSENT,
@@ -20,7 +20,7 @@ use crate::{
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(100);
-/// For the write that ends a turn, which may be the only trace of a receipt.
+/// For the write that ends a round, which may be the only trace of a receipt.
 const WRITE_TRIES: usize = 3;
 
 pub(crate) struct Attempt<'a> {
@@ -57,11 +57,11 @@ impl<'a> Attempt<'a> {
     }
 
     pub(crate) async fn run(mut self) -> Result<Outcome, Error> {
-        let mut last = Turn::default();
+        let mut last = Round::default();
         loop {
             let wait = match self.take().await {
                 Ok(None) => {
-                    last = self.take_turn().await;
+                    last = self.run_round().await;
                     self.give_back(&last).await;
                     match (last.next, last.answer.take()) {
                         (Next::Deliver, Some(response)) => {
@@ -120,25 +120,25 @@ impl<'a> Attempt<'a> {
         Ok(blocked)
     }
 
-    async fn take_turn(&mut self) -> Turn {
+    async fn run_round(&mut self) -> Round {
         let (buyer, holder, held) = (self.buyer, self.holder, self.known.clone());
         let time_left = buyer.settings.timeout.saturating_sub(self.started.elapsed());
-        let mut turn = Turn::default();
+        let mut round = Round::default();
         tokio::select! {
-            () = self.play(&mut turn) => {}
-            () = sleep(time_left) => (turn.next, turn.reason) = (Next::Stop, "the call timed out".into()),
+            () = self.play(&mut round) => {}
+            () = sleep(time_left) => (round.next, round.reason) = (Next::Stop, "the call timed out".into()),
             never = renew(buyer, holder, &held) => match never {},
         }
-        turn
+        round
     }
 
-    /// Records what the turn found, and lets the next in.
-    async fn give_back(&mut self, turn: &Turn) {
+    /// Records what the round found, and lets the next in.
+    async fn give_back(&mut self, round: &Round) {
         let change = |record: &mut Record, age| {
             record.age_lease(age);
             let learned =
-                turn.findings().fold(false, |news, (about, finding)| record.learn(about, finding) | news);
-            record.give_back(self.holder, turn.pause) | learned
+                round.findings().fold(false, |news, (about, finding)| record.learn(about, finding) | news);
+            record.give_back(self.holder, round.pause) | learned
         };
         for _ in 0..WRITE_TRIES {
             match self.buyer.settings.journal.update(&self.known, change).await {
@@ -147,18 +147,18 @@ impl<'a> Attempt<'a> {
             };
         }
         // `Never` is left out: nobody may hear "not settled" while the journal says otherwise.
-        for (about, finding) in turn.findings().filter(|(_, finding)| !matches!(finding, Finding::Never)) {
+        for (about, finding) in round.findings().filter(|(_, finding)| !matches!(finding, Finding::Never)) {
             self.known.learn(about, finding);
         }
     }
 
-    /// How long to wait for the next turn, if there is to be one.
-    fn wait_after(&mut self, turn: &Turn) -> Option<Duration> {
-        let pause = turn.pause.unwrap_or_default();
-        if turn.presented.is_some() && matches!(self.known.state, State::NotSettled) {
+    /// How long to wait for the next round, if there is to be one.
+    fn wait_after(&mut self, round: &Round) -> Option<Duration> {
+        let pause = round.pause.unwrap_or_default();
+        if round.presented.is_some() && matches!(self.known.state, State::NotSettled) {
             return self.may_sign.then_some(pause);
         }
-        (turn.next == Next::Retry).then(|| self.back_off().max(pause))
+        (round.next == Next::Retry).then(|| self.back_off().max(pause))
     }
 
     fn back_off(&mut self) -> Duration {
@@ -178,7 +178,7 @@ async fn renew(buyer: &Buyer, holder: Holder, held: &Record) -> Infallible {
     let settings = &buyer.settings;
     loop {
         sleep(settings.lease / 3).await;
-        // An absent record is not put back from here: `held` may be older than the turn's payment.
+        // An absent record is not put back from here: `held` may be older than the round's payment.
         let change = |record: &mut Record, age| age != ABSENT && record.renew(holder, settings.lease);
         if let Err(error) = settings.journal.update(held, change).await {
             journal_failed(held, &error);

@@ -5,7 +5,10 @@ use std::{convert::Infallible, sync::Arc};
 use axum::body::Body;
 use bytes::{Bytes, BytesMut};
 use futures_util::stream;
-use http::{HeaderMap, header::CONTENT_LENGTH};
+use http::{
+    HeaderMap,
+    header::{CONTENT_ENCODING, CONTENT_LENGTH},
+};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 
@@ -126,4 +129,9 @@ pub(crate) fn count_while_held(data: &mut Bytes, budget: &Arc<Budget>) -> bool {
         *data = Bytes::from_owner(Counted(std::mem::take(data), permit));
     }
     true
+}
+
+pub(crate) fn is_encoded(headers: &HeaderMap) -> bool {
+    let mut encodings = headers.get_all(CONTENT_ENCODING).iter();
+    encodings.any(|name| !name.as_bytes().eq_ignore_ascii_case(b"identity"))
 }

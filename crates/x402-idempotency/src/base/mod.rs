@@ -1,10 +1,12 @@
 //! Plumbing that knows nothing of payments.
 
+mod background;
 pub(crate) mod body;
 mod budget;
 mod digest;
 pub(crate) mod json;
 mod key;
+mod lock;
 mod signals;
 mod spool;
 pub(crate) mod telemetry;
@@ -14,14 +16,16 @@ mod uploads;
 
 pub use self::key::{InvalidKey, Key, Version};
 pub(crate) use self::{
-    body::{BodyBuffer, BufferedBody, MAX_FRAME_BYTES, data_len},
+    background::Background,
+    body::{BodyBuffer, BufferedBody, MAX_FRAME_BYTES, data_len, fits, is_encoded},
     budget::{Budget, Permit},
     digest::{Digest, Domain, Hasher},
     json::{JsonFault, MAX_DEPTH, ObjectKey},
+    lock::lock,
     signals::Signals,
     spool::Spool,
     throttle::Throttle,
-    time::{bounded, from_unix},
+    time::{Clock, bounded, from_unix},
     uploads::Uploads,
 };
 

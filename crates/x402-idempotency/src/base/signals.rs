@@ -4,13 +4,11 @@ use std::{
     future::poll_fn,
     pin::pin,
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::Poll,
 };
-
-use bytes::Bytes;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Signals(Arc<Flags>);
@@ -20,7 +18,6 @@ struct Flags {
     must_finish: AtomicBool,
     hung_up: AtomicBool,
     failed: AtomicBool,
-    call: OnceLock<(Bytes, bool)>,
 }
 
 impl Signals {
@@ -71,19 +68,5 @@ impl Signals {
 
     pub(crate) fn fail(&self) {
         self.0.failed.store(true, Relaxed);
-    }
-
-    /// The `id` that the reply must carry, if the request is a JSON-RPC call on a route that reads those.
-    pub(crate) fn call_id(&self) -> Option<&Bytes> {
-        self.0.call.get().map(|(id, _)| id)
-    }
-
-    /// Whether that call is in a session. If not, its reply may open one.
-    pub(crate) fn has_session(&self) -> bool {
-        self.0.call.get().is_some_and(|(_, has_session)| *has_session)
-    }
-
-    pub(crate) fn note_call(&self, id: Bytes, has_session: bool) {
-        _ = self.0.call.set((id, has_session));
     }
 }

@@ -1,11 +1,10 @@
 //! Keeps a fault that fails every call from filling the log.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
+
+use super::lock::lock;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
@@ -16,7 +15,7 @@ pub(crate) struct Throttle(Mutex<(Option<Instant>, u64)>);
 impl Throttle {
     /// If it is time for a line, how many failures that stands for.
     pub(crate) fn admit(&self) -> Option<u64> {
-        let (logged_at, count) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (logged_at, count) = &mut *lock(&self.0);
         *count += 1;
         logged_at.is_none_or(|at| at.elapsed() >= INTERVAL).then(|| {
             *logged_at = Some(Instant::now());

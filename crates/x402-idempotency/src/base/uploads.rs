@@ -2,31 +2,34 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use tokio::{sync::watch, time::Instant};
 
-use super::budget::{Budget, Permit};
+use super::{
+    budget::{Budget, Permit},
+    lock::lock,
+};
 
-/// This much of each body is outside the budget, so that no crowd of long ones stops an ordinary request.
-const SHORT_BYTES: usize = 16 * 1024;
 /// A younger upload keeps its room, or under load none would ever end.
 const GRACE: Duration = Duration::from_secs(1);
 
-type Turn = (Instant, u64);
+type Arrival = (Instant, u64);
 
 pub(crate) struct Uploads {
     budget: Arc<Budget>,
+    /// This much of each body is outside the budget, so that no crowd of long ones stops an ordinary request.
+    short_bytes: usize,
     /// Those that are under way and have room, oldest first.
-    holders: Mutex<BTreeMap<Turn, watch::Sender<bool>>>,
+    holders: Mutex<BTreeMap<Arrival, watch::Sender<bool>>>,
 }
 
 /// One body, for as long as it is arriving.
 pub(crate) struct Upload<'a> {
     uploads: &'a Uploads,
-    turn: Turn,
+    arrival: Arrival,
     length: usize,
     permit: Option<Permit>,
     /// After the permit, since its closing says that the room is free.
@@ -34,22 +37,19 @@ pub(crate) struct Upload<'a> {
 }
 
 impl Uploads {
-    pub(crate) fn new(bytes: usize) -> Self {
-        Self { budget: Arc::new(Budget::new(bytes)), holders: Mutex::default() }
+    pub(crate) fn new(bytes: usize, short_bytes: usize) -> Self {
+        Self { budget: Arc::new(Budget::new(bytes)), short_bytes, holders: Mutex::default() }
     }
 
     pub(crate) fn begin(&self) -> Upload<'_> {
-        let (turn, permit) = ((Instant::now(), rand::random()), Permit::of(&self.budget, 0));
-        Upload { uploads: self, turn, length: 0, permit, must_leave: None }
+        let (arrival, permit) = ((Instant::now(), rand::random()), Permit::of(&self.budget, 0));
+        Upload { uploads: self, arrival, length: 0, permit, must_leave: None }
     }
 
-    fn holders(&self) -> MutexGuard<'_, BTreeMap<Turn, watch::Sender<bool>>> {
-        self.holders.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn oldest_before(&self, turn: Turn) -> Option<watch::Sender<bool>> {
-        let mut holders = self.holders();
-        let oldest = holders.first_entry().filter(|it| *it.key() < turn && it.key().0.elapsed() >= GRACE)?;
+    fn oldest_before(&self, arrival: Arrival) -> Option<watch::Sender<bool>> {
+        let mut holders = lock(&self.holders);
+        let oldest =
+            holders.first_entry().filter(|it| *it.key() < arrival && it.key().0.elapsed() >= GRACE)?;
         Some(oldest.remove())
     }
 }
@@ -57,19 +57,19 @@ impl Uploads {
 impl Upload<'_> {
     /// Returns whether there is room for `bytes` more.
     pub(crate) async fn grow(&mut self, bytes: usize) -> bool {
-        let counted = self.length.max(SHORT_BYTES);
+        let counted = self.length.max(self.uploads.short_bytes);
         self.length += bytes;
         let (Some(permit), more @ 1..) = (&mut self.permit, self.length.saturating_sub(counted)) else {
             return true;
         };
         while !permit.grow(more) {
-            let Some(oldest) = self.uploads.oldest_before(self.turn) else { return false };
+            let Some(oldest) = self.uploads.oldest_before(self.arrival) else { return false };
             oldest.send_replace(true);
             oldest.closed().await;
         }
         self.must_leave.get_or_insert_with(|| {
             let (sender, receiver) = watch::channel(false);
-            self.uploads.holders().insert(self.turn, sender);
+            lock(&self.uploads.holders).insert(self.arrival, sender);
             receiver
         });
         true
@@ -92,7 +92,7 @@ impl Upload<'_> {
 impl Drop for Upload<'_> {
     fn drop(&mut self) {
         if self.must_leave.is_some() {
-            self.uploads.holders().remove(&self.turn);
+            lock(&self.uploads.holders).remove(&self.arrival);
         }
     }
 }

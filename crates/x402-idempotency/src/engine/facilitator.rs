@@ -1,10 +1,9 @@
-use std::sync::Arc;
-
 use async_trait::async_trait;
+use auto_impl::auto_impl;
 use http::{Extensions, HeaderMap};
 use serde_json::Value;
 
-use crate::{base::BoxError, protocol::Receipt};
+use crate::{base::BoxError, x402::Receipt};
 
 /// A paywall's facilitator, as a [`Guard`](crate::guard::Guard) calls it. Requests and answers are the JSON bodies of
 /// `POST /verify` and `POST /settle`.
@@ -13,6 +12,7 @@ use crate::{base::BoxError, protocol::Receipt};
 /// leaves the purchase unresolved. So report a payment that is refused as an answer. `settle` must not
 /// retry, because only a refusal of the first presentation proves that nothing was charged.
 #[async_trait]
+#[auto_impl(Arc, Box)]
 pub trait Facilitator: Send + Sync + 'static {
     /// Checks a payment. The answer has `isValid`.
     async fn verify(&self, request: &str) -> Result<Value, BoxError>;
@@ -32,29 +32,3 @@ pub trait Facilitator: Send + Sync + 'static {
     /// meant for itself, must have that done to replays too. Leave it empty if yours changes nothing.
     fn finish_response(&self, headers: &mut HeaderMap);
 }
-
-macro_rules! forward_through {
-    ($pointer:ident) => {
-        #[async_trait]
-        impl<F: Facilitator + ?Sized> Facilitator for $pointer<F> {
-            async fn verify(&self, request: &str) -> Result<Value, BoxError> {
-                (**self).verify(request).await
-            }
-
-            async fn settle(&self, request: &str) -> Result<Value, BoxError> {
-                (**self).settle(request).await
-            }
-
-            fn prepare_request(&self, extensions: &mut Extensions, receipt: Option<&Receipt>) {
-                (**self).prepare_request(extensions, receipt);
-            }
-
-            fn finish_response(&self, headers: &mut HeaderMap) {
-                (**self).finish_response(headers);
-            }
-        }
-    };
-}
-
-forward_through!(Arc);
-forward_through!(Box);

@@ -1,52 +1,48 @@
-//! What every way in shares: the lease, the binding, the facilitator's calls and recovery.
+//! What every way in shares. A paid request goes through these in turn:
+//!
+//! 1. [`identify`] finds the purchase that its [`Name`](crate::payment::Name) stands for.
+//! 2. [`claim`] claims that purchase, or does what [`Record::step`](crate::purchase::Record::step) says about its record.
+//! 3. [`attempt`] runs the [`Paywall`], to sell or for free.
+//! 4. [`deliver`] stores the response, sends it, and sees how much of it arrives.
 
-mod advice;
-mod bind;
-mod bodies;
-mod books;
-mod calls;
+mod attempt;
+mod binding;
+mod claim;
 mod context;
-mod desks;
-mod event;
+mod deliver;
+mod endpoint;
 mod facilitator;
-mod fulfil;
+mod guard;
+mod handle;
+mod identify;
+mod incoming;
 mod lease;
-mod ledger;
-mod limits;
-mod lines;
+mod line;
 mod networks;
-mod problem;
-mod proof;
-mod recover;
-mod refusal;
+mod owner;
+mod paywall;
+mod recovery;
 mod resolver;
-mod retention;
-mod shown;
-mod streams;
-mod waiters;
+mod route;
 
 pub(crate) use self::{
-    advice::SafeRetry,
-    bind::{SoleBindings, bound_to, check_unspent},
-    bodies::Upload,
-    calls::{GuardCore, Verification},
-    context::{Context, Settings},
-    desks::Lines,
-    lease::{Claim, Interrupted, Kept, Lease, Recorded, WriteError},
-    limits::Limits,
-    lines::Seat,
-    problem::Problem,
-    proof::Proof,
-    recover::{Recovered, ask_resolver, record_proof, recover},
-    shown::Shown,
-    streams::{Joinable, LiveResponse, Streams},
-    waiters::{News, Seen, Waiters, Watch},
+    attempt::{GuardSession, Staged, pass_unidentified},
+    context::{Context, Limits, Lines, Settings, Streams, Waiters},
+    endpoint::Endpoint,
+    guard::GuardCore,
+    identify::{refuse_named, serve_named},
+    incoming::{BodyData, Incoming, RequestBody},
+    lease::{Lease, WriteError},
+    paywall::Answer,
+    recovery::{Proof, ask_resolver, record_proof},
+    route::{Policy, RouteSettings},
 };
 pub use self::{
-    calls::GuardError,
-    event::Event,
+    context::{Constants, Event},
     facilitator::Facilitator,
+    guard::GuardError,
+    handle::Purchase,
     networks::ByNetwork,
-    refusal::Refusal,
+    paywall::{FreeRun, Outcome, Paywall, Served, Source},
     resolver::{ByHand, Resolution, Resolver},
 };

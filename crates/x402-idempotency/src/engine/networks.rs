@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc};
 use async_trait::async_trait;
 
 use super::resolver::{Resolution, Resolver};
-use crate::{base::BoxError, protocol::Authorization};
+use crate::{base::BoxError, x402::Authorization};
 
 /// A resolver that puts each authorization to the resolver for its network.
 ///

@@ -1,8 +1,7 @@
-use std::sync::Arc;
-
 use async_trait::async_trait;
+use auto_impl::auto_impl;
 
-use crate::{base::BoxError, protocol::Authorization};
+use crate::{base::BoxError, x402::Authorization};
 
 /// Says, from the chain, what became of an authorization.
 ///
@@ -13,6 +12,7 @@ use crate::{base::BoxError, protocol::Authorization};
 /// A spent nonce is not proof of payment, since a cancellation reads the same and a nonce can be
 /// signed twice. Count only a transfer that matches the authorization and was mined before it expired.
 #[async_trait]
+#[auto_impl(Arc, Box)]
 pub trait Resolver: Send + Sync + 'static {
     /// Looks the authorization up. It must never present it.
     async fn resolve(&self, authorization: &Authorization) -> Result<Resolution, BoxError>;
@@ -52,17 +52,3 @@ impl Resolver for ByHand {
         Ok(Resolution::Open)
     }
 }
-
-macro_rules! forward_through {
-    ($pointer:ident) => {
-        #[async_trait]
-        impl<R: Resolver + ?Sized> Resolver for $pointer<R> {
-            async fn resolve(&self, authorization: &Authorization) -> Result<Resolution, BoxError> {
-                (**self).resolve(authorization).await
-            }
-        }
-    };
-}
-
-forward_through!(Arc);
-forward_through!(Box);

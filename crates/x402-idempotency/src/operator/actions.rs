@@ -5,10 +5,10 @@ use super::{
     inspection::{Inspection, Page},
 };
 use crate::{
-    base::{Key, from_unix},
+    base::Key,
     engine::{Context, Lease, Proof, Resolution, Resolver, ask_resolver, record_proof},
-    protocol::Identifier,
-    record::{Record, is_journal},
+    payment::Identifier,
+    purchase::{Record, is_journal},
     store::Fetch,
 };
 
@@ -85,20 +85,8 @@ impl Operator {
         Ok(())
     }
 
-    /// Forgets an unresolved purchase whose authorization has expired, so that its buyer can pay anew.
-    ///
-    /// First make sure, on the chain, that it did not settle before it expired. If it did, the
-    /// buyer is charged twice.
-    pub async fn release(&self, purchase: &Inspection) -> Result<(), OperatorError> {
-        let expires_at = purchase.unresolved_record()?.authorization().and_then(|pinned| pinned.expires_at());
-        if expires_at.is_none_or(|expiry| expiry >= from_unix(self.0.now())) {
-            return Err(OperatorError::CanStillSettle);
-        }
-        self.force_release(purchase).await
-    }
-
-    /// Forgets an unresolved purchase even if its authorization can still settle. For this purchase
-    /// that gives up both promises about money: the buyer can be asked to pay, and be charged twice.
+    /// Forgets an unresolved purchase with no proof that it is unpaid, so that its buyer can pay anew. If it has settled,
+    /// or still does, the buyer is charged twice. Expiry is no such proof: use [`resolve`](Self::resolve) where you can.
     pub async fn force_release(&self, purchase: &Inspection) -> Result<(), OperatorError> {
         purchase.unresolved_record()?;
         let removed = self.0.store.remove(&purchase.key(), purchase.version).await?;

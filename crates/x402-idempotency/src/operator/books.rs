@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{actions::Operator, error::OperatorError, inspection::Inspection};
 use crate::{
     base::Version,
-    ledger::{Filter, Ledger, Sale, search_form},
-    record::Record,
+    books::{Books, Filter, Ledger, search_form},
+    purchase::{Record, Sale},
 };
 
 const PAGE_SIZE: usize = 1000;
@@ -28,7 +28,7 @@ impl Operator {
     /// # Ok(()) }
     /// ```
     pub async fn sales(&self, filter: &Filter, after: Option<&Sale>) -> Result<Vec<Sale>, OperatorError> {
-        self.ledger()?.sales(filter, after, PAGE_SIZE).await.map_err(OperatorError::Ledger)
+        self.books()?.ledger.sales(filter, after, PAGE_SIZE).await.map_err(OperatorError::Ledger)
     }
 
     /// Records that you refunded a sale, in `transaction`. It sends no money. From then on the sale is not served or
@@ -48,11 +48,11 @@ impl Operator {
             self.change(&purchase, Record::mark_refunded).await?;
         }
         let refunded = Sale { refund: Some(transaction.to_owned()), status: None, ..sale.clone() };
-        self.0.append(&refunded).await.map_err(OperatorError::Ledger)
+        self.books()?.append(&refunded).await.map_err(OperatorError::Ledger)
     }
 
-    pub(super) fn ledger(&self) -> Result<&Arc<dyn Ledger>, OperatorError> {
-        self.0.settings.ledger.as_ref().ok_or(OperatorError::NoLedger)
+    pub(super) fn books(&self) -> Result<&Arc<Books>, OperatorError> {
+        self.0.books.as_ref().ok_or(OperatorError::NoLedger)
     }
 
     /// `None` once its record has gone, even if its key has recurred.

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     base::{BoxError, Key, from_unix},
-    ledger::{Filter, search_form},
-    record::{Record, SavedResponse},
+    books::{Filter, search_form},
+    purchase::{Record, SavedResponse},
     store::Fetch,
 };
 
@@ -60,7 +60,7 @@ impl Operator {
     ///
     /// It finds paid purchases through the ledger, so it misses those that were made before there was one.
     pub async fn erase(&self, payer: &str) -> Result<Erasure, OperatorError> {
-        let (ledger, wanted, mut erasure) = (self.ledger()?, search_form(payer), Erasure::default());
+        let (ledger, wanted, mut erasure) = (&self.books()?.ledger, search_form(payer), Erasure::default());
         let mut keys = self.open_purchases_of(&wanted).await?;
         let filter = Filter { payer: Some(payer.to_owned()), ..Filter::default() };
         let mut page = self.sales(&filter, None).await?;
@@ -141,7 +141,7 @@ impl Operator {
                 let is_there = bodies.get(&object.name).await?.is_some();
                 bodies.delete(&object.name).await.map(|()| is_there)
             };
-            let deleted = timeout(self.0.settings.bodies_timeout, deleting).await;
+            let deleted = timeout(self.0.settings.constants.body_store_timeout, deleting).await;
             if !deleted.map_err(BoxError::from).flatten().map_err(OperatorError::BodyStore)? {
                 return Ok(Erased::InBodyStore);
             }

@@ -1,4 +1,4 @@
-use crate::{base::BoxError, engine::WriteError, record::Unreadable, store::StoreError};
+use crate::{base::BoxError, engine::WriteError, purchase::Unreadable, store::StoreError};
 
 /// Why an [`Operator`](super::Operator) call failed.
 #[derive(Debug, thiserror::Error)]
@@ -22,9 +22,6 @@ pub enum OperatorError {
     /// The purchase was written after it was inspected.
     #[error("the purchase has changed since it was inspected")]
     Changed,
-    /// The pinned authorization has not expired, or its expiry cannot be read.
-    #[error("the pinned authorization can still settle")]
-    CanStillSettle,
     /// The call needs a [ledger](crate::IdempotencyBuilder::ledger).
     #[error("there is no ledger")]
     NoLedger,

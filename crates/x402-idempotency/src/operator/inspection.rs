@@ -6,10 +6,9 @@ use std::{
 use super::error::OperatorError;
 use crate::{
     base::{Key, Version},
-    ledger::Sale,
-    protocol::{Authorization, Receipt},
-    record::{Record, Standing},
+    purchase::{Record, Sale, Standing},
     store::Entry,
+    x402::{Authorization, Receipt},
 };
 
 /// A purchase as it was when it was read. Its text comes from buyers and facilitators: escape it

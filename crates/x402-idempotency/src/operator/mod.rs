@@ -16,4 +16,4 @@ pub use self::{
     inspection::{Inspection, Page},
     sweep::Sweep,
 };
-pub use crate::record::Standing;
+pub use crate::purchase::Standing;

@@ -1,6 +1,10 @@
 use std::{future::ready, time::Duration};
 
-use futures_util::{StreamExt, future::join4, stream};
+use futures_util::{
+    StreamExt,
+    future::{OptionFuture, join, join4},
+    stream,
+};
 use tracing::Instrument;
 
 use super::{
@@ -69,11 +73,13 @@ impl Operator {
     /// proof about. It also books the sales that the ledger lacks, calls the fulfilment hook for those that are due,
     /// and deletes expired bodies from the body store. It is safe to run on every replica at once.
     pub async fn sweep(&self, resolver: &dyn Resolver) -> Result<Sweep, OperatorError> {
-        let resolved = self.resolve_all(resolver).await?;
+        let chores = async {
+            _ = self.survey().await;
+            self.fulfil_all_due().await;
+            self.0.delete_expired_bodies().await;
+        };
+        let resolved = join(self.resolve_all(resolver), chores).await.0?;
         let Sweep { unreadable, unbooked, .. } = self.survey().await?;
-        self.0.fulfil_all_due().await;
-        self.0.report_backlog().await;
-        self.0.delete_expired_bodies().await;
         Ok(Sweep { unreadable, unbooked, ..resolved })
     }
 
@@ -93,17 +99,13 @@ impl Operator {
         let report = |swept: Result<Sweep, _>| {
             _ = swept.inspect_err(|error: &OperatorError| tracing::warn!(%error, "a sweep failed"))
         };
-        let surveying = || async {
-            report(self.survey().await);
-            self.0.report_backlog().await;
-        };
         let chores = join4(
             repeat(interval, || async { report(self.resolve_all(&resolver).await) }),
-            repeat(interval, surveying),
-            repeat(interval, || self.0.fulfil_all_due()),
+            repeat(interval, || async { report(self.survey().await) }),
+            repeat(interval, || self.fulfil_all_due()),
             repeat(interval, || self.0.delete_expired_bodies()),
         );
-        self.0.stopping.run_until_cancelled(chores).await;
+        self.0.background.stopping.run_until_cancelled(chores).await;
     }
 
     async fn resolve_all(&self, resolver: &dyn Resolver) -> Result<Sweep, OperatorError> {
@@ -148,9 +150,14 @@ impl Operator {
             if after.is_none() {
                 telemetry::sweep(sweep.unresolved, sweep.oldest.unwrap_or_default(), sweep.unreadable);
                 telemetry::unbooked(sweep.unbooked);
+                OptionFuture::from(self.0.books.as_ref().map(|books| books.report_backlog())).await;
                 return Ok(sweep);
             }
         }
+    }
+
+    async fn fulfil_all_due(&self) {
+        OptionFuture::from(self.0.books.as_ref().map(|books| books.fulfil_all_due())).await;
     }
 
     async fn own_page(&self, after: Option<Key>) -> Result<Page, OperatorError> {

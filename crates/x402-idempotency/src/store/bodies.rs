@@ -1,6 +1,5 @@
-use std::sync::Arc;
-
 use async_trait::async_trait;
+use auto_impl::auto_impl;
 use axum::body::Body;
 
 use crate::base::BoxError;
@@ -14,6 +13,7 @@ use crate::base::BoxError;
 /// An error or a lost body is always tolerable: it costs a replay, never money. The layer checks each
 /// body's length and digest. It may drop a call at any await.
 #[async_trait]
+#[auto_impl(Arc, Box)]
 pub trait BodyStore: Send + Sync + 'static {
     /// Stores all of `body` under a name that was never used before, holding at most 8 MiB of it in
     /// memory. If the body ends in an error, nothing should be left.
@@ -28,23 +28,4 @@ pub trait BodyStore: Send + Sync + 'static {
 
     /// Deletes each folder whose time is before `unix_seconds`, with any upload to it that never ended.
     async fn delete_expired(&self, unix_seconds: u64) -> Result<(), BoxError>;
-}
-
-#[async_trait]
-impl<B: BodyStore + ?Sized> BodyStore for Arc<B> {
-    async fn put(&self, name: &str, body: Body) -> Result<(), BoxError> {
-        (**self).put(name, body).await
-    }
-
-    async fn get(&self, name: &str) -> Result<Option<(u64, Body)>, BoxError> {
-        (**self).get(name).await
-    }
-
-    async fn delete(&self, name: &str) -> Result<(), BoxError> {
-        (**self).delete(name).await
-    }
-
-    async fn delete_expired(&self, unix_seconds: u64) -> Result<(), BoxError> {
-        (**self).delete_expired(unix_seconds).await
-    }
 }

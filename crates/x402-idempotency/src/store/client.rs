@@ -1,55 +1,49 @@
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::{
     contract::{Entry, Fetch, Store, StoreError},
     write::Write,
 };
-use crate::base::{Key, Version, telemetry};
-
-/// A store that is full or down fails every call, so each kind of failure is logged only this often.
-const LOG_INTERVAL: Duration = Duration::from_secs(10);
+use crate::base::{Key, Throttle, Version, bounded, telemetry};
 
 /// A store, with a timeout and telemetry on every call.
 pub(crate) struct StoreClient {
     store: Box<dyn Store>,
     pub(crate) timeout: Duration,
-    /// For a full store and for any other failure: when it was last logged, and how often it came since.
-    logged: Mutex<[(Option<Instant>, u64); 2]>,
+    /// For a full store, and for any other failure.
+    failures: [Throttle; 2],
 }
 
 impl StoreClient {
-    pub(crate) fn new(store: impl Store, timeout: Duration) -> Self {
-        Self { store: Box::new(store), timeout, logged: Mutex::default() }
+    pub(crate) fn new(store: impl Store) -> Self {
+        Self { timeout: bounded(store.timeout()), store: Box::new(store), failures: Default::default() }
     }
 
     pub(crate) async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
-        self.call("insert", (*self.store).insert(key, write)).await
+        self.call("insert", self.store.insert(key, write)).await
     }
 
     pub(crate) async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
-        self.call("get", (*self.store).get(key, fetch)).await
+        self.call("get", self.store.get(key, fetch)).await
     }
 
     pub(crate) async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        self.call("swap", (*self.store).swap(key, expected, write)).await
+        self.call("swap", self.store.swap(key, expected, write)).await
     }
 
     pub(crate) async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
-        self.call("remove", (*self.store).remove(key, expected)).await
+        self.call("remove", self.store.remove(key, expected)).await
     }
 
     pub(crate) async fn age(&self) -> Result<Duration, StoreError> {
-        self.call("age", (*self.store).age()).await
+        self.call("age", self.store.age()).await
     }
 
     /// No buyer waits for a listing, so the store's own timeout bounds it.
     pub(crate) async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
-        (*self.store).list_open(after, limit).await
+        self.store.list_open(after, limit).await
     }
 
     async fn call<T>(
@@ -64,12 +58,8 @@ impl StoreClient {
     }
 
     fn log(&self, operation: &'static str, error: &StoreError) {
-        let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);
-        let (at, failures) = &mut logged[usize::from(matches!(error, StoreError::Full))];
-        *failures += 1;
-        if at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
-            *at = Some(Instant::now());
-            tracing::warn!(operation, %error, failures = std::mem::take(failures), "a store call failed");
+        if let Some(failures) = self.failures[usize::from(matches!(error, StoreError::Full))].admit() {
+            tracing::warn!(operation, %error, failures, "a store call failed");
         }
     }
 }

@@ -1,10 +1,14 @@
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
+use auto_impl::auto_impl;
 use bytes::Bytes;
 
 use super::write::Write;
 use crate::base::{BoxError, Key, Version};
+
+/// A store's [timeout](Store::timeout), unless it has its own.
+pub const USUAL_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Versioned records with compare-and-swap.
 ///
@@ -18,6 +22,7 @@ use crate::base::{BoxError, Key, Version};
 /// - An error is always a tolerable answer. The caller assumes that the write may have landed, or
 ///   may still land. It may also drop a call at any await.
 #[async_trait]
+#[auto_impl(Arc, Box)]
 pub trait Store: Send + Sync + 'static {
     /// Writes the record if the key is absent and returns `None`. Otherwise changes nothing and
     /// returns what is there, with its response, even when the store is full.
@@ -48,6 +53,11 @@ pub trait Store: Send + Sync + 'static {
     /// Too short an answer is tolerable. Too long a one tells a buyer that a payment which the
     /// store has forgotten never happened.
     async fn age(&self) -> Result<Duration, StoreError>;
+
+    /// How long one call to it, or to the ledger, may take. Past that the call is dropped, and the buyer gets 503.
+    fn timeout(&self) -> Duration {
+        USUAL_TIMEOUT
+    }
 }
 
 /// A store whose records outlive the process, as those of `x402-idempotency-sql` and
@@ -56,43 +66,8 @@ pub trait Store: Send + Sync + 'static {
     message = "`{Self}` is not known to keep its records across a restart",
     note = "use `SqlStore` or `RedisStore`, or accept the risk with `Journal::volatile`"
 )]
+#[auto_impl(Arc, Box)]
 pub trait DurableStore: Store {}
-
-macro_rules! forward_through {
-    ($pointer:ident) => {
-        #[async_trait]
-        impl<S: Store + ?Sized> Store for $pointer<S> {
-            async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
-                (**self).insert(key, write).await
-            }
-
-            async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
-                (**self).get(key, fetch).await
-            }
-
-            async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-                (**self).swap(key, expected, write).await
-            }
-
-            async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
-                (**self).remove(key, expected).await
-            }
-
-            async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
-                (**self).list_open(after, limit).await
-            }
-
-            async fn age(&self) -> Result<Duration, StoreError> {
-                (**self).age().await
-            }
-        }
-
-        impl<S: DurableStore + ?Sized> DurableStore for $pointer<S> {}
-    };
-}
-
-forward_through!(Arc);
-forward_through!(Box);
 
 /// How much of an entry to read. A store must handle every variant, so none will be added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

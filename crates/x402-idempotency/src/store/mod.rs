@@ -22,13 +22,14 @@ mod contract;
 mod memory;
 mod write;
 
+pub(crate) use self::client::StoreClient;
+
 /// What records and responses are made of.
 pub use bytes::Bytes;
 
-pub(crate) use self::client::StoreClient;
 pub use self::{
     bodies::BodyStore,
-    contract::{DurableStore, Entry, Fetch, Store, StoreError},
+    contract::{DurableStore, Entry, Fetch, Store, StoreError, USUAL_TIMEOUT},
     memory::MemoryStore,
     write::{ResponseWrite, Write},
 };

@@ -87,22 +87,23 @@ fn idempotency(process: &Arc<Process>, skew_seconds: i64) -> Idempotency {
     let started = SystemTime::UNIX_EPOCH
         + Duration::from_secs(wire::EPOCH.saturating_add_signed(skew_seconds))
         + Duration::from_millis(process.world.state().now());
+    let lease = Duration::from_millis(settings.lease);
     let mut builder = Idempotency::builder(FaultyStore::new(process.clone()));
     if settings.has_ledger {
         let fulfilling = process.clone();
         builder = builder
             .ledger(FaultyLedger(process.clone()))
             .fulfil(move |sale| ledger::fulfil(fulfilling.clone(), sale))
-            .fulfil_timeout(Duration::from_millis(settings.lease));
+            .fulfil_timeout(lease);
     }
     if settings.has_body_store { builder.body_store(FaultyBodies(process.clone())) } else { builder }
-        .body_store_timeout(Duration::from_millis(settings.lease))
-        .lease(Duration::from_millis(settings.lease))
+        .constants(|it| {
+            (it.waiters_per_purchase, it.waiters) = (settings.max_waiters, settings.max_waiters * 10);
+            (it.body_store_timeout, it.free_run_pauses) = (lease, [lease / 4, lease * 2]);
+        })
+        .lease(lease)
         .record_ttl(Duration::from_millis(RECORD_TTL))
-        .store_timeout(Duration::from_millis(settings.store_timeout))
         .facilitator_timeout(Duration::from_millis(settings.facilitator_timeout))
-        .max_waiters_per_purchase(settings.max_waiters)
-        .max_waiters(settings.max_waiters * 10)
         .max_buffered_bytes(settings.buffered_bytes)
         .clock(move || started + born.elapsed())
         .on_event(move |event| keep_books(&listener, event))
@@ -119,8 +120,8 @@ fn route<Mode>(settings: &Settings) -> Route<Mode> {
 }
 
 fn guarded_route(plan: &Plan) -> Route<Guarded> {
-    let (settings, lease) = (&plan.settings, Duration::from_millis(plan.settings.lease));
-    let mut route = route(settings).free_run_pause(lease / 4, lease * 2);
+    let settings = &plan.settings;
+    let mut route = route(settings);
     if plan.stock {
         // Longer than any buyer keeps trying.
         route = route.any_buyer().hand_over_within(Duration::from_millis(DAY / 2));

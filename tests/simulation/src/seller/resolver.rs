@@ -70,7 +70,7 @@ impl NodeResolver {
             Resolution::Settled { transaction, .. } => {
                 Some(operator.mark_settled(purchase, &transaction).await.map(|()| "marks as settled"))
             }
-            Resolution::Never => Some(operator.release(purchase).await.map(|()| "releases")),
+            Resolution::Never => Some(operator.force_release(purchase).await.map(|()| "releases")),
             _ => None,
         }
     }

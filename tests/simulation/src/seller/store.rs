@@ -118,6 +118,10 @@ impl FaultyStore {
 
 #[async_trait]
 impl Store for FaultyStore {
+    fn timeout(&self) -> Duration {
+        Duration::from_millis(self.process.world.plan.settings.store_timeout)
+    }
+
     async fn insert(&self, &key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
         self.call(Touch::Insert, Some(key), move |state| state.insert(key, &write)).await
     }

@@ -4,16 +4,15 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{
-    super::{event::Event, problem::Problem},
     held::{Held, WriteError},
     owner::Lease,
 };
 use crate::{
     base::Digest,
-    ledger::Sale,
-    protocol::{Receipt, ReceiptHeader},
-    record::{Charged, Delivery, Late, Origin, Record, Rival, Sending, Showing},
+    engine::context::Event,
+    purchase::{Charged, Delivery, Late, Origin, Problem, Record, Sale, Sending, Showing, Successor},
     store::{Entry, Fetch, StoreError},
+    x402::{Receipt, ReceiptHeader},
 };
 
 /// What an owner leaves for a retry. With no response to store, a staged one stays.
@@ -58,7 +57,7 @@ impl Lease {
         let record = &mut self.held.lock().await.record;
         let is_news = record.receipt().is_none();
         if is_news {
-            if self.context.settings.ledger.is_some() {
+            if self.context.books.is_some() {
                 record.open_books(Origin::default());
             }
             record.note_terms(|| decoded(&receipt), recovered);
@@ -70,8 +69,8 @@ impl Lease {
             });
         }
         record.settle(receipt, payment, payer);
-        if is_news {
-            self.context.announce(|| record.sale(self.key));
+        if let Some(books) = self.context.books.as_ref().filter(|_| is_news) {
+            books.announce(record.sale(self.key));
         }
     }
 
@@ -80,17 +79,15 @@ impl Lease {
         let held = self.held.lock().await;
         let due = held.record.is_due().then(|| (held.stored_at(), held.record.clone()));
         drop(held);
-        if let Some((at, record)) = due.filter(|_| self.context.settings.ledger.is_some()) {
+        if let Some((at, record)) = due.filter(|_| self.context.books.is_some()) {
             // A sweep makes up for a failure.
             _ = self.context.book(self.key, at, record).await;
         }
     }
 
     pub(crate) fn book_later(&self) {
-        self.context.keep_books(|_| {
-            let lease = self.clone();
-            async move { lease.book().await }
-        });
+        let lease = self.clone();
+        self.context.books.as_ref().inspect(|books| books.in_background(async move { lease.book().await }));
     }
 
     /// Writes that the purchase is paid, keeping the lease, unless the store knows already.
@@ -240,8 +237,9 @@ impl Lease {
             let Some(entry) = store.get(&self.key, fetch).await? else { return Ok(Recorded::Nobodys) };
             let (age, has_response) = (entry.age(), held.is_stored || entry.response().is_some());
             let late = Record::decode(entry.record()).map(|record| {
-                let late =
-                    held.record.reconcile(response.is_some(), &Rival { record: &record, age, has_response });
+                let late = held
+                    .record
+                    .reconcile(response.is_some(), &Successor { record: &record, age, has_response });
                 held.keeps_successors_response |=
                     late == Late::Overwrite && record.receipt().is_some() && entry.response().is_some();
                 late
@@ -258,7 +256,7 @@ impl Lease {
         // An attempt that ended at its deadline still gets a while to say so.
         let until = self.deadline.max(Instant::now() + self.context.settings.lease);
         let lease = self.clone();
-        self.context.keep_trying(until, move || done(lease.clone()));
+        self.context.background.keep_trying(until, move || done(lease.clone()));
     }
 }
 

@@ -2,7 +2,7 @@ use bytes::Bytes;
 
 use crate::{
     base::{Key, Version},
-    record::{Record, WrongState},
+    purchase::{Record, WrongState},
     store::{Fetch, StoreClient, StoreError},
 };
 

@@ -10,14 +10,11 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{
-    super::context::Context,
-    held::{Held, Versions, WriteError},
-};
+use super::held::{Held, Versions, WriteError};
 use crate::{
     base::{Key, Permit, Version},
-    fingerprint::Mark,
-    record::{Record, WrongState},
+    engine::context::Context,
+    purchase::{Mark, Record, WrongState},
     store::{Entry, Fetch, ResponseWrite, StoreError},
 };
 
@@ -189,7 +186,7 @@ fn withdraw(context: &Arc<Context>, key: Key, version: Version, deadline: Durati
     // The claim can still be on its way, so finding nothing settles it only after a while.
     let settled_at = Instant::now() + context.settings.lease;
     let held = Arc::new((context.clone(), permit));
-    context.keep_trying(Instant::now() + deadline, move || {
+    context.background.keep_trying(Instant::now() + deadline, move || {
         let held = held.clone();
         async move {
             held.0.store.remove(&key, version).await.is_ok_and(|gone| gone || Instant::now() >= settled_at)

@@ -8,9 +8,10 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{super::shown::Shown, held::WriteError, owner::Lease};
+use super::{held::WriteError, owner::Lease};
 use crate::{
-    record::{Record, Showing},
+    engine::context::Shown,
+    purchase::{Record, Showing},
     store::Fetch,
 };
 
@@ -19,7 +20,7 @@ impl Lease {
     /// whether one had every byte of a stream, whatever it saw of the end.
     ///
     /// Past the deadline a connection that stands still is cut off, because the purchase then goes to the next request.
-    pub(crate) async fn see_out(
+    pub(crate) async fn watch_delivery(
         &self,
         mut shown: watch::Receiver<Shown>,
         offers_rerun: bool,
@@ -28,7 +29,7 @@ impl Lease {
         let held = self.held.lock().await;
         let (has_lease, is_announced) = (held.record.has_lease(), held.record.is_being_sent(Duration::ZERO));
         drop(held);
-        let (stalling, stopping) = (self.stall(shown.clone()), self.context.stopping.cancelled());
+        let (stalling, stopping) = (self.stall(shown.clone()), self.context.background.stopping.cancelled());
         let renewing = async {
             match (has_lease, is_announced) {
                 (true, _) => self.keep_renewing().await,
@@ -73,7 +74,8 @@ impl Lease {
         let mut until = self.deadline.max(Instant::now() + patience);
         while until > Instant::now() {
             sleep_until(until).await;
-            let moved_at = shown.borrow().moved_at.filter(|_| !self.context.stopping.is_cancelled());
+            let moved_at =
+                shown.borrow().moved_at.filter(|_| !self.context.background.stopping.is_cancelled());
             until = moved_at.map_or(until, |at| at + patience);
         }
     }

@@ -1,0 +1,90 @@
+//! Makes a payment worthless, for a [trial](crate::trial).
+
+use axum::extract::Request;
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
+};
+use bytes::Bytes;
+use http::{HeaderValue, request::Parts};
+use serde_json::{Value, json};
+use x402_idempotency::{
+    guard::ToolCall,
+    headers::{PAYMENT_SIGNATURE, X_PAYMENT},
+};
+
+use crate::mcp::Relay;
+
+const EVM_SIGNATURE_BYTES: usize = 65;
+const SOLANA_SIGNATURE_BYTES: usize = 64;
+
+pub(crate) fn spoil_request(mut head: Parts, mut body: Bytes) -> Option<Request> {
+    for name in [PAYMENT_SIGNATURE, X_PAYMENT] {
+        let Some(header) = head.headers.get(&name) else { continue };
+        let json = STANDARD_NO_PAD.decode(header.to_str().ok()?.trim_end_matches('=')).ok()?;
+        let mut payment = serde_json::from_slice(&json).ok()?;
+        spoil_payment(&mut payment)?;
+        head.headers.insert(name, HeaderValue::try_from(STANDARD.encode(payment.to_string())).ok()?);
+    }
+    if let Some(relay) = head.extensions.get_mut::<Relay>() {
+        let mut call: Value = serde_json::from_slice(&body).ok()?;
+        relay.rename(call.get_mut("id")?);
+        match call.pointer_mut("/params/_meta/x402~1payment") {
+            Some(payment) => spoil_payment(payment)?,
+            // Under a key that is spelt otherwise, it would stay good.
+            None if relay.call.has_payment() => return None,
+            None => {}
+        }
+        body = call.to_string().into();
+        relay.call = ToolCall::read(&body)?;
+        head.headers.insert(http::header::CONTENT_LENGTH, body.len().into());
+    }
+    Some(Request::from_parts(head, body.into()))
+}
+
+/// Nothing is left of a payload whose signature cannot be found.
+fn spoil_payment(payment: &mut Value) -> Option<()> {
+    let payload = payment.get_mut("payload")?;
+    spoil(payload).or_else(|| {
+        *payload = json!({ "signature": "" });
+        spoil(payload)
+    })
+}
+
+/// Keeps its form, which a paywall may check. `None` for a payload whose signature is not where it is known to be.
+pub(crate) fn spoil(payload: &mut Value) -> Option<()> {
+    let mut spoilt = None;
+    if let Some(signature) = payload.get_mut("signature") {
+        *signature = format!("0x{}", "00".repeat(EVM_SIGNATURE_BYTES)).into();
+        spoilt = Some(());
+    }
+    if let Some(transaction) = payload.get_mut("transaction") {
+        let mut bytes = STANDARD.decode(transaction.as_str()?).ok()?;
+        let signatures = usize::from(*bytes.first().filter(|count| (1..0x80).contains(*count))?);
+        bytes.get_mut(1..=signatures * SOLANA_SIGNATURE_BYTES)?.fill(1);
+        *transaction = STANDARD.encode(bytes).into();
+        spoilt = Some(());
+    }
+    spoilt
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_signature_is_spoilt_or_nothing_is_left_of_the_payload() {
+        let spoilt = |payload| {
+            let mut payment = json!({ "payload": payload });
+            spoil_payment(&mut payment).map(|()| payment["payload"].take())
+        };
+        let solana = |signatures: u8| STANDARD.encode([&[2][..], &[signatures; 128], b"message"].concat());
+        assert_eq!(spoilt(json!({ "transaction": solana(7) })), Some(json!({ "transaction": solana(1) })));
+        assert_eq!(spoilt(json!({ "signature": "0xab" })).unwrap()["signature"].as_str().unwrap().len(), 132);
+        for unknown in
+            [json!({ "voucher": {} }), json!({ "transaction": "gQ==" }), json!({ "transaction": "Ag==" })]
+        {
+            assert_eq!(spoilt(unknown), spoilt(json!({ "signature": "0xab" })));
+        }
+    }
+}

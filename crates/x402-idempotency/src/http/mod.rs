@@ -1,0 +1,24 @@
+//! The front: the tower layers and their settings. A problem is rendered here, and nowhere else.
+
+mod checkpoint;
+mod detach;
+mod extract;
+mod guard;
+mod idempotency;
+mod idempotency_key;
+mod lookup;
+mod render;
+mod request_body;
+mod route;
+mod serve;
+mod service;
+
+pub use self::{
+    checkpoint::{Checkpoint, run_handler},
+    extract::MissingPurchase,
+    guard::{Guard, GuardedRoute, McpMessage},
+    idempotency::{Idempotency, IdempotencyBuilder},
+    lookup::OutcomeLookup,
+    route::{Guarded, Plain, Route},
+    service::{GuardLayer, IdempotencyLayer, IdempotencyService},
+};

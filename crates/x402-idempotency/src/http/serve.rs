@@ -1,0 +1,137 @@
+//! Reads a paid request for the engine, and finishes the engine's answer.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{body::Body, extract::Request};
+use futures_util::stream;
+use http::{HeaderValue, Method, header::CACHE_CONTROL, request::Parts};
+
+use super::{detach::Detachable, idempotency_key::idempotency_key, request_body::read_body};
+use crate::{
+    base::{Signals, telemetry},
+    engine::{
+        Answer, Endpoint, Incoming, Outcome, Paywall, Served, Source, pass_unidentified, refuse_named,
+        serve_named,
+    },
+    mcp::{ReplyWatch, SESSION, WatchedPaywall, readdress},
+    payment::{Name, Payment},
+    purchase::{Charged, Problem},
+    x402::{Payload, PaymentHeader, ReceiptHeader, declare, find_identifier, identifiers},
+};
+
+/// `in_call` is the payment in an MCP call. This is not generic, so the engine is compiled once, in this crate.
+pub(super) fn serve_paid(
+    endpoint: Arc<Endpoint>,
+    paywall: Arc<dyn Paywall>,
+    request: Request,
+    in_call: Option<String>,
+) -> Detachable {
+    let (context, signals) = (endpoint.context.clone(), Signals::default());
+    Detachable::new(
+        context,
+        signals.clone(),
+        Box::pin(async move {
+            let answer = read_and_serve(&endpoint, paywall, request, in_call.as_deref(), &signals).await;
+            answer.inspect_err(|problem| telemetry::outcome(problem.refusal.code()))
+        }),
+    )
+}
+
+/// The answer to a request with no payment.
+pub(super) async fn serve_unpaid(endpoint: &Endpoint, outcome: Outcome) -> Answer {
+    Ok(declared(endpoint, outcome.pass(Charged::None)?).await)
+}
+
+async fn declared(endpoint: &Endpoint, served: Served) -> Served {
+    match served.source {
+        Source::Challenge => Source::Challenge.of(declare(served.response, endpoint.route.required).await),
+        _ => served,
+    }
+}
+
+async fn read_and_serve(
+    endpoint: &Arc<Endpoint>,
+    paywall: Arc<dyn Paywall>,
+    request: Request,
+    in_call: Option<&str>,
+    signals: &Signals,
+) -> Answer {
+    let (mut head, body) = request.into_parts();
+    let (payment, name) = read_payment(endpoint, &mut head, in_call).await?;
+    let (body, call_id) =
+        match (read_body(endpoint, &payment, name.as_ref(), &head.headers, body).await, &name) {
+            (Err(problem), Some(name)) => {
+                return Err(refuse_named(endpoint, name, &head, &payment, problem).await);
+            }
+            (read, _) => read?,
+        };
+    let watch = ReplyWatch { signals: signals.clone(), has_session: head.headers.contains_key(SESSION) };
+    let paywall = &if call_id.is_some() { Arc::new(WatchedPaywall(paywall, watch)) } else { paywall };
+    let incoming = Incoming { endpoint, paywall, signals, payment: &payment, head: &head, body: &body };
+    let mut served = match &name {
+        Some(name) => serve_named(incoming, name).await?,
+        None => pass_unidentified(incoming).await?,
+    };
+    if !served.is_paid_for() {
+        match ReceiptHeader::of_success(served.response.headers()) {
+            // A payment with no identifier has no record, so nothing more can be done for it.
+            Some(receipt) if served.source == Source::Challenge => return Err(Problem::gone(receipt)),
+            Some(_) => {}
+            None => return Ok(declared(endpoint, served).await),
+        }
+    }
+    let headers = served.response.headers_mut();
+    // A shared cache would give it to those who have not paid.
+    headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("private"));
+    // Or nginx would take the whole response at once, and it would count as delivered.
+    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    if let Some(id) = call_id.filter(|_| served.source == Source::Replayed) {
+        served.response = readdress(served.response, id);
+    }
+    if head.method == Method::HEAD && served.is_paid_for() {
+        // The body was dropped, and from an empty one a router would make up a length of 0.
+        *served.response.body_mut() = Body::from_stream(stream::empty::<Result<Vec<u8>, Infallible>>());
+    }
+    Ok(served)
+}
+
+/// The payment, and the name of its purchase unless the route lets it through with none.
+async fn read_payment(
+    endpoint: &Endpoint,
+    head: &mut Parts,
+    in_call: Option<&str>,
+) -> Result<(Payment, Option<Name>), Problem> {
+    let header = PaymentHeader::read(&head.headers, in_call);
+    let (header, payload) =
+        match header.as_ref().map_err(|cause| *cause).and_then(|it| Ok((it, it.payload()?))) {
+            Ok(read) => read,
+            Err(cause) => return Err(refuse(endpoint, cause.into(), None, head).await),
+        };
+    let name = match find_identifier(Some(&payload), &head.headers) {
+        Ok(Some(identifier)) => Name::Identifier(identifier),
+        Ok(None) if endpoint.route.required => return Err(Problem::identifier_required()),
+        Ok(None) if endpoint.route.any_buyer => {
+            idempotency_key(&head.headers)?.map_or(Name::Authorization, Name::Key)
+        }
+        Ok(None) => return Ok((payload.payment(), None)),
+        Err(cause) => return Err(refuse(endpoint, cause.into(), Some(&payload), head).await),
+    };
+    header.normalize(&mut head.headers);
+    Ok((payload.payment(), Some(name)))
+}
+
+/// Refuses a request that cannot be read. It may still be a retry, so the answer says where any
+/// purchase that it names stands.
+async fn refuse(
+    endpoint: &Endpoint,
+    problem: Problem,
+    payload: Option<&Payload<'_>>,
+    head: &Parts,
+) -> Problem {
+    let named: Vec<_> = identifiers(payload, &head.headers).flatten().take(2).collect();
+    let (mut charged, payment) = (Charged::None, payload.map(Payload::payment));
+    for identifier in named {
+        charged = charged.max(endpoint.charged(&identifier, head, payment.as_ref()).await);
+    }
+    problem.charged(charged)
+}

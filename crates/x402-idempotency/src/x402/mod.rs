@@ -1,0 +1,40 @@
+//! What x402 says: payments, rails, challenges, receipts, and the facilitator's JSON.
+
+mod authorization;
+mod challenge;
+mod encoding;
+mod facilitator;
+mod fields;
+pub mod headers;
+mod judge;
+mod network;
+mod payload;
+mod payment_header;
+mod rail;
+mod reasons;
+mod receipt;
+pub mod solana;
+
+pub use self::{
+    authorization::Authorization,
+    facilitator::{settle_refusal, verify_refusal},
+    headers::{CACHE, IDEMPOTENCY_KEY, PAYMENT_RESPONSE},
+    judge::Verdict,
+    payment_header::has_payment,
+    receipt::Receipt,
+};
+pub(crate) use self::{
+    authorization::is_ceiling,
+    challenge::{declare, has_terms, is_challenge},
+    facilitator::{
+        Verification, payment_in, refused_settlement, requirements_in, verify_request, without_identifier,
+    },
+    headers::OF_PAYMENT,
+    judge::judge,
+    payload::Payload,
+    payment_header::{
+        IDENTIFIER_PLACE, META_PAYMENT, META_RECEIPT, PAYMENT_PLACE, PaymentHeader, find_identifier,
+        identifiers,
+    },
+    receipt::ReceiptHeader,
+};
