@@ -1,10 +1,13 @@
+mod proxy;
+
 use std::{num::NonZeroU64, process::ExitCode};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
+pub use self::proxy::ProxyOptions;
 use crate::{
     books::{Erasing, Refund},
-    proxy,
+    inspect::Name,
     sales::Query,
 };
 
@@ -45,7 +48,7 @@ pub enum Command {
     /// Show one purchase
     Show(Name),
     /// Resolve an unresolved purchase, from the chain or by hand
-    Resolve(Order),
+    Resolve(ResolveOptions),
     /// List sales, oldest first, with totals
     Sales(Box<Query>),
     /// Record that you refunded a sale. It sends no money
@@ -53,30 +56,12 @@ pub enum Command {
     /// Delete a payer's stored responses and labels
     Erase(Erasing),
     /// Stand in front of a seller's app in any language, so that a purchase is charged once
-    Proxy(Box<proxy::Options>),
-}
-
-#[derive(Args)]
-pub struct Name {
-    /// The purchase's key, or - to read its payment identifier from standard input
-    pub key: String,
-    /// With -, the seller's namespace
-    #[arg(long)]
-    pub namespace: Option<String>,
-    /// With -, the purchase's scope
-    #[arg(long)]
-    pub scope: Option<String>,
-}
-
-impl Name {
-    pub fn namespace(&self) -> &str {
-        self.namespace.as_deref().unwrap_or_default()
-    }
+    Proxy(Box<ProxyOptions>),
 }
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("way").required(true).multiple(true).args(["rpc", "settled", "release"]))]
-pub struct Order {
+pub struct ResolveOptions {
     #[command(flatten)]
     pub name: Name,
     /// Ask this EVM or Solana node, and act on what it proves

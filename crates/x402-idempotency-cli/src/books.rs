@@ -10,9 +10,8 @@ use x402_idempotency::{
 };
 
 use crate::{
-    Ending,
     inspect::confirm,
-    output::{Output, as_text},
+    output::{Ending, Output, as_text},
     pasted::Kind,
     report::{date, unix_seconds},
     sales::describe,

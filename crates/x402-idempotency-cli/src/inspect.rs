@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
+use clap::Args;
 use serde_json::json;
 use x402_idempotency::{
     BoxError,
@@ -11,12 +12,28 @@ use x402_idempotency::{
 use x402_idempotency_seller::Seller;
 
 use crate::{
-    Ending,
-    arguments::Name,
-    output::{Output, table},
+    output::{Ending, Output, table},
     progress::Progress,
     report::{Report, span},
 };
+
+#[derive(Args)]
+pub struct Name {
+    /// The purchase's key, or - to read its payment identifier from standard input
+    pub key: String,
+    /// With -, the seller's namespace
+    #[arg(long)]
+    pub namespace: Option<String>,
+    /// With -, the purchase's scope
+    #[arg(long)]
+    pub scope: Option<String>,
+}
+
+impl Name {
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or_default()
+    }
+}
 
 pub async fn check(seller: &Seller, output: Output) -> Result<Ending, BoxError> {
     let age = seller.store().age().await?;

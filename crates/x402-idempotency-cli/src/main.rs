@@ -20,15 +20,8 @@ use x402_idempotency::{BoxError, operator::OperatorError};
 
 use crate::{
     arguments::{Arguments, Command},
-    output::{Output, as_text},
+    output::{Ending, Output, as_text},
 };
-
-/// How a command that worked ends.
-enum Ending {
-    Done,
-    /// There is a warning, or the purchase is still unresolved.
-    NeedsAttention,
-}
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -64,7 +57,7 @@ async fn run(arguments: Arguments) -> Result<Ending, BoxError> {
         Command::Check { .. } => inspect::check(&seller, output).await,
         Command::List => inspect::list(&seller, output).await,
         Command::Show(name) => inspect::show(&operator, name, output).await,
-        Command::Resolve(order) => resolve::run(&operator, order, output).await,
+        Command::Resolve(options) => resolve::run(&operator, options, output).await,
         Command::Sales(query) => sales::list(&operator, query, output).await,
         Command::Refunded(refund) => books::refunded(&operator, refund, output).await,
         Command::Erase(erasing) => books::erase(&operator, erasing, output).await,

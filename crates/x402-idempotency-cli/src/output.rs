@@ -7,6 +7,13 @@ use serde_json::Value;
 /// Room for a transaction hash on any chain.
 const WIDEST_CELL: usize = 100;
 
+/// How a command that worked ends.
+pub enum Ending {
+    Done,
+    /// There is a warning, or the purchase is still unresolved.
+    NeedsAttention,
+}
+
 #[derive(Clone, Copy)]
 pub enum Output {
     Table,

@@ -1,6 +1,5 @@
 //! The `proxy` subcommand: opens the stores, and runs the sidecar until it is told to stop.
 
-mod options;
 mod telemetry;
 
 use std::{fs, io, io::Write, time::Duration};
@@ -8,10 +7,9 @@ use std::{fs, io, io::Write, time::Duration};
 use tokio::{net::TcpListener, time::timeout};
 use x402_idempotency::BoxError;
 use x402_idempotency_proxy::{Facilitator, Limits, Paths, Proxy, Webhook};
-use x402_idempotency_seller::{Seller, SellerBuilder};
+use x402_idempotency_seller::{Seller, SellerBuilder, is_sql};
 
-pub use self::options::Options;
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, ProxyOptions};
 
 /// The proxy has already waited for its purchases, for as long as it was allowed to.
 const LAST_WAIT: Duration = Duration::from_secs(1);
@@ -19,8 +17,8 @@ const FILES_A_CONNECTION: usize = 4;
 /// For the stores, the nodes and the listeners.
 const OTHER_FILES: usize = 128;
 
-pub async fn run(arguments: &Arguments, options: &Options) -> Result<(), BoxError> {
-    // Every setting is checked before a file is made.
+pub async fn run(arguments: &Arguments, options: &ProxyOptions) -> Result<(), BoxError> {
+    // These settings are checked before a file is made.
     let (proxy, seller) = (proxy(options)?, seller(arguments, options)?);
     let outer = bind("--listen", &options.listen).await?;
     let inner = bind("--facilitator-listen", &options.facilitator_listen).await?;
@@ -28,26 +26,23 @@ pub async fn run(arguments: &Arguments, options: &Options) -> Result<(), BoxErro
         .check_inner_listener(&inner)
         .map_err(|error| format!("{error}; if only the app can, add --expose-facilitator-listener"))?;
 
-    proxy.check_for_loops(&outer, &inner).await?;
-
     telemetry::start_logs(arguments.json || options.json_logs)?;
     let proxy = proxy.metrics(telemetry::start_metrics()?);
     let (seller, stop) = (seller.open().await?, stop_signal()?);
-    // Nobody need be reading.
-    _ = writeln!(
-        io::stdout(),
-        "listening http://{}\nfacilitator http://{inner_address}",
-        outer.local_addr()?
-    );
-    if let Some(file) = seller.store_file() {
-        _ = writeln!(io::stdout(), "store {}", file.display());
-    }
+    let mut started = format!("listening http://{}\nfacilitator http://{inner_address}", outer.local_addr()?);
+    started.extend(seller.store_file().map(|file| format!("\nstore {}", file.display())));
+    // The proxy polls this only once its own checks have passed.
+    let stop = async {
+        // Nobody need be reading.
+        _ = writeln!(io::stdout(), "{started}");
+        stop.await;
+    };
     proxy.serve(seller.idempotency(), seller.resolver(), outer, inner, stop).await?;
     _ = timeout(LAST_WAIT, seller.shutdown()).await;
     Ok(())
 }
 
-fn proxy(options: &Options) -> Result<Proxy, BoxError> {
+fn proxy(options: &ProxyOptions) -> Result<Proxy, BoxError> {
     let mut limits = Limits::default();
     limits.upstream_timeout = options.upstream_timeout.unwrap_or(limits.upstream_timeout);
     limits.header_timeout = options.header_timeout.unwrap_or(limits.header_timeout);
@@ -67,7 +62,7 @@ fn proxy(options: &Options) -> Result<Proxy, BoxError> {
         .expose_inner_listener(options.expose_facilitator_listener))
 }
 
-fn facilitator(options: &Options) -> Result<Facilitator, BoxError> {
+fn facilitator(options: &ProxyOptions) -> Result<Facilitator, BoxError> {
     let mut facilitator = Facilitator::new(&options.facilitator)?;
     for header in options.facilitator_header.iter().filter(|header| !header.trim().is_empty()) {
         let (name, value) = header.split_once(':').ok_or("write --facilitator-header as 'Name: value'")?;
@@ -79,16 +74,14 @@ fn facilitator(options: &Options) -> Result<Facilitator, BoxError> {
     Ok(facilitator)
 }
 
-fn seller(arguments: &Arguments, options: &Options) -> Result<SellerBuilder, BoxError> {
+fn seller(arguments: &Arguments, options: &ProxyOptions) -> Result<SellerBuilder, BoxError> {
     let mut nodes = options.rpc.iter().filter(|url| !url.trim().is_empty()).peekable();
     if nodes.peek().is_none() && !options.no_rpc {
         return Err("with no node, a buyer whose settle answer is lost has paid and can get 503 for ever. Give --rpc a \
                     node of each chain that you take, or pass --no-rpc to resolve such purchases by hand"
             .into());
     }
-    let is_sql =
-        |url: &String| ["sqlite", "postgres"].iter().any(|it| url.trim().to_lowercase().starts_with(it));
-    let has_database = arguments.store.as_ref().is_none_or(is_sql);
+    let has_database = arguments.store.as_deref().is_none_or(is_sql);
     if options.webhook.is_some() && arguments.ledger.is_none() && !has_database {
         return Err(
             "--webhook needs a ledger, and this --store cannot hold one. Name it with --ledger".into()
@@ -102,7 +95,7 @@ fn seller(arguments: &Arguments, options: &Options) -> Result<SellerBuilder, Box
         let webhook = Webhook::new(url, secret)?;
         seller = seller.fulfil(move |sale| webhook.clone().send(sale));
     }
-    let Options { lease, record_ttl, facilitator_timeout, .. } = *options;
+    let ProxyOptions { lease, record_ttl, facilitator_timeout, .. } = *options;
     let namespace = options.namespace.clone().unwrap_or_default();
     Ok(seller.configure(move |mut engine| {
         engine = lease.into_iter().fold(engine, |engine, lease| engine.lease(lease));

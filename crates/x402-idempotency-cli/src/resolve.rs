@@ -7,42 +7,32 @@ use std::{
 
 use serde_json::json;
 use x402_idempotency::{
-    BoxError, Resolution,
+    Authorization, BoxError, Resolution,
     operator::{Inspection, Operator, Standing},
 };
 
 use crate::{
-    Ending,
-    arguments::Order,
-    chain::Chain,
+    arguments::ResolveOptions,
+    chain,
     inspect::{confirm, find},
-    output::{Output, as_text},
+    output::{Ending, Output, as_text},
     report::{Report, date, standing},
     transaction,
 };
 
-/// What the chain says in favour of a release.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Proven {
-    Nothing,
-    /// It can no longer settle, but may have.
-    Expired,
-    Unpaid,
-}
-
-pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<Ending, BoxError> {
-    let purchase = find(operator, &order.name).await?;
+pub async fn run(operator: &Operator, options: &ResolveOptions, output: Output) -> Result<Ending, BoxError> {
+    let purchase = find(operator, &options.name).await?;
     if !matches!(purchase.standing(), Standing::Unresolved | Standing::Unproven) {
         let standing = standing(purchase.standing());
         return Err(format!("the purchase is {standing}, so there is nothing to resolve").into());
     }
-    let (resolution, proven) = match (&order.rpc, &order.settled) {
-        (Some(url), _) => ask_chain(url, order, &purchase).await?,
-        (None, Some(text)) => (settled_by_hand(text, order, &purchase)?, Proven::Nothing),
-        (None, None) => (Resolution::Never, Proven::Nothing),
+    let found = match (&options.rpc, &options.settled) {
+        (Some(url), _) => ask_chain(url, options, &purchase).await?,
+        (None, Some(text)) => settled_by_hand(text, options, &purchase)?,
+        (None, None) => Resolution::Open,
     };
 
-    let (outcome, transaction, text, ending) = match &resolution {
+    let (outcome, transaction, text, ending) = match &found {
         Resolution::Settled { transaction, .. } => {
             operator.mark_settled(&purchase, transaction).await?;
             let mut text =
@@ -52,8 +42,8 @@ pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<E
             }
             ("settled", Some(transaction), text, Ending::Done)
         }
-        Resolution::Never => {
-            release(operator, order, &purchase, proven).await?;
+        _ if found == Resolution::Never || options.release => {
+            release(operator, options, &purchase, found == Resolution::Never).await?;
             ("released", None, "Released. The buyer's next retry pays anew.".to_owned(), Ending::Done)
         }
         _ => {
@@ -71,26 +61,29 @@ pub async fn run(operator: &Operator, order: &Order, output: Output) -> Result<E
 
 async fn ask_chain(
     url: &str,
-    order: &Order,
+    options: &ResolveOptions,
     purchase: &Inspection,
-) -> Result<(Resolution, Proven), BoxError> {
+) -> Result<Resolution, BoxError> {
     let authorization = purchase.authorization().ok_or("the purchase's payment cannot be read")?;
-    let chain = Chain::of(&authorization, url, order.confirmations)?;
-    match chain.ask(&authorization).await {
-        Ok(Resolution::Never) => Ok((Resolution::Never, Proven::Unpaid)),
-        Ok(Resolution::Settled { transaction, .. }) if order.release => {
+    match chain::ask(&authorization, url, options.confirmations).await? {
+        Ok(Resolution::Settled { transaction, .. }) if options.release => {
             let transaction = as_text(&transaction);
             Err(format!("not released: {transaction} settled it. Leave out --release to record that").into())
         }
-        _ if order.release && chain.has_expired(&authorization) => Ok((Resolution::Never, Proven::Expired)),
-        Ok(_) if order.release => Ok((Resolution::Never, Proven::Nothing)),
-        Ok(resolution) => Ok((resolution, Proven::Nothing)),
-        Err(_) if order.force => Ok((Resolution::Never, Proven::Nothing)),
+        Ok(resolution) => Ok(resolution),
+        Err(reason) if options.release => {
+            eprintln!("warning: {}", as_text(&reason));
+            Ok(Resolution::Open)
+        }
         Err(reason) => Err(format!("nothing was changed, since {reason}").into()),
     }
 }
 
-fn settled_by_hand(text: &str, order: &Order, purchase: &Inspection) -> Result<Resolution, BoxError> {
+fn settled_by_hand(
+    text: &str,
+    options: &ResolveOptions,
+    purchase: &Inspection,
+) -> Result<Resolution, BoxError> {
     let hash =
         transaction::read(text, purchase).map_err(|reason| format!("nothing was changed: {reason}"))?;
     // Scripts run this without --yes, and their standard input is not ours to read.
@@ -99,27 +92,25 @@ fn settled_by_hand(text: &str, order: &Order, purchase: &Inspection) -> Result<R
         "Nothing checks that {hash} paid for it. If it did not, the buyer is served for free.\n\
          Mark this purchase as settled?"
     );
-    if is_attended && !agrees(order, purchase, &question)? {
+    if is_attended && !agrees(options, purchase, &question)? {
         return Err("not marked as settled. Answer y, or pass --yes".into());
     }
     Ok(Resolution::settled(hash))
 }
 
-fn agrees(order: &Order, purchase: &Inspection, question: &str) -> io::Result<bool> {
-    Ok(order.yes || confirm(&format!("{}\n\n{question}", Report::new(purchase).details()))?)
+fn agrees(options: &ResolveOptions, purchase: &Inspection, question: &str) -> io::Result<bool> {
+    Ok(options.yes || confirm(&format!("{}\n\n{question}", Report::new(purchase).details()))?)
 }
 
 async fn release(
     operator: &Operator,
-    order: &Order,
+    options: &ResolveOptions,
     purchase: &Inspection,
-    proven: Proven,
+    is_proven_unpaid: bool,
 ) -> Result<(), BoxError> {
-    let doubt = why_it_can_settle(purchase).filter(|_| proven == Proven::Nothing);
-    let doubt = doubt
-        .unwrap_or("its authorization has expired, but nothing proves that it did not settle first".into());
-    let risk = match (proven, order.force) {
-        (Proven::Unpaid, _) => "The chain proves that its authorization can never settle.".to_owned(),
+    let doubt = doubt(purchase);
+    let risk = match (is_proven_unpaid, options.force) {
+        (true, _) => "The chain proves that its authorization can never settle.".to_owned(),
         (_, true) => format!("Take care: {doubt}, so the buyer could be charged twice."),
         (_, false) => {
             return Err(format!(
@@ -129,23 +120,25 @@ async fn release(
             .into());
         }
     };
-    if !agrees(order, purchase, &format!("{risk}\nRelease this purchase?"))? {
+    if !agrees(options, purchase, &format!("{risk}\nRelease this purchase?"))? {
         return Err("not released. Answer y, or pass --yes".into());
     }
     // It fails if the purchase changed while the question stood.
     Ok(operator.force_release(purchase).await?)
 }
 
-fn why_it_can_settle(purchase: &Inspection) -> Option<String> {
-    match purchase.authorization().and_then(|pinned| pinned.expires_at()) {
-        Some(expiry) if expiry < SystemTime::now() => None,
-        Some(expiry) => Some(format!("its authorization can still settle until {}", date(expiry))),
-        None if purchase
-            .authorization()
-            .is_some_and(|it| it.solana_message().is_some_and(|it| !it.is_durable)) =>
-        {
-            Some("no node has proven that its blockhash has expired".to_owned())
+/// Why the purchase may be paid, now or later.
+fn doubt(purchase: &Inspection) -> String {
+    let authorization = purchase.authorization();
+    let message = authorization.as_ref().and_then(Authorization::solana_message);
+    match authorization.as_ref().and_then(Authorization::expires_at) {
+        Some(expiry) if expiry < SystemTime::now() => {
+            "its authorization has expired, but nothing proves that it did not settle first".to_owned()
         }
-        None => Some("its authorization shows no expiry, and can still settle".to_owned()),
+        Some(expiry) => format!("its authorization can still settle until {}", date(expiry)),
+        None if message.is_some_and(|message| !message.is_durable) => {
+            "nothing proves that it did not settle, and no node has proven that it never will".to_owned()
+        }
+        None => "its authorization shows no expiry, and can still settle".to_owned(),
     }
 }

@@ -47,7 +47,7 @@ async fn open_with(
 ) -> Result<Seller, BoxError> {
     let namespace = match command {
         Command::Show(name) => name.namespace(),
-        Command::Resolve(order) => order.name.namespace(),
+        Command::Resolve(options) => options.name.namespace(),
         _ => "",
     }
     .to_owned();

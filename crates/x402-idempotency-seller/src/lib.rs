@@ -9,4 +9,7 @@ mod seller;
 
 pub use x402_idempotency::*;
 
+// For the command, which checks its flags before it opens anything.
+#[doc(hidden)]
+pub use self::open::is_sql;
 pub use self::{builder::SellerBuilder, error::OpenError, seller::Seller};

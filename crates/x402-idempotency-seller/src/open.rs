@@ -194,7 +194,8 @@ fn scheme(url: &str) -> String {
     url.split(':').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
-fn is_sql(url: &str) -> bool {
+/// Whether the store at `url` can hold a ledger too.
+pub fn is_sql(url: &str) -> bool {
     matches!(&*scheme(url), "sqlite" | "postgres" | "postgresql")
 }
 

@@ -21,9 +21,8 @@ use x402_idempotency::{
 use self::table::Table;
 pub use self::table::describe;
 use crate::{
-    Ending,
     inspect::{rows_of, scan},
-    output::{Output, ascii_json},
+    output::{Ending, Output, ascii_json},
     pasted::Kind,
     report::Report,
 };

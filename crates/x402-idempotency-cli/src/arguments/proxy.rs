@@ -6,7 +6,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, builder::BoolishValueParser};
 
 #[derive(Args)]
-pub struct Options {
+pub struct ProxyOptions {
     /// Where buyers connect, such as 0.0.0.0:8402
     #[arg(long, value_name = "ADDRESS", env = "X402_IDEMPOTENCY_LISTEN")]
     pub listen: String,
