@@ -48,13 +48,13 @@ pub(crate) enum Serves {
 
 impl Chain {
     pub async fn head(&self, rpc: &Rpc, chain_id: u64) -> Result<Serves, Error> {
-        let mut identity = rpc.share(&self.identity).await?;
+        let mut identity = rpc.0.lock(&self.identity).await?;
         match identity.as_ref().filter(|kept| kept.asked_at.elapsed() < KEPT_FOR).map(|kept| kept.chain_id) {
             Some(actual) if actual != chain_id => Ok(Serves::Another(actual)),
             Some(_) => {
                 drop(identity);
                 let head = rpc.block(BlockNumberOrTag::Latest).await?;
-                if let Some(kept) = &mut *rpc.share(&self.identity).await? {
+                if let Some(kept) = &mut *rpc.0.lock(&self.identity).await? {
                     kept.follow(&head);
                 }
                 Ok(Serves::It(head))
@@ -73,7 +73,7 @@ impl Chain {
 
     /// Makes sure that `head` is of this chain. The node is asked only if no known block leads to it.
     pub async fn confirm(&self, rpc: &Rpc, chain_id: u64, head: &Block) -> Result<(), Error> {
-        let mut identity = rpc.share(&self.identity).await?;
+        let mut identity = rpc.0.lock(&self.identity).await?;
         if identity.as_mut().is_some_and(|kept| kept.chain_id == chain_id && kept.follow(head)) {
             return Ok(());
         }
@@ -94,7 +94,7 @@ impl Chain {
         head: &Block,
         is_late_enough: impl Fn(&Block) -> bool,
     ) -> Result<Block, Error> {
-        let mut finality = rpc.share(&self.finality).await?;
+        let mut finality = rpc.0.lock(&self.finality).await?;
         if let Some(kept) = &*finality
             && kept.chain_id == chain_id
             && kept.asked_at.elapsed() < KEPT_FOR
@@ -111,8 +111,8 @@ impl Chain {
 
     /// For a kept block that the node turned out not to have.
     pub async fn forget(&self, rpc: &Rpc) -> Result<(), Error> {
-        *rpc.share(&self.finality).await? = None;
-        *rpc.share(&self.identity).await? = None;
+        *rpc.0.lock(&self.finality).await? = None;
+        *rpc.0.lock(&self.identity).await? = None;
         Ok(())
     }
 }

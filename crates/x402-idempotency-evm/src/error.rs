@@ -1,14 +1,5 @@
-use std::time::Duration;
-
 use alloy_primitives::{Address, B256, U256};
-
-/// The address of a node is not an `http` or `https` URL.
-///
-/// The message leaves the URL out, since such URLs often hold an API key.
-#[derive(Debug, thiserror::Error)]
-#[error("an RPC node's address must be an http or https URL, such as http://127.0.0.1:8545")]
-#[non_exhaustive]
-pub struct InvalidUrl;
+use x402_idempotency_rpc::Error as CallError;
 
 /// Why an authorization could not be decided. None of these means that it did not settle.
 #[derive(Debug, thiserror::Error)]
@@ -31,19 +22,19 @@ pub(crate) enum Error {
     UnknownSpender(Address),
     #[error("transaction {0} may have made the transfer, but its logs do not prove it")]
     Ambiguous(B256),
-    #[error("{method} failed: {reason}")]
-    Rpc { method: &'static str, reason: String },
     #[error("the node's answers about {0} disagree")]
     Inconsistent(B256),
-    #[error("the node did not decide within {0:?}")]
-    Timeout(Duration),
-    #[error("the node's rate limit would hold {0} up for too long")]
-    RateLimited(&'static str),
+    #[error(transparent)]
+    Call(#[from] CallError),
 }
 
 impl Error {
     /// Whether it says nothing about the question, which is then put again in the next call.
     pub fn ends_the_call(&self) -> bool {
-        matches!(self, Self::Timeout(_) | Self::RateLimited(_))
+        matches!(self, Self::Call(error) if error.is_out_of_time())
+    }
+
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::Call(CallError::Timeout(_)))
     }
 }

@@ -7,8 +7,8 @@ use alloy_primitives::B256;
 use alloy_rpc_types_eth::BlockId;
 use x402_idempotency::Resolution;
 
-use crate::Node;
 use crate::error::Error;
+use crate::node::Node;
 use crate::rail::{Evidence, Pinned};
 use crate::rpc::{Block, Receipt, Rpc};
 use crate::search::{MAX_CANDIDATES, Progress};
@@ -47,7 +47,7 @@ impl<'a> Inquiry<'a> {
         if !self.is_spent_at(self.head.hash).await? {
             return self.conclude_unspent().await;
         }
-        let progress = self.node.shared.searches.get_with(self.pinned.key, Default::default);
+        let progress = self.node.shared.searches.get(self.pinned.key);
         let found = self.search(&mut *progress.lock().await).await?;
         match found {
             Some(spend) => self.conclude(spend).await,
@@ -103,7 +103,7 @@ impl<'a> Inquiry<'a> {
             if let Some(&candidate) = progress.candidates.front() {
                 let found = self.spend_in_transaction(candidate).await;
                 // One that takes a whole call by itself would hold the search up for good.
-                if matches!(found, Err(Error::Timeout(_))) && !progress.has_advanced {
+                if found.as_ref().is_err_and(Error::is_timeout) && !progress.has_advanced {
                     progress.candidates.pop_front();
                 }
                 if let Some(spend) = found? {
@@ -122,7 +122,9 @@ impl<'a> Inquiry<'a> {
                 progress.is_state_searched = true;
             } else if has_logs_left {
                 let (filter, blocks) = (self.pinned.log_filter(), (start, self.head.number));
-                let logs = progress.logs.step(self.node, &self.rpc, filter, blocks).await;
+                let Node { shared, max_log_range, .. } = self.node;
+                let logs =
+                    progress.logs.step(&self.rpc, &shared.widths, *max_log_range, filter, blocks).await;
                 let mut named: Vec<_> =
                     self.tolerate(logs)?.iter().flatten().map(|log| log.transaction_hash).collect();
                 named.dedup();

@@ -1,34 +1,30 @@
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use alloy_provider::Provider;
-use reqwest::Url;
 use tokio::sync::watch;
+use x402_idempotency_rpc::{Endpoint, Family, InvalidUrl, Searches};
 
-use crate::InvalidUrl;
 use crate::chain::Chain;
-use crate::rpc::{Link, Rpc};
-use crate::search::{Searches, Widths, searches};
-use crate::transport::over_http;
+use crate::rpc::Rpc;
+use crate::search::{Progress, Widths};
 
 /// One RPC endpoint, with the settings that suit its chain and its provider.
 ///
 /// Clones share their pace under a rate limit, and what they have learnt from the node.
 #[derive(Clone)]
 pub struct Node {
+    pub(crate) endpoint: Endpoint,
     pub(crate) shared: Arc<Shared>,
     pub(crate) chain_id: Option<u64>,
     pub(crate) confirmations: u64,
     pub(crate) max_log_range: u64,
-    timeout: Duration,
 }
 
+#[derive(Default)]
 pub(crate) struct Shared {
-    pub link: Arc<Link>,
     pub chain: Chain,
     pub widths: watch::Sender<Widths>,
-    pub searches: Searches,
+    pub searches: Searches<Progress>,
 }
 
 impl Node {
@@ -38,24 +34,7 @@ impl Node {
     ///
     /// If `url` is anything else.
     pub fn from_url(url: &str) -> Result<Self, InvalidUrl> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        Ok(Self::from_provider(over_http(url.ok_or(InvalidUrl)?)))
-    }
-
-    /// A node behind an alloy provider of your own, for other transports, headers or rate limits.
-    pub fn from_provider(provider: impl Provider + 'static) -> Self {
-        Self {
-            shared: Arc::new(Shared {
-                link: Arc::new(Link::new(provider.erased())),
-                chain: Chain::default(),
-                widths: watch::Sender::default(),
-                searches: searches(),
-            }),
-            chain_id: None,
-            confirmations: 1,
-            max_log_range: 2000,
-            timeout: Duration::from_secs(10),
-        }
+        Endpoint::from_url(url).map(Self::from)
     }
 
     /// Names the chain that this node should serve. By default it serves whichever chain it reports.
@@ -88,30 +67,24 @@ impl Node {
         self
     }
 
-    /// How long this node gets to report its chain id, and then to decide one authorization.
-    /// The default is 10 seconds, so that both fit in the 30 that a guard gives its resolver.
-    ///
-    /// Time spent waiting out a rate limit is not counted, but a request that would wait longer than this fails.
-    #[must_use]
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
-        self
-    }
-
-    /// Starts the clock of [`timeout`](Self::timeout).
+    /// Starts a run of calls, with a time limit of its own.
     pub(crate) fn rpc(&self) -> Rpc {
-        Rpc::new(self.shared.link.clone(), self.timeout)
+        Rpc(self.endpoint.client(Family::EVM))
     }
 }
 
-/// Leaves out the URL, which may hold an API key.
+impl From<Endpoint> for Node {
+    fn from(endpoint: Endpoint) -> Self {
+        Self { endpoint, shared: Arc::default(), chain_id: None, confirmations: 1, max_log_range: 2000 }
+    }
+}
+
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Node")
             .field("chain_id", &self.chain_id)
             .field("confirmations", &self.confirmations)
             .field("max_log_range", &self.max_log_range)
-            .field("timeout", &self.timeout)
             .finish_non_exhaustive()
     }
 }

@@ -1,22 +1,15 @@
 use std::sync::Arc;
-use std::time::Duration;
 
-use alloy_primitives::B256;
-use async_trait::async_trait;
-use futures_util::FutureExt;
-use futures_util::stream::{FuturesUnordered, StreamExt};
-use tokio::sync::{Mutex, OwnedMutexGuard};
-use x402_idempotency::{Authorization, BoxError, Resolution, Resolver};
+use tokio::sync::OwnedMutexGuard;
+use x402_idempotency::{Authorization, BoxError, Resolution, Resolver, async_trait};
+use x402_idempotency_rpc::{Family, HeadStart, InvalidUrl, first_proof};
 
 use crate::chain::Serves;
 use crate::error::Error;
 use crate::inquiry::Inquiry;
+use crate::node::Node;
 use crate::rail::Pinned;
 use crate::search::Progress;
-use crate::{InvalidUrl, Node};
-
-/// How long a node has an authorization to itself before the others are asked too.
-const HEAD_START: Duration = Duration::from_secs(1);
 
 /// Proves from an EVM chain whether an authorization settled. It only reads, and clones share their connections.
 ///
@@ -51,8 +44,8 @@ impl EvmResolver {
         self.idle_searches(pinned.key).any(|search| search.has_more())
     }
 
-    fn idle_searches(&self, key: B256) -> impl Iterator<Item = OwnedMutexGuard<Progress>> {
-        self.nodes.iter().filter_map(move |node| node.shared.searches.get(&key)?.try_lock_owned().ok())
+    fn idle_searches(&self, key: [u8; 32]) -> impl Iterator<Item = OwnedMutexGuard<Progress>> {
+        self.nodes.iter().filter_map(move |node| node.shared.searches.idle(key))
     }
 }
 
@@ -69,30 +62,15 @@ impl Resolver for EvmResolver {
         // This call may fail before it comes to a search.
         self.idle_searches(pinned.key).for_each(|mut search| search.has_advanced = false);
 
-        let turn = Mutex::new(());
-        let mut pending: Vec<&Node> =
-            self.nodes.iter().filter(|node| node.chain_id.is_none_or(|id| id == chain_id)).collect();
-        let ask = |node| ask(node, chain_id, &pinned, &turn).map(move |answer| (node, answer));
-        let mut answers: FuturesUnordered<_> = pending.iter().copied().map(ask).collect();
-
-        let mut best = Err(Error::NoNode(chain_id));
-        while let Some((node, answer)) = answers.next().await {
-            pending.retain(|other| !std::ptr::eq(*other, node));
-            match answer {
-                // A node that has fallen behind says this too, so the others are heard.
-                Ok(Some(Resolution::Open)) => best = Ok(Resolution::Open),
-                Ok(Some(proof)) => {
-                    self.nodes.iter().for_each(|node| node.shared.searches.invalidate(&pinned.key));
-                    return Ok(proof);
-                }
-                Ok(None) => {}
-                Err(error) => best = best.or(Err(error)),
-            }
-            if best.is_ok() && pending.iter().all(|node| node.shared.link.is_stalled()) {
-                break;
-            }
+        let head_start = HeadStart::default();
+        let nodes = self.nodes.iter().filter(|node| node.chain_id.is_none_or(|id| id == chain_id));
+        let inquiries =
+            nodes.map(|node| (&node.endpoint, ask(node, chain_id, &pinned, &head_start))).collect();
+        let resolution = first_proof(Family::EVM, inquiries).await?.ok_or(Error::NoNode(chain_id))?;
+        if resolution != Resolution::Open {
+            self.nodes.iter().for_each(|node| node.shared.searches.forget(pinned.key));
         }
-        Ok(best?)
+        Ok(resolution)
     }
 }
 
@@ -106,14 +84,14 @@ async fn ask(
     node: &Node,
     chain_id: u64,
     pinned: &Pinned,
-    turn: &Mutex<()>,
+    head_start: &HeadStart,
 ) -> Result<Option<Resolution>, Error> {
-    // All nodes get this far at once, so that one that hangs delays no other. They then take turns.
+    // All nodes get this far at once, so that one that hangs delays no other.
     let head = match node.shared.chain.head(&node.rpc(), chain_id).await? {
         Serves::It(head) => head,
         Serves::Another(_) if node.chain_id.is_none() => return Ok(None),
         Serves::Another(actual) => return Err(Error::WrongChain { expected: chain_id, actual }),
     };
-    let _turn = tokio::time::timeout(HEAD_START, turn.lock()).await;
+    let _first = head_start.wait().await;
     Inquiry::new(node, chain_id, pinned, head).run().await.map(Some)
 }

@@ -169,24 +169,21 @@ impl Opener {
     }
 }
 
-/// Each kind of resolver gets every URL, and asks a node which chain it is when it first needs one. So no node
-/// has to be up now.
+/// The resolvers share each node, which is asked its kind when it is first needed. So no node has to be up now.
 pub(crate) fn resolver(urls: &[String]) -> Result<Arc<dyn Resolver>, BoxError> {
     if !cfg!(any(feature = "evm", feature = "solana")) {
         return Err(needs("evm` or `solana"));
     }
+    #[cfg(any(feature = "evm", feature = "solana"))]
+    let nodes: Vec<_> =
+        urls.iter().map(|url| x402_idempotency_rpc::Endpoint::from_url(url)).collect::<Result<_, _>>()?;
     let resolver = ByNetwork::new();
     #[cfg(feature = "evm")]
-    let resolver = {
-        let nodes = urls.iter().map(|url| x402_idempotency_evm::Node::from_url(url));
-        resolver.on("eip155", x402_idempotency_evm::EvmResolver::new(nodes.collect::<Result<Vec<_>, _>>()?))
-    };
+    let resolver =
+        resolver.on("eip155", x402_idempotency_evm::EvmResolver::new(nodes.iter().cloned().map(Into::into)));
     #[cfg(feature = "solana")]
-    let resolver = {
-        let nodes = urls.iter().map(|url| x402_idempotency_solana::Node::from_url(url));
-        resolver
-            .on("solana", x402_idempotency_solana::SolanaResolver::new(nodes.collect::<Result<Vec<_>, _>>()?))
-    };
+    let resolver = resolver
+        .on("solana", x402_idempotency_solana::SolanaResolver::new(nodes.into_iter().map(Into::into)));
     Ok(Arc::new(resolver))
 }
 

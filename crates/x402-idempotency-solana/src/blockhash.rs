@@ -21,7 +21,7 @@ const STRETCHES: u64 = LIKELY_STRETCHES + 2 * 48;
 /// How many stretches one call searches.
 const MAX_STRETCHES: usize = 12;
 /// A search that found nothing starts again after this long. The node may have left blocks out.
-const REST: Duration = Duration::from_secs(10 * 60);
+const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(10 * 60);
 
 /// The transaction can only be in a slot after `made_in`, up to `expired_by`, which is final.
 #[derive(Clone, Copy)]
@@ -64,7 +64,7 @@ impl Search {
                 return Ok(Age::Unproven);
             }
         }
-        if self.given_up_at.is_some_and(|time| time.elapsed() < REST) {
+        if self.given_up_at.is_some_and(|time| time.elapsed() < SEARCH_AGAIN_AFTER) {
             return Err(Error::UnknownBlockhash);
         }
         if self.near.is_none() {

@@ -1,13 +1,3 @@
-use std::time::Duration;
-
-/// The address of a node is not an `http` or `https` URL.
-///
-/// The message leaves the URL out, since such URLs often hold an API key.
-#[derive(Debug, thiserror::Error)]
-#[error("an RPC node's address must be an http or https URL, such as http://127.0.0.1:8899")]
-#[non_exhaustive]
-pub struct InvalidUrl;
-
 /// Why an authorization could not be decided. None of these means that it did not settle.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -21,12 +11,10 @@ pub(crate) enum Error {
     UnknownBlockhash,
     #[error("the blockhash has expired, but the node's history does not reach back to it, in slot {0}")]
     ShortHistory(u64),
-    #[error("{method} failed: {reason:.300}")]
-    Rpc { method: &'static str, reason: String },
     #[error("the node's answer to {0} does not fit the question")]
     Inconsistent(&'static str),
-    #[error("the node's rate limit would hold {0} up for too long")]
-    RateLimited(&'static str),
-    #[error("the node did not decide within {0:?}")]
-    Timeout(Duration),
+    #[error("the node's URL has come to serve another cluster")]
+    OtherCluster,
+    #[error(transparent)]
+    Call(#[from] x402_idempotency_rpc::Error),
 }

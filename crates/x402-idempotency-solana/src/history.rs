@@ -81,7 +81,7 @@ pub(crate) fn is_id_of(id: &str, message: &Message) -> bool {
 }
 
 /// Accounts whose history must list the message if it landed, the quietest first.
-pub(crate) fn witnesses(message: &Message) -> Vec<Address> {
+pub(crate) fn listing_accounts(message: &Message) -> Vec<Address> {
     let (source, destination) = message.transfer.map_or((None, None), |it| (it.source, it.destination));
     let signer = message.signers.first().copied();
     [source, signer, destination, Some(message.fee_payer)].into_iter().flatten().collect()

@@ -7,7 +7,7 @@ use x402_idempotency::{Authorization, Resolution, solana::Message};
 use crate::{
     blockhash::{Age, Lifetime, Search},
     error::Error,
-    history::{Walk, Walked, is_id_of, witnesses},
+    history::{Walk, Walked, is_id_of, listing_accounts},
     rpc::{Commitment, Entry, Rpc, Status, base58},
     terms,
 };
@@ -23,21 +23,15 @@ pub(crate) struct Progress {
     id: Option<String>,
     quick_look: Walk,
     /// Whether the quick look is done, and the search for the blockhash is under way.
-    is_dating: bool,
+    is_finding_blockhash: bool,
     blockhash: Search,
-    /// One for each of the message's witnesses.
+    /// One for each of the message's `listing_accounts`.
     final_walks: [Walk; 4],
-    /// Whether those have read all that the node has.
-    is_searched: bool,
     /// Whether the last call stopped part of the way, having got somewhere.
     pub has_more: bool,
 }
 
 impl Progress {
-    pub fn has_expired(&self) -> bool {
-        self.is_searched && self.id.is_none()
-    }
-
     /// It grows with each page and block that is read.
     pub fn work(&self) -> u64 {
         let final_pages: u64 = self.final_walks.iter().map(|walk| walk.pages).sum();
@@ -66,7 +60,7 @@ impl Inquiry<'_> {
         if let Some(lifetime) = progress.blockhash.lifetime {
             return self.search_lifetime(progress, lifetime).await;
         }
-        if !std::mem::take(&mut progress.is_dating) {
+        if !std::mem::take(&mut progress.is_finding_blockhash) {
             match self.look_quickly(&mut progress.quick_look).await? {
                 Walked::Found(entry) => return self.found(progress, entry).await,
                 Walked::Paused => return Ok(None),
@@ -80,7 +74,7 @@ impl Inquiry<'_> {
             Age::Expired(lifetime) => self.search_lifetime(progress, lifetime).await,
             Age::Unproven => Ok(Some(Resolution::Open)),
             Age::Paused => {
-                progress.is_dating = true;
+                progress.is_finding_blockhash = true;
                 Ok(None)
             }
         }
@@ -88,7 +82,7 @@ impl Inquiry<'_> {
 
     /// Looks among the confirmed transactions since the purchase.
     async fn look_quickly(&self, walk: &mut Walk) -> Result<Walked, Error> {
-        let account = witnesses(self.message).first().copied().unwrap_or(self.message.fee_payer);
+        let account = listing_accounts(self.message).first().copied().unwrap_or(self.message.fee_payer);
         let since = self.pinned_at().map(|time| time.saturating_sub(LOOK_BACK));
         let is_older = |entry: &Entry| entry.block_time.zip(since).is_some_and(|(time, since)| time < since);
         let walked = walk.go_on(self.rpc, self.message, &account, None, is_older).await?;
@@ -107,19 +101,15 @@ impl Inquiry<'_> {
         progress: &mut Progress,
         Lifetime { made_in, expired_by }: Lifetime,
     ) -> Result<Option<Resolution>, Error> {
-        for (account, walk) in witnesses(self.message).iter().zip(&mut progress.final_walks) {
+        for (account, walk) in listing_accounts(self.message).iter().zip(&mut progress.final_walks) {
             let is_older = |entry: &Entry| entry.status.slot <= made_in;
             match walk.go_on(self.rpc, self.message, account, Some(expired_by), is_older).await? {
                 Walked::Found(entry) => return self.found(progress, entry).await,
-                Walked::Reached => {
-                    progress.is_searched = true;
-                    return Ok(Some(Resolution::Never));
-                }
+                Walked::Reached => return Ok(Some(Resolution::Never)),
                 Walked::Paused => return Ok(None),
                 Walked::RanOut => {}
             }
         }
-        progress.is_searched = true;
         Err(Error::ShortHistory(made_in))
     }
 

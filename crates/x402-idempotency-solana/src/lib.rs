@@ -8,8 +8,7 @@ mod node;
 mod resolver;
 mod rpc;
 mod terms;
-mod transport;
 
-pub use error::InvalidUrl;
 pub use node::Node;
 pub use resolver::SolanaResolver;
+pub use x402_idempotency_rpc::InvalidUrl;

@@ -1,39 +1,31 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
-use moka::{policy::EvictionPolicy, sync::Cache};
-use reqwest::{Client, Url};
 use sha2::{Digest, Sha256};
-use tokio::{
-    sync::{Mutex, OnceCell},
-    time::{Instant, timeout_at},
-};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use x402_idempotency::{Authorization, Resolution, solana::Message};
+use x402_idempotency_rpc::{Endpoint, Family, HeadStart, InvalidUrl, Searches};
 
 use crate::{
-    error::{Error, InvalidUrl},
+    error::Error,
     inquiry::{Inquiry, Progress},
     rpc::{Commitment, Rpc},
-    transport::Transport,
 };
-
-const MAX_SEARCHES: u64 = 1000;
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// One RPC endpoint. It serves whichever cluster its genesis hash names.
 ///
-/// Clones share their pause under a rate limit, and their searches.
+/// Clones share their pace under a rate limit, and their searches.
 #[derive(Clone)]
 pub struct Node {
+    pub(crate) endpoint: Endpoint,
     shared: Arc<Shared>,
     commitment: Commitment,
-    timeout: Duration,
 }
 
+#[derive(Default)]
 struct Shared {
-    transport: Transport,
-    network: OnceCell<String>,
-    /// By the hash of the message.
-    searches: Cache<[u8; 32], Arc<Mutex<Progress>>>,
+    /// Locked while the node is asked, so that those who wait share the answer.
+    network: Mutex<Option<String>>,
+    searches: Searches<Progress>,
 }
 
 impl Node {
@@ -43,18 +35,7 @@ impl Node {
     ///
     /// If `url` is anything else.
     pub fn from_url(url: &str) -> Result<Self, InvalidUrl> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let searches = Cache::builder().max_capacity(MAX_SEARCHES).eviction_policy(EvictionPolicy::lru());
-        let shared = Shared {
-            transport: Transport::new(Client::new(), url.ok_or(InvalidUrl)?),
-            network: OnceCell::new(),
-            searches: searches.build(),
-        };
-        Ok(Self {
-            shared: shared.into(),
-            commitment: Commitment::Confirmed,
-            timeout: Duration::from_secs(20),
-        })
+        Endpoint::from_url(url).map(Self::from)
     }
 
     /// Counts a transfer as settled only once it is `finalized`.
@@ -67,51 +48,44 @@ impl Node {
         self
     }
 
-    /// How long this node gets for one authorization, waits for a rate limit included. The default is 20
-    /// seconds, and a guard gives its resolver 30. A search that runs out of time goes on in the next call.
-    #[must_use]
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout.min(LONGEST_TIMEOUT);
-        self
-    }
-
     /// `None` if the node serves another network.
     pub(crate) async fn ask(
         &self,
         authorization: &Authorization,
         message: &Message,
+        head_start: &HeadStart,
     ) -> Result<Option<Resolution>, Error> {
-        let deadline = Instant::now() + self.timeout;
-        let (rpc, late) =
-            (Rpc { transport: &self.shared.transport, deadline }, |_| Error::Timeout(self.timeout));
-        // CAIP-2 names a cluster by the start of its genesis hash.
-        let name = async || rpc.genesis_hash().await.map(|hash| format!("solana:{hash:.32}"));
-        let network =
-            timeout_at(deadline, self.shared.network.get_or_try_init(name)).await.map_err(late)??;
-        if network != authorization.network() {
+        let client = self.endpoint.client(Family::SOLANA);
+        let (rpc, mut network) = (Rpc(&client), client.lock(&self.shared.network).await?);
+        if network.is_none() {
+            *network = Some(rpc.network().await?);
+        }
+        if network.as_deref() != Some(authorization.network()) {
             return Ok(None);
         }
-        let search = self.shared.searches.get_with(key(message), Arc::default);
-        let mut progress = timeout_at(deadline, search.lock()).await.map_err(late)?;
+        drop(network);
+
+        let (_first, search) = (head_start.wait().await, self.shared.searches.get(key(message)));
+        let mut progress = client.lock(&search).await?;
         let (inquiry, work) =
             (Inquiry { rpc, commitment: self.commitment, authorization, message }, progress.work());
-        let answer = timeout_at(deadline, inquiry.run(&mut progress)).await.map_err(late).flatten();
-        progress.has_more = match answer {
+        let answer = inquiry.run(&mut progress).await;
+        progress.has_more = match &answer {
             Ok(None) => true,
-            Err(Error::Timeout(_) | Error::RateLimited(_)) => progress.work() > work,
+            Err(Error::Call(error)) => error.is_out_of_time() && progress.work() > work,
             _ => false,
         };
-        answer.map(|answer| Some(answer.unwrap_or(Resolution::Open)))
+        let resolution = answer?.unwrap_or(Resolution::Open);
+        // A URL can come to point at another cluster, whose history lacks every transaction of this one.
+        if resolution == Resolution::Never && rpc.network().await? != authorization.network() {
+            self.shared.searches.forget(key(message));
+            return Err(Error::OtherCluster);
+        }
+        Ok(Some(resolution))
     }
 
-    pub(crate) fn has_named_its_network(&self) -> bool {
-        self.shared.network.initialized()
-    }
-
-    /// Whether `test` holds of a search for `message` that no call is working on.
-    pub(crate) fn has_search(&self, message: &Message, test: fn(&Progress) -> bool) -> bool {
-        let search = self.shared.searches.get(&key(message));
-        search.is_some_and(|search| search.try_lock().is_ok_and(|progress| test(&progress)))
+    pub(crate) fn idle_search(&self, message: &Message) -> Option<OwnedMutexGuard<Progress>> {
+        self.shared.searches.idle(key(message))
     }
 }
 
@@ -119,13 +93,14 @@ fn key(message: &Message) -> [u8; 32] {
     Sha256::digest(&message.bytes).into()
 }
 
-/// Leaves out the URL, which may hold an API key.
+impl From<Endpoint> for Node {
+    fn from(endpoint: Endpoint) -> Self {
+        Self { endpoint, shared: Arc::default(), commitment: Commitment::Confirmed }
+    }
+}
+
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Node")
-            .field("network", &self.shared.network.get())
-            .field("commitment", &self.commitment)
-            .field("timeout", &self.timeout)
-            .finish_non_exhaustive()
+        f.debug_struct("Node").field("commitment", &self.commitment).finish_non_exhaustive()
     }
 }

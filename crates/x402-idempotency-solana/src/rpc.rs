@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::time::Instant;
 use x402_idempotency::solana::Address;
+use x402_idempotency_rpc::Client;
 
-use crate::{error::Error, transport::Transport};
+use crate::error::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -79,14 +79,12 @@ pub(crate) struct Amount {
 
 /// One node, for the length of one inquiry.
 #[derive(Clone, Copy)]
-pub(crate) struct Rpc<'a> {
-    pub transport: &'a Transport,
-    pub deadline: Instant,
-}
+pub(crate) struct Rpc<'a>(pub &'a Client);
 
 impl Rpc<'_> {
-    pub async fn genesis_hash(self) -> Result<String, Error> {
-        self.call("getGenesisHash", json!([])).await
+    /// CAIP-2 names a cluster by the start of its genesis hash.
+    pub async fn network(self) -> Result<String, Error> {
+        Ok(format!("solana:{:.32}", self.0.identity().await?))
     }
 
     /// It is also `false` for a hash that is too new for the node.
@@ -155,7 +153,7 @@ impl Rpc<'_> {
     }
 
     async fn call<T: DeserializeOwned>(self, method: &'static str, params: Value) -> Result<T, Error> {
-        self.transport.call(method, params, self.deadline).await
+        Ok(self.0.call(method, params).await?)
     }
 }
 

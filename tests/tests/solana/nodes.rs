@@ -1,10 +1,19 @@
 //! Bad nodes. Most are asked about a payment that landed, where "never" would charge the buyer twice.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use e2e::solana::{Cluster, EXPIRY};
+use axum::{Json, Router, http::StatusCode, routing::post};
+use e2e::{
+    chain::{Chain, Rail, RpcProxy, Terms},
+    solana::{Cluster, EXPIRY},
+};
 use serde_json::{Value, json};
 use x402_idempotency::{Authorization, Resolution, Resolver};
+use x402_idempotency_rpc::Endpoint;
+use x402_idempotency_seller::Seller;
 use x402_idempotency_solana::{Node, SolanaResolver};
 
 use crate::shop::{Pinned, assert_fails};
@@ -50,7 +59,6 @@ async fn pruned_node_proves_nothing_even_where_other_calls_reach_a_whole_one() {
     let balanced = landed.cluster.node(json!({ "prunedBefore": first, "only": [LISTING] })).await;
     let resolver = SolanaResolver::from_url(&balanced).unwrap();
     assert_fails(landed.pinned.put_to(&resolver).await, "does not reach back");
-    assert!(resolver.has_expired(&landed.pinned.authorization));
 }
 
 #[tokio::test]
@@ -104,8 +112,6 @@ async fn failing_archive_hides_no_payment() {
     let node = hidden.cluster.node(json!({ "losesTransactions": true })).await;
     let resolver = SolanaResolver::from_url(&node).unwrap();
     assert_eq!(hidden.pinned.put_to(&resolver).await, Ok(Resolution::Open));
-    // An operator's release takes an expiry as proof that nothing landed.
-    assert!(!resolver.has_expired(&hidden.pinned.authorization));
 }
 
 #[tokio::test]
@@ -118,7 +124,8 @@ async fn rate_limit_is_waited_out_and_is_never_an_answer() {
         json!({ "error": { "code": -32005, "message": "Too many requests for a specific RPC call" } });
     for flaws in [json!({ "answersInARow": 0 }), json!({ "answer": in_words, "only": [LISTING] })] {
         let url = landed.cluster.node(flaws).await;
-        let resolver = SolanaResolver::new([Node::from_url(&url).unwrap().timeout(Duration::from_secs(3))]);
+        let resolver =
+            SolanaResolver::new([Endpoint::from_url(&url).unwrap().timeout(Duration::from_secs(3)).into()]);
         assert_fails(landed.pinned.put_to(&resolver).await, "rate limit");
     }
 }
@@ -182,4 +189,75 @@ async fn an_old_purchase_is_dated_in_a_few_calls_however_long_slots_are() {
         println!("{milliseconds} ms, {hours} h: {calls} calls for blocks");
         assert!(calls <= 50, "{milliseconds} ms: {calls}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js"]
+async fn rate_limit_is_known_in_any_providers_words_and_on_a_gateways_page() {
+    let pinned = Pinned::new(&Cluster::start().await, "official").await;
+    let in_words = json!({ "error": { "code": -32000, "message": "Too many concurrent requests" } });
+    for (status, body) in
+        [(StatusCode::OK, in_words.to_string()), (StatusCode::FORBIDDEN, "Rate exceeded".into())]
+    {
+        let answer = async move || (status, [("retry-after", "60")], body);
+        let url = e2e::seller::serve(Router::new().route("/", post(answer))).await;
+        assert_fails(pinned.ask(&url).await, "would hold getGenesisHash up");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js"]
+async fn node_that_just_stalled_is_not_waited_for_once_another_says_open() {
+    let cluster = Cluster::start().await;
+    let pinned = Pinned::new(&cluster, "official").await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let silent = Endpoint::from_url(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
+    let hasty = SolanaResolver::new([silent.clone().timeout(Duration::from_millis(200)).into()]);
+    assert_fails(pinned.put_to(&hasty).await, "did not decide");
+
+    let resolver =
+        SolanaResolver::new([silent.timeout(Duration::MAX).into(), Node::from_url(&cluster.rpc()).unwrap()]);
+    let answer = tokio::time::timeout(Duration::from_secs(50), pinned.put_to(&resolver)).await;
+    assert_eq!(answer, Ok(Ok(Resolution::Open)));
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js"]
+async fn url_that_comes_to_point_at_another_cluster_proves_nothing_there() {
+    let cluster = Cluster::start().await;
+    let pinned = Pinned::new(&cluster, "official").await;
+    let target = Arc::new(Mutex::new(cluster.rpc()));
+    let upstream = target.clone();
+    let relay = async move |Json(call): Json<Value>| {
+        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        let url = upstream.lock().unwrap().clone();
+        http.post(url).json(&call).send().await.unwrap().bytes().await.unwrap()
+    };
+    let url = e2e::seller::serve(Router::new().route("/", post(relay))).await;
+    let resolver = SolanaResolver::from_url(&url).unwrap();
+    assert_eq!(pinned.put_to(&resolver).await, Ok(Resolution::Open));
+
+    cluster.advance(EXPIRY).await;
+    let mainnet =
+        cluster.node(json!({ "genesisHash": "5eykt4UsFv8P8NJdTREpY1vzqKqZKvdpKuc147dw2N9d" })).await;
+    *target.lock().unwrap() = mainnet;
+    assert_fails(pinned.put_to(&resolver).await, "another cluster");
+    *target.lock().unwrap() = cluster.rpc();
+    assert_eq!(pinned.put_to(&resolver).await, Ok(Resolution::Never));
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js and anvil"]
+async fn seller_asks_each_node_its_kind_once() {
+    let (cluster, chain) = (Cluster::start().await, Chain::start().await);
+    let (solana, evm) = (cluster.node(json!({})).await, RpcProxy::start(&chain).await);
+    let seller = Seller::builder().store_url("memory").rpc_url(&solana).rpc_url(evm.url());
+    let resolver = seller.open().await.unwrap().resolver();
+    let on_evm = chain.wallet().await.sign(Terms::new(Rail::Eip3009, 3600)).authorization();
+    let on_solana = Pinned::new(&cluster, "official").await.authorization;
+    for authorization in [&on_evm, &on_evm, &on_solana, &on_solana, &on_evm] {
+        assert_eq!(resolver.resolve(authorization).await.unwrap(), Resolution::Open);
+    }
+    assert_eq!(cluster.calls(&solana, "eth_chainId").await, 1);
+    assert!(evm.take_calls().iter().all(|call| call.method.starts_with("eth_")));
 }

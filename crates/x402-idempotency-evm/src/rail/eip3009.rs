@@ -5,7 +5,7 @@ use alloy_rpc_types_eth::{BlockId, Filter};
 use alloy_sol_types::{SolEvent, sol};
 use serde::Deserialize;
 
-use super::{Evidence, Signed, Transfer};
+use super::transfer::{Evidence, Signed, Transfer};
 use crate::error::Error;
 use crate::rpc::{Log, Receipt, Rpc};
 

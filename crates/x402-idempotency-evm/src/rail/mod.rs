@@ -3,18 +3,19 @@
 mod calls;
 mod eip3009;
 mod permit2;
+mod transfer;
 
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
 use alloy_primitives::{Address, B256, U256, keccak256};
 use alloy_rpc_types_eth::{BlockId, Filter};
-use alloy_sol_types::sol;
 use serde::Deserialize;
 use x402_idempotency::Authorization;
 
 use self::eip3009::Eip3009;
 use self::permit2::Permit2;
+pub(crate) use self::transfer::Evidence;
 use crate::error::Error;
 use crate::rpc::{Receipt, Rpc};
 
@@ -23,27 +24,11 @@ const CLOCK_MARGIN: u64 = 30;
 /// How long before its expiry an authorization is guessed to be signed, when nothing else says.
 const USUAL_VALIDITY: u64 = 600;
 
-sol! {
-    #[derive(PartialEq)]
-    event Transfer(address indexed from, address indexed to, uint256 value);
-}
-
-/// What one transaction shows about the pinned authorization.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Evidence {
-    /// It spent the nonce on the pinned transfer.
-    Transferred,
-    /// It spent the nonce on something else, or cancelled it.
-    SpentOtherwise,
-    /// It did not make the pinned transfer, and shows nothing about the nonce.
-    Unrelated,
-}
-
 /// An authorization, as the chain sees it.
 pub(crate) struct Pinned {
     rail: Rail,
     /// Names its search from one call to the next.
-    pub key: B256,
+    pub key: [u8; 32],
     /// The block times at which it can settle.
     pub validity: Range<u64>,
     /// Whether the signed transfer pays what was required. Nobody may have verified that.
@@ -56,14 +41,6 @@ pub(crate) struct Pinned {
 enum Rail {
     Eip3009(Eip3009),
     Permit2(Permit2),
-}
-
-/// What a signature allows, on either rail.
-struct Signed {
-    token: Address,
-    recipient: Address,
-    amount: U256,
-    validity: Range<U256>,
 }
 
 impl Pinned {
@@ -86,7 +63,7 @@ impl Pinned {
         let (network, payload) = (authorization.network(), authorization.payload());
         Ok(Self {
             rail,
-            key: keccak256(format!("{network} {asset} {likely_after} {payload}")),
+            key: keccak256(format!("{network} {asset} {likely_after} {payload}")).0,
             meets_terms: signed.token == asset && signed.recipient == recipient && signed.amount >= amount,
             transaction_hint: authorization.transaction().and_then(|hash| hash.parse().ok()),
             likely_after: likely_after.max(validity.start),

@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use self::ExactProxy::ExactProxyCalls;
 use self::UptoProxy::UptoProxyCalls;
-use super::{Evidence, Signed, Transfer, calls};
+use super::calls;
+use super::transfer::{Evidence, Signed, Transfer};
 use crate::error::Error;
 use crate::rpc::{Call, Receipt, Rpc};
 

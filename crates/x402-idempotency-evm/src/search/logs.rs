@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use alloy_rpc_types_eth::Filter;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::Node;
 use crate::error::Error;
 use crate::rpc::{Log, Rpc};
 
@@ -47,13 +47,13 @@ impl LogScan {
     /// Makes one request at most, and returns its logs, nearest to the start first.
     pub async fn step(
         &mut self,
-        node: &Node,
         rpc: &Rpc,
+        widths: &watch::Sender<Widths>,
+        max_width: u64,
         filter: Filter,
         (start, head): (u64, u64),
     ) -> Result<Vec<Log>, Error> {
-        let widths = &node.shared.widths;
-        let width = widths.borrow().next().min(node.max_log_range);
+        let width = widths.borrow().next().min(max_width);
         let is_forward = self.backward.is_closed
             || (!self.forward.is_closed && self.requests < REQUESTS - BACKWARD_REQUESTS);
         let (cursor, blocks): (_, Range<u64>) = if is_forward {
@@ -74,7 +74,7 @@ impl LogScan {
         let answer = match rpc.logs(&filter.from_block(blocks.start).to_block(blocks.end - 1)).await {
             Err(error) if error.ends_the_call() => {
                 // Some nodes take too long over a range in place of refusing it.
-                if matches!(error, Error::Timeout(_)) && width > widths.borrow().accepted.max(1) {
+                if error.is_timeout() && width > widths.borrow().accepted.max(1) {
                     widths.send_modify(|widths| widths.refuse(width));
                 }
                 return Err(error);

@@ -9,12 +9,8 @@ mod start;
 mod state;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
 
 use alloy_primitives::B256;
-use moka::sync::Cache;
-use tokio::sync::Mutex;
 
 pub(crate) use self::logs::{LogScan, Widths};
 pub(crate) use self::start::Start;
@@ -23,15 +19,6 @@ pub(crate) use self::state::StateSearch;
 /// How many transactions are taken from one range of logs, and how many one call looks into. Only a Permit2
 /// search can turn up more than one.
 pub(crate) const MAX_CANDIDATES: usize = 200;
-const MAX_SEARCHES: u64 = 1024;
-const KEPT_IDLE_FOR: Duration = Duration::from_secs(24 * 60 * 60);
-
-/// The unfinished searches at one node.
-pub(crate) type Searches = Cache<B256, Arc<Mutex<Progress>>>;
-
-pub(crate) fn searches() -> Searches {
-    Cache::builder().max_capacity(MAX_SEARCHES).time_to_idle(KEPT_IDLE_FOR).build()
-}
 
 /// The search for one authorization, which goes in rounds. A round is one search of the state and a budget of
 /// log requests, and may take several calls.

@@ -12,7 +12,8 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use x402_idempotency::{Authorization, Resolution};
-use x402_idempotency_evm::{EvmResolver, Node};
+use x402_idempotency_evm::EvmResolver;
+use x402_idempotency_rpc::Endpoint;
 
 use super::{
     Bench,
@@ -186,8 +187,8 @@ async fn question_that_the_node_never_answers_does_not_hold_the_search_up_for_go
     bench
         .proxy
         .hold(move |call| old_state(call) || asks_for_more_logs_than(50, call) || call.params[0] == other);
-    let node = Node::from_url(bench.proxy.url()).unwrap().timeout(Duration::from_secs(1));
-    bench.resolver = EvmResolver::new([node]);
+    let node = Endpoint::from_url(bench.proxy.url()).unwrap().timeout(Duration::from_secs(1));
+    bench.resolver = EvmResolver::new([node.into()]);
 
     let proof =
         async || Some(bench.resolve_or_open(&authorization).await).filter(|it| *it != Resolution::Open);

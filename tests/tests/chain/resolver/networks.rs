@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
+use axum::{Router, http::StatusCode, routing::post};
 use e2e::chain::{CHAIN_ID, Chain, Rail, RpcProxy, Terms};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use x402_idempotency::{Authorization, Resolution, Resolver};
 use x402_idempotency_evm::{EvmResolver, Node};
+use x402_idempotency_rpc::Endpoint;
 
 use super::{Bench, VALIDITY, settled};
 
 /// A node that takes connections and never answers.
-async fn silent_node() -> (TcpListener, Node) {
+async fn silent_node() -> (TcpListener, Endpoint) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let node = Node::from_url(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
+    let node = Endpoint::from_url(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
     (listener, node)
 }
 
@@ -39,7 +41,7 @@ async fn each_payment_is_looked_up_on_its_own_chain_whatever_other_nodes_do() {
     let chains = [Chain::start().await, Chain::start_with_id(137).await];
     let (_listener, silent) = silent_node().await;
     let nodes = chains.iter().map(|chain| Node::from_url(chain.url()).unwrap());
-    let resolver = EvmResolver::new([silent.timeout(Duration::MAX)].into_iter().chain(nodes));
+    let resolver = EvmResolver::new([silent.timeout(Duration::MAX).into()].into_iter().chain(nodes));
     for chain in &chains {
         let signed = chain.wallet().await.sign(Terms::new(Rail::Eip3009, VALIDITY));
         let transaction = chain.settle(&signed).await;
@@ -128,14 +130,16 @@ async fn node_that_just_stalled_is_not_waited_for_once_another_says_open() {
     let mut bench = Bench::start().await;
     let stalled = RpcProxy::start(&bench.chain).await;
     stalled.limit(|_| Some(60));
-    let [healthy, stalled] = [bench.proxy.url(), stalled.url()].map(|url| Node::from_url(url).unwrap());
+    let [healthy, stalled] = [bench.proxy.url(), stalled.url()].map(|url| Endpoint::from_url(url).unwrap());
     let signed = bench.sign(Rail::Eip3009);
     assert!(
-        error_of(&EvmResolver::new([stalled.clone()]), &signed.authorization()).await.contains("rate limit")
+        error_of(&EvmResolver::new([stalled.clone().into()]), &signed.authorization())
+            .await
+            .contains("rate limit")
     );
 
     // With this much time it would sit out the minute.
-    bench.resolver = EvmResolver::new([stalled.timeout(Duration::MAX), healthy]);
+    bench.resolver = EvmResolver::new([stalled.timeout(Duration::MAX), healthy].map(Node::from));
     let answer = tokio::time::timeout(Duration::from_secs(50), bench.resolve(&signed)).await;
     assert_eq!(answer, Ok(Resolution::Open));
 }
@@ -143,7 +147,7 @@ async fn node_that_just_stalled_is_not_waited_for_once_another_says_open() {
 #[tokio::test]
 async fn node_that_never_answers_is_an_error_after_its_timeout() {
     let (_listener, node) = silent_node().await;
-    let resolver = EvmResolver::new([node.timeout(Duration::from_millis(50))]);
+    let resolver = EvmResolver::new([node.timeout(Duration::from_millis(50)).into()]);
     assert_eq!(
         error_of(&resolver, &unsigned("exact", "eip155:1")).await,
         "the node did not decide within 50ms"
@@ -162,6 +166,35 @@ async fn key_in_a_url_is_in_no_error_or_debug_output() {
 
     let output = format!("{error} {error:?} {resolver:?} {invalid} {invalid:?}");
     assert!(output.contains("eth_chainId failed") && !output.contains("secret"), "{output}");
+}
+
+/// The error from a node that gives every call the same answer.
+async fn error_from(status: StatusCode, body: String) -> String {
+    let answer = async move || (status, [("retry-after", "60")], body);
+    let url = e2e::seller::serve(Router::new().route("/secret", post(answer))).await;
+    error_of(&EvmResolver::from_url(&format!("{url}/secret")).unwrap(), &unsigned("exact", "eip155:1")).await
+}
+
+#[tokio::test]
+async fn answer_is_bounded_in_memory_and_in_the_log() {
+    let huge = format!(r#"{{"result":"0x1"}}{}"#, " ".repeat(64 << 20));
+    assert_eq!(error_from(StatusCode::OK, huge).await, "eth_chainId failed: the answer is too long");
+
+    let wordy = json!({ "error": { "code": -32000, "message": "no ".repeat(1000) } });
+    assert!(error_from(StatusCode::OK, wordy.to_string()).await.len() < 400);
+}
+
+#[tokio::test]
+async fn page_of_a_gateway_is_not_repeated_since_it_can_quote_the_key() {
+    let error = error_from(StatusCode::BAD_GATEWAY, "cannot POST /secret".into()).await;
+    assert_eq!(error, "eth_chainId failed: HTTP 502 Bad Gateway, with no result");
+}
+
+#[tokio::test]
+async fn retry_after_counts_beside_a_rate_limit_in_words() {
+    let limit = json!({ "error": { "code": -32005, "message": "refused", "data": "rate limit" } });
+    let error = tokio::time::timeout(Duration::from_secs(5), error_from(StatusCode::OK, limit.to_string()));
+    assert!(error.await.unwrap().contains("would hold eth_chainId up"));
 }
 
 #[tokio::test]

@@ -35,7 +35,7 @@ impl Pace {
     }
 
     /// Waits until a request may go out, and returns that time. `None` if that takes more than `patience`.
-    pub async fn turn(&self, patience: Duration) -> Option<Instant> {
+    pub async fn wait(&self, patience: Duration) -> Option<Instant> {
         let asked = Instant::now();
         let _first = timeout(patience, self.queue.lock()).await.ok()?;
         loop {
@@ -84,7 +84,7 @@ mod tests {
         for limit in [1, 3, 15] {
             let (pace, start) = (Pace::new(), Instant::now());
             let (mut answered, mut refused) = ([0; 60], 0);
-            while let Some(sent) = pace.turn(PATIENCE).await
+            while let Some(sent) = pace.wait(PATIENCE).await
                 && let Some(count) = answered.get_mut((sent - start).as_secs() as usize)
             {
                 if *count < limit {
@@ -104,11 +104,11 @@ mod tests {
     async fn retry_after_is_kept_to_for_a_minute_at_most() {
         let (pace, start) = (Pace::new(), Instant::now());
         pace.refused(start, Duration::from_secs(7));
-        let sent = pace.turn(PATIENCE).await.unwrap();
+        let sent = pace.wait(PATIENCE).await.unwrap();
         assert_eq!((sent - start).as_secs(), 7);
 
         pace.refused(sent, Duration::MAX);
-        assert_eq!((pace.turn(PATIENCE).await, Instant::now()), (None, sent));
-        assert_eq!((pace.turn(Duration::MAX).await.unwrap() - sent).as_secs(), 60);
+        assert_eq!((pace.wait(PATIENCE).await, Instant::now()), (None, sent));
+        assert_eq!((pace.wait(Duration::MAX).await.unwrap() - sent).as_secs(), 60);
     }
 }
