@@ -20,7 +20,7 @@ use crate::{
     RedisStoreBuilder,
     connection::{Connection, Connector},
     error::CallError,
-    layout::{self, Name},
+    layout,
     script::TOUCH,
 };
 
@@ -33,7 +33,7 @@ pub(crate) struct Acknowledger {
     replicas: u32,
     disk: bool,
     timeout: Duration,
-    turns: Semaphore,
+    permits: Semaphore,
     /// Each with the generation of the shared connection beside which it was made.
     idle: Mutex<Vec<(u64, Connection)>>,
 }
@@ -45,28 +45,27 @@ impl Acknowledger {
             replicas: settings.ack_replicas,
             disk: settings.ack_disk,
             timeout: settings.timeout,
-            turns: Semaphore::new(MOST_CONNECTIONS),
+            permits: Semaphore::new(MOST_CONNECTIONS),
             idle: Mutex::default(),
         }
     }
 
     pub(crate) async fn wait(
         &self,
-        record: Name<'_>,
+        record: &[u8],
         version: Version,
         generation: u64,
     ) -> Result<(), CallError> {
-        let record = record.to_vec();
-        let pipeline = self.pipeline(&record, version);
+        let pipeline = self.pipeline(record, version);
         let exchange = async {
-            let _turn = self.turns.acquire().await;
+            let _permit = self.permits.acquire().await;
             if let Some(connection) = self.take_idle(generation) {
-                match self.exchange(connection, generation, &record, &pipeline).await {
+                match self.exchange(connection, generation, record, &pipeline).await {
                     Err(error) if error.is_lost_connection() => {}
                     outcome => return outcome,
                 }
             }
-            self.exchange(self.connector.connect().await?, generation, &record, &pipeline).await
+            self.exchange(self.connector.connect().await?, generation, record, &pipeline).await
         };
         tokio::time::timeout(self.timeout, exchange).await.map_err(|_| CallError::TimedOut(self.timeout))?
     }
@@ -90,9 +89,8 @@ impl Acknowledger {
     }
 
     fn pipeline(&self, record: &[u8], version: Version) -> Pipeline {
-        let mut touch = TOUCH.call(1, 0);
-        touch.arg(record);
-        layout::push_version(&mut touch, version);
+        let mut touch = TOUCH.call(1);
+        touch.arg(record).arg(layout::version(version));
         let mut pipeline = redis::pipe();
         pipeline.add_command(TOUCH.with_source(&touch));
         // A little short of our own timeout, so that the error can say who was missing.

@@ -1,16 +1,10 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
 
-use redis::{TlsCertificates, aio::ConnectionLike};
+use redis::TlsCertificates;
 
-use crate::{
-    ConnectError, RedisStore,
-    connection::{Connection, Connector},
-    error::invalid_settings,
-    link::Link,
-    url,
-};
+use crate::error::{ConnectError, invalid_settings};
 
-/// Settings for a [`RedisStore`]. Each can also be a parameter of the URL, which then wins.
+/// Settings for a [`RedisStore`](crate::RedisStore). Each can also be a parameter of the URL, which then wins.
 #[derive(Clone)]
 #[must_use]
 pub struct RedisStoreBuilder {
@@ -76,48 +70,11 @@ impl RedisStoreBuilder {
         self
     }
 
-    /// Connects and checks the server's settings. See the [crate] for the forms of URL.
-    ///
-    /// A `rediss` URL installs `aws-lc-rs` as the process-wide rustls provider, if there is none yet.
-    ///
-    /// # Errors
-    ///
-    /// If the URL is wrong, the server is out of reach, its settings can lose records, or it
-    /// refuses a command that purchases need.
-    pub async fn connect(mut self, url: &str) -> Result<RedisStore, ConnectError> {
-        let target = url::parse(url, &mut self)?;
-        self.validate()?;
-        let connector = Arc::new(Connector::new(target, &self)?);
-        let link = Link::open(connector.clone(), self.timeout).await?;
-        RedisStore::start(link, Some(connector), self).await
-    }
-
-    /// Uses your own connection, and checks the server's settings. Give it one that reconnects and
-    /// reads from primaries: a `ConnectionManager` or a `ClusterConnection`.
-    ///
-    /// # Errors
-    ///
-    /// As [`connect`](Self::connect). Also if acknowledgements are on, since waiting for one would
-    /// hold up everything else on your connection.
-    pub async fn connect_with<C>(self, connection: C) -> Result<RedisStore, ConnectError>
-    where
-        C: ConnectionLike + Clone + Send + Sync + 'static,
-    {
-        self.validate()?;
-        if self.wants_acknowledgement() {
-            return Err(invalid_settings(
-                "acknowledgements need connections of their own, so connect by URL",
-            ));
-        }
-        RedisStore::start(Link::fixed(Connection::Callers(Arc::new(connection)), self.timeout), None, self)
-            .await
-    }
-
     pub(crate) fn wants_acknowledgement(&self) -> bool {
         self.ack_replicas > 0 || self.ack_disk
     }
 
-    fn validate(&self) -> Result<(), ConnectError> {
+    pub(crate) fn validate(&self) -> Result<(), ConnectError> {
         if self.prefix.is_empty() || self.prefix.contains(['{', '}']) {
             return Err(invalid_settings("`prefix` must not be empty or hold braces"));
         }

@@ -1,59 +1,10 @@
 //! Judges a server's settings at start-up.
 
-use std::{collections::HashSet, fmt, mem};
+use std::{collections::HashSet, mem};
 
 use redis::{Cmd, Value};
 
-use crate::{ConnectError, RedisStoreBuilder, error::CallError, link::Link};
-
-/// A server setting under which records can be lost. Its text says what to change.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Warning {
-    /// The server does not show its eviction policy.
-    EvictionUnknown,
-    /// There is no append-only file.
-    NoPersistence,
-    /// The append-only file is not synced on each write.
-    LazySync,
-    /// There are replicas, and writes do not wait for all of them.
-    UnacknowledgedReplicas,
-    /// Fewer replicas are connected than writes wait for.
-    TooFewReplicas,
-}
-
-impl Warning {
-    fn risks_records(&self) -> bool {
-        *self != Self::TooFewReplicas
-    }
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::EvictionUnknown => {
-                "Redis does not show its eviction policy. Make sure that it is `maxmemory-policy noeviction`, \
-                 or allow INFO: any other policy can drop a record and charge a buyer twice"
-            }
-            Self::NoPersistence => {
-                "Redis has no append-only file, so a restart forgets purchases and can charge them again. \
-                 Set `appendonly yes` and `appendfsync always`"
-            }
-            Self::LazySync => {
-                "Redis does not sync each write, so a crash can forget the last purchases. Set \
-                 `appendfsync always`, or add `ack_disk=true` to the URL"
-            }
-            Self::UnacknowledgedReplicas => {
-                "Redis has replicas that writes do not wait for, so a failover can forget the last purchases. \
-                 Set `ack_replicas` in the URL to the number of replicas"
-            }
-            Self::TooFewReplicas => {
-                "Redis has fewer replicas than `ack_replicas`, so new purchases get 503. Bring the replicas \
-                 back, or lower `ack_replicas`"
-            }
-        })
-    }
-}
+use crate::{ConnectError, RedisStoreBuilder, Warning, error::CallError, shared::SharedConnection};
 
 pub(crate) struct Findings {
     pub(crate) warnings: Vec<Warning>,
@@ -63,13 +14,16 @@ pub(crate) struct Findings {
     pub(crate) is_cluster: Option<bool>,
 }
 
-pub(crate) async fn inspect(link: &Link, settings: &RedisStoreBuilder) -> Result<Findings, ConnectError> {
+pub(crate) async fn inspect(
+    shared: &SharedConnection,
+    settings: &RedisStoreBuilder,
+) -> Result<Findings, ConnectError> {
     // Managed servers forbid CONFIG, so all that can refuse a server comes from INFO.
-    let mut reports = texts(ask(link, &redis::cmd("INFO")).await?);
+    let mut reports = texts(ask(shared, &redis::cmd("INFO")).await?);
     if reports.is_empty() {
         reports.push(String::new());
     }
-    let sync = texts(ask(link, redis::cmd("CONFIG").arg("GET").arg("appendfsync")).await?);
+    let sync = texts(ask(shared, redis::cmd("CONFIG").arg("GET").arg("appendfsync")).await?);
     let syncs_lazily = sync.iter().any(|value| value == "everysec" || value == "no");
 
     let mut warnings = Vec::new();
@@ -78,8 +32,9 @@ pub(crate) async fn inspect(link: &Link, settings: &RedisStoreBuilder) -> Result
     }
     // A managed service replaces a primary that dies. One of your own can come back empty, and empty its replicas.
     let is_kept_by_replicas = sync.is_empty() && settings.ack_replicas > 0;
-    let is_risk =
-        |it: &&Warning| it.risks_records() && !(is_kept_by_replicas && **it == Warning::NoPersistence);
+    let is_risk = |it: &&Warning| {
+        **it != Warning::TooFewReplicas && !(is_kept_by_replicas && **it == Warning::NoPersistence)
+    };
     // The nodes of a Cluster mostly say the same.
     let mut seen = HashSet::new();
     warnings.retain(|warning| seen.insert(mem::discriminant(warning)));
@@ -132,8 +87,8 @@ fn judge(
 }
 
 /// A command that the server forbids or lacks has no answer. Any other failure is an error.
-async fn ask(link: &Link, command: &Cmd) -> Result<Value, CallError> {
-    match link.send(command).await {
+async fn ask(shared: &SharedConnection, command: &Cmd) -> Result<Value, CallError> {
+    match shared.send(command).await {
         Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Ok(Value::Nil),
         outcome => outcome,
     }

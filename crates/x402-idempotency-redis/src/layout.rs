@@ -1,9 +1,9 @@
 //! The stored format, as the README lays it out. Every later release must read it.
 
-use std::{io::Write as _, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
-use redis::{Cmd, RedisWrite, ToRedisArgs, Value};
+use redis::{Cmd, Value};
 use x402_idempotency::store::{Entry, Key, ResponseWrite, Version, Write};
 
 use crate::error::CallError;
@@ -20,32 +20,29 @@ const STAMP_BYTES: usize = 8;
 /// tag, so a record, its response and its index always share a slot.
 #[derive(Debug)]
 pub(crate) struct Names {
-    prefix: String,
+    pub(crate) prefix: String,
 }
 
 impl Names {
-    pub(crate) fn new(prefix: String) -> Self {
-        Self { prefix }
+    pub(crate) fn record(&self, key: &Key) -> Vec<u8> {
+        self.name(shard(key), "r", key.as_bytes())
     }
 
-    pub(crate) fn record<'a>(&'a self, key: &'a Key) -> Name<'a> {
-        self.name(shard(key), b"r", key.as_bytes())
+    /// The record, its response and its index, in the order that the scripts take them.
+    pub(crate) fn all(&self, key: &Key) -> [Vec<u8>; 3] {
+        [self.record(key), self.name(shard(key), "b", key.as_bytes()), self.open_index(shard(key))]
     }
 
-    pub(crate) fn response<'a>(&'a self, key: &'a Key) -> Name<'a> {
-        self.name(shard(key), b"b", key.as_bytes())
+    pub(crate) fn open_index(&self, shard: u8) -> Vec<u8> {
+        self.name(shard, "open", b"")
     }
 
-    pub(crate) fn open_index(&self, shard: u8) -> Name<'_> {
-        self.name(shard, b"open", b"")
+    pub(crate) fn marker(&self, shard: u8) -> Vec<u8> {
+        self.name(shard, "since", b"")
     }
 
-    pub(crate) fn marker(&self, shard: u8) -> Name<'_> {
-        self.name(shard, b"since", b"")
-    }
-
-    fn name<'a>(&'a self, shard: u8, kind: &'static [u8], key: &'a [u8]) -> Name<'a> {
-        Name { prefix: &self.prefix, shard, kind, key }
+    fn name(&self, shard: u8, kind: &str, key: &[u8]) -> Vec<u8> {
+        [format!("{}:{{{shard:02x}}}{kind}", self.prefix).as_bytes(), key].concat()
     }
 }
 
@@ -53,57 +50,19 @@ pub(crate) fn shard(key: &Key) -> u8 {
     key.as_bytes()[0]
 }
 
-pub(crate) struct Name<'a> {
-    prefix: &'a str,
-    shard: u8,
-    kind: &'static [u8],
-    key: &'a [u8],
-}
-
-impl Name<'_> {
-    pub(crate) fn to_vec(&self) -> Vec<u8> {
-        self.to_redis_args().concat()
-    }
-}
-
-impl ToRedisArgs for Name<'_> {
-    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
-        let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-        let tag = [b':', b'{', digit(self.shard >> 4), digit(self.shard & 15), b'}'];
-        push_joined(out, &[self.prefix.as_bytes(), &tag, self.kind, self.key]);
-    }
-}
-
-/// Adds one argument made of several pieces, with no buffer between.
-pub(crate) fn push_joined<W: ?Sized + RedisWrite>(out: &mut W, pieces: &[&[u8]]) {
-    let mut argument = out.writer_for_next_arg();
-    for piece in pieces {
-        // It writes to a `Vec`, which cannot fail.
-        let _ = argument.write_all(piece);
-    }
-}
-
-/// Adds a version as a stored value begins, so that a value in another format never matches.
-pub(crate) fn push_version(call: &mut Cmd, version: Version) {
-    push_joined(call, &[&[FORMAT], version.as_bytes()]);
+/// A version as a stored value begins, so that a value in another format never matches.
+pub(crate) fn version(version: Version) -> Vec<u8> {
+    [&[FORMAT][..], version.as_bytes()].concat()
 }
 
 /// Adds the arguments of `write.lua` that follow the expected version.
 pub(crate) fn push_write(call: &mut Cmd, write: &Write, is_insert: bool) {
-    let version = write.version();
-    let mut push_value = |kind: u8, stamp: &[u8]| {
-        push_joined(call, &[&[FORMAT], version.as_bytes(), &[kind], write.record(), stamp])
-    };
+    let value =
+        |kind: u8, stamp: &[u8]| [&version(write.version())[..], &[kind], write.record(), stamp].concat();
     match write.ttl().map(millis) {
-        Some(ttl) => {
-            push_value(EXPIRING, &ttl.to_be_bytes());
-            call.arg(ttl);
-        }
-        None => {
-            push_value(if write.is_open() { OPEN } else { LASTING }, b"");
-            call.arg("");
-        }
-    }
+        Some(ttl) => call.arg(value(EXPIRING, &ttl.to_be_bytes())).arg(ttl),
+        None => call.arg(value(if write.is_open() { OPEN } else { LASTING }, b"")).arg(""),
+    };
     match write.response() {
         ResponseWrite::Put(bytes, ttl) => {
             call.arg(millis(write.ttl().map_or(*ttl, |record| record.min(*ttl)))).arg(&bytes[..]);

@@ -6,13 +6,14 @@ mod check;
 mod connection;
 mod error;
 mod layout;
-mod link;
 mod probe;
 mod script;
+mod shared;
 mod store;
 mod url;
+mod warning;
 
 /// The driver, for [`RedisStoreBuilder::connect_with`].
 pub use redis;
 
-pub use self::{builder::RedisStoreBuilder, check::Warning, error::ConnectError, store::RedisStore};
+pub use self::{builder::RedisStoreBuilder, error::ConnectError, store::RedisStore, warning::Warning};

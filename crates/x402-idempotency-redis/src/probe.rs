@@ -5,12 +5,8 @@ use futures_util::future::try_join_all;
 use x402_idempotency::store::{Key, Version};
 
 use crate::{
-    ConnectError,
-    acknowledge::Acknowledger,
-    error::CallError,
-    layout::{self, Names},
-    link::Link,
-    script::PROBE,
+    ConnectError, acknowledge::Acknowledger, error::CallError, layout::Names, script::PROBE,
+    shared::SharedConnection,
 };
 
 /// Few enough that a Cluster answers them well within one timeout.
@@ -18,28 +14,34 @@ const AT_ONCE: usize = 32;
 
 /// Probes the primaries that hold the shards up to `last_shard`.
 pub(crate) async fn run(
-    link: &Link,
+    shared: &SharedConnection,
     names: &Names,
     acknowledger: Option<&Acknowledger>,
     last_shard: u8,
 ) -> Result<(), ConnectError> {
     let keys: Vec<Key> = (0..=last_shard).map(unused_key).collect();
     for keys in keys.chunks(AT_ONCE) {
-        try_join_all(keys.iter().map(|key| write(link, names, key, acknowledger.is_some()))).await.map_err(
-            |error| refusal(error, "Allow the commands that the manual's ACL lists, on every primary"),
-        )?;
+        try_join_all(keys.iter().map(|key| write(shared, names, key, acknowledger.is_some())))
+            .await
+            .map_err(|error| {
+                refusal(error, "Allow the commands that the manual's ACL lists, on every primary")
+            })?;
     }
     let Some(acknowledger) = acknowledger else { return Ok(()) };
-    acknowledger.probe(keys.iter().map(|key| names.record(key).to_vec()).collect()).await.map_err(|error| {
+    acknowledger.probe(keys.iter().map(|key| names.record(key)).collect()).await.map_err(|error| {
         refusal(error, "`ack_replicas` needs WAIT, and `ack_disk` needs WAITAOF and `appendonly yes`")
     })
 }
 
-async fn write(link: &Link, names: &Names, key: &Key, is_acknowledged: bool) -> Result<(), CallError> {
-    let mut call = PROBE.call(3, 0);
-    call.arg(names.record(key)).arg(names.response(key)).arg(names.open_index(layout::shard(key)));
-    call.arg(u8::from(is_acknowledged));
-    match link.run(&PROBE, &call).await {
+async fn write(
+    shared: &SharedConnection,
+    names: &Names,
+    key: &Key,
+    is_acknowledged: bool,
+) -> Result<(), CallError> {
+    let mut call = PROBE.call(3);
+    call.arg(&names.all(key)[..]).arg(u8::from(is_acknowledged));
+    match shared.run(&PROBE, &call).await {
         // Its slot is being moved, which must not keep a seller from starting.
         Err(error) if error.code() == Some("TRYAGAIN") => Ok(()),
         outcome => outcome.map(drop),

@@ -30,10 +30,6 @@ pub(crate) static PROBE: LazyLock<Script> = LazyLock::new(|| {
     ))
 });
 
-/// Enough for a call's name, keys and small arguments.
-const USUAL_BYTES: usize = 320;
-const MOST_ARGUMENTS: usize = 11;
-
 pub(crate) struct Script {
     source: &'static str,
     hash: String,
@@ -44,10 +40,10 @@ impl Script {
         Self { source, hash: redis::Script::new(source).get_hash().to_owned() }
     }
 
-    /// Starts a call by hash, with room for `payload` bytes of large arguments.
-    pub(crate) fn call(&self, keys: u8, payload: usize) -> Cmd {
-        let mut call = Cmd::with_capacity(MOST_ARGUMENTS, USUAL_BYTES + payload);
-        call.arg("EVALSHA").arg(self.hash.as_str()).arg(keys);
+    /// Starts a call by hash.
+    pub(crate) fn call(&self, keys: usize) -> Cmd {
+        let mut call = redis::cmd("EVALSHA");
+        call.arg(self.hash.as_str()).arg(keys);
         call
     }
 

@@ -2,21 +2,20 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
-use redis::{Cmd, Value};
-use x402_idempotency::store::{
-    DurableStore, Entry, Fetch, Key, ResponseWrite, Store, StoreError, Version, Write,
-};
+use redis::{Cmd, Value, aio::ConnectionLike};
+use x402_idempotency::store::{DurableStore, Entry, Fetch, Key, Store, StoreError, Version, Write};
 
 use crate::{
     ConnectError, RedisStoreBuilder, Warning,
     acknowledge::Acknowledger,
     check,
-    connection::Connector,
-    error::CallError,
+    connection::{Connection, Connector},
+    error::{CallError, invalid_settings},
     layout::{self, Names},
-    link::Link,
     probe,
     script::{AGE, INSERT, READ, REMOVE, SWAP, Script},
+    shared::SharedConnection,
+    url,
 };
 
 /// A [`Store`] on Redis or Valkey. Clones share its connections.
@@ -24,7 +23,7 @@ use crate::{
 pub struct RedisStore(Arc<Inner>);
 
 struct Inner {
-    link: Arc<Link>,
+    shared: Arc<SharedConnection>,
     names: Names,
     acknowledger: Option<Acknowledger>,
     warnings: Vec<Warning>,
@@ -53,12 +52,12 @@ impl RedisStore {
         &self.0.warnings
     }
 
-    pub(crate) async fn start(
-        link: Arc<Link>,
+    async fn start(
+        shared: Arc<SharedConnection>,
         connector: Option<Arc<Connector>>,
         settings: RedisStoreBuilder,
     ) -> Result<Self, ConnectError> {
-        let findings = check::inspect(&link, &settings).await?;
+        let findings = check::inspect(&shared, &settings).await?;
         let routes_to_cluster = connector.as_ref().map(|connector| connector.is_cluster());
         if (findings.is_cluster, routes_to_cluster) == (Some(true), Some(false)) {
             return Err(ConnectError::ClusterNode);
@@ -71,46 +70,36 @@ impl RedisStore {
         }
         let is_one_server = findings.is_cluster == Some(false) && routes_to_cluster != Some(true);
         let store = Self(Arc::new(Inner {
-            link,
+            shared,
             acknowledger: connector
                 .filter(|_| settings.wants_acknowledgement())
                 .map(|connector| Acknowledger::new(connector, &settings)),
-            names: Names::new(settings.prefix),
+            names: Names { prefix: settings.prefix },
             warnings: findings.warnings,
             last_marker: if is_one_server { 0 } else { u8::MAX },
         }));
         // Starts a new store's age, and proves that scripts may run.
         store.youngest_marker().await?;
-        let Inner { link, names, acknowledger, last_marker, .. } = &*store.0;
-        probe::run(link, names, acknowledger.as_ref(), *last_marker).await?;
+        let Inner { shared, names, acknowledger, last_marker, .. } = &*store.0;
+        probe::run(shared, names, acknowledger.as_ref(), *last_marker).await?;
         Ok(store)
     }
 
     fn write_call(&self, script: &Script, key: &Key, expected: Option<Version>, write: &Write) -> Cmd {
-        let names = &self.0.names;
-        let response_bytes = match write.response() {
-            ResponseWrite::Put(bytes, _) => bytes.len(),
-            ResponseWrite::Keep | ResponseWrite::Clear => 0,
-        };
-        let needs_index = expected.is_some() || write.is_open();
-        let mut call = script.call(2 + u8::from(needs_index), write.record().len() + response_bytes);
-        call.arg(names.record(key)).arg(names.response(key));
-        if needs_index {
-            call.arg(names.open_index(layout::shard(key)));
-        }
-        match expected {
-            Some(version) => layout::push_version(&mut call, version),
-            None => layout::push_joined(&mut call, &[]),
-        }
+        // Only a record that is open, or may have been, needs the index.
+        let keys = if expected.is_some() || write.is_open() { 3 } else { 2 };
+        let mut call = script.call(keys);
+        call.arg(&self.0.names.all(key)[..keys]);
+        call.arg(expected.map(layout::version).unwrap_or_default());
         layout::push_write(&mut call, write, expected.is_none());
         call
     }
 
     async fn acknowledge(&self, key: &Key, write: &Write) -> Result<(), CallError> {
-        let Inner { link, names, acknowledger, .. } = &*self.0;
+        let Inner { shared, names, acknowledger, .. } = &*self.0;
         match acknowledger {
             Some(acknowledger) if write.is_durable() => {
-                acknowledger.wait(names.record(key), write.version(), link.generation()).await
+                acknowledger.wait(&names.record(key), write.version(), shared.generation()).await
             }
             _ => Ok(()),
         }
@@ -118,13 +107,10 @@ impl RedisStore {
 
     async fn list_shard(&self, shard: u8, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, CallError> {
         let mut range = redis::cmd("ZRANGE");
-        range.arg(self.0.names.open_index(shard));
-        match after {
-            Some(key) => layout::push_joined(&mut range, &[b"(", key.as_bytes()]),
-            None => layout::push_joined(&mut range, &[b"-"]),
-        }
+        let start = after.map_or(b"-".to_vec(), |key| [&b"("[..], key.as_bytes()].concat());
+        range.arg(self.0.names.open_index(shard)).arg(start);
         range.arg("+").arg("BYLEX").arg("LIMIT").arg(0).arg(i64::try_from(limit).unwrap_or(i64::MAX));
-        let Value::Array(members) = self.0.link.send(&range).await? else {
+        let Value::Array(members) = self.0.shared.send(&range).await? else {
             return Err(CallError::UnexpectedReply);
         };
         let key = |member| match member {
@@ -138,9 +124,9 @@ impl RedisStore {
 
     async fn youngest_marker(&self) -> Result<Duration, CallError> {
         let ages = try_join_all((0..=self.0.last_marker).map(|shard| async move {
-            let mut call = AGE.call(1, 0);
+            let mut call = AGE.call(1);
             call.arg(self.0.names.marker(shard));
-            match self.0.link.run(&AGE, &call).await? {
+            match self.0.shared.run(&AGE, &call).await? {
                 Value::Int(millis) => Ok(Duration::from_millis(millis.unsigned_abs())),
                 _ => Err(CallError::UnexpectedReply),
             }
@@ -149,12 +135,55 @@ impl RedisStore {
     }
 }
 
+impl RedisStoreBuilder {
+    /// Connects and checks the server's settings. See the [crate] for the forms of URL.
+    ///
+    /// A `rediss` URL installs `aws-lc-rs` as the process-wide rustls provider, if there is none yet.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is wrong, the server is out of reach, its settings can lose records, or it
+    /// refuses a command that purchases need.
+    pub async fn connect(mut self, url: &str) -> Result<RedisStore, ConnectError> {
+        let target = url::parse(url, &mut self)?;
+        self.validate()?;
+        let connector = Arc::new(Connector::new(target, &self)?);
+        let shared = SharedConnection::open(connector.clone(), self.timeout).await?;
+        RedisStore::start(shared, Some(connector), self).await
+    }
+
+    /// Uses your own connection, and checks the server's settings. Give it one that reconnects and
+    /// reads from primaries: a `ConnectionManager` or a `ClusterConnection`.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect). Also if acknowledgements are on, since waiting for one would
+    /// hold up everything else on your connection.
+    pub async fn connect_with<C>(self, connection: C) -> Result<RedisStore, ConnectError>
+    where
+        C: ConnectionLike + Clone + Send + Sync + 'static,
+    {
+        self.validate()?;
+        if self.wants_acknowledgement() {
+            return Err(invalid_settings(
+                "acknowledgements need connections of their own, so connect by URL",
+            ));
+        }
+        RedisStore::start(
+            SharedConnection::fixed(Connection::Callers(Arc::new(connection)), self.timeout),
+            None,
+            self,
+        )
+        .await
+    }
+}
+
 impl DurableStore for RedisStore {}
 
 #[async_trait]
 impl Store for RedisStore {
     async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
-        match self.0.link.run(&INSERT, &self.write_call(&INSERT, key, None, &write)).await {
+        match self.0.shared.run(&INSERT, &self.write_call(&INSERT, key, None, &write)).await {
             Ok(Value::Int(1)) => {}
             Ok(found) => {
                 let entry = layout::entry(found)?;
@@ -170,13 +199,10 @@ impl Store for RedisStore {
     }
 
     async fn get(&self, key: &Key, fetch: Fetch) -> Result<Option<Entry>, StoreError> {
-        let with_response = fetch == Fetch::WithResponse;
-        let mut call = READ.call(1 + u8::from(with_response), 0);
-        call.arg(self.0.names.record(key));
-        if with_response {
-            call.arg(self.0.names.response(key));
-        }
-        match self.0.link.run(&READ, &call).await? {
+        let keys = if fetch == Fetch::WithResponse { 2 } else { 1 };
+        let mut call = READ.call(keys);
+        call.arg(&self.0.names.all(key)[..keys]);
+        match self.0.shared.run(&READ, &call).await? {
             Value::Nil => Ok(None),
             found => Ok(Some(layout::entry(found)?)),
         }
@@ -184,7 +210,7 @@ impl Store for RedisStore {
 
     async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
         let call = self.write_call(&SWAP, key, Some(expected), &write);
-        let swapped = flag(&self.0.link.run(&SWAP, &call).await?)?;
+        let swapped = flag(&self.0.shared.run(&SWAP, &call).await?)?;
         if swapped {
             self.acknowledge(key, &write).await?;
         }
@@ -192,11 +218,9 @@ impl Store for RedisStore {
     }
 
     async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
-        let names = &self.0.names;
-        let mut call = REMOVE.call(3, 0);
-        call.arg(names.record(key)).arg(names.response(key)).arg(names.open_index(layout::shard(key)));
-        layout::push_version(&mut call, expected);
-        Ok(flag(&self.0.link.run(&REMOVE, &call).await?)?)
+        let mut call = REMOVE.call(3);
+        call.arg(&self.0.names.all(key)[..]).arg(layout::version(expected));
+        Ok(flag(&self.0.shared.run(&REMOVE, &call).await?)?)
     }
 
     async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {

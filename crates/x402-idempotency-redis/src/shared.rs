@@ -22,7 +22,7 @@ const SENTINEL_POLL: Duration = Duration::from_secs(1);
 
 type Connecting = Shared<BoxFuture<'static, RedisResult<Connection>>>;
 
-pub(crate) struct Link {
+pub(crate) struct SharedConnection {
     /// `None` if the connection is the caller's, and so not ours to replace.
     connector: Option<Arc<Connector>>,
     timeout: Duration,
@@ -35,13 +35,13 @@ struct Current {
     connection: Connecting,
 }
 
-impl Link {
+impl SharedConnection {
     pub(crate) async fn open(connector: Arc<Connector>, timeout: Duration) -> RedisResult<Arc<Self>> {
-        let link = Self::new(connector.connect().await?, Some(connector.clone()), timeout);
+        let shared = Self::new(connector.connect().await?, Some(connector.clone()), timeout);
         if connector.is_sentinel() {
-            tokio::spawn(follow_sentinels(Arc::downgrade(&link), connector));
+            tokio::spawn(follow_sentinels(Arc::downgrade(&shared), connector));
         }
-        Ok(link)
+        Ok(shared)
     }
 
     pub(crate) fn fixed(connection: Connection, timeout: Duration) -> Arc<Self> {
@@ -119,16 +119,16 @@ impl Link {
 
 /// A primary that was voted out while still alive goes on taking writes, which are then lost.
 /// Nothing fails on its connection, so only the Sentinels can tell.
-async fn follow_sentinels(link: Weak<Link>, connector: Arc<Connector>) {
+async fn follow_sentinels(shared: Weak<SharedConnection>, connector: Arc<Connector>) {
     loop {
         tokio::time::sleep(SENTINEL_POLL).await;
-        let Some(link) = link.upgrade() else { return };
-        let (generation, connecting) = link.connection();
+        let Some(shared) = shared.upgrade() else { return };
+        let (generation, connecting) = shared.connection();
         if let (Ok(connection), Some(primary)) = (connecting.await, connector.elected_primary().await)
             && connection.address().is_some_and(|address| address.to_string() != primary.to_string())
         {
             tracing::info!(%primary, "Sentinel has elected another primary");
-            link.replace(generation);
+            shared.replace(generation);
         }
     }
 }
