@@ -2,23 +2,15 @@ use std::time::Duration;
 
 use url::form_urlencoded;
 
-#[cfg(feature = "postgres")]
-use crate::postgres;
-#[cfg(feature = "sqlite")]
-use crate::sqlite;
-use crate::{
-    ConnectError, SqlLedger, SqlStore,
-    database::Opened,
-    error::{invalid_parameter, invalid_settings},
-    schema::Tables,
-};
+use crate::error::{ConnectError, invalid_parameter, invalid_settings};
 
 const USUAL_TABLE: &str = "x402_records";
 
 /// PostgreSQL cuts names at 63 bytes, and the indexes add to this one.
 const LONGEST_TABLE: usize = 48;
 
-/// Settings for a [`SqlStore`] or a [`SqlLedger`]. Where one is also a parameter of the URL, the URL wins.
+/// Settings for a [`SqlStore`](crate::SqlStore) or a [`SqlLedger`](crate::SqlLedger). Where one is also a parameter of
+/// the URL, the URL wins.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SqlStoreBuilder {
@@ -29,6 +21,21 @@ pub struct SqlStoreBuilder {
     pub(crate) max_bytes: Option<u64>,
     pub(crate) create: bool,
     pub(crate) accepts_data_loss: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Tables {
+    Store,
+    Ledger,
+}
+
+impl Tables {
+    pub(crate) fn missing(self) -> ConnectError {
+        match self {
+            Self::Store => ConnectError::Missing,
+            Self::Ledger => ConnectError::MissingLedger,
+        }
+    }
 }
 
 impl Default for SqlStoreBuilder {
@@ -91,76 +98,13 @@ impl SqlStoreBuilder {
         self
     }
 
-    /// Connects to `sqlite://PATH` or `postgres://…`, and creates what is missing.
-    ///
-    /// # Errors
-    ///
-    /// If the URL is wrong, the database is out of reach, or the tables are from a later release.
-    pub async fn connect(mut self, url: &str) -> Result<SqlStore, ConnectError> {
-        let url = self.take_parameters(url)?;
-        self.validate()?;
-        SqlStore::start(self.open(&url).await?, self).await
-    }
-
-    /// The same for a ledger. Its table is `x402_sales`, or where the store's is named, that name and `_sales`. So a
-    /// store's URL opens the ledger beside it.
-    ///
-    /// # Errors
-    ///
-    /// As [`connect`](Self::connect).
-    pub async fn connect_ledger(mut self, url: &str) -> Result<SqlLedger, ConnectError> {
-        let url = self.take_parameters(url)?;
-        self.validate()?;
-        let settings = self.for_ledger();
-        Ok(SqlLedger::start(settings.open(&url).await?, &settings))
-    }
-
-    /// Uses your own PostgreSQL pool. The tables go in the first schema of its search path.
-    ///
-    /// Behind PgBouncer, open the pool with `PgConnectOptions::extra_float_digits(None)`.
-    ///
-    /// # Errors
-    ///
-    /// As [`connect`](Self::connect).
-    #[cfg(feature = "postgres")]
-    pub async fn connect_postgres(self, pool: sqlx::PgPool) -> Result<SqlStore, ConnectError> {
-        self.validate()?;
-        SqlStore::start(postgres::open(pool, None, &self).await?, self).await
-    }
-
-    /// Uses your own SQLite pool. Open it in WAL mode with `synchronous = FULL`.
-    ///
-    /// # Errors
-    ///
-    /// As [`connect`](Self::connect).
-    #[cfg(feature = "sqlite")]
-    pub async fn connect_sqlite(self, pool: sqlx::SqlitePool) -> Result<SqlStore, ConnectError> {
-        self.validate()?;
-        SqlStore::start(sqlite::open(pool.clone(), pool, &self).await?, self).await
-    }
-
     pub(crate) fn for_ledger(self) -> Self {
         let stem = if self.table == USUAL_TABLE { "x402" } else { &self.table };
         Self { table: format!("{stem}_sales"), tables: Tables::Ledger, ..self }
     }
 
-    async fn open(&self, url: &str) -> Result<Opened, ConnectError> {
-        let scheme = url.split_once(':').map_or("", |(scheme, _)| scheme);
-        match scheme.trim_start().to_ascii_lowercase().as_str() {
-            #[cfg(feature = "sqlite")]
-            "sqlite" => sqlite::connect(&format!("sqlite{}", &url[scheme.len()..]), self).await,
-            #[cfg(not(feature = "sqlite"))]
-            "sqlite" => Err(invalid_settings("SQLite needs the `sqlite` feature")),
-            #[cfg(feature = "postgres")]
-            "postgres" | "postgresql" => postgres::connect(url, self).await,
-            #[cfg(not(feature = "postgres"))]
-            "postgres" | "postgresql" => Err(invalid_settings("PostgreSQL needs the `postgres` feature")),
-            _ => Err(invalid_settings("the URL must start with sqlite:// or postgres://")),
-        }
-    }
-
     /// Reads this crate's parameters, and returns the URL with only the driver's.
-    fn take_parameters(&mut self, url: &str) -> Result<String, ConnectError> {
+    pub(crate) fn take_parameters(&mut self, url: &str) -> Result<String, ConnectError> {
         let (location, query) = url.split_once('?').unwrap_or((url, ""));
         let mut kept = Vec::new();
         for pair in query.split('&') {
@@ -185,7 +129,7 @@ impl SqlStoreBuilder {
         Ok(if kept.is_empty() { location.to_owned() } else { format!("{location}?{}", kept.join("&")) })
     }
 
-    fn validate(&self) -> Result<(), ConnectError> {
+    pub(crate) fn validate(&self) -> Result<(), ConnectError> {
         // The name goes into statements as it is.
         let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
         if !(1..=LONGEST_TABLE).contains(&self.table.len()) || !self.table.bytes().all(is_plain) {

@@ -40,7 +40,7 @@ struct Queue {
     template: Template,
     waiting: Mutex<Vec<Call>>,
     /// Held while groups run, so that the next calls gather.
-    turn: tokio::sync::Mutex<()>,
+    running: tokio::sync::Mutex<()>,
 }
 
 type Answer = Result<Option<Box<dyn Row>>, CallError>;
@@ -62,7 +62,7 @@ impl Grouped {
     /// `sql` reads its `KEYS`, or its `CALLS`, whose `column1` is the key. It returns at most one row for each, with that key first.
     pub(crate) fn new(access: Access, sql: String) -> Self {
         let template = Template { sql: checked(sql), access };
-        Self(Arc::new(Queue { template, waiting: Mutex::default(), turn: tokio::sync::Mutex::default() }))
+        Self(Arc::new(Queue { template, waiting: Mutex::default(), running: tokio::sync::Mutex::default() }))
     }
 
     /// The row that the statement returned for this call. A write has been committed by then.
@@ -96,7 +96,7 @@ impl Queue {
     }
 
     async fn serve(self: Arc<Self>) {
-        let _turn = self.turn.lock().await;
+        let _running = self.running.lock().await;
         // Tasks that were woken together are about to call too, so they get turns for as long as calls keep coming.
         let mut gathered = 0;
         while (gathered + 1..MOST_CALLS).contains(&self.waiting().len()) {

@@ -7,6 +7,7 @@ mod database;
 mod error;
 mod grouped;
 mod ledger;
+mod open;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod queries;

@@ -2,7 +2,7 @@
 
 use sqlx::{ColumnIndex, Decode, Executor, IntoArguments, Type, database::HasStatementCache};
 
-use crate::{ConnectError, SqlStoreBuilder, database::Dialect, statement::checked};
+use crate::{ConnectError, SqlStoreBuilder, builder::Tables, database::Dialect, statement::checked};
 
 const LAYOUT: i64 = 1;
 
@@ -11,21 +11,6 @@ pub(crate) const UNDELIVERED: &str = "NOT is_delivered AND refund_hash IS NULL";
 
 /// It is added to a ledger that lacks it. The layout stays, since a release that does not know it can do without.
 const RESENT: &str = "is_resent BOOLEAN NOT NULL DEFAULT FALSE";
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Tables {
-    Store,
-    Ledger,
-}
-
-impl Tables {
-    pub(crate) fn missing(self) -> ConnectError {
-        match self {
-            Self::Store => ConnectError::Missing,
-            Self::Ledger => ConnectError::MissingLedger,
-        }
-    }
-}
 
 /// Creates the tables or checks their layout. The caller holds a lock and a transaction, so
 /// replicas that start together take turns. An existing store needs no right to create tables.

@@ -94,7 +94,7 @@ fn create_private(path: &Path) -> io::Result<()> {
     // Closing a file drops every lock that the process has on it, so no other store of this process
     // may get as far as locking it first.
     static CREATING: Mutex<()> = Mutex::new(());
-    let _turn = CREATING.lock();
+    let _creating = CREATING.lock();
     let mut options = fs::OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);

@@ -14,6 +14,7 @@ use crate::{
     ConnectError, SqlLedger, SqlStoreBuilder, Warning,
     database::{Database, Opened, START_TIMEOUT},
     error::CallError,
+    open,
     queries::{CLEAN_UP_BATCH, Queries},
     statement::{Parameter, Statement},
 };
@@ -94,7 +95,7 @@ impl SqlStore {
         }
     }
 
-    pub(crate) async fn start(opened: Opened, settings: SqlStoreBuilder) -> Result<Self, ConnectError> {
+    async fn start(opened: Opened, settings: SqlStoreBuilder) -> Result<Self, ConnectError> {
         let Opened { backend, warnings } = opened;
         if let Some(risk) = warnings.iter().find(|it| it.risks_records() && !settings.accepts_data_loss) {
             return Err(ConnectError::CanLoseRecords { risk: risk.clone() });
@@ -110,6 +111,43 @@ impl SqlStore {
         let store = Self(Arc::new(inner));
         tokio::spawn(clean_up(Arc::downgrade(&store.0)));
         Ok(store)
+    }
+}
+
+impl SqlStoreBuilder {
+    /// Connects to `sqlite://PATH` or `postgres://…`, and creates what is missing.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is wrong, the database is out of reach, or the tables are from a later release.
+    pub async fn connect(mut self, url: &str) -> Result<SqlStore, ConnectError> {
+        let url = self.take_parameters(url)?;
+        self.validate()?;
+        SqlStore::start(open::by_url(&url, &self).await?, self).await
+    }
+
+    /// Uses your own PostgreSQL pool. The tables go in the first schema of its search path.
+    ///
+    /// Behind PgBouncer, open the pool with `PgConnectOptions::extra_float_digits(None)`.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect).
+    #[cfg(feature = "postgres")]
+    pub async fn connect_postgres(self, pool: sqlx::PgPool) -> Result<SqlStore, ConnectError> {
+        self.validate()?;
+        SqlStore::start(crate::postgres::open(pool, None, &self).await?, self).await
+    }
+
+    /// Uses your own SQLite pool. Open it in WAL mode with `synchronous = FULL`.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect).
+    #[cfg(feature = "sqlite")]
+    pub async fn connect_sqlite(self, pool: sqlx::SqlitePool) -> Result<SqlStore, ConnectError> {
+        self.validate()?;
+        SqlStore::start(crate::sqlite::open(pool.clone(), pool, &self).await?, self).await
     }
 }
 

@@ -14,6 +14,7 @@ use self::statements::Statements;
 use crate::{
     ConnectError, SqlStoreBuilder,
     database::{Database, Opened},
+    open,
     statement::Statement,
 };
 
@@ -44,18 +45,27 @@ impl SqlLedger {
     }
 
     async fn read(&self, statement: Statement) -> Result<Vec<Sale>, BoxError> {
-        Ok(self
-            .0
-            .database
-            .read(statement)
-            .await?
-            .iter()
-            .map(|row| rows::sale(&**row))
-            .collect::<Result<_, _>>()?)
+        let found = self.0.database.read(statement).await?;
+        Ok(found.iter().map(|row| rows::sale(&**row)).collect::<Result<_, _>>()?)
     }
 
     async fn write(&self, statement: Statement) -> Result<u64, BoxError> {
         Ok(self.0.database.write(statement).await?)
+    }
+}
+
+impl SqlStoreBuilder {
+    /// Connects to a ledger. Its table is `x402_sales`, or where the store's is named, that name and `_sales`. So a
+    /// store's URL opens the ledger beside it.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect).
+    pub async fn connect_ledger(mut self, url: &str) -> Result<SqlLedger, ConnectError> {
+        let url = self.take_parameters(url)?;
+        self.validate()?;
+        let settings = self.for_ledger();
+        Ok(SqlLedger::start(open::by_url(&url, &settings).await?, &settings))
     }
 }
 

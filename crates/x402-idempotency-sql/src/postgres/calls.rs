@@ -43,8 +43,8 @@ pub(crate) struct Calls {
     search_path: String,
     /// An expression for whether the server has stopped being the primary, and so can be stale.
     is_demoted: &'static str,
-    /// Advisory locks that no write of this store is using. See [`Lane`].
-    free_lanes: Mutex<Vec<i64>>,
+    /// Advisory locks that no write of this store is using. See [`WriteLock`].
+    free_locks: Mutex<Vec<i64>>,
 }
 
 impl Calls {
@@ -56,7 +56,7 @@ impl Calls {
         } else {
             "current_setting('transaction_read_only') = 'on'"
         };
-        Self { pool, schema, search_path, is_demoted, free_lanes: Mutex::default() }
+        Self { pool, schema, search_path, is_demoted, free_locks: Mutex::default() }
     }
 
     pub(crate) async fn read(
@@ -130,7 +130,7 @@ impl Calls {
         lock_timeout: Duration,
     ) -> Result<Rows, CallError> {
         let query = statement.for_postgres()?;
-        let lane = Lane::take(self);
+        let lock = WriteLock::take(self);
         // The limit on idling frees the row if this process freezes or is cut off before it commits.
         let begin = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; {}; SET LOCAL lock_timeout = {};
@@ -140,7 +140,7 @@ impl Calls {
             self.local_settings(deadline),
             millis(lock_timeout),
             millis(lock_timeout + GRACE),
-            lane.lock
+            lock.id
         );
         let mut transaction = connection.begin_with(checked(begin)).await?;
         let changed = query.persistent(false).map(boxed).fetch_all(&mut *transaction).await?;
@@ -156,8 +156,8 @@ impl Calls {
         )
     }
 
-    fn free_lanes(&self) -> MutexGuard<'_, Vec<i64>> {
-        self.free_lanes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn free_locks(&self) -> MutexGuard<'_, Vec<i64>> {
+        self.free_locks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -180,23 +180,23 @@ impl Row for PgRow {
 /// An advisory lock that a write holds until it has committed.
 ///
 /// No timeout ends a commit that waits for a standby or a disk, and its backend stays after we hang
-/// up. The next write in its lane then waits for the lock, where it can be cancelled. A lane is only
+/// up. The next write that takes this lock then waits for it, where it can be cancelled. A lock is only
 /// in use together with a connection, so no more backends are left behind than the pool has places.
-struct Lane<'a> {
+struct WriteLock<'a> {
     calls: &'a Calls,
-    lock: i64,
+    id: i64,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> WriteLock<'a> {
     fn take(calls: &'a Calls) -> Self {
-        let lock = calls.free_lanes().pop().unwrap_or_else(rand::random);
-        Self { calls, lock }
+        let id = calls.free_locks().pop().unwrap_or_else(rand::random);
+        Self { calls, id }
     }
 }
 
-impl Drop for Lane<'_> {
+impl Drop for WriteLock<'_> {
     fn drop(&mut self) {
-        self.calls.free_lanes().push(self.lock);
+        self.calls.free_locks().push(self.id);
     }
 }
 
