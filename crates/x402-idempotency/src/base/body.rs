@@ -50,31 +50,24 @@ impl BufferedBody {
 /// Gathers frames into one allocation, since a tiny frame can pin a large read buffer.
 #[derive(Default)]
 pub(crate) struct BodyBuffer {
-    /// A body of one frame, the usual kind, is never copied.
-    first: Bytes,
-    joined: BytesMut,
+    data: BytesMut,
     trailers: Option<Box<HeaderMap>>,
 }
 
 impl BodyBuffer {
     pub(crate) fn push(&mut self, frame: &Frame<Bytes>) {
         match frame.data_ref() {
-            Some(data) if self.len() == 0 => self.first = data.clone(),
-            Some(data) => {
-                self.joined.extend_from_slice(&std::mem::take(&mut self.first));
-                self.joined.extend_from_slice(data);
-            }
+            Some(data) => self.data.extend_from_slice(data),
             None => self.trailers = frame.trailers_ref().cloned().map(Box::new),
         }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.first.len() + self.joined.len()
+        self.data.len()
     }
 
     pub(crate) fn finish(self) -> BufferedBody {
-        let data = if self.joined.is_empty() { self.first } else { self.joined.freeze() };
-        BufferedBody { data, trailers: self.trailers }
+        BufferedBody { data: self.data.freeze(), trailers: self.trailers }
     }
 }
 

@@ -15,16 +15,9 @@ impl Budget {
         Self { limit, used: AtomicUsize::new(0) }
     }
 
-    /// Takes `amount`, if at least `spare` is left afterwards.
-    pub(crate) fn take(&self, amount: usize, spare: usize) -> bool {
-        let ceiling = self.limit.saturating_sub(spare);
-        self.used
-            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(amount).filter(|sum| *sum <= ceiling))
-            .is_ok()
-    }
-
-    pub(crate) fn give_back(&self, amount: usize) {
-        self.used.fetch_sub(amount, Relaxed);
+    fn take(&self, amount: usize) -> bool {
+        let more = |used: usize| used.checked_add(amount).filter(|sum| *sum <= self.limit);
+        self.used.fetch_update(Relaxed, Relaxed, more).is_ok()
     }
 
     pub(crate) fn used(&self) -> usize {
@@ -44,7 +37,7 @@ pub(crate) struct Permit {
 
 impl Permit {
     pub(crate) fn of(budget: &Arc<Budget>, amount: usize) -> Option<Self> {
-        budget.take(amount, 0).then(|| Self { budget: budget.clone(), amount })
+        budget.take(amount).then(|| Self { budget: budget.clone(), amount })
     }
 
     pub(crate) fn amount(&self) -> usize {
@@ -52,7 +45,7 @@ impl Permit {
     }
 
     pub(crate) fn grow(&mut self, amount: usize) -> bool {
-        let taken = self.budget.take(amount, 0);
+        let taken = self.budget.take(amount);
         if taken {
             self.amount += amount;
         }
@@ -62,6 +55,6 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.budget.give_back(self.amount);
+        self.budget.used.fetch_sub(self.amount, Relaxed);
     }
 }

@@ -21,14 +21,31 @@ pub(crate) enum JsonFault {
 
 impl JsonFault {
     /// Stops the parser, and leaves the reason where the caller finds it.
-    pub(crate) fn raise<E: de::Error>(self, slot: &Cell<Self>) -> E {
+    fn raise<E: de::Error>(self, slot: &Cell<Self>) -> E {
         slot.set(self);
         E::custom("refused")
     }
 }
 
 pub(crate) fn digest(text: &str) -> Result<Digest, JsonFault> {
-    let mut reader = Reader { numbers: Numbers(text.as_bytes()), fault: Cell::new(JsonFault::Syntax) };
+    walk(text, Purpose::Digest)
+}
+
+/// Reads JSON that every decoder reads alike. They disagree on which of two equal keys wins.
+pub(crate) fn parse_json(text: &str) -> Result<serde_json::Value, JsonFault> {
+    walk(text, Purpose::Check)?;
+    serde_json::from_str(text).map_err(|_| JsonFault::Syntax)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Digest,
+    Check,
+}
+
+fn walk(text: &str, purpose: Purpose) -> Result<Digest, JsonFault> {
+    let mut reader =
+        Reader { purpose, numbers: Numbers(text.as_bytes()), fault: Cell::new(JsonFault::Syntax) };
     let mut hasher = Hasher::new(Domain::Json);
     let mut parser = serde_json::Deserializer::from_str(text);
     Value { reader: &mut reader, hasher: &mut hasher, depth: 0 }
@@ -41,9 +58,10 @@ pub(crate) fn digest(text: &str) -> Result<Digest, JsonFault> {
 /// An object's key, borrowed unless it has escapes.
 #[derive(serde::Deserialize)]
 #[serde(transparent)]
-pub(crate) struct ObjectKey<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
+struct ObjectKey<'a>(#[serde(borrow)] Cow<'a, str>);
 
 struct Reader<'a> {
+    purpose: Purpose,
     numbers: Numbers<'a>,
     fault: Cell<JsonFault>,
 }
@@ -77,7 +95,7 @@ struct Value<'r, 'a> {
 impl Value<'_, '_> {
     fn number<E: de::Error>(self) -> Result<(), E> {
         let number = self.reader.numbers.next();
-        if is_huge(number) {
+        if self.reader.purpose == Purpose::Digest && is_huge(number) {
             return Err(JsonFault::Syntax.raise(&self.reader.fault));
         }
         self.hasher.tag(b'#').field(number);
@@ -151,6 +169,10 @@ impl<'a> Visitor<'a> for Value<'_, 'a> {
         }
         let depth = self.deeper()?;
         while let Some(ObjectKey(name)) = key {
+            // serde_json would read the string under such a key as the JSON of its whole object.
+            if self.reader.purpose == Purpose::Check && name.starts_with("$serde_json::") {
+                return Err(JsonFault::Syntax.raise(&self.reader.fault));
+            }
             let mut hasher = Hasher::new(Domain::Json);
             entries.next_value_seed(Value { reader: self.reader, hasher: &mut hasher, depth })?;
             members.push((name, hasher.finish()));

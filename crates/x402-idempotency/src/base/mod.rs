@@ -20,7 +20,7 @@ pub(crate) use self::{
     body::{BodyBuffer, BufferedBody, MAX_FRAME_BYTES, data_len, fits, is_encoded},
     budget::{Budget, Permit},
     digest::{Digest, Domain, Hasher},
-    json::{JsonFault, MAX_DEPTH, ObjectKey},
+    json::{JsonFault, MAX_DEPTH, parse_json},
     lock::lock,
     signals::Signals,
     spool::Spool,

@@ -1,7 +1,4 @@
-use std::{
-    fmt,
-    sync::{Arc, atomic::Ordering},
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, request::Parts};
@@ -15,6 +12,8 @@ use crate::{
 };
 
 /// A route's settings, and what it runs on.
+#[derive(derive_more::Debug)]
+#[debug("Endpoint {{ .. }}")]
 pub(crate) struct Endpoint {
     pub(crate) context: Arc<Context>,
     pub(crate) route: RouteSettings,
@@ -95,11 +94,5 @@ impl Endpoint {
                  route's `max_response_bytes`, or add a body store and see the route's `max_body_store_bytes`"
             );
         });
-    }
-}
-
-impl fmt::Debug for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").finish_non_exhaustive()
     }
 }

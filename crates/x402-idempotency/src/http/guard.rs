@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use axum::extract::Request;
 use bytes::Bytes;
@@ -31,7 +31,8 @@ use crate::{
 ///   the request's task, and before it answers;
 /// - be added to routes through [`protect`](Self::protect), or, if it is no tower layer, be given to a
 ///   [`route`](Self::route). Anywhere else, both calls are refused.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Guard {{ .. }}")]
 pub struct Guard(Arc<GuardCore>);
 
 impl Guard {
@@ -111,11 +112,5 @@ impl GuardedRoute {
         let call =
             spawn_blocking(move || screen(&headers, &message)).await.map_err(|_| Problem::overloaded())?;
         Ok(McpMessage { bytes, call: call.map_err(Problem::malformed_request)?, _permit })
-    }
-}
-
-impl fmt::Debug for Guard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Guard").finish_non_exhaustive()
     }
 }

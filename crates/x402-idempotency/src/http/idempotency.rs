@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     sync::{Arc, Mutex, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
@@ -31,7 +30,8 @@ use crate::{
 /// let weather = get(|| async { "sunny" }).layer(paywall).layer(idempotency.layer());
 /// let app: Router = Router::new().route("/weather", weather);
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Idempotency {{ .. }}")]
 pub struct Idempotency(pub(crate) Arc<Context>);
 
 impl Idempotency {
@@ -94,13 +94,9 @@ impl Idempotency {
     }
 }
 
-impl fmt::Debug for Idempotency {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Idempotency").field("namespace", &self.0.settings.namespace).finish_non_exhaustive()
-    }
-}
-
 /// The settings that all routes on a store share. Those of one route are in [`Route`].
+#[derive(derive_more::Debug)]
+#[debug("IdempotencyBuilder {{ .. }}")]
 #[must_use]
 pub struct IdempotencyBuilder {
     store: StoreClient,
@@ -248,13 +244,5 @@ impl IdempotencyBuilder {
             short_ttl_noted_at: Mutex::default(),
             has_scoped_route: AtomicBool::new(false),
         }))
-    }
-}
-
-impl fmt::Debug for IdempotencyBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("IdempotencyBuilder")
-            .field("namespace", &self.settings.namespace)
-            .finish_non_exhaustive()
     }
 }

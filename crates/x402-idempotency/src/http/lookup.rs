@@ -1,6 +1,5 @@
 use std::{
     convert::Infallible,
-    fmt,
     sync::{Arc, Once, atomic::Ordering},
     task::{self, Poll},
     time::Duration,
@@ -35,7 +34,8 @@ use crate::{
 /// # let idempotency = Idempotency::new(MemoryStore::default());
 /// let app: axum::Router = axum::Router::new().route_service("/outcome", idempotency.outcome_lookup());
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("OutcomeLookup {{ .. }}")]
 pub struct OutcomeLookup {
     context: Arc<Context>,
     scope: Option<Naming>,
@@ -117,11 +117,5 @@ impl<B> Service<Request<B>> for OutcomeLookup {
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let answering = self.clone().answer(request.into_parts().0);
         Box::pin(async move { Ok(answering.await.into_response()) })
-    }
-}
-
-impl fmt::Debug for OutcomeLookup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OutcomeLookup").finish_non_exhaustive()
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     convert::Infallible,
-    fmt,
     sync::{Arc, Mutex},
     task::{Context, Poll},
 };
@@ -35,14 +34,16 @@ type Handler = BoxCloneSyncService<Request, Response, Infallible>;
 pub struct IdempotencyLayer(pub(super) Arc<Endpoint>);
 
 /// A paywall with the layer outside it and the checkpoint inside. See [`Guard::protect`](crate::guard::Guard::protect).
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("GuardLayer {{ .. }}")]
 pub struct GuardLayer<P> {
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) paywall: P,
 }
 
 /// A paywall inside the layer, plain or guarded.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("IdempotencyService {{ .. }}")]
 pub struct IdempotencyService<S> {
     paywall: S,
     endpoint: Arc<Endpoint>,
@@ -146,17 +147,5 @@ where
         let Some(handler) = self.handler.as_deref().cloned() else { return FreeRun::Refused };
         let Ok(response) = handler.oneshot(request).await;
         FreeRun::Ran(Outcome::of(response))
-    }
-}
-
-impl<P> fmt::Debug for GuardLayer<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.endpoint.fmt(f)
-    }
-}
-
-impl<S> fmt::Debug for IdempotencyService<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.endpoint.fmt(f)
     }
 }

@@ -1,6 +1,6 @@
 //! A request that expects a reply. Its digest is part of the stored format.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -55,7 +55,8 @@ impl Call {
 }
 
 /// An MCP `tools/call`, for a paywall that takes its payment from `_meta`.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ToolCall {{ id: {id:?}, .. }}")]
 pub struct ToolCall {
     pub(super) id: Bytes,
     /// The tool's name.
@@ -93,12 +94,6 @@ impl ToolCall {
     /// The one payment that it and the `headers` of its request have.
     pub fn authorization(&self, headers: &HeaderMap) -> Option<Authorization> {
         Authorization::offered(headers, self.payment.as_deref())
-    }
-}
-
-impl fmt::Debug for ToolCall {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ToolCall").field("id", &self.id).finish_non_exhaustive()
     }
 }
 

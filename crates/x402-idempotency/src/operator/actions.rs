@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     error::OperatorError,
@@ -17,7 +17,8 @@ pub(super) const PAGE_SIZE: usize = 100;
 /// Lists, inspects and resolves purchases. It never presents a payment.
 ///
 /// Each change is made to an [`Inspection`], and fails if the purchase has changed since.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Operator {{ .. }}")]
 pub struct Operator(pub(super) Arc<Context>);
 
 impl Operator {
@@ -91,11 +92,5 @@ impl Operator {
         purchase.unresolved_record()?;
         let removed = self.0.store.remove(&purchase.key(), purchase.version).await?;
         if removed { Ok(()) } else { Err(OperatorError::Changed) }
-    }
-}
-
-impl fmt::Debug for Operator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Operator").finish_non_exhaustive()
     }
 }

@@ -1,7 +1,4 @@
-use std::{
-    fmt,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use super::error::OperatorError;
 use crate::{
@@ -13,7 +10,8 @@ use crate::{
 
 /// A purchase as it was when it was read. Its text comes from buyers and facilitators: escape it
 /// before you show it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Inspection {{ key: {key:?}, standing: {standing:?}, .. }}")]
 pub struct Inspection {
     key: Key,
     pub(super) version: Version,
@@ -95,15 +93,6 @@ impl Inspection {
 
     pub(super) fn unresolved_record(&self) -> Result<&Record, OperatorError> {
         if self.is_unresolved() { Ok(&self.record) } else { Err(OperatorError::NotUnresolved) }
-    }
-}
-
-impl fmt::Debug for Inspection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Inspection")
-            .field("key", &self.key)
-            .field("standing", &self.standing)
-            .finish_non_exhaustive()
     }
 }
 

@@ -22,46 +22,23 @@ const CONCURRENCY: usize = 4;
 
 /// What one [sweep](Operator::sweep) did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Sweep {
-    settled: usize,
-    released: usize,
-    unresolved: usize,
-    unreadable: usize,
-    unbooked: usize,
-    oldest: Option<Duration>,
+    /// How many purchases proved to be paid.
+    pub settled: usize,
+    /// How many proved never to be, and were released.
+    pub released: usize,
+    /// How many stay unresolved.
+    pub unresolved: usize,
+    /// How many open records could not be read.
+    pub unreadable: usize,
+    /// How many sales are still not in the ledger, because it failed or this sweeper has none.
+    pub unbooked: usize,
+    /// The age of the oldest that stays unresolved.
+    pub oldest: Option<Duration>,
 }
 
 impl Sweep {
-    /// How many purchases proved to be paid.
-    pub fn settled(&self) -> usize {
-        self.settled
-    }
-
-    /// How many proved never to be, and were released.
-    pub fn released(&self) -> usize {
-        self.released
-    }
-
-    /// How many stay unresolved.
-    pub fn unresolved(&self) -> usize {
-        self.unresolved
-    }
-
-    /// How many open records could not be read.
-    pub fn unreadable(&self) -> usize {
-        self.unreadable
-    }
-
-    /// How many sales are still not in the ledger, because it failed or this sweeper has none.
-    pub fn unbooked(&self) -> usize {
-        self.unbooked
-    }
-
-    /// The age of the oldest that stays unresolved.
-    pub fn oldest(&self) -> Option<Duration> {
-        self.oldest
-    }
-
     fn count_unresolved(&mut self, age: Duration) {
         self.unresolved += 1;
         self.oldest = self.oldest.max(Some(age));

@@ -13,8 +13,8 @@ pub(crate) enum InvalidIdentifier {
 
 impl Identifier {
     pub(crate) fn parse(text: &str) -> Result<Self, InvalidIdentifier> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() | (byte == b'_') | (byte == b'-');
-        if (16..=128).contains(&text.len()) && text.bytes().fold(true, |all, byte| all & allowed(byte)) {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        if (16..=128).contains(&text.len()) && text.bytes().all(allowed) {
             Ok(Self(text.into()))
         } else {
             Err(InvalidIdentifier::Grammar)

@@ -113,6 +113,6 @@ impl InvalidPayment {
 
 /// Lowers the case of `0x` hex, where it means nothing. Base58 has no `0`, so it never changes.
 pub(crate) fn lower_hex(text: &str) -> Cow<'_, str> {
-    let is_hex = matches!(text.as_bytes(), [b'0', b'x' | b'X', digits @ ..] if digits.iter().fold(true, |all, digit| all & digit.is_ascii_hexdigit()));
+    let is_hex = matches!(text.as_bytes(), [b'0', b'x' | b'X', digits @ ..] if digits.iter().all(u8::is_ascii_hexdigit));
     if is_hex { text.to_ascii_lowercase().into() } else { text.into() }
 }

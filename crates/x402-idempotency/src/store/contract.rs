@@ -79,7 +79,9 @@ pub enum Fetch {
 }
 
 /// A record as a store holds it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+// The bytes can hold an identifier and paid content.
+#[debug("Entry {{ version: {version:?}, age: {age:?}, .. }}")]
 pub struct Entry {
     version: Version,
     record: Bytes,
@@ -112,16 +114,6 @@ impl Entry {
     /// The time since the last write.
     pub fn age(&self) -> Duration {
         self.age
-    }
-}
-
-// The bytes can hold an identifier and paid content.
-impl std::fmt::Debug for Entry {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Entry")
-            .field("version", &self.version)
-            .field("age", &self.age)
-            .finish_non_exhaustive()
     }
 }
 

@@ -1,13 +1,15 @@
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use crate::base::{Version, bounded};
 
 /// All that one write sets. Only the response can carry over from the write before.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Write {
     version: Version,
+    /// The bytes can hold an identifier and paid content.
+    #[debug(skip)]
     record: Bytes,
     ttl: Option<Duration>,
     open: bool,
@@ -17,14 +19,14 @@ pub struct Write {
 
 /// What a [`Write`] does to the response beside the record. A store must handle every variant, so
 /// none will be added.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub enum ResponseWrite {
     /// Leaves it and its expiry as they are.
     Keep,
     /// Removes it.
     Clear,
     /// Replaces it with these bytes, for this long. It never outlives its record.
-    Put(Bytes, Duration),
+    Put(#[debug("{} bytes", _0.len())] Bytes, Duration),
 }
 
 impl Write {
@@ -96,28 +98,5 @@ impl Write {
     /// What happens to the response. Its lifetime has the same bounds as the record's.
     pub fn response(&self) -> &ResponseWrite {
         &self.response
-    }
-}
-
-// The bytes can hold an identifier and paid content.
-impl fmt::Debug for Write {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Write")
-            .field("version", &self.version)
-            .field("ttl", &self.ttl)
-            .field("open", &self.open)
-            .field("durable", &self.durable)
-            .field("response", &self.response)
-            .finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for ResponseWrite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Keep => f.write_str("Keep"),
-            Self::Clear => f.write_str("Clear"),
-            Self::Put(bytes, ttl) => write!(f, "Put({} bytes, {ttl:?})", bytes.len()),
-        }
     }
 }

@@ -1,19 +1,20 @@
-use std::{
-    fmt,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
 use super::{facilitator::FacilitatorRequest, network, payload::Payload, rail::Rail, solana::Message};
 use crate::{
     base::{JsonFault, Key},
-    payment::{InvalidPayment, Term},
+    payment::InvalidPayment,
 };
 
 /// One signed payment and the terms that it was presented under: what a
 /// [`Resolver`](crate::Resolver) is asked about. It does not hold the identifier.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+// The payload is as good as money until it expires.
+#[debug(
+    "Authorization {{ scheme: {scheme:?}, network: {network:?}, payer: {payer:?}, amount: {amount:?}, .. }}"
+)]
 pub struct Authorization {
     scheme: String,
     network: String,
@@ -35,29 +36,30 @@ pub struct Authorization {
 impl Authorization {
     /// Reads a v1 or v2 payment under the seller's `requirements`. Where those are `null`, the
     /// payment's own terms count.
-    pub fn new(mut payment: Value, requirements: Value) -> Result<Self, InvalidPayment> {
-        let (json, requirements) = (payment.to_string(), requirements.to_string());
-        let read = Payload::parse(&json)?.under(&requirements)?;
-        let term = |term| read.term(term).map(String::from);
-        let message = read.solana_message().map(Box::new);
+    pub fn new(payment: Value, requirements: Value) -> Result<Self, InvalidPayment> {
+        Ok(Self::of(&Payload::parse(&payment.to_string())?.under(&requirements.to_string())?))
+    }
+
+    fn of(read: &Payload<'_>) -> Self {
+        let (payment, message) = (read.payment(), read.solana_message().map(Box::new));
         let transfer = message.as_ref().and_then(|message| message.transfer);
-        Ok(Self {
-            scheme: term(Term::Scheme).unwrap_or_default(),
-            network: network::chain(read.network()).to_owned(),
-            asset: term(Term::Asset).or_else(|| Some(bs58::encode(transfer?.mint?).into_string())),
-            amount: term(Term::Amount).or_else(|| Some(transfer?.amount.to_string())),
+        Self {
+            scheme: payment.scheme,
+            network: network::chain(&payment.network).to_owned(),
+            asset: payment.asset.or_else(|| Some(bs58::encode(transfer?.mint?).into_string())),
+            amount: payment.amount.or_else(|| Some(transfer?.amount.to_string())),
             charge: None,
-            recipient: term(Term::Recipient),
-            payer: term(Term::Payer),
-            digest: Key::from_bytes(read.digest()),
-            spends: read.spend().ok().map(|spend| spend.key),
+            recipient: payment.recipient,
+            payer: payment.payer,
+            digest: Key::from_bytes(payment.digest),
+            spends: payment.spend.ok().map(|spend| spend.key),
             rail: read.rail(),
             message,
             expires_at: read.expires_at(),
-            payload: payment.get_mut("payload").map(Value::take).unwrap_or_default(),
+            payload: read.signed().clone(),
             transaction: None,
             pinned_at: None,
-        })
+        }
     }
 
     /// Sets [`charge`](Self::charge).
@@ -188,16 +190,4 @@ pub(crate) fn is_ceiling(scheme: &str) -> bool {
 
 fn value(json: &str) -> Result<Value, InvalidPayment> {
     serde_json::from_str(json).map_err(|_| JsonFault::Syntax.into())
-}
-
-// The payload is as good as money until it expires.
-impl fmt::Debug for Authorization {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Authorization")
-            .field("scheme", &self.scheme)
-            .field("network", &self.network)
-            .field("payer", &self.payer)
-            .field("amount", &self.amount)
-            .finish_non_exhaustive()
-    }
 }

@@ -4,7 +4,6 @@ mod authorization;
 mod challenge;
 mod encoding;
 mod facilitator;
-mod fields;
 pub mod headers;
 mod judge;
 mod network;

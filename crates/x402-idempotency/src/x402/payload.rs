@@ -1,15 +1,11 @@
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, json, value::RawValue};
 
-use super::{
-    fields::{Field, Fields, Found},
-    network,
-};
+use super::network;
 use crate::{
-    base::JsonFault,
-    payment::{InvalidPayment, Payment, Protocol, Term, lower_hex},
+    base::{JsonFault, parse_json},
+    payment::{InvalidPayment, lower_hex},
 };
 
 impl From<JsonFault> for InvalidPayment {
@@ -22,143 +18,151 @@ impl From<JsonFault> for InvalidPayment {
     }
 }
 
-/// A v1 or v2 payment, as the buyer wrote it. Nothing in it is verified.
+/// A v1 or v2 payment, as the buyer wrote it. Nothing in it is verified, and `null` counts as absent.
+///
+/// It is not read into derived structs, which would refuse a payment for the type of a field that its rail never uses.
 pub(crate) struct Payload<'a> {
-    text: &'a str,
-    pub(super) fields: Fields<'a>,
-    v1: bool,
-    /// Whether the buyer's terms or the seller's name another way to transfer than the token's own.
-    pub(super) is_redirected: bool,
+    pub(super) text: &'a str,
+    json: Value,
+    /// The buyer's terms, or the seller's over them, with those of `extra` among the rest.
+    pub(super) terms: Value,
+    pub(super) v1: bool,
+    /// Whether either names another way to transfer than the token's own.
+    is_redirected: bool,
 }
 
-/// Where a v1 payment shows each term, if anywhere.
-const V1_TERMS: [(Field, Field); 8] = [
-    (Field::Scheme, Field::SchemeV1),
-    (Field::Network, Field::NetworkV1),
-    (Field::Amount, Field::Value),
-    (Field::PayTo, Field::To),
-    (Field::Asset, Field::Elsewhere),
-    (Field::AmountV1, Field::Elsewhere),
-    (Field::Timeout, Field::Elsewhere),
-    (Field::Flow, Field::Elsewhere),
-];
+const TERMS: [&str; 7] =
+    ["scheme", "network", "asset", "amount", "maxAmountRequired", "payTo", "maxTimeoutSeconds"];
+const EXTRA_TERMS: [&str; 3] = ["paymentFlow", "verifyingContract", "assetTransferMethod"];
 
 impl<'a> Payload<'a> {
     pub(crate) fn parse(text: &'a str) -> Result<Self, InvalidPayment> {
-        let mut fields = Fields::of(text)?;
-        let v1 = match fields.get(Field::Version) {
-            Found::Absent => !fields.has(Field::Terms),
-            version => *version == Found::Number(1),
+        let json = parse_json(text)?;
+        let v1 = if json["x402Version"].is_null() {
+            json["accepted"].is_null()
+        } else {
+            json["x402Version"].as_u64() == Some(1)
         };
-        let is_redirected = is_redirected(&fields);
+        let accepted = json["accepted"].clone();
+        let mut read =
+            Self { text, json, terms: Value::Null, v1, is_redirected: false }.with_terms(&accepted);
         if v1 {
             // A v1 paywall never reads `accepted`, so neither may we.
-            for (term, shown_as) in V1_TERMS {
-                fields.set(term, fields.get(shown_as).clone());
-            }
+            let signed = read.authorization();
+            let (amount, recipient) = match read.is_permit2() {
+                true => (&signed["permitted"]["amount"], &signed["witness"]["to"]),
+                false => (&signed["value"], &signed["to"]),
+            };
+            let (scheme, network) = (&read.json["scheme"], &read.json["network"]);
+            read.terms =
+                json!({ "scheme": scheme, "network": network, "amount": amount, "payTo": recipient });
         }
-        if *fields.get(Field::Payload) != Found::Object {
+        if !read.signed().is_object() {
             return Err(InvalidPayment("the payment has no `payload` object"));
         }
-        if fields.text(Field::Scheme).is_none() || fields.text(Field::Network).is_none() {
+        if !read.terms["scheme"].is_string() || !read.terms["network"].is_string() {
             return Err(InvalidPayment("the payment names no scheme or no network"));
         }
-        if fields.has(Field::Eip3009) && fields.has(Field::Permit2) {
+        if read.is_permit2() && !read.signed()["authorization"].is_null() {
             return Err(InvalidPayment("the payment holds two authorizations"));
         }
-        Ok(Self { text, fields, v1, is_redirected })
+        Ok(read)
     }
 
-    pub(super) fn from_bytes(json: &'a [u8]) -> Result<Self, InvalidPayment> {
-        Self::parse(str::from_utf8(json).map_err(|_| InvalidPayment("the payment is not UTF-8"))?)
+    pub(super) fn under(self, requirements: &str) -> Result<Self, InvalidPayment> {
+        Ok(self.with_terms(&parse_json(requirements)?))
     }
 
-    pub(super) fn under(mut self, requirements: &'a str) -> Result<Self, InvalidPayment> {
-        self.fields.read(Field::Terms, requirements)?;
-        self.is_redirected |= is_redirected(&self.fields);
-        Ok(self)
+    pub(super) fn term(&self, name: &str) -> Option<&str> {
+        self.terms[name].as_str()
     }
 
-    /// All that the engine needs of it.
-    pub(crate) fn payment(&self) -> Payment {
-        let term = |term| self.term(term).map(String::from);
-        Payment {
-            protocol: if self.v1 { Protocol::X402V1 } else { Protocol::X402V2 },
-            scheme: term(Term::Scheme).unwrap_or_default(),
-            network: self.network().to_owned(),
-            asset: term(Term::Asset),
-            amount: term(Term::Amount),
-            recipient: term(Term::Recipient),
-            payer: term(Term::Payer),
-            lists_payer: self.may_be_evm(),
-            accounts: self.accounts(),
-            signer: self.signer(),
-            digest: self.digest(),
-            spend: self.spend(),
-            settles_once: !self.fields.has(Field::Flow)
-                || matches!(self.fields.text(Field::Flow), Some("authorization" | "upfront")),
-            asked_validity: self.asked_validity(),
-            text: self.text.to_owned(),
-            pin: self.to_pin(),
-        }
-    }
-
-    /// A term, if this version and this rail show it.
-    pub(crate) fn term(&self, term: Term) -> Option<Cow<'_, str>> {
-        self.fields.scalar(match term {
-            Term::Network => return Some(self.network().into()),
-            Term::Payer if !self.may_be_evm() => return self.solana_payer().map(Cow::from),
-            Term::Payer => Field::From,
-            Term::Scheme => Field::Scheme,
-            Term::Asset => Field::Asset,
-            Term::Amount if self.v1 && self.fields.has(Field::AmountV1) => Field::AmountV1,
-            Term::Amount => Field::Amount,
-            Term::Recipient => Field::PayTo,
-        })
-    }
-
-    pub(crate) fn network(&self) -> &str {
-        network::canonical(self.fields.text(Field::Network).unwrap_or_default())
-    }
-
-    /// What a record needs to ask a resolver: the payment with `null` for its extensions, which hold
-    /// the identifier and nothing that is signed. A stored digest depends on its exact bytes, so it
-    /// is cut as text, and stays whole if one of the two keys that mark the cut has escapes.
-    pub(crate) fn to_pin(&self) -> String {
-        let start = |key: &str| key.as_ptr().addr() - self.text.as_ptr().addr();
-        match (self.fields.get(Field::ExtensionsKey), self.fields.get(Field::NextKey)) {
-            (Found::Text(Cow::Borrowed(key)), Found::Absent) => {
-                [&self.text[..start(key)], r#"extensions":null}"#].concat()
-            }
-            (Found::Text(Cow::Borrowed(key)), Found::Text(Cow::Borrowed(next))) => {
-                [&self.text[..start(key)], r#"extensions":null,""#, &self.text[start(next)..]].concat()
-            }
-            _ => self.text.to_owned(),
-        }
-    }
-
-    pub(super) fn payload_text(&self) -> Option<&'a str> {
-        serde_json::from_str::<WithPayload<'a>>(self.text).ok().map(|it| it.payload.get())
+    pub(super) fn network(&self) -> &str {
+        network::canonical(self.term("network").unwrap_or_default())
     }
 
     pub(super) fn may_be_evm(&self) -> bool {
         network::may_be_evm(self.network())
     }
+
+    pub(super) fn identifier(&self) -> &Value {
+        &self.json["extensions"]["payment-identifier"]["info"]["id"]
+    }
+
+    /// The part whose form depends on the scheme and the network.
+    pub(super) fn signed(&self) -> &Value {
+        &self.json["payload"]
+    }
+
+    pub(super) fn signed_text(&self) -> Option<&'a str> {
+        self.member("payload")
+    }
+
+    pub(super) fn is_permit2(&self) -> bool {
+        !self.signed()["permit2Authorization"].is_null()
+    }
+
+    /// What it has of an EIP-3009 or a Permit2 authorization.
+    pub(super) fn authorization(&self) -> &Value {
+        &self.signed()[if self.is_permit2() { "permit2Authorization" } else { "authorization" }]
+    }
+
+    /// Whether it moves the token by the token's own means.
+    pub(super) fn is_direct(&self) -> bool {
+        let delegation = ["delegationManager", "permissionContext", "delegator"];
+        !self.is_redirected && delegation.iter().all(|name| self.signed()[name].is_null())
+    }
+
+    /// What a record needs to ask a resolver: the payment with `null` for its extensions, which hold
+    /// the identifier and nothing that is signed. A stored digest depends on its exact bytes, so it
+    /// is cut as text, and stays whole if one of the two keys that mark the cut has escapes.
+    pub(super) fn to_pin(&self) -> String {
+        let cut = || {
+            let extensions = self.member("extensions")?;
+            let start = extensions.as_ptr().addr() - self.text.as_ptr().addr();
+            let before = self.text[..start]
+                .trim_end()
+                .strip_suffix(':')?
+                .trim_end()
+                .strip_suffix(r#""extensions""#)?;
+            let Some(rest) = self.text[start + extensions.len()..].trim_start().strip_prefix(',') else {
+                return Some(format!(r#"{before}"extensions":null}}"#));
+            };
+            let has_escapes = rest.split('"').nth(1)?.contains('\\');
+            (!has_escapes).then(|| format!(r#"{before}"extensions":null,{}"#, rest.trim_start()))
+        };
+        cut().unwrap_or_else(|| self.text.to_owned())
+    }
+
+    fn member(&self, name: &str) -> Option<&'a str> {
+        serde_json::from_str::<BTreeMap<String, &RawValue>>(self.text)
+            .ok()?
+            .get(name)
+            .map(|value| value.get())
+    }
+
+    fn with_terms(mut self, terms: &Value) -> Self {
+        let given = TERMS
+            .map(|name| (name, &terms[name]))
+            .into_iter()
+            .chain(EXTRA_TERMS.map(|name| (name, &terms["extra"][name])));
+        for (name, value) in given.filter(|(_, value)| !value.is_null()) {
+            self.terms[name] = value.clone();
+        }
+        // A payment through Circle Gateway has the shape of EIP-3009, and is signed for another contract.
+        let [token, contract] = ["asset", "verifyingContract"].map(|name| self.term(name).map(lower_hex));
+        let is_for_token =
+            self.terms["verifyingContract"].is_null() || (token.is_some() && token == contract);
+        let method = &self.terms["assetTransferMethod"];
+        self.is_redirected |=
+            !(is_for_token && (method.is_null() || method == "eip3009" || method == "permit2"));
+        self
+    }
 }
 
-#[derive(Deserialize)]
-struct WithPayload<'a> {
-    #[serde(borrow)]
-    payload: &'a RawValue,
-}
-
-/// A payment through Circle Gateway has the shape of EIP-3009, and is signed for another contract.
-fn is_redirected(fields: &Fields<'_>) -> bool {
-    let address = |field| fields.text(field).map(lower_hex);
-    let is_token =
-        || address(Field::Asset).is_some_and(|asset| Some(asset) == address(Field::VerifyingContract));
-    let is_usual = matches!(fields.text(Field::TransferMethod), Some("eip3009" | "permit2"));
-    (fields.has(Field::VerifyingContract) && !is_token()) || (fields.has(Field::TransferMethod) && !is_usual)
+/// Text, or a number as text: some clients write amounts and times as numbers.
+pub(super) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
+    value.as_str().map(Cow::from).or_else(|| Some(value.as_u64()?.to_string().into()))
 }
 
 #[cfg(test)]
@@ -179,7 +183,7 @@ mod tests {
             (r#"{"a":1}"#, r#"{"a":1}"#),
         ] {
             let payment =
-                Payload { text, fields: Fields::of(text).unwrap(), v1: false, is_redirected: false };
+                Payload { text, json: Value::Null, terms: Value::Null, v1: false, is_redirected: false };
             assert_eq!(payment.to_pin(), expected);
         }
     }

@@ -3,7 +3,6 @@ use http::{HeaderMap, HeaderName};
 use super::{
     authorization::Authorization,
     encoding,
-    fields::Field,
     headers::{PAYMENT_IDENTIFIER, PAYMENT_SIGNATURE, X_PAYMENT},
     payload::Payload,
 };
@@ -54,7 +53,7 @@ impl PaymentHeader {
     }
 
     pub(crate) fn payload(&self) -> Result<Payload<'_>, InvalidPayment> {
-        Payload::from_bytes(&self.json)
+        Payload::parse(str::from_utf8(&self.json).map_err(|_| InvalidPayment("the payment is not UTF-8"))?)
     }
 
     /// Rewrites each payment header in the prescribed form, so that the paywall reads what we read.
@@ -114,8 +113,8 @@ pub(crate) fn identifiers<'a>(
     payload: Option<&'a Payload<'_>>,
     headers: &'a HeaderMap,
 ) -> impl Iterator<Item = Result<Identifier, InvalidIdentifier>> {
-    let given = payload.map(|payload| &payload.fields).filter(|fields| fields.has(Field::Id));
-    let in_payment = given.map(|fields| fields.text(Field::Id).unwrap_or_default());
+    let given = payload.map(Payload::identifier).filter(|given| !given.is_null());
+    let in_payment = given.map(|given| given.as_str().unwrap_or_default());
     let in_headers = headers.get_all(PAYMENT_IDENTIFIER).into_iter();
     in_payment
         .into_iter()

@@ -4,11 +4,10 @@ use serde_json::{Value, json};
 
 use super::{
     encoding,
-    fields::{Field, Fields, Found},
     headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
     reasons,
 };
-use crate::payment::Protocol;
+use crate::{base::parse_json, payment::Protocol};
 
 const MAX_KEPT_BYTES: usize = 8 * 1024;
 
@@ -142,8 +141,7 @@ impl ReceiptHeader {
 
     pub(crate) fn is_success(&self) -> bool {
         let json = encoding::decode(&self.value).unwrap_or_default();
-        let fields = Fields::of(str::from_utf8(&json).unwrap_or_default());
-        fields.is_ok_and(|fields| *fields.get(Field::Success) == Found::True)
+        parse_json(str::from_utf8(&json).unwrap_or_default()).is_ok_and(|json| Receipt(json).is_success())
     }
 
     /// The receipt in a response's headers, if it is of a success.

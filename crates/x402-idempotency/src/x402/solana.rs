@@ -1,7 +1,5 @@
 //! What a payment on Solana says. See [`Authorization::solana_message`](crate::Authorization::solana_message).
 
-use std::fmt;
-
 /// An account's address.
 pub type Address = [u8; 32];
 
@@ -28,7 +26,8 @@ const BYSTANDERS: [Address; 5] = [
 
 /// The signed part of a legacy or version 0 transaction. The chain runs a message at most once, whatever
 /// signatures come with it. Nothing in it is verified.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+#[debug("Message {{ transfer: {transfer:?}, .. }}")]
 #[non_exhaustive]
 pub struct Message {
     /// What is signed. The transaction's id is the fee payer's signature of this.
@@ -63,12 +62,6 @@ pub struct Transfer {
     pub destination: Option<Address>,
     /// The amount in the token's smallest unit.
     pub amount: u64,
-}
-
-impl fmt::Debug for Message {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Message").field("transfer", &self.transfer).finish_non_exhaustive()
-    }
 }
 
 /// A transaction, as a lenient facilitator would read it.

@@ -12,7 +12,7 @@ use crate::{
     store::Entry,
 };
 
-pub(super) struct Found {
+pub(crate) struct Found {
     pub(super) record: Record,
     pub(super) version: Version,
     pub(super) age: Duration,

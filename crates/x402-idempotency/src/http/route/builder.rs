@@ -1,4 +1,4 @@
-use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use http::{HeaderName, request, response};
 
@@ -27,6 +27,8 @@ use crate::{
 ///     .response_ttl(Duration::from_secs(3600));
 /// let layer = Idempotency::new(MemoryStore::default()).layer_with(route);
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Route {{ .. }}")]
 #[must_use]
 pub struct Route<Mode>(pub(crate) RouteSettings, PhantomData<Mode>);
 
@@ -249,14 +251,5 @@ impl<Mode> Default for Route<Mode> {
 impl<Mode> Clone for Route<Mode> {
     fn clone(&self) -> Self {
         Self(self.0.clone(), PhantomData)
-    }
-}
-
-impl<Mode> fmt::Debug for Route<Mode> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Route")
-            .field("required", &self.0.required)
-            .field("policy", &self.0.policy)
-            .finish_non_exhaustive()
     }
 }

@@ -1,14 +1,12 @@
 //! EIP-3009 and Permit2 authorizations.
 
 use ruint::aliases::U256;
+use serde_json::Value;
 
 use crate::{
     base::{Digest, Domain, Hasher, Key},
     payment::lower_hex,
-    x402::{
-        fields::{Field, Fields},
-        payload::Payload,
-    },
+    x402::payload::{Payload, scalar},
 };
 
 /// Permit2 has one address on every chain, and one set of nonces for all tokens.
@@ -16,13 +14,12 @@ const PERMIT2: &str = "0x000000000022D473030F116dDEE9F6B43aC78BA3";
 
 /// One authorization is one nonce, of one payer, at one contract.
 pub(super) fn spend_key(payment: &Payload<'_>, network: &str) -> Option<Key> {
-    let fields = &payment.fields;
-    let (contract, nonce) = if fields.has(Field::Permit2) {
-        (PERMIT2, number(fields, Field::Nonce)?)
-    } else {
-        (fields.text(Field::Asset)?, hex_value(fields.text(Field::Nonce)?)?)
+    let (nonce, payer) =
+        (&payment.authorization()["nonce"], hex_value(payment.authorization()["from"].as_str()?)?);
+    let (contract, nonce) = match payment.is_permit2() {
+        true => (PERMIT2, number(nonce)?),
+        false => (payment.term("asset")?, hex_value(nonce.as_str()?)?),
     };
-    let payer = hex_value(fields.text(Field::From)?)?;
     let mut hasher = Hasher::new(Domain::Binding);
     hasher.field(network);
     for value in [hex_value(contract)?, payer, nonce] {
@@ -33,19 +30,23 @@ pub(super) fn spend_key(payment: &Payload<'_>, network: &str) -> Option<Key> {
 
 /// The signature covers the rest of the authorization.
 pub(super) fn signature_digest(payment: &Payload<'_>) -> Option<Digest> {
-    let fields = &payment.fields;
-    let signature = fields.text(Field::Signature).filter(|_| payment.may_be_evm())?;
-    let (nonce, expiry) = (fields.scalar(Field::Nonce)?, fields.scalar(Field::Expiry).unwrap_or_default());
+    let signature = payment.signed()["signature"].as_str().filter(|_| payment.may_be_evm())?;
+    let (nonce, expiry) =
+        (scalar(&payment.authorization()["nonce"])?, scalar(expiry(payment)).unwrap_or_default());
     let mut hasher = Hasher::new(Domain::Payment);
     Some(hasher.field(&*lower_hex(signature)).field(&*lower_hex(&nonce)).field(&*expiry).finish())
 }
 
-pub(super) fn seconds(fields: &Fields<'_>, field: Field) -> Option<u64> {
-    number(fields, field).map(|seconds| seconds.saturating_to())
+pub(super) fn expiry<'a>(payment: &'a Payload<'_>) -> &'a Value {
+    &payment.authorization()[if payment.is_permit2() { "deadline" } else { "validBefore" }]
 }
 
-fn number(fields: &Fields<'_>, field: Field) -> Option<U256> {
-    fields.scalar(field)?.parse().ok()
+pub(super) fn seconds(value: &Value) -> Option<u64> {
+    number(value).map(|seconds| seconds.saturating_to())
+}
+
+fn number(value: &Value) -> Option<U256> {
+    scalar(value)?.parse().ok()
 }
 
 fn hex_value(text: &str) -> Option<U256> {

@@ -6,14 +6,13 @@ mod opaque;
 mod solana;
 
 use super::{
-    fields::Field,
     network,
-    payload::Payload,
+    payload::{Payload, scalar},
     solana::{Address, Message},
 };
 use crate::{
     base::{Digest, Domain, Hasher},
-    payment::{InvalidPayment, Spend, Term},
+    payment::{InvalidPayment, Payment, Protocol, Spend},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,11 +26,38 @@ pub(super) enum Rail {
 }
 
 impl Payload<'_> {
+    /// All that the engine needs of it.
+    pub(crate) fn payment(&self) -> Payment {
+        let term = |name| scalar(&self.terms[name]).map(String::from);
+        let flow = &self.terms["paymentFlow"];
+        Payment {
+            protocol: if self.v1 { Protocol::X402V1 } else { Protocol::X402V2 },
+            scheme: term("scheme").unwrap_or_default(),
+            network: self.network().to_owned(),
+            asset: term("asset"),
+            amount: term(if self.v1 && !self.terms["maxAmountRequired"].is_null() {
+                "maxAmountRequired"
+            } else {
+                "amount"
+            }),
+            recipient: term("payTo"),
+            payer: self.payer(),
+            lists_payer: self.may_be_evm(),
+            accounts: self.accounts(),
+            signer: self.signer(),
+            digest: self.digest(),
+            spend: self.spend(),
+            settles_once: flow.is_null() || flow == "authorization" || flow == "upfront",
+            asked_validity: evm::seconds(&self.terms["maxTimeoutSeconds"]).unwrap_or(0),
+            text: self.text.to_owned(),
+            pin: self.to_pin(),
+        }
+    }
+
     pub(super) fn rail(&self) -> Rail {
-        let fields = &self.fields;
-        let has_nonce = match fields.text(Field::Scheme) {
-            Some("exact") => fields.has(Field::Eip3009) || fields.has(Field::Permit2),
-            Some("upto") => fields.has(Field::Permit2),
+        let has_nonce = match self.term("scheme") {
+            Some("exact") => !self.authorization().is_null(),
+            Some("upto") => self.is_permit2(),
             _ => false,
         };
         if has_nonce && self.may_be_evm() && self.is_direct() {
@@ -48,42 +74,36 @@ impl Payload<'_> {
         solana::message(self).filter(|_| self.is_direct())
     }
 
-    pub(super) fn solana_payer(&self) -> Option<String> {
-        solana::payer(&self.solana_message()?)
+    fn payer(&self) -> Option<String> {
+        match self.may_be_evm() {
+            true => scalar(&self.authorization()["from"]).map(String::from),
+            false => solana::payer(&self.solana_message()?),
+        }
     }
 
-    pub(super) fn accounts(&self) -> Vec<Address> {
+    fn accounts(&self) -> Vec<Address> {
         self.solana_message().as_ref().and_then(solana::accounts).unwrap_or_default()
     }
 
-    fn is_direct(&self) -> bool {
-        !self.is_redirected && !self.fields.has(Field::Delegation)
-    }
-
     /// Whose signature a facilitator has checked if it finds this payment valid, where the rail shows that.
-    pub(super) fn signer(&self) -> Option<String> {
+    fn signer(&self) -> Option<String> {
         match self.rail() {
-            Rail::Evm => self.term(Term::Payer).map(String::from),
+            Rail::Evm => self.payer(),
             Rail::Solana => solana::signer(&self.solana_message()?),
             Rail::Opaque => None,
         }
     }
 
-    /// How long the seller asked for it to stay valid, in seconds.
-    pub(super) fn asked_validity(&self) -> u64 {
-        evm::seconds(&self.fields, Field::Timeout).unwrap_or(0)
-    }
-
     /// A payment that only looks like EIP-3009 is still bound by its payer and nonce.
-    pub(super) fn spend(&self) -> Result<Spend, InvalidPayment> {
-        if self.may_be_evm() && (self.fields.has(Field::Eip3009) || self.fields.has(Field::Permit2)) {
+    fn spend(&self) -> Result<Spend, InvalidPayment> {
+        if self.may_be_evm() && !self.authorization().is_null() {
             let (network, chain) = (self.network(), network::chain(self.network()));
             if let (Some(key), expires_at @ Some(_)) = (evm::spend_key(self, network), self.expires_at()) {
                 let alias = evm::spend_key(self, chain).filter(|alias| *alias != key);
                 return Ok(Spend { key, former: [None; 2], alias, expires_at });
             }
             // A facilitator may read a spelling that we cannot, and it would escape the binding.
-            if matches!(self.fields.text(Field::Scheme), Some("exact" | "upto")) {
+            if matches!(self.term("scheme"), Some("exact" | "upto")) {
                 return Err(InvalidPayment("the authorization's payer, nonce or expiry cannot be read"));
             }
         }
@@ -101,6 +121,6 @@ impl Payload<'_> {
 
     /// When the authorization expires, in Unix seconds.
     pub(super) fn expires_at(&self) -> Option<u64> {
-        evm::seconds(&self.fields, Field::Expiry).filter(|_| self.may_be_evm())
+        evm::seconds(evm::expiry(self)).filter(|_| self.may_be_evm())
     }
 }

@@ -8,9 +8,7 @@ use crate::{
     base::{Domain, Hasher, Key, json},
     payment::Spend,
     x402::{
-        encoding,
-        fields::Field,
-        network,
+        encoding, network,
         payload::Payload,
         solana::{Address, Message, Transaction},
     },
@@ -55,7 +53,7 @@ pub(super) fn accounts(message: &Message) -> Option<Vec<Address>> {
 }
 
 fn text<'a>(payment: &'a Payload<'_>) -> Option<&'a str> {
-    let text = payment.fields.text(Field::Transaction)?;
-    let is_exact = payment.fields.text(Field::Scheme) == Some("exact");
+    let text = payment.signed()["transaction"].as_str()?;
+    let is_exact = payment.term("scheme") == Some("exact");
     (is_exact && network::is_solana(payment.network())).then_some(text)
 }
