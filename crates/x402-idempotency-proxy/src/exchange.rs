@@ -113,10 +113,6 @@ impl Exchange {
         self.turn.initialized()
     }
 
-    pub(crate) fn has_turn_of(&self, authorization: &Authorization) -> bool {
-        self.turn.get().is_some_and(|turn| turn.is_of(&turn_of(authorization)))
-    }
-
     pub(crate) fn failure(&self) -> Option<Failure> {
         *lock(&self.failure)
     }

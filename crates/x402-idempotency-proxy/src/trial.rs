@@ -147,11 +147,8 @@ impl<'a> Trial<'a> {
         let Some(request) = self.body.clone().and_then(|body| spoil_request(self.head.clone(), body)) else {
             return Ok(Tried::Impossible);
         };
-        let (worthless, beside) = (Authorization::from_headers(request.headers()), self.exchange.beside());
-        // On Solana it is still the same authorization, and would wait for its own turn to end.
-        let has_turn = worthless.as_ref().is_some_and(|it| self.exchange.has_turn_of(it));
-        let exchange = if has_turn { self.exchange } else { &beside };
-        let mut forwarded = exchange.forward(self.upstream, request, worthless).await?;
+        let worthless = Authorization::from_headers(request.headers());
+        let mut forwarded = self.exchange.beside().forward(self.upstream, request, worthless).await?;
         match forwarded.next().await {
             Event::Ended(ended) if !forwarded.has_called => ended.map(Tried::Answered),
             _ => {

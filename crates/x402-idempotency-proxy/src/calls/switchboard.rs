@@ -155,10 +155,6 @@ impl Drop for Ticket {
 }
 
 impl Turn {
-    pub(crate) fn is_of(&self, authorization: &str) -> bool {
-        self.ticket.authorization == authorization
-    }
-
     /// Refuses the calls of this turn's earlier visit, waits for the app to answer that, and takes calls anew.
     pub(crate) async fn visit(self: Arc<Self>) -> (Visit, mpsc::Receiver<Call>) {
         self.ticket.connect(None);
