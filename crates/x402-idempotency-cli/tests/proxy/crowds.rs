@@ -23,6 +23,8 @@ use crate::support::{Shop, client, raw::Relay};
 
 /// The default limit on connections.
 const LIMIT: usize = 4096;
+/// A crowd gathers this many at a time, since on a busy machine a burst of claims can outlast the store's timeout.
+const BATCH: usize = 8;
 /// Far below any timeout that would free a place by itself.
 const SOON: Duration = Duration::from_secs(20);
 
@@ -98,7 +100,7 @@ async fn stalled_uploads_of_2_mib_stop_no_buyer() {
 #[tokio::test]
 async fn junk_payments_that_hang_up_in_a_slow_verify_stop_no_buyer() {
     // More than the 256 attempts that may go on once their buyers have left.
-    const JUNK: usize = 300;
+    const JUNK: usize = 304;
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let (shop, mut crowd) = (Shop::start(&[]).await, Vec::new());
     for _ in 0..JUNK {
@@ -106,8 +108,11 @@ async fn junk_payments_that_hang_up_in_a_slow_verify_stop_no_buyer() {
         let mut payment = shop.sign(Some(&identifier())).await;
         payment["payload"]["authorization"]["validBefore"] = "1".into();
         crowd.push(connect(&shop, &head_of_upload(&BASE64_STANDARD.encode(payment.to_string()), 0)).await);
+        if crowd.len() % BATCH == 0 {
+            eventually("each verify call", async || (shop.mock.verify_calls() == crowd.len()).then_some(()))
+                .await;
+        }
     }
-    eventually("each verify call", async || (shop.mock.verify_calls() == JUNK).then_some(())).await;
     drop(crowd);
     assert_buyers_are_served(&shop, 62, 200, "junk that hung up").await;
 }
@@ -116,14 +121,16 @@ async fn junk_payments_that_hang_up_in_a_slow_verify_stop_no_buyer() {
 async fn sales_go_on_after_the_handler_has_hung_on_224_requests() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let (shop, mut hung, mut handlers) = (Shop::start(&[]).await, Vec::new(), 0);
-    for _ in 0..224 {
-        hung.push(shop.send(&shop.sign(Some(&identifier())).await, &[("x-test-gate", "1")]));
+    for _ in 0..224 / BATCH {
+        for _ in 0..BATCH {
+            hung.push(shop.send(&shop.sign(Some(&identifier())).await, &[("x-test-gate", "1")]));
+        }
+        eventually("each handler", async || {
+            handlers += shop.app.take_events().iter().filter(|event| *event == "handler").count();
+            (handlers == hung.len()).then_some(())
+        })
+        .await;
     }
-    eventually("each handler", async || {
-        handlers += shop.app.take_events().iter().filter(|event| *event == "handler").count();
-        (handlers == hung.len()).then_some(())
-    })
-    .await;
     assert_buyers_are_served(&shop, 1, 0, "hung handlers").await;
     hung.iter().for_each(|request| request.abort());
     join_all(hung).await;
