@@ -133,12 +133,8 @@ impl<'a> Trial<'a> {
         let Some(request) = self.body.clone().and_then(|body| spoil_request(self.head.clone(), body)) else {
             return Ok(Tried::Impossible);
         };
-        let (worthless, beside) =
-            (payment_of(request.headers(), request.extensions()), self.exchange.beside());
-        // On Solana it is still the same authorization, and would wait for its own turn to end.
-        let has_turn = worthless.as_ref().is_some_and(|it| self.exchange.has_turn_of(it));
-        let exchange = if has_turn { self.exchange } else { &beside };
-        let mut forwarded = exchange.forward(request, worthless).await?;
+        let worthless = payment_of(request.headers(), request.extensions());
+        let mut forwarded = self.exchange.beside().forward(request, worthless).await?;
         match forwarded.next().await {
             Event::Ended(Outcome::NoAnswer(cause)) if !forwarded.has_called => Err(cause),
             Event::Ended(outcome) if !forwarded.has_called => Ok(Tried::Answered(outcome)),
