@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -11,9 +10,10 @@ use crate::search::{Progress, Widths};
 /// One RPC endpoint, with the settings that suit its chain and its provider.
 ///
 /// Clones share their pace under a rate limit, and what they have learnt from the node.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Node {
     pub(crate) endpoint: Endpoint,
+    #[debug(skip)]
     pub(crate) shared: Arc<Shared>,
     pub(crate) chain_id: Option<u64>,
     pub(crate) confirmations: u64,
@@ -76,15 +76,5 @@ impl Node {
 impl From<Endpoint> for Node {
     fn from(endpoint: Endpoint) -> Self {
         Self { endpoint, shared: Arc::default(), chain_id: None, confirmations: 1, max_log_range: 2000 }
-    }
-}
-
-impl fmt::Debug for Node {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Node")
-            .field("chain_id", &self.chain_id)
-            .field("confirmations", &self.confirmations)
-            .field("max_log_range", &self.max_log_range)
-            .finish_non_exhaustive()
     }
 }

@@ -1,4 +1,4 @@
-use std::{fmt, io::ErrorKind, path::PathBuf, sync::Arc};
+use std::{io::ErrorKind, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use axum::body::Body;
@@ -11,7 +11,8 @@ use x402_idempotency::{BoxError, store::BodyStore};
 const PART_BYTES: usize = 4 * 1024 * 1024;
 
 /// A [`BodyStore`] in a folder or on S3. Clones share their connections.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ObjectBodies {{ .. }}")]
 pub struct ObjectBodies {
     pub(crate) objects: Arc<dyn ObjectStore>,
     pub(crate) root: Path,
@@ -113,11 +114,5 @@ impl BodyStore for ObjectBodies {
             }
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for ObjectBodies {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ObjectBodies").finish_non_exhaustive()
     }
 }

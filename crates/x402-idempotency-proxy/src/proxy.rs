@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     net::{SocketAddr, UdpSocket},
     sync::Arc,
     time::Duration,
@@ -28,6 +27,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const MOST_CONNECTIONS: usize = 1_000_000;
 
 /// A proxy in front of one instance of an app.
+#[derive(derive_more::Debug)]
+#[debug("Proxy {{ upstream: {origin:?}, limits: {limits:?}, .. }}")]
 #[must_use]
 pub struct Proxy {
     origin: Uri,
@@ -227,13 +228,4 @@ async fn leads_to((host, port): (&str, u16), listeners: &[SocketAddr]) -> bool {
         let (ip, own) = (it.ip().to_canonical(), listener.ip().to_canonical());
         ip == own || (ip.is_unspecified() && own.is_loopback()) || (own.is_unspecified() && is_here(ip))
     })
-}
-
-impl fmt::Debug for Proxy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Proxy")
-            .field("upstream", &self.origin)
-            .field("limits", &self.limits)
-            .finish_non_exhaustive()
-    }
 }

@@ -1,7 +1,4 @@
-use std::{
-    fmt,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::time::{Duration, UNIX_EPOCH};
 
 use aws_lc_rs::hmac;
 use base64::{
@@ -31,7 +28,8 @@ const MIN_SECRET_BYTES: usize = 16;
 ///     builder.fulfil(move |sale| webhook.clone().send(sale))
 /// }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Webhook {{ .. }}")]
 pub struct Webhook {
     client: Client,
     url: Url,
@@ -75,12 +73,6 @@ impl Webhook {
     fn sign(&self, id: &str, timestamp: u64, body: &str) -> String {
         let tag = hmac::sign(&self.key, format!("{id}.{timestamp}.{body}").as_bytes());
         format!("v1,{}", BASE64_STANDARD.encode(tag))
-    }
-}
-
-impl fmt::Debug for Webhook {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Webhook").finish_non_exhaustive()
     }
 }
 

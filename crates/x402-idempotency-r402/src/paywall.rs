@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use http::{HeaderMap, Uri};
 use r402_facilitator::{DynFacilitator, Facilitator};
@@ -14,7 +14,8 @@ use crate::{
 };
 
 /// Writes a purchase's record before its money can move, and recovers it when an answer is lost.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Guard {{ .. }}")]
 pub struct Guard {
     guard: x402_idempotency::guard::Guard,
     upstream: Arc<dyn DynFacilitator>,
@@ -41,12 +42,6 @@ impl Guard {
     pub fn paywall(&self, base_url: Url) -> Paywall {
         let facilitator = Guarded { guard: self.guard.clone(), upstream: self.upstream.clone() };
         Paywall { guard: self.guard.clone(), server: ResourceServer::new(Arc::new(facilitator)), base_url }
-    }
-}
-
-impl fmt::Debug for Guard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Guard").finish_non_exhaustive()
     }
 }
 

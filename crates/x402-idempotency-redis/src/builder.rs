@@ -1,11 +1,11 @@
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use redis::TlsCertificates;
 
 use crate::error::{ConnectError, invalid_settings};
 
 /// Settings for a [`RedisStore`](crate::RedisStore). Each can also be a parameter of the URL, which then wins.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 #[must_use]
 pub struct RedisStoreBuilder {
     pub(crate) prefix: String,
@@ -13,6 +13,7 @@ pub struct RedisStoreBuilder {
     pub(crate) ack_replicas: u32,
     pub(crate) ack_disk: bool,
     pub(crate) accepts_data_loss: bool,
+    #[debug(skip)]
     pub(crate) certificates: Option<TlsCertificates>,
 }
 
@@ -82,16 +83,5 @@ impl RedisStoreBuilder {
             return Err(invalid_settings("the timeout must be from a millisecond to an hour"));
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for RedisStoreBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RedisStoreBuilder")
-            .field("prefix", &self.prefix)
-            .field("timeout", &self.timeout)
-            .field("ack_replicas", &self.ack_replicas)
-            .field("ack_disk", &self.ack_disk)
-            .finish_non_exhaustive()
     }
 }

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
@@ -19,7 +19,8 @@ use crate::{
 };
 
 /// A [`Store`] on Redis or Valkey. Clones share its connections.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("RedisStore {{ names: {:?}, .. }}", _0.names)]
 pub struct RedisStore(Arc<Inner>);
 
 struct Inner {
@@ -241,12 +242,6 @@ impl Store for RedisStore {
 
     async fn age(&self) -> Result<Duration, StoreError> {
         Ok(self.youngest_marker().await?)
-    }
-}
-
-impl fmt::Debug for RedisStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RedisStore").field("names", &self.0.names).finish_non_exhaustive()
     }
 }
 

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use http::HeaderMap;
 use reqwest::{Client, ClientBuilder, Request, Url, redirect::Policy};
@@ -18,7 +18,8 @@ use crate::{
 const SHORTEST_LEASE: Duration = Duration::from_millis(30);
 
 /// Makes purchases and keeps them in a [`Journal`]. Clones are cheap, and share everything.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Buyer {{ journal: {:?}, .. }}", settings.journal)]
 pub struct Buyer {
     /// Follows no redirect. Only [`BuyerBuilder::build`] makes it, and nothing else sends a payment.
     pub(crate) client: Client,
@@ -35,6 +36,8 @@ pub(crate) struct Settings {
 }
 
 /// Sets up a [`Buyer`].
+#[derive(derive_more::Debug)]
+#[debug("BuyerBuilder {{ journal: {:?}, .. }}", settings.journal)]
 #[must_use]
 pub struct BuyerBuilder {
     client: ClientBuilder,
@@ -113,7 +116,7 @@ impl BuyerBuilder {
     /// With no offer within it, nothing is signed and the purchase is not settled. A payment that is
     /// already in the journal is sent again whatever the ceiling, since it may have settled.
     pub fn max_amount(mut self, units: u128) -> Self {
-        self.settings.signers.ceilings.usdc = units;
+        self.settings.signers.ceilings.usdc = Some(units);
         self
     }
 
@@ -190,17 +193,5 @@ impl BuyerBuilder {
     pub fn build(self) -> Result<Buyer, BuildError> {
         let client = self.client.redirect(Policy::none()).build().map_err(BuildError)?;
         Ok(Buyer { client, settings: Arc::new(self.settings) })
-    }
-}
-
-impl fmt::Debug for Buyer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buyer").field("journal", self.journal()).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for BuyerBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BuyerBuilder").field("journal", &self.settings.journal).finish_non_exhaustive()
     }
 }

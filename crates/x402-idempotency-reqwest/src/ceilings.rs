@@ -6,16 +6,11 @@ use x402_types::scheme::client::PaymentCandidate;
 /// One dollar.
 const USUAL_USDC_UNITS: u128 = 1_000_000;
 
+#[derive(Default)]
 pub(crate) struct Ceilings {
-    pub(crate) usdc: u128,
+    pub(crate) usdc: Option<u128>,
     /// By network and asset. The last for a token counts.
     tokens: Vec<((String, String), u128)>,
-}
-
-impl Default for Ceilings {
-    fn default() -> Self {
-        Self { usdc: USUAL_USDC_UNITS, tokens: Vec::new() }
-    }
 }
 
 impl Ceilings {
@@ -45,6 +40,6 @@ impl Ceilings {
     fn of(&self, candidate: &PaymentCandidate) -> Option<u128> {
         let token = (candidate.chain_id.to_string(), search_form(&candidate.asset));
         let own = self.tokens.iter().rev().find(|(known, _)| *known == token).map(|(_, units)| *units);
-        own.or(is_usdc(&token.0, &token.1).then_some(self.usdc))
+        own.or(is_usdc(&token.0, &token.1).then_some(self.usdc.unwrap_or(USUAL_USDC_UNITS)))
     }
 }

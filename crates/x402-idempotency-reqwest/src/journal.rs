@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -25,8 +24,9 @@ pub struct MayPayTwiceAfterRestart;
 /// A buyer's purchases, by name. It holds identifiers and signed payments, so keep its store private.
 ///
 /// Processes that share a store share its names. Clones share the store.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Journal {
+    #[debug(skip)]
     store: Arc<dyn Store>,
     record_ttl: Option<Duration>,
 }
@@ -209,10 +209,4 @@ impl Journal {
 
 async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     tokio::time::timeout(STORE_TIMEOUT, call).await.map_err(StoreError::unavailable)?
-}
-
-impl fmt::Debug for Journal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Journal").field("record_ttl", &self.record_ttl).finish_non_exhaustive()
-    }
 }

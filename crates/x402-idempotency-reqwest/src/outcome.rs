@@ -7,10 +7,13 @@ use crate::{Purchase, Standing};
 /// How a call ended. `Display` tells a person or a model what happened and what to do next.
 ///
 /// Whatever the outcome, repeating the request under the same name is safe.
+#[derive(derive_more::Debug)]
 #[must_use = "a purchase that was not delivered may still have been paid"]
 #[non_exhaustive]
 pub enum Outcome {
     /// The seller answered 2xx, or 3xx with a success receipt.
+    // A response's own `Debug` shows its headers, where a seller could repeat the identifier.
+    #[debug("Delivered({purchase:?}, {:?})", response.status())]
     #[non_exhaustive]
     Delivered {
         /// Settled if there was a receipt, not settled if the seller asked for no payment, and
@@ -28,6 +31,10 @@ pub enum Outcome {
 }
 
 /// A purchase that ended without its response. It is the error that the middleware returns.
+// `unwrap`, and a `main` that returns the error, print `Debug`. They too must say what to do next.
+#[derive(derive_more::Debug, thiserror::Error)]
+#[debug("{}", self)]
+#[error("{purchase} It was not delivered because {reason}.")]
 pub struct Undelivered {
     purchase: Purchase,
     reason: String,
@@ -110,34 +117,5 @@ impl fmt::Display for Outcome {
             }
             Self::Settled(other) | Self::NotSettled(other) | Self::Unresolved(other) => other.fmt(f),
         }
-    }
-}
-
-impl fmt::Display for Undelivered {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} It was not delivered because {}.", self.purchase, self.reason)
-    }
-}
-
-impl std::error::Error for Undelivered {}
-
-// A response's own `Debug` shows its headers, where a seller could repeat the identifier.
-impl fmt::Debug for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Delivered { purchase, response } => {
-                f.debug_tuple("Delivered").field(purchase).field(&response.status()).finish()
-            }
-            Self::Settled(other) => f.debug_tuple("Settled").field(other).finish(),
-            Self::NotSettled(other) => f.debug_tuple("NotSettled").field(other).finish(),
-            Self::Unresolved(other) => f.debug_tuple("Unresolved").field(other).finish(),
-        }
-    }
-}
-
-// `unwrap`, and a `main` that returns the error, print this. They too must say what to do next.
-impl fmt::Debug for Undelivered {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -9,7 +9,8 @@ use crate::record::{Record, State};
 ///
 /// `Display` tells a person or a model where it stands and what to do next. Neither that nor `Debug`
 /// shows the identifier, the payment or the URL.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Purchase {{ name: {:?}, standing: {:?}, transaction: {:?}, .. }}", self.name(), self.standing(), self.transaction())]
 pub struct Purchase(Box<Record>);
 
 /// What is known of a purchase's money.
@@ -101,15 +102,5 @@ impl fmt::Display for Purchase {
             }
         };
         write!(f, "{} {advice}", self.subject())
-    }
-}
-
-impl fmt::Debug for Purchase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Purchase")
-            .field("name", &self.name())
-            .field("standing", &self.standing())
-            .field("transaction", &self.transaction())
-            .finish_non_exhaustive()
     }
 }

@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -23,7 +22,9 @@ use crate::{
 const STALLED_FOR: Duration = Duration::from_secs(60);
 
 /// A node's URL. Clones share their connections, their pace, and what they have learnt of the node's family.
-#[derive(Clone)]
+// The URL may hold an API key.
+#[derive(Clone, derive_more::Debug)]
+#[debug("Endpoint {{ .. }}")]
 pub struct Endpoint {
     shared: Arc<Shared>,
     timeout: Option<Duration>,
@@ -69,13 +70,6 @@ impl Endpoint {
 
     pub(crate) fn is_stalled(&self) -> bool {
         self.shared.stalled_at.borrow().is_some_and(|at| at.elapsed() < STALLED_FOR)
-    }
-}
-
-/// Leaves out the URL, which may hold an API key.
-impl fmt::Debug for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").finish_non_exhaustive()
     }
 }
 

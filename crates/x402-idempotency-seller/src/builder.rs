@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use x402_idempotency::{
     BoxError, ByHand, Idempotency, IdempotencyBuilder, Resolver,
@@ -16,6 +16,8 @@ const NO_NODE: &str = "with no node, a buyer whose settle answer is lost has pai
                        a node of each chain that you take, or call `without_rpc` to resolve such purchases by hand";
 
 /// What a [`Seller`] is made of. The [crate](crate#what-goes-where) has the defaults.
+#[derive(derive_more::Debug)]
+#[debug("SellerBuilder {{ .. }}")]
 #[must_use]
 pub struct SellerBuilder {
     store: Source<dyn Store>,
@@ -222,11 +224,5 @@ impl SellerBuilder {
             store: store.store,
             warnings: store.warnings,
         })
-    }
-}
-
-impl fmt::Debug for SellerBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SellerBuilder").finish_non_exhaustive()
     }
 }

@@ -1,9 +1,11 @@
-use std::fmt;
-
 use x402_idempotency::BoxError;
 
 /// Why a [`Seller`](crate::Seller) could not be opened. The message has the cause, and never quotes a URL, which can
 /// hold a password.
+// `main` and `unwrap` print `Debug`, and the message is what says how to fix it.
+#[derive(derive_more::Debug, thiserror::Error)]
+#[debug("{}", self)]
+#[error("cannot open the {part}: {cause}")]
 pub struct OpenError {
     part: &'static str,
     cause: BoxError,
@@ -14,18 +16,3 @@ impl OpenError {
         move |cause| Self { part, cause }
     }
 }
-
-impl fmt::Display for OpenError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot open the {}: {}", self.part, self.cause)
-    }
-}
-
-// `main` and `unwrap` print this form, and the message is what says how to fix it.
-impl fmt::Debug for OpenError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for OpenError {}

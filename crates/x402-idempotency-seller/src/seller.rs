@@ -1,6 +1,5 @@
 use std::{
     convert::Infallible,
-    fmt,
     future::ready,
     io,
     net::SocketAddr,
@@ -24,7 +23,8 @@ use crate::SellerBuilder;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// A store and all that goes with it, open and swept. Clones are cheap, and share everything.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Seller {{ idempotency: {idempotency:?}, .. }}")]
 pub struct Seller {
     pub(crate) idempotency: Idempotency,
     pub(crate) resolver: Arc<dyn Resolver>,
@@ -148,10 +148,4 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
         }
         tracing::info!("stopping, once the requests under way have ended");
     })
-}
-
-impl fmt::Debug for Seller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Seller").field("idempotency", &self.idempotency).finish_non_exhaustive()
-    }
 }

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -14,7 +14,8 @@ use crate::{
 /// One RPC endpoint. It serves whichever cluster its genesis hash names.
 ///
 /// Clones share their pace under a rate limit, and their searches.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Node {{ commitment: {commitment:?}, .. }}")]
 pub struct Node {
     pub(crate) endpoint: Endpoint,
     shared: Arc<Shared>,
@@ -96,11 +97,5 @@ fn key(message: &Message) -> [u8; 32] {
 impl From<Endpoint> for Node {
     fn from(endpoint: Endpoint) -> Self {
         Self { endpoint, shared: Arc::default(), commitment: Commitment::Confirmed }
-    }
-}
-
-impl fmt::Debug for Node {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Node").field("commitment", &self.commitment).finish_non_exhaustive()
     }
 }

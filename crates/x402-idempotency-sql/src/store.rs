@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -28,7 +27,8 @@ const MARKER: &[u8] = b"";
 const INSERT_TRIES: usize = 8;
 
 /// A [`Store`] on SQLite or PostgreSQL. Clones share its connections.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("SqlStore {{ table: {:?}, .. }}", _0.settings.table)]
 pub struct SqlStore(Arc<Inner>);
 
 struct Inner {
@@ -244,12 +244,6 @@ impl Store for SqlStore {
 
     async fn age(&self) -> Result<Duration, StoreError> {
         Ok(self.0.age().await?)
-    }
-}
-
-impl fmt::Debug for SqlStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SqlStore").field("table", &self.0.settings.table).finish_non_exhaustive()
     }
 }
 

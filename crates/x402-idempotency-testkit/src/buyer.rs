@@ -1,6 +1,5 @@
 use std::{
     convert::Infallible,
-    fmt,
     time::{Duration, SystemTime},
 };
 
@@ -17,8 +16,9 @@ use x402_idempotency::{BoxError, headers};
 /// signs a new authorization. It speaks v2 and v1.
 ///
 /// Its signatures are random bytes, which only the [mock](crate::MockFacilitator) accepts.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct TestBuyer {
+    #[debug(skip)]
     seller: BoxCloneSyncService<Request<Bytes>, Response<Body>, BoxError>,
     payer: String,
 }
@@ -159,12 +159,6 @@ impl TestBuyer {
             request.headers_mut().insert(name, HeaderValue::try_from(STANDARD.encode(payment.to_string()))?);
         }
         self.seller.clone().oneshot(request).await
-    }
-}
-
-impl fmt::Debug for TestBuyer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TestBuyer").field("payer", &self.payer).finish_non_exhaustive()
     }
 }
 

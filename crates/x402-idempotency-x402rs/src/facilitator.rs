@@ -15,6 +15,8 @@ use x402_types::{
 };
 
 /// What a paywall calls in place of its facilitator. See [`Guard::facilitator`](crate::Guard::facilitator).
+#[derive(derive_more::Debug)]
+#[debug("GuardedFacilitator {{ .. }}")]
 pub struct GuardedFacilitator<F> {
     pub(crate) guard: x402_idempotency::guard::Guard,
     pub(crate) upstream: Arc<F>,
@@ -23,12 +25,6 @@ pub struct GuardedFacilitator<F> {
 impl<F> Clone for GuardedFacilitator<F> {
     fn clone(&self) -> Self {
         Self { guard: self.guard.clone(), upstream: self.upstream.clone() }
-    }
-}
-
-impl<F> fmt::Debug for GuardedFacilitator<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GuardedFacilitator").finish_non_exhaustive()
     }
 }
 

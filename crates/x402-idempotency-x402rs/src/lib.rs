@@ -12,7 +12,7 @@
 
 mod facilitator;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use x402_axum::X402LayerBuilder;
 use x402_idempotency::{Guarded, Idempotency, Resolver, Route, guard::GuardLayer};
@@ -22,6 +22,8 @@ pub use self::facilitator::GuardedFacilitator;
 use self::facilitator::Upstream;
 
 /// Guards `x402-axum` paywalls that share a facilitator.
+#[derive(derive_more::Debug)]
+#[debug("Guard {{ .. }}")]
 pub struct Guard<F>(GuardedFacilitator<F>);
 
 /// A paywall that is built on a guard's facilitator.
@@ -65,11 +67,5 @@ where
 impl<F> Clone for Guard<F> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-impl<F> fmt::Debug for Guard<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Guard").finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@ mod coinbase;
 
 pub(crate) use self::caller::{EXTENSION_RESPONSES, on_behalf_of};
 
-use std::{fmt, sync::Mutex, time::Duration};
+use std::{sync::Mutex, time::Duration};
 
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
@@ -25,6 +25,8 @@ const SUPPORTED_TIMEOUT: Duration = Duration::from_secs(30);
 ///
 /// With no credentials, the proxy passes on the headers of the paywall's call. A recovery has no such
 /// call, and uses the headers of the latest one, so give credentials wherever tokens are short-lived.
+#[derive(derive_more::Debug)]
+#[debug("Facilitator {{ host: {:?}, .. }}", base.host_str())]
 pub struct Facilitator {
     client: Client,
     base: Url,
@@ -125,12 +127,6 @@ impl guard::Facilitator for Facilitator {
 
     /// Every response has come through the app's paywall, a free run's too.
     fn finish_response(&self, _: &mut HeaderMap) {}
-}
-
-impl fmt::Debug for Facilitator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Facilitator").field("host", &self.base.host_str()).finish_non_exhaustive()
-    }
 }
 
 fn to_pass_on(mut headers: HeaderMap) -> HeaderMap {

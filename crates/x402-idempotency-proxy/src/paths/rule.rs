@@ -2,7 +2,7 @@
 
 use http::{HeaderName, header::HOST, request::Parts};
 use serde::Deserialize;
-use x402_idempotency::{Guarded, Route};
+use x402_idempotency::{Guarded, Part, Route};
 
 use super::values::{Header, Identifier, LeftOut, Period, Replay};
 
@@ -65,7 +65,7 @@ impl Rule {
     }
 
     pub(crate) fn leaves_body_unread(&self) -> bool {
-        !self.is_mcp() && self.settings.leave_out.iter().flatten().any(|part| matches!(part, LeftOut::Body))
+        !self.is_mcp() && self.settings.leave_out.iter().flatten().any(|part| part.0 == Part::Body)
     }
 
     /// Makes it an MCP endpoint, unless it says otherwise.
@@ -99,7 +99,7 @@ impl Rule {
             Replay::SamePayload => route.replay_same_payload(),
             Replay::FreshProof => route.replay_fresh_proof(),
         });
-        route = set(route, it.leave_out.unwrap_or_default(), |route, part| route.leave_out(part.into()));
+        route = set(route, it.leave_out.unwrap_or_default(), |route, part| route.leave_out(part.0));
         route = set(route, it.caller_cookies.unwrap_or_default(), Guarding::caller_cookie);
         for (names, add) in [
             (it.fingerprint_headers, Guarding::fingerprint_header as fn(_, _) -> _),

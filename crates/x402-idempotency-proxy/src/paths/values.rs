@@ -22,8 +22,12 @@ pub(super) enum Replay {
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum LeftOut {
+#[serde(transparent)]
+pub(super) struct LeftOut(#[serde(with = "PartName")] pub(super) Part);
+
+#[derive(Deserialize)]
+#[serde(remote = "Part", rename_all = "snake_case")]
+enum PartName {
     Body,
     Credentials,
     Scheme,
@@ -31,20 +35,6 @@ pub(super) enum LeftOut {
     Asset,
     Amount,
     Recipient,
-}
-
-impl From<LeftOut> for Part {
-    fn from(part: LeftOut) -> Self {
-        match part {
-            LeftOut::Body => Self::Body,
-            LeftOut::Credentials => Self::Credentials,
-            LeftOut::Scheme => Self::Scheme,
-            LeftOut::Network => Self::Network,
-            LeftOut::Asset => Self::Asset,
-            LeftOut::Amount => Self::Amount,
-            LeftOut::Recipient => Self::Recipient,
-        }
-    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

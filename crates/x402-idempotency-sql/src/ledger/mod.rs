@@ -1,7 +1,7 @@
 mod rows;
 mod statements;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use x402_idempotency::{
@@ -19,7 +19,8 @@ use crate::{
 };
 
 /// A [`Ledger`] on SQLite or PostgreSQL. Clones share its connections.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("SqlLedger {{ .. }}")]
 pub struct SqlLedger(Arc<Inner>);
 
 struct Inner {
@@ -111,11 +112,5 @@ impl Ledger for SqlLedger {
         (backlog.undelivered, backlog.unfulfilled) =
             (row.integer(0)?.try_into()?, row.integer(1)?.try_into()?);
         Ok(Some(backlog))
-    }
-}
-
-impl fmt::Debug for SqlLedger {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SqlLedger").finish_non_exhaustive()
     }
 }

@@ -10,20 +10,15 @@ use futures_util::future::try_join_all;
 use x402_idempotency::{
     BoxError,
     ledger::{Filter, Ledger, Sale},
-    store::Key,
 };
 
-use super::subject::Outcome;
+use super::subject::{Outcome, new_key};
 use crate::buyer::random_hex;
 
 type Subject = Arc<dyn Ledger>;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const TICK: Duration = Duration::from_millis(1);
-
-fn new_key() -> Key {
-    Key::from_bytes(rand::random())
-}
 
 /// Undelivered, with a namespace, a route and a payer of its own.
 fn new_sale() -> Sale {

@@ -22,7 +22,7 @@ mod races;
 mod subject;
 mod writes;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use x402_idempotency::{ledger::Ledger, store::Store};
@@ -44,7 +44,7 @@ macro_rules! named {
 ///
 /// Names each check that failed, and why.
 pub async fn check(store: impl Store) -> Result<(), Failures> {
-    let subject = Subject::new(Arc::new(store));
+    let subject = Subject(Arc::new(store));
     let mut failures = Vec::new();
     for check in named![subject;
         writes::insert_keeps_the_first_record,
@@ -82,7 +82,7 @@ pub async fn check(store: impl Store) -> Result<(), Failures> {
 ///
 /// Says what the store did wrong, or that it was not full after 256 MiB.
 pub async fn check_full(store: impl Store) -> Result<(), Failures> {
-    let [check] = named![Subject::new(Arc::new(store)); full::full_store_refuses_only_new_records];
+    let [check] = named![Subject(Arc::new(store)); full::full_store_refuses_only_new_records];
     Failures::from_outcomes(vec![check.await])
 }
 
@@ -107,8 +107,14 @@ pub async fn check_ledger(ledger: impl Ledger) -> Result<(), Failures> {
 }
 
 /// The checks that a store or a ledger failed.
+// `unwrap` shows `Debug`.
+#[derive(derive_more::Debug, thiserror::Error)]
+#[debug("{}", self)]
+#[error("it does not conform{}", .0.iter().map(Failure::to_string).collect::<String>())]
 pub struct Failures(Vec<Failure>);
 
+#[derive(derive_more::Display)]
+#[display("\n  {check}: {reason}")]
 struct Failure {
     check: &'static str,
     reason: String,
@@ -125,22 +131,6 @@ impl Failures {
         if failures.is_empty() { Ok(()) } else { Err(Self(failures)) }
     }
 }
-
-impl fmt::Display for Failures {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("it does not conform")?;
-        self.0.iter().try_for_each(|Failure { check, reason }| write!(f, "\n  {check}: {reason}"))
-    }
-}
-
-// `unwrap` shows this one.
-impl fmt::Debug for Failures {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for Failures {}
 
 fn run(
     check: &'static str,

@@ -1,6 +1,6 @@
 //! What the checks share.
 
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -15,14 +15,11 @@ pub(super) type Outcome<T = ()> = Result<T, BoxError>;
 pub(super) const LONG: Duration = Duration::from_secs(600);
 
 /// The store under test.
-#[derive(Clone)]
-pub(super) struct Subject(Arc<dyn Store>);
+#[derive(Clone, derive_more::Deref)]
+#[deref(forward)]
+pub(super) struct Subject(pub(super) Arc<dyn Store>);
 
 impl Subject {
-    pub(super) fn new(store: Arc<dyn Store>) -> Self {
-        Self(store)
-    }
-
     /// Inserts under a new key.
     pub(super) async fn put(&self, write: &Write) -> Outcome<Key> {
         let key = new_key();
@@ -74,14 +71,6 @@ impl Subject {
                 return Ok(keys);
             }
         }
-    }
-}
-
-impl Deref for Subject {
-    type Target = dyn Store;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.0
     }
 }
 
