@@ -130,8 +130,8 @@ impl Proxy {
         inner.local_addr().ok().filter(is_allowed).ok_or(SetupError::Exposed)
     }
 
-    /// Says whether the app or the facilitator is one of the proxy's own listeners, which [`serve`](Self::serve) refuses.
-    pub async fn check_for_loops(&self, outer: &TcpListener, inner: &TcpListener) -> Result<(), SetupError> {
+    /// Refuses an app or a facilitator that is one of the proxy's own listeners.
+    async fn check_for_loops(&self, outer: &TcpListener, inner: &TcpListener) -> Result<(), SetupError> {
         let own: Vec<_> = [outer, inner].iter().flat_map(|listener| listener.local_addr()).collect();
         let app = (self.origin.host().unwrap_or_default(), self.origin.port_u16().unwrap_or(80));
         for (of, target, problem) in [

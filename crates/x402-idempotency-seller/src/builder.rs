@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use x402_idempotency::{
     BoxError, ByHand, Idempotency, IdempotencyBuilder, Resolver,
     ledger::{Ledger, Sale},
-    store::{BodyStore, Store},
+    store::Store,
 };
 
 use crate::{
@@ -21,8 +21,8 @@ const NO_NODE: &str = "with no node, a buyer whose settle answer is lost has pai
 #[must_use]
 pub struct SellerBuilder {
     store: Source<dyn Store>,
-    ledger: Beside<dyn Ledger>,
-    bodies: Beside<dyn BodyStore>,
+    ledger: Beside<Source<dyn Ledger>>,
+    bodies: Beside<String>,
     rpc_urls: Vec<String>,
     resolver: Option<Arc<dyn Resolver>>,
     settings: Vec<Box<dyn FnOnce(IdempotencyBuilder) -> IdempotencyBuilder + Send>>,
@@ -38,15 +38,16 @@ enum Source<T: ?Sized> {
 }
 
 /// A part whose default depends on the store.
-enum Beside<T: ?Sized> {
+enum Beside<T> {
     Usual,
     Absent,
-    Chosen(Source<T>),
+    Chosen(T),
 }
 
-impl SellerBuilder {
-    pub(crate) fn new() -> Self {
-        Self {
+impl Seller {
+    /// Starts the set-up.
+    pub fn builder() -> SellerBuilder {
+        SellerBuilder {
             store: Source::Url(USUAL_STORE.into()),
             ledger: Beside::Usual,
             bodies: Beside::Usual,
@@ -59,7 +60,9 @@ impl SellerBuilder {
             opener: Opener { creates: true, accepts_data_loss: false, timeout: None },
         }
     }
+}
 
+impl SellerBuilder {
     /// Where purchases are kept: `sqlite://PATH`, `postgres://…`, `redis://…` or `memory`. By default it is
     /// `sqlite://x402.db`. A seller that loses its store charges again for each retry, so keep it on a lasting disk.
     pub fn store_url(self, url: impl Into<String>) -> Self {
@@ -86,14 +89,10 @@ impl SellerBuilder {
         Self { ledger: Beside::Absent, ..self }
     }
 
-    /// Where long responses are kept: `file:///PATH` or `s3://BUCKET/PREFIX`.
+    /// Where long responses are kept: `file:///PATH` or `s3://BUCKET/PREFIX`. For a body store of your own, call
+    /// [`IdempotencyBuilder::body_store`] in [`configure`](Self::configure).
     pub fn body_store_url(self, url: impl Into<String>) -> Self {
-        Self { bodies: Beside::Chosen(Source::Url(url.into())), ..self }
-    }
-
-    /// A body store of your own.
-    pub fn body_store(self, bodies: impl BodyStore) -> Self {
-        Self { bodies: Beside::Chosen(Source::Given(Arc::new(bodies))), ..self }
+        Self { bodies: Beside::Chosen(url.into()), ..self }
     }
 
     /// Sends long responses without storing them.
@@ -169,39 +168,27 @@ impl SellerBuilder {
     /// If a URL is wrong, the store is out of reach or unsafe, there is no node, or there is a fulfilment hook and no ledger.
     /// A ledger in another database may be down: its sales wait in the store until it is back.
     pub async fn open(self) -> Result<Seller, OpenError> {
-        let Self {
-            store,
-            ledger,
-            bodies,
-            rpc_urls,
-            resolver,
-            settings,
-            needs_ledger,
-            needs_node,
-            sweep_interval,
-            opener,
-        } = self;
-        let resolver = match resolver {
+        let opener = self.opener;
+        let resolver = match self.resolver {
             Some(resolver) => resolver,
-            None if rpc_urls.is_empty() && needs_node => {
+            None if self.rpc_urls.is_empty() && self.needs_node => {
                 return Err(OpenError::of("resolver")(NO_NODE.into()));
             }
-            None if rpc_urls.is_empty() => Arc::new(ByHand),
-            None => open::resolver(&rpc_urls).map_err(OpenError::of("resolver"))?,
+            None if self.rpc_urls.is_empty() => Arc::new(ByHand),
+            None => open::resolver(&self.rpc_urls).map_err(OpenError::of("resolver"))?,
         };
-        let store = match store {
+        let store = match self.store {
             Source::Url(url) => opener.store(&url).await.map_err(OpenError::of("store"))?,
             Source::Given(store) => OpenedStore::given(store),
         };
-        let ledger = match (ledger, store.database()) {
+        let ledger = match (self.ledger, store.database()) {
             (Beside::Chosen(Source::Given(ledger)), _) => Some(Ok(ledger)),
             (Beside::Chosen(Source::Url(url)), _) => Some(opener.ledger_now_or_later(&url, &store).await),
             (Beside::Usual, Some(url)) => Some(opener.ledger(url, &store).await),
-            _ => needs_ledger.then(|| Err("fulfilment needs one, and none is named".into())),
+            _ => self.needs_ledger.then(|| Err("fulfilment needs one, and none is named".into())),
         };
-        let bodies = match (bodies, store.folder()) {
-            (Beside::Chosen(Source::Given(bodies)), _) => Some(Ok(bodies)),
-            (Beside::Chosen(Source::Url(url)), _) => Some(opener.bodies(&url)),
+        let bodies = match (self.bodies, store.folder()) {
+            (Beside::Chosen(url), _) => Some(opener.bodies(&url)),
             (Beside::Usual, Some(folder)) => opener.folder(&folder).transpose(),
             _ => None,
         };
@@ -213,8 +200,8 @@ impl SellerBuilder {
         if let Some(bodies) = bodies {
             builder = builder.body_store(bodies.map_err(OpenError::of("body store"))?);
         }
-        let idempotency = settings.into_iter().fold(builder, |builder, change| change(builder)).build();
-        if let Some(interval) = sweep_interval {
+        let idempotency = self.settings.into_iter().fold(builder, |builder, change| change(builder)).build();
+        if let Some(interval) = self.sweep_interval {
             tokio::spawn(idempotency.operator().sweep_every(interval, resolver.clone()));
         }
         Ok(Seller {

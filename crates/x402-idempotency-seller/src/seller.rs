@@ -17,8 +17,6 @@ use tokio::net::TcpListener;
 use tower::{ServiceExt, service_fn};
 use x402_idempotency::{Idempotency, Resolver, socket::PacedStream, store::Store};
 
-use crate::SellerBuilder;
-
 /// An endless stream would otherwise hold the process until it is killed.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 
@@ -34,11 +32,6 @@ pub struct Seller {
 }
 
 impl Seller {
-    /// Starts the set-up.
-    pub fn builder() -> SellerBuilder {
-        SellerBuilder::new()
-    }
-
     /// The guard for `x402-axum` paywalls on this facilitator.
     #[cfg(feature = "x402-axum")]
     pub fn guard<F>(&self, facilitator: F) -> x402_idempotency_x402rs::Guard<F>
