@@ -8,7 +8,7 @@ use x402_types::scheme::client::{FirstMatch, PaymentSelector, X402SchemeClient};
 
 use crate::{
     BuildError, Error, Journal, Outcome, Purchase,
-    attempt::Attempt,
+    attempt::{Attempt, Settings},
     ceilings::Ceilings,
     proof::{Lookup, Provers},
     record::State,
@@ -22,17 +22,8 @@ const SHORTEST_LEASE: Duration = Duration::from_millis(30);
 #[debug("Buyer {{ journal: {:?}, .. }}", settings.journal)]
 pub struct Buyer {
     /// Follows no redirect. Only [`BuyerBuilder::build`] makes it, and nothing else sends a payment.
-    pub(crate) client: Client,
-    pub(crate) settings: Arc<Settings>,
-}
-
-pub(crate) struct Settings {
-    pub(crate) journal: Journal,
-    pub(crate) signers: Signers,
-    pub(crate) provers: Provers,
-    pub(crate) lease: Duration,
-    pub(crate) patience: Duration,
-    pub(crate) timeout: Duration,
+    client: Client,
+    settings: Arc<Settings>,
 }
 
 /// Sets up a [`Buyer`].
@@ -75,7 +66,7 @@ impl Buyer {
     /// One call saves at most one new authorization. A settled purchase sends its old payment again,
     /// for a seller that replays. Dropping the future is as safe as a crash.
     pub async fn purchase(&self, name: &str, request: Request) -> Result<Outcome, Error> {
-        Attempt::new(self, name, request)?.run().await
+        Attempt::new(&self.client, &self.settings, name, request)?.run().await
     }
 
     /// Asks the resolver and any trusted lookup about an unresolved purchase, and records what they

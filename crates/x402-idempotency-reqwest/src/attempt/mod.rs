@@ -4,27 +4,41 @@ mod round;
 
 use std::{convert::Infallible, time::Duration};
 
-use reqwest::Request;
+use http::{HeaderMap, Method, StatusCode, header::LOCATION};
+use reqwest::{Client, Request, Response, Url};
 use tokio::time::{Instant, sleep};
 use x402_idempotency::store::StoreError;
 
 use self::round::{Next, Round};
 use crate::{
-    Buyer, Error, Outcome, Purchase,
+    Error, Journal, Outcome, Purchase, answer,
     journal::ABSENT,
     payment::Payment,
+    proof::Provers,
     record::{Blocked, Finding, Holder, Record, State},
-    request::{Fingerprint, has_own_payment},
+    request::{Fingerprint, credentials, has_own_payment},
+    signers::Signers,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+const MAX_REDIRECTS: usize = 10;
 const POLL: Duration = Duration::from_millis(100);
 /// For the write that ends a round, which may be the only trace of a receipt.
 const WRITE_TRIES: usize = 3;
 
+pub(crate) struct Settings {
+    pub(crate) journal: Journal,
+    pub(crate) signers: Signers,
+    pub(crate) provers: Provers,
+    pub(crate) lease: Duration,
+    pub(crate) patience: Duration,
+    pub(crate) timeout: Duration,
+}
+
 pub(crate) struct Attempt<'a> {
-    buyer: &'a Buyer,
+    client: &'a Client,
+    settings: &'a Settings,
     request: Request,
     holder: Holder,
     started: Instant,
@@ -39,12 +53,18 @@ pub(crate) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub(crate) fn new(buyer: &'a Buyer, name: &str, request: Request) -> Result<Self, Error> {
+    pub(crate) fn new(
+        client: &'a Client,
+        settings: &'a Settings,
+        name: &str,
+        request: Request,
+    ) -> Result<Self, Error> {
         if has_own_payment(&request) {
             return Err(Error::OwnPayment);
         }
         Ok(Self {
-            buyer,
+            client,
+            settings,
             known: Record::new(name, Fingerprint::of(&request)?),
             request,
             holder: Holder::random(),
@@ -105,7 +125,7 @@ impl<'a> Attempt<'a> {
 
     /// Claims the purchase or takes its lease, unless something is in the way.
     async fn take(&mut self) -> Result<Option<Blocked>, Error> {
-        let settings = &self.buyer.settings;
+        let settings = self.settings;
         let mut blocked = None;
         let change = |record: &mut Record, age| {
             // A settlement that this call saw counts even if the journal missed it.
@@ -121,15 +141,121 @@ impl<'a> Attempt<'a> {
     }
 
     async fn run_round(&mut self) -> Round {
-        let (buyer, holder, held) = (self.buyer, self.holder, self.known.clone());
-        let time_left = buyer.settings.timeout.saturating_sub(self.started.elapsed());
+        let (settings, holder, held) = (self.settings, self.holder, self.known.clone());
+        let time_left = settings.timeout.saturating_sub(self.started.elapsed());
         let mut round = Round::default();
         tokio::select! {
-            () = self.play(&mut round) => {}
+            () = self.pay(&mut round) => {}
             () = sleep(time_left) => (round.next, round.reason) = (Next::Stop, "the call timed out".into()),
-            never = renew(buyer, holder, &held) => match never {},
+            never = renew(settings, holder, &held) => match never {},
         }
         round
+    }
+
+    async fn pay(&mut self, round: &mut Round) {
+        if matches!(self.known.state, State::Claimed) && self.sign_and_save(round).await.is_none() {
+            return;
+        }
+        if let Some(payment) = self.known.payment() {
+            self.may_sign &= !self.signed.as_ref().is_some_and(|signed| signed.is(payment));
+            self.present(payment, round).await;
+        }
+    }
+
+    /// `Some` means that the journal has acknowledged the new payment.
+    async fn sign_and_save(&mut self, round: &mut Round) -> Option<()> {
+        let settings = self.settings;
+        if !self.may_sign {
+            (round.next, round.reason) = (Next::Stop, "the seller never took its payment".into());
+            return None;
+        }
+        let challenge = self.ask_price(round).await?;
+        let had_credentials = !credentials(&self.request).is_empty();
+        let payment = match settings.signers.sign(challenge, &self.known.identifier, had_credentials).await {
+            Ok(payment) => self.signed.insert(payment),
+            Err(error) => {
+                (round.next, round.reason) = (Next::Stop, format!("its price could not be paid ({error})"));
+                return None;
+            }
+        };
+        // On failure the payment is dropped unsent. If the write landed after all, the next round finds it.
+        match settings.journal.update(&self.known, |record, _| record.save(self.holder, payment)).await {
+            Ok((record, saved)) => {
+                self.known = record;
+                round.reason = "another call is working on it".into();
+                saved.then_some(())
+            }
+            Err(error) => {
+                round.reason = journal_failed(&self.known, &error);
+                None
+            }
+        }
+    }
+
+    /// Sends the request unpaid, through any redirects within its origin, and returns the challenge.
+    async fn ask_price(&self, round: &mut Round) -> Option<Response> {
+        let mut response = self.send(self.request.url().clone(), HeaderMap::new(), round).await?;
+        for _ in 0..MAX_REDIRECTS {
+            let Some(url) = self.redirect_within_origin(&response) else { break };
+            response = self.send(url, HeaderMap::new(), round).await?;
+        }
+        if response.status() == StatusCode::PAYMENT_REQUIRED {
+            return Some(response);
+        }
+        round.note(response, &self.known.identifier);
+        None
+    }
+
+    fn redirect_within_origin(&self, response: &Response) -> Option<Url> {
+        let keeps_request = match response.status().as_u16() {
+            301..=303 => matches!(*self.request.method(), Method::GET | Method::HEAD),
+            status => matches!(status, 307 | 308),
+        };
+        let url = response.url().join(response.headers().get(LOCATION)?.to_str().ok()?).ok()?;
+        (keeps_request && url.origin() == self.request.url().origin()).then_some(url)
+    }
+
+    async fn present(&self, payment: &Payment, round: &mut Round) {
+        let identifier = &self.known.identifier;
+        round.presented = Some(payment.clone());
+        if let Some(response) = self.send(payment.url.clone(), payment.headers(identifier), round).await {
+            round.note_paid(response, identifier);
+        }
+        if round.next == Next::Deliver || round.is_settled() || matches!(self.known.state, State::Settled(_))
+        {
+            return;
+        }
+
+        let mut hinted = self.known.clone();
+        round.findings().for_each(|(about, finding)| _ = hinted.learn(about, finding));
+        let payment = hinted.payment().unwrap_or(payment);
+        let proof = self.settings.provers.ask(self.client, payment, identifier, credentials(&self.request));
+        round.findings.extend(proof.await);
+
+        // A 402 also stands for an unreachable facilitator, and for a transaction that is not mined yet.
+        let refused =
+            round.answer.as_ref().is_some_and(|answer| answer.status() == StatusCode::PAYMENT_REQUIRED);
+        if refused && !round.is_settled() {
+            round.next = Next::Retry;
+        }
+    }
+
+    async fn send(&self, url: Url, headers: HeaderMap, round: &mut Round) -> Option<Response> {
+        // Only a streaming body cannot be cloned, and that has no fingerprint.
+        let mut request = self.request.try_clone()?;
+        *request.url_mut() = url;
+        request.headers_mut().extend(headers);
+        match self.client.execute(request).await {
+            Ok(response) => Some(response),
+            Err(error) => {
+                round.next = if error.is_builder() { Next::Stop } else { Next::Retry };
+                // The URL's query can hold the caller's secrets.
+                let error = error.without_url();
+                let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+                round.reason = format!("no answer came ({})", causes.last().unwrap_or(&error));
+                None
+            }
+        }
     }
 
     /// Records what the round found, and lets the next in.
@@ -141,7 +267,7 @@ impl<'a> Attempt<'a> {
             record.give_back(self.holder, round.pause) | learned
         };
         for _ in 0..WRITE_TRIES {
-            match self.buyer.settings.journal.update(&self.known, change).await {
+            match self.settings.journal.update(&self.known, change).await {
                 Ok((record, _)) => return self.known = record,
                 Err(error) => journal_failed(&self.known, &error),
             };
@@ -168,14 +294,13 @@ impl<'a> Attempt<'a> {
     }
 
     fn has_time_for(&self, wait: Duration) -> bool {
-        let settings = &self.buyer.settings;
+        let settings = self.settings;
         self.started.elapsed().saturating_add(wait) < settings.patience.min(settings.timeout)
     }
 }
 
 /// Keeps the lease for as long as it is polled. Losing it stops nothing, since only `save` needs it.
-async fn renew(buyer: &Buyer, holder: Holder, held: &Record) -> Infallible {
-    let settings = &buyer.settings;
+async fn renew(settings: &Settings, holder: Holder, held: &Record) -> Infallible {
     loop {
         sleep(settings.lease / 3).await;
         // An absent record is not put back from here: `held` may be older than the round's payment.
