@@ -19,11 +19,11 @@ const COPIES: usize = 3;
 struct Class {
     from: usize,
     up_to: usize,
-    room: Arc<Semaphore>,
+    budget: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
-pub(super) struct AnswerRoom {
+pub(super) struct AnswerBudget {
     classes: Arc<[Class; 2]>,
     /// For whole answers with no receipt, whose readers must not hold up a buyer.
     unpaid: Arc<Semaphore>,
@@ -44,9 +44,9 @@ struct Counted {
     _permit: Option<OwnedSemaphorePermit>,
 }
 
-impl AnswerRoom {
+impl AnswerBudget {
     pub(super) fn new() -> Self {
-        let class = |from, up_to, room| Class { from, up_to, room: Arc::new(Semaphore::new(room)) };
+        let class = |from, up_to, budget| Class { from, up_to, budget: Arc::new(Semaphore::new(budget)) };
         let classes = [class(64 << 10, 1 << 20, 48 << 20), class(1 << 20, MAX_ANSWER_BYTES, 256 << 20)];
         Self { classes: Arc::new(classes), unpaid: Arc::new(Semaphore::new(MAX_ANSWER_BYTES)) }
     }
@@ -55,18 +55,18 @@ impl AnswerRoom {
     pub(super) fn admit(&self, body: Body, silence: SilenceTimer) -> (Body, Share) {
         let share = Share::default();
         let state = (body.into_data_stream(), self.clone(), share.clone(), silence);
-        let chunks = stream::unfold(state, async |(mut chunks, room, share, silence)| {
+        let chunks = stream::unfold(state, async |(mut chunks, budget, share, silence)| {
             let chunk = chunks.next().await?;
             let before = lock(&share.0).length;
             let after = before + chunk.as_ref().map_or(0, Bytes::len);
             lock(&share.0).length = after;
-            if let Some(class) = room.classes.iter().rfind(|class| (before..after).contains(&class.from)) {
+            if let Some(class) = budget.classes.iter().rfind(|class| (before..after).contains(&class.from)) {
                 share.shrink_to(before);
                 let wanted = u32::try_from(class.up_to * COPIES).unwrap_or(u32::MAX);
-                let permit = silence.suspended_for(class.room.clone().acquire_many_owned(wanted)).await;
+                let permit = silence.suspended_for(class.budget.clone().acquire_many_owned(wanted)).await;
                 lock(&share.0).permit = permit.ok();
             }
-            Some((chunk, (chunks, room, share, silence)))
+            Some((chunk, (chunks, budget, share, silence)))
         });
         (Body::from_stream(chunks), share)
     }
@@ -113,13 +113,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_long_answer_waits_for_room_and_holds_up_no_short_one() {
-        let (room, silence) = (AnswerRoom::new(), SilenceTimer::new(Duration::from_secs(60)));
+        let (budget, silence) = (AnswerBudget::new(), SilenceTimer::new(Duration::from_secs(60)));
         let read = async |length| {
-            let (body, share) = room.admit(vec![0; length].into(), silence.clone());
-            room.keep(&share, to_bytes(body, usize::MAX).await.unwrap().into(), true).unwrap()
+            let (body, share) = budget.admit(vec![0; length].into(), silence.clone());
+            budget.keep(&share, to_bytes(body, usize::MAX).await.unwrap().into(), true).unwrap()
         };
-        let (body, share) = room.admit(vec![0; 60 << 20].into(), silence.clone());
-        let _unpaid = room.keep(&share, to_bytes(body, usize::MAX).await.unwrap().into(), false).unwrap();
+        let (body, share) = budget.admit(vec![0; 60 << 20].into(), silence.clone());
+        let _unpaid = budget.keep(&share, to_bytes(body, usize::MAX).await.unwrap().into(), false).unwrap();
         let (first, _second) = (read(60 << 20).await, read(60 << 20).await);
         let mut third = std::pin::pin!(read(60 << 20));
         tokio::select! {

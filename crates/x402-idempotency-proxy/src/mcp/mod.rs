@@ -20,16 +20,16 @@ use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 use x402_idempotency::guard::{GuardedRoute, has_payment};
 
-use self::{answers::AnswerRoom, cancellations::Cancellations};
+use self::{answers::AnswerBudget, cancellations::Cancellations};
 
 pub(crate) struct Mcp {
-    answers: AnswerRoom,
+    answers: AnswerBudget,
     cancellations: Arc<Cancellations>,
 }
 
 impl Mcp {
     pub(crate) fn new() -> Self {
-        Self { answers: AnswerRoom::new(), cancellations: Arc::default() }
+        Self { answers: AnswerBudget::new(), cancellations: Arc::default() }
     }
 
     /// Answers a `POST`. `guarded` is the path's service, which finds a [`Relay`] in the request if that is a paid call.

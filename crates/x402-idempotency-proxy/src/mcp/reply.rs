@@ -14,7 +14,7 @@ use x402_idempotency::{
 };
 
 use super::{
-    answers::{AnswerRoom, MAX_ANSWER_BYTES, Share},
+    answers::{AnswerBudget, MAX_ANSWER_BYTES, Share},
     events::{Interim, event, is_events},
 };
 use crate::app::{SilenceTimer, logged};
@@ -24,15 +24,15 @@ use crate::app::{SilenceTimer, logged};
 pub(crate) struct Relay {
     buyer: mpsc::Sender<Interim>,
     pub(crate) call: ToolCall,
-    room: AnswerRoom,
+    budget: AnswerBudget,
     /// The JSON of the `id` that the app is sent, and of the buyer's, where they differ.
     ids: Option<(String, String)>,
 }
 
 impl Relay {
-    pub(super) fn new(call: ToolCall, room: AnswerRoom) -> (Self, mpsc::Receiver<Interim>) {
+    pub(super) fn new(call: ToolCall, budget: AnswerBudget) -> (Self, mpsc::Receiver<Interim>) {
         let (buyer, interim) = mpsc::channel(16);
-        (Self { buyer, call, room, ids: None }, interim)
+        (Self { buyer, call, budget, ids: None }, interim)
     }
 
     /// Gives a copy of a call an `id` of its own. In a session, a server would send one's reply to the other.
@@ -48,7 +48,7 @@ impl Relay {
         }
         let (mut head, body) = answer.into_parts();
         let (body, share) =
-            self.room.admit(silence.watch(Body::new(Limited::new(body, MAX_ANSWER_BYTES))), silence);
+            self.budget.admit(silence.watch(Body::new(Limited::new(body, MAX_ANSWER_BYTES))), silence);
         head.headers.remove(CONTENT_LENGTH);
         if !is_events(&head.headers) {
             let reply = body
@@ -83,7 +83,7 @@ impl Relay {
         }
         let receipt = outcome.response().and_then(|response| Receipt::from_headers(response.headers()));
         let is_paid = receipt.is_some_and(|receipt| receipt.is_success());
-        let kept = self.room.keep(share, body.into(), is_paid);
+        let kept = self.budget.keep(share, body.into(), is_paid);
         let body =
             kept.ok_or_else(|| logged(NoAnswer::Overloaded, "too many long unpaid answers are being read"))?;
         Ok(outcome.map(|response| response.map(|_| body.into())))

@@ -14,7 +14,7 @@ use std::{
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use x402_idempotency::socket::PacedStream;
 
-use super::room::Slot;
+use super::limit::Slot;
 
 /// How often in one timeout a connection is looked at.
 const CHECKS: u32 = 4;

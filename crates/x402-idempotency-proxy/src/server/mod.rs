@@ -1,8 +1,8 @@
 //! Accepts connections, limits them and drains them.
 
 mod activity;
+mod limit;
 mod progress;
-mod room;
 
 use std::{
     convert::Infallible,
@@ -34,11 +34,11 @@ use x402_idempotency::{guard::Problem, socket::PacedStream};
 
 use self::{
     activity::{Activity, Watched},
+    limit::{Limit, Slot},
     progress::Progress,
-    room::{Room, Slot},
 };
 
-/// Room for the longest payment that the engine reads.
+/// Limit for the longest payment that the engine reads.
 const MAX_HTTP2_HEADER_BYTES: u32 = 80 * 1024;
 const MAX_HTTP2_STREAMS: u32 = 100;
 /// Bounds an HTTP/1 head.
@@ -66,7 +66,7 @@ pub(crate) struct Connection {
     activity: Activity,
     has_request: AtomicBool,
     /// Shared by all connections. A request over HTTP/2 has no connection to itself, and so takes one of these.
-    streams: Arc<Room>,
+    streams: Arc<Limit>,
     slot: Arc<Slot>,
 }
 
@@ -77,13 +77,13 @@ impl Server {
         H: Fn(Request) -> F + Send + 'static,
         F: Future<Output = Response> + Send + 'static,
     {
-        let (room, streams) = (
-            Room::new("connections", self.max_connections),
-            Room::new("HTTP/2 requests", self.max_connections),
+        let (limit, streams) = (
+            Limit::new("connections", self.max_connections),
+            Limit::new("HTTP/2 requests", self.max_connections),
         );
         let connections = TaskTracker::new();
         while let Some((stream, address, slot)) =
-            self.draining.run_until_cancelled(next(&listener, &room)).await
+            self.draining.run_until_cancelled(next(&listener, &limit)).await
         {
             let connection = Arc::new(Connection::new(self.clone(), streams.clone(), slot));
             connections.spawn(connection.clone().serve(stream, accept(address, connection)));
@@ -111,10 +111,10 @@ impl Server {
 }
 
 /// At the limit, and with no slot to be given away, connections wait in the system's backlog.
-async fn next(listener: &TcpListener, room: &Room) -> (TcpStream, IpAddr, Arc<Slot>) {
+async fn next(listener: &TcpListener, limit: &Limit) -> (TcpStream, IpAddr, Arc<Slot>) {
     loop {
         match listener.accept().await {
-            Ok((stream, address)) => return (stream, address.ip(), room.enter().await),
+            Ok((stream, address)) => return (stream, address.ip(), limit.acquire().await),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 // It is usually the limit on open files, which an instant retry would meet again.
@@ -125,7 +125,7 @@ async fn next(listener: &TcpListener, room: &Room) -> (TcpStream, IpAddr, Arc<Sl
 }
 
 impl Connection {
-    fn new(server: Server, streams: Arc<Room>, slot: Arc<Slot>) -> Self {
+    fn new(server: Server, streams: Arc<Limit>, slot: Arc<Slot>) -> Self {
         server.count(1.0);
         Self { server, activity: Activity::default(), has_request: AtomicBool::new(false), streams, slot }
     }
@@ -197,7 +197,7 @@ impl Connection {
         };
         tokio::select! {
             () = silent => {}
-            () = self.slot.must_leave.cancelled() => {}
+            () = self.slot.must_close.cancelled() => {}
             () = self.activity.idle_for(self.server.idle_timeout) => {}
         }
     }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
 use tokio_util::sync::CancellationToken;
 
-use super::room::{Room, Slot, Working};
+use super::limit::{Limit, Slot, Working};
 use crate::lock::lock;
 
 #[derive(Clone)]
@@ -31,19 +31,19 @@ impl Progress {
         Self(Arc::new(Mutex::new(State { slots: vec![connection], working: None, answer: None })))
     }
 
-    pub(super) async fn take_slot_in(&self, room: &Room) -> CancellationToken {
-        let slot = room.enter().await;
-        let (must_leave, progress) = (slot.must_leave.clone(), Arc::downgrade(&self.0));
-        let leaving = must_leave.clone();
+    pub(super) async fn take_slot_in(&self, limit: &Limit) -> CancellationToken {
+        let slot = limit.acquire().await;
+        let (must_close, progress) = (slot.must_close.clone(), Arc::downgrade(&self.0));
+        let closing = must_close.clone();
         tokio::spawn(async move {
-            leaving.cancelled().await;
+            closing.cancelled().await;
             let Some(progress) = progress.upgrade() else { return };
             let _dropped_outside_the_lock = std::mem::take(&mut *lock(&progress));
         });
         let mut state = lock(&self.0);
         state.working.iter_mut().for_each(|working| working.push(slot.work()));
         state.slots.push(slot);
-        must_leave
+        must_close
     }
 
     pub(super) fn watch(&self, body: Incoming) -> Body {

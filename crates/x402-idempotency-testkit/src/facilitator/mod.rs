@@ -1,4 +1,4 @@
-mod ledger;
+mod chain;
 mod server;
 #[cfg(feature = "x402rs")]
 pub(crate) mod x402rs;
@@ -13,12 +13,12 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use x402_idempotency::{Authorization, BoxError, Resolution, Resolver, guard::Facilitator};
 
-use self::ledger::Ledger;
-pub use self::{ledger::Settlement, server::MockServer};
+use self::chain::Chain;
+pub use self::{chain::Settlement, server::MockServer};
 
-/// A facilitator with a ledger, which settles each nonce once. It is also a [`Resolver`] over that ledger.
+/// A facilitator with a mock chain, which settles each nonce once. It is also a [`Resolver`] over that chain.
 ///
-/// It takes any signature but one of all zeros, on any scheme and network. Clones share one ledger.
+/// It takes any signature but one of all zeros, on any scheme and network. Clones share one chain.
 #[derive(Clone, Debug, Default)]
 pub struct MockFacilitator(Arc<Inner>);
 
@@ -31,7 +31,7 @@ struct Inner {
 
 #[derive(Debug, Default)]
 struct State {
-    ledger: Ledger,
+    chain: Chain,
     verify: Calls,
     settle: Calls,
 }
@@ -68,7 +68,7 @@ pub enum Fault {
 }
 
 impl MockFacilitator {
-    /// With an empty ledger.
+    /// With an empty chain.
     pub fn new() -> Self {
         Self::default()
     }
@@ -96,17 +96,17 @@ impl MockFacilitator {
 
     /// Settles every pending payment.
     pub fn mine(&self) {
-        self.state().ledger.mine();
+        self.state().chain.mine();
     }
 
     /// Makes every authorization that it has seen, and not settled, expire.
     pub fn expire(&self) {
-        self.state().ledger.expire();
+        self.state().chain.expire();
     }
 
     /// Every payment that moved money, in order.
     pub fn settlements(&self) -> Vec<Settlement> {
-        self.state().ledger.settlements.clone()
+        self.state().chain.settlements.clone()
     }
 
     /// How many verify calls it has had.
@@ -126,14 +126,14 @@ impl MockFacilitator {
     async fn call(
         &self,
         fault: Option<&Fault>,
-        effect: impl FnOnce(&mut Ledger) -> Value,
+        effect: impl FnOnce(&mut Chain) -> Value,
     ) -> Result<Value, BoxError> {
         match fault {
             Some(Fault::LoseRequest) => return Err("the request was lost".into()),
             Some(Fault::StallRequest) => self.stall().await,
             _ => {}
         }
-        let answer = effect(&mut self.state().ledger);
+        let answer = effect(&mut self.state().chain);
         match fault {
             Some(Fault::LoseAnswer) => return Err("the answer was lost".into()),
             Some(Fault::StallAnswer) => self.stall().await,
@@ -152,7 +152,7 @@ impl MockFacilitator {
         let request: Value = serde_json::from_str(request)?;
         let authorization =
             Authorization::new(request["paymentPayload"].clone(), request["paymentRequirements"].clone())?;
-        self.state().ledger.see(&authorization);
+        self.state().chain.see(&authorization);
         Ok(authorization)
     }
 
@@ -173,9 +173,9 @@ impl Facilitator for MockFacilitator {
     async fn verify(&self, request: &str) -> Result<Value, BoxError> {
         let fault = self.state().verify.next();
         let authorization = self.take_in(request)?;
-        self.call(fault.as_ref(), |ledger| {
-            let payer = ledger::payer(&authorization);
-            match refusal(fault.as_ref()).or(ledger.objection(&authorization)) {
+        self.call(fault.as_ref(), |chain| {
+            let payer = chain::payer(&authorization);
+            match refusal(fault.as_ref()).or(chain.objection(&authorization)) {
                 None => json!({ "isValid": true, "payer": payer }),
                 Some(reason) => json!({ "isValid": false, "invalidReason": reason, "payer": payer }),
             }
@@ -186,10 +186,10 @@ impl Facilitator for MockFacilitator {
     async fn settle(&self, request: &str) -> Result<Value, BoxError> {
         let fault = self.state().settle.next();
         let authorization = self.take_in(request)?;
-        self.call(fault.as_ref(), |ledger| {
-            let (reason, transaction) = match refusal(fault.as_ref()).or(ledger.objection(&authorization)) {
+        self.call(fault.as_ref(), |chain| {
+            let (reason, transaction) = match refusal(fault.as_ref()).or(chain.objection(&authorization)) {
                 Some(reason) => (Some(reason), String::new()),
-                None => match ledger.broadcast(&authorization, fault == Some(Fault::Pending)) {
+                None => match chain.broadcast(&authorization, fault == Some(Fault::Pending)) {
                     Ok(transaction) => (None, transaction),
                     Err(pending) => (Some("settlement_pending"), pending),
                 },
@@ -198,7 +198,7 @@ impl Facilitator for MockFacilitator {
                 "success": reason.is_none(),
                 "transaction": transaction,
                 "network": authorization.network(),
-                "payer": ledger::payer(&authorization),
+                "payer": chain::payer(&authorization),
             });
             if let Some(reason) = reason {
                 answer["errorReason"] = reason.into();
@@ -214,7 +214,7 @@ impl Facilitator for MockFacilitator {
 #[async_trait]
 impl Resolver for MockFacilitator {
     async fn resolve(&self, authorization: &Authorization) -> Result<Resolution, BoxError> {
-        Ok(self.state().ledger.resolve(authorization))
+        Ok(self.state().chain.resolve(authorization))
     }
 }
 

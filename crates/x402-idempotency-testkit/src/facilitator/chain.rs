@@ -24,7 +24,7 @@ impl Settlement {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct Chain {
     pub(super) settlements: Vec<Settlement>,
     nonces: HashMap<String, Nonce>,
 }
@@ -38,7 +38,7 @@ enum Nonce {
     Expired,
 }
 
-impl Ledger {
+impl Chain {
     pub(super) fn see(&mut self, authorization: &Authorization) {
         self.nonces.entry(nonce(authorization)).or_insert(Nonce::Unspent);
     }

@@ -18,7 +18,7 @@ const GRACE: Duration = Duration::from_millis(500);
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(super) struct Room {
+pub(super) struct Limit {
     what: &'static str,
     free: Arc<Semaphore>,
     capacity: usize,
@@ -31,7 +31,7 @@ pub(super) struct Room {
 /// It counts against the limit until it is dropped.
 pub(super) struct Slot {
     state: Mutex<State>,
-    pub(super) must_leave: CancellationToken,
+    pub(super) must_close: CancellationToken,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -47,18 +47,18 @@ struct State {
 /// Keeps a slot from being given away.
 pub(super) struct Working(Arc<Slot>);
 
-impl Room {
+impl Limit {
     pub(super) fn new(what: &'static str, capacity: usize) -> Arc<Self> {
         let (queue, slots, logged_at) = Default::default();
         Arc::new(Self { what, free: Arc::new(Semaphore::new(capacity)), capacity, queue, slots, logged_at })
     }
 
-    pub(super) async fn enter(&self) -> Arc<Slot> {
+    pub(super) async fn acquire(&self) -> Arc<Slot> {
         let _first = self.queue.lock().await;
         let mut acquiring = std::pin::pin!(self.free.clone().acquire_owned());
         let permit = loop {
             if self.free.available_permits() == 0 {
-                self.make_room();
+                self.close_longest_waiting();
             }
             if let Ok(permit) = timeout(LOOK_AGAIN, &mut acquiring).await {
                 break permit.ok();
@@ -66,7 +66,7 @@ impl Room {
         };
         let state = State { working: 0, is_write_blocked: false, has_bought: false, since: Instant::now() };
         let slot =
-            Arc::new(Slot { state: state.into(), must_leave: CancellationToken::new(), _permit: permit });
+            Arc::new(Slot { state: state.into(), must_close: CancellationToken::new(), _permit: permit });
         let mut slots = lock(&self.slots);
         if slots.len() >= 2 * self.capacity {
             slots.retain(|slot| slot.strong_count() > 0);
@@ -75,12 +75,12 @@ impl Room {
         slot
     }
 
-    fn make_room(&self) {
+    fn close_longest_waiting(&self) {
         let slots = lock(&self.slots);
         let waiting =
             slots.iter().flat_map(Weak::upgrade).filter_map(|slot| Some((slot.waits_since()?, slot)));
         if let Some((_, oldest)) = waiting.min_by_key(|(since, _)| *since) {
-            oldest.must_leave.cancel();
+            oldest.must_close.cancel();
             metrics::counter!("x402_idempotency_proxy_displaced_total", "of" => self.what).increment(1);
         }
         let mut logged_at = lock(&self.logged_at);
@@ -115,13 +115,13 @@ impl Slot {
     fn waits_since(&self) -> Option<Instant> {
         let State { working, is_write_blocked, has_bought, since } = *lock(&self.state);
         let waits_for_peer = if is_write_blocked { !has_bought } else { working == 0 };
-        (waits_for_peer && since.elapsed() >= GRACE && !self.must_leave.is_cancelled()).then_some(since)
+        (waits_for_peer && since.elapsed() >= GRACE && !self.must_close.is_cancelled()).then_some(since)
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.must_leave.cancel();
+        self.must_close.cancel();
     }
 }
 
