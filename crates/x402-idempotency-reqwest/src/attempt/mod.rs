@@ -11,7 +11,7 @@ use x402_idempotency::store::StoreError;
 
 use self::round::{Next, Round};
 use crate::{
-    Error, Journal, Outcome, Purchase, answer,
+    Error, Journal, Outcome, Purchase,
     journal::ABSENT,
     payment::Payment,
     proof::Provers,
