@@ -7,7 +7,7 @@ use std::{fs, io, io::Write, time::Duration};
 use tokio::{net::TcpListener, time::timeout};
 use x402_idempotency::BoxError;
 use x402_idempotency_proxy::{Facilitator, Limits, Paths, Proxy, Webhook};
-use x402_idempotency_seller::{Seller, SellerBuilder, is_sql};
+use x402_idempotency_seller::{Seller, SellerBuilder, is_sql, stop_signal};
 
 use crate::arguments::{Arguments, ProxyOptions};
 
@@ -109,22 +109,4 @@ async fn bind(flag: &str, address: &str) -> Result<TcpListener, String> {
     TcpListener::bind(address)
         .await
         .map_err(|error| format!("cannot listen on the HOST:PORT of {flag}: {error}"))
-}
-
-/// Listens from now on, so that a signal just after start-up drains too.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let (mut terminate, mut interrupt) = {
-        use tokio::signal::unix::{SignalKind, signal};
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
-    };
-    #[cfg(windows)]
-    let (mut terminate, mut interrupt) =
-        (tokio::signal::windows::ctrl_shutdown()?, tokio::signal::windows::ctrl_c()?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }

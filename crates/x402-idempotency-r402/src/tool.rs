@@ -124,7 +124,7 @@ impl PaidTool {
 impl guard::Paywall for Invocation {
     async fn sell(&self, request: Request) -> Outcome {
         let running = |_| async {
-            match run_handler(request, |request| self.run(request)).await {
+            match run_handler(request, |request| async { reply_of(&self.work(request).await) }).await {
                 Outcome::Goods(reply) | Outcome::Failure(reply) => result_of(reply).await,
                 Outcome::Challenge(_) | Outcome::NoAnswer(_) => failed(),
             }
@@ -138,10 +138,6 @@ impl guard::Paywall for Invocation {
 }
 
 impl Invocation {
-    async fn run(&self, request: Request) -> Response {
-        reply_of(&self.work(request).await)
-    }
-
     async fn work(&self, mut request: Request) -> CallToolResult {
         let Some(work) = self.work.lock().ok().and_then(|mut work| work.take()) else { return failed() };
         work(self.params.clone(), request.extensions_mut().remove()).await

@@ -9,7 +9,7 @@ mod seller;
 
 pub use x402_idempotency::*;
 
-// For the command, which checks its flags before it opens anything.
-#[doc(hidden)]
-pub use self::open::is_sql;
+// For the command, which checks its flags before it opens anything, and stops on the same signals.
 pub use self::{builder::SellerBuilder, error::OpenError, seller::Seller};
+#[doc(hidden)]
+pub use self::{open::is_sql, seller::stop_signal};

@@ -93,7 +93,8 @@ impl Seller {
                 app.clone().into_service().map_response(move |response| pace.apply(response)),
             ))
         });
-        let stop = stop_signal()?.shared();
+        let announce = |()| tracing::info!("stopping, once the requests under way have ended");
+        let stop = stop_signal()?.map(announce).shared();
         let serving = axum::serve(Paced(listener), paced).with_graceful_shutdown(stop.clone());
         let served = tokio::select! {
             served = serving.into_future() => served,
@@ -125,20 +126,20 @@ impl Listener for Paced {
     }
 }
 
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    cfg_select! {
-        unix => {
-            let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-        }
-        _ => {
-            let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
-        }
-    }
+/// Listens from now on, so that a signal just after start-up drains too.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let (mut terminate, mut interrupt) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
+    };
+    #[cfg(windows)]
+    let (mut terminate, mut interrupt) =
+        (tokio::signal::windows::ctrl_shutdown()?, tokio::signal::windows::ctrl_c()?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
+            _ = interrupt.recv() => {}
         }
-        tracing::info!("stopping, once the requests under way have ended");
     })
 }

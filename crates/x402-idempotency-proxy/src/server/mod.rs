@@ -38,7 +38,7 @@ use self::{
     progress::Progress,
 };
 
-/// Limit for the longest payment that the engine reads.
+/// Room for the longest payment that the engine reads.
 const MAX_HTTP2_HEADER_BYTES: u32 = 80 * 1024;
 const MAX_HTTP2_STREAMS: u32 = 100;
 /// Bounds an HTTP/1 head.
