@@ -117,7 +117,7 @@ mod tests {
             ("[defaults]\nmcp = false", [false, false]),
         ] {
             let Paths(table) = Paths::from_toml(text).unwrap();
-            assert_eq!(["/mcp/", "/tools"].map(|path| table.find(path).mcp().is_some()), expected, "{text}");
+            assert_eq!(["/mcp/", "/tools"].map(|path| table.find(path).is_mcp()), expected, "{text}");
         }
     }
 
