@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     net::{SocketAddr, UdpSocket},
     sync::Arc,
     time::Duration,
@@ -28,6 +27,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const MOST_CONNECTIONS: usize = 1_000_000;
 
 /// A proxy in front of one instance of an app.
+#[derive(derive_more::Debug)]
+#[debug("Proxy {{ upstream: {origin:?}, limits: {limits:?}, .. }}")]
 #[must_use]
 pub struct Proxy {
     origin: Uri,
@@ -129,8 +130,8 @@ impl Proxy {
         inner.local_addr().ok().filter(is_allowed).ok_or(SetupError::Exposed)
     }
 
-    /// Says whether the app or the facilitator is one of the proxy's own listeners, which [`serve`](Self::serve) refuses.
-    pub async fn check_for_loops(&self, outer: &TcpListener, inner: &TcpListener) -> Result<(), SetupError> {
+    /// Refuses an app or a facilitator that is one of the proxy's own listeners.
+    async fn check_for_loops(&self, outer: &TcpListener, inner: &TcpListener) -> Result<(), SetupError> {
         let own: Vec<_> = [outer, inner].iter().flat_map(|listener| listener.local_addr()).collect();
         let app = (self.origin.host().unwrap_or_default(), self.origin.port_u16().unwrap_or(80));
         for (of, target, problem) in [
@@ -227,13 +228,4 @@ async fn leads_to((host, port): (&str, u16), listeners: &[SocketAddr]) -> bool {
         let (ip, own) = (it.ip().to_canonical(), listener.ip().to_canonical());
         ip == own || (ip.is_unspecified() && own.is_loopback()) || (own.is_unspecified() && is_here(ip))
     })
-}
-
-impl fmt::Debug for Proxy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Proxy")
-            .field("upstream", &self.origin)
-            .field("limits", &self.limits)
-            .finish_non_exhaustive()
-    }
 }

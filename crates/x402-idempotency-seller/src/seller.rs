@@ -1,6 +1,5 @@
 use std::{
     convert::Infallible,
-    fmt,
     future::ready,
     io,
     net::SocketAddr,
@@ -18,13 +17,12 @@ use tokio::net::TcpListener;
 use tower::{ServiceExt, service_fn};
 use x402_idempotency::{Idempotency, Resolver, socket::PacedStream, store::Store};
 
-use crate::SellerBuilder;
-
 /// An endless stream would otherwise hold the process until it is killed.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// A store and all that goes with it, open and swept. Clones are cheap, and share everything.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Seller {{ idempotency: {idempotency:?}, .. }}")]
 pub struct Seller {
     pub(crate) idempotency: Idempotency,
     pub(crate) resolver: Arc<dyn Resolver>,
@@ -34,11 +32,6 @@ pub struct Seller {
 }
 
 impl Seller {
-    /// Starts the set-up.
-    pub fn builder() -> SellerBuilder {
-        SellerBuilder::new()
-    }
-
     /// The guard for `x402-axum` paywalls on this facilitator.
     #[cfg(feature = "x402-axum")]
     pub fn guard<F>(&self, facilitator: F) -> x402_idempotency_x402rs::Guard<F>
@@ -100,7 +93,8 @@ impl Seller {
                 app.clone().into_service().map_response(move |response| pace.apply(response)),
             ))
         });
-        let stop = stop_signal()?.shared();
+        let announce = |()| tracing::info!("stopping, once the requests under way have ended");
+        let stop = stop_signal()?.map(announce).shared();
         let serving = axum::serve(Paced(listener), paced).with_graceful_shutdown(stop.clone());
         let served = tokio::select! {
             served = serving.into_future() => served,
@@ -132,26 +126,20 @@ impl Listener for Paced {
     }
 }
 
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    cfg_select! {
-        unix => {
-            let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-        }
-        _ => {
-            let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
-        }
-    }
+/// Listens from now on, so that a signal just after start-up drains too.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let (mut terminate, mut interrupt) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
+    };
+    #[cfg(windows)]
+    let (mut terminate, mut interrupt) =
+        (tokio::signal::windows::ctrl_shutdown()?, tokio::signal::windows::ctrl_c()?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
+            _ = interrupt.recv() => {}
         }
-        tracing::info!("stopping, once the requests under way have ended");
     })
-}
-
-impl fmt::Debug for Seller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Seller").field("idempotency", &self.idempotency).finish_non_exhaustive()
-    }
 }
