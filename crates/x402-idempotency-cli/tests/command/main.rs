@@ -5,7 +5,6 @@ mod checking;
 mod looking;
 mod manual;
 mod on_chain;
-mod released;
 mod releasing;
 mod searching;
 mod settling;
