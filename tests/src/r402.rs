@@ -12,7 +12,7 @@ use x402_idempotency_r402::{Guard, PaidTool};
 
 use crate::{
     chain::{CHAIN_ID, SELLER, TOKEN},
-    paywall::{Layering, Wiring},
+    paywall::{Facilitator, Layering, Wiring},
 };
 
 pub(crate) fn wrap(
@@ -20,7 +20,7 @@ pub(crate) fn wrap(
     handler: MethodRouter,
     layering: Layering,
 ) -> Result<MethodRouter, BoxError> {
-    let client = FacilitatorClient::try_from(wiring.facilitator.as_str())?;
+    let client = client(wiring)?;
     let base_url: Url = "http://127.0.0.1".parse()?;
     let evm = || ChainIdPattern::wildcard("eip155");
 
@@ -39,13 +39,20 @@ pub(crate) fn wrap(
 }
 
 pub(crate) async fn tool(wiring: &Wiring, route: Route<Guarded>) -> Result<PaidTool, BoxError> {
-    let client = FacilitatorClient::try_from(wiring.facilitator.as_str())?;
+    let client = client(wiring)?;
     let guard = Guard::new(wiring.idempotency.clone(), client, wiring.resolver.clone());
     let x402 = guard
         .paywall("http://127.0.0.1".parse()?)
         .with_scheme(ChainIdPattern::wildcard("eip155"), Eip155Exact);
     let config = PaymentWrapperConfig::try_new(vec![price_tag(wiring)?.requirements], None)?;
     Ok(x402.tool(config, route).await?)
+}
+
+fn client(wiring: &Wiring) -> Result<FacilitatorClient, BoxError> {
+    match &wiring.facilitator {
+        Facilitator::Url(url) => Ok(FacilitatorClient::try_from(url.as_str())?),
+        Facilitator::Direct(_) => Err("r402 reaches its facilitator over HTTP".into()),
+    }
 }
 
 fn price_tag(wiring: &Wiring) -> Result<PriceTag, BoxError> {

@@ -1,7 +1,10 @@
 //! Making requests, and checking what a seller answers.
 
+use axum::body::Body;
+use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use http::{Request, Response};
+use http_body_util::BodyExt;
 use serde_json::Value;
 use x402_idempotency::{Receipt, headers};
 
@@ -15,6 +18,17 @@ pub fn get(target: &str, headers: &[(&str, &str)]) -> Request<Bytes> {
     let request =
         headers.iter().fold(Request::get(target), |request, (name, value)| request.header(*name, *value));
     request.body(Bytes::new()).unwrap()
+}
+
+/// A payment as its header carries it.
+pub fn encode(payment: &Value) -> String {
+    STANDARD.encode(payment.to_string())
+}
+
+/// Reads a response to its end.
+pub async fn whole(response: Response<Body>) -> Response<Bytes> {
+    let (head, body) = response.into_parts();
+    Response::from_parts(head, body.collect().await.unwrap().to_bytes())
 }
 
 /// A header's text, or `""`.

@@ -6,7 +6,7 @@ use axum::{Router, serve::ListenerExt};
 use clap::{Parser, ValueEnum};
 use e2e::{
     handler, mcp,
-    paywall::{Layering, Paywall, Wiring},
+    paywall::{Layering, Offers, Paywall, Wiring},
 };
 use tokio::{
     net::TcpSocket,
@@ -14,6 +14,7 @@ use tokio::{
 };
 use tracing_subscriber::EnvFilter;
 use x402_idempotency_seller::{BoxError, Route, Seller, ledger::Sale, store::MemoryStore};
+use x402_idempotency_testkit::price_tag;
 
 #[derive(Parser)]
 struct Flags {
@@ -119,21 +120,21 @@ impl Flags {
         let seller = seller.sweep_every(has_chores.then_some(SWEEP_INTERVAL)).open().await?;
         Ok(Wiring {
             paywall: self.paywall,
-            facilitator: self.facilitator.clone(),
+            facilitator: self.facilitator.as_str().into(),
             idempotency: seller.idempotency(),
             resolver: seller.resolver(),
             settle_first: self.settle_first,
             price: self.price,
             recipient: None,
             upto: self.upto,
+            offers: self.solana.as_ref().map(|mint| {
+                Offers::V2(vec![price_tag(self.price), e2e::solana::price_tag(mint, self.price)])
+            }),
         })
     }
 
     fn app(&self, wiring: &Wiring) -> Result<Router, BoxError> {
-        let other = self.solana.as_ref().map(|mint| e2e::solana::price_tag(mint, self.price));
-        let sell = |layering| {
-            wiring.wrap_offering(handler::steered(|| println!("handler")), layering, other.clone())
-        };
+        let sell = |layering| wiring.wrap(handler::steered(|| println!("handler")), layering);
         let paid = |optional| sell(self.layering(optional)?);
         let app = Router::new()
             .route("/paid", paid(false)?)

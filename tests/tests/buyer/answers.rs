@@ -13,21 +13,21 @@ use x402_idempotency_testkit::{Fault, price_tag};
 use x402_types::scheme::client::MaxAmount;
 
 use crate::support::{
-    NAME, Shop, assert_ends, body,
+    NAME, Tapped, assert_ends, body,
     tap::{Mishap, answer},
 };
 
 #[tokio::test]
 async fn no_status_after_paying_leads_to_a_second_authorization() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     for status in [302, 400, 401, 402, 403, 404, 409, 410, 412, 429, 500, 502, 503, 504] {
         shop.tap.then(answer(status, &[]));
-        let outcome = shop.buy(shop.hasty().resolver(shop.mock.clone()), "/bare").await;
+        let outcome = shop.fetch(shop.hasty().resolver(shop.mock.clone()), "/bare").await;
         assert_ends(&outcome, "unresolved");
         let shown = outcome.into_response().unwrap_err().status().map(|status| status.as_u16());
         assert_eq!(shown, (status != 402).then_some(status));
     }
-    assert_ends(&shop.buy(shop.hasty(), "/bare").await, "delivered");
+    assert_ends(&shop.fetch(shop.hasty(), "/bare").await, "delivered");
     shop.assert_sent_and_settled(1, 1);
 }
 
@@ -35,9 +35,9 @@ async fn no_status_after_paying_leads_to_a_second_authorization() {
 async fn fresh_challenge_on_the_first_presentation_is_no_proof() {
     // The guarded route also declares the extension, and really has released the purchase.
     for path in ["/bare", "/guarded"] {
-        let shop = Shop::open().await;
+        let shop = Tapped::open().await;
         shop.mock.fail_verify(Fault::Refuse("insufficient_funds"));
-        let outcome = shop.buy(shop.hasty(), path).await;
+        let outcome = shop.fetch(shop.hasty(), path).await;
         assert_ends(&outcome, "unresolved");
         let message = outcome.to_string();
         for words in [NAME, "a payment was attempted", "Do not pay again", "same name", "insufficient_funds"]
@@ -46,18 +46,18 @@ async fn fresh_challenge_on_the_first_presentation_is_no_proof() {
         }
         assert!(outcome.into_response().unwrap_err().into_answer().is_none());
 
-        assert_ends(&shop.buy(shop.hasty(), path).await, "delivered");
+        assert_ends(&shop.fetch(shop.hasty(), path).await, "delivered");
         shop.assert_sent_and_settled(1, 1);
     }
 }
 
 #[tokio::test]
 async fn one_call_rides_out_passing_failures_with_growing_waits() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     [answer(502, &[]), answer(402, &[]), Mishap::LoseAnswer]
         .into_iter()
         .for_each(|mishap| shop.tap.then(mishap));
-    assert_ends(&shop.buy(shop.patient(), "/guarded").await, "delivered");
+    assert_ends(&shop.fetch(shop.patient(), "/guarded").await, "delivered");
     shop.assert_sent_and_settled(1, 1);
     let paid = shop.tap.paid();
     assert_eq!(paid.len(), 4);
@@ -68,19 +68,19 @@ async fn one_call_rides_out_passing_failures_with_growing_waits() {
 
 #[tokio::test]
 async fn lasting_refusal_is_not_retried() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(answer(409, &[]));
-    assert_ends(&shop.buy(shop.patient(), "/bare").await, "unresolved");
+    assert_ends(&shop.fetch(shop.patient(), "/bare").await, "unresolved");
     assert_eq!(shop.tap.paid().len(), 1);
 }
 
 #[tokio::test]
 async fn retry_after_is_honoured_by_this_call_and_by_the_next() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(answer(503, &[("retry-after", "2")]));
     shop.tap.then(answer(409, &[("retry-after", "1")]));
-    assert_ends(&shop.buy(shop.hasty(), "/bare").await, "unresolved");
-    assert_ends(&shop.buy(shop.patient(), "/bare").await, "delivered");
+    assert_ends(&shop.fetch(shop.hasty(), "/bare").await, "unresolved");
+    assert_ends(&shop.fetch(shop.patient(), "/bare").await, "delivered");
     let at: Vec<Instant> = shop.tap.paid().iter().map(|paid| paid.at).collect();
     assert!(at[1] - at[0] >= Duration::from_millis(1990) && at[2] - at[1] >= Duration::from_secs(1));
     shop.assert_sent_and_settled(1, 1);
@@ -88,45 +88,45 @@ async fn retry_after_is_honoured_by_this_call_and_by_the_next() {
 
 #[tokio::test]
 async fn retry_after_beyond_the_calls_patience_ends_it() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(answer(503, &[("retry-after", "600")]));
     for _ in 0..2 {
-        assert_ends(&shop.buy(shop.patient(), "/bare").await, "unresolved");
+        assert_ends(&shop.fetch(shop.patient(), "/bare").await, "unresolved");
     }
     assert_eq!(shop.tap.paid().len(), 1);
 }
 
 #[tokio::test]
 async fn seller_that_never_answers_leaves_it_unresolved() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     for mishap in [answer(502, &[]), Mishap::HoldRequest] {
         shop.tap.then(mishap);
     }
-    assert_ends(&shop.buy(shop.hasty(), "/bare").await, "unresolved");
-    let outcome = shop.buy(shop.patient().timeout(Duration::from_secs(1)), "/bare").await;
+    assert_ends(&shop.fetch(shop.hasty(), "/bare").await, "unresolved");
+    let outcome = shop.fetch(shop.patient().timeout(Duration::from_secs(1)), "/bare").await;
     assert_ends(&outcome, "unresolved");
     assert!(outcome.to_string().contains("timed out"), "{outcome}");
 }
 
 #[tokio::test]
 async fn resolver_finds_a_payment_whose_answer_was_lost() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.mock.fail_settle(Fault::LoseAnswer);
-    let outcome = shop.buy(shop.patient().resolver(shop.mock.clone()), "/bare").await;
+    let outcome = shop.fetch(shop.patient().resolver(shop.mock.clone()), "/bare").await;
     assert_ends(&outcome, "settled");
-    assert_eq!(outcome.purchase().transaction(), Some(&*shop.transaction()));
-    assert!(outcome.to_string().contains(&shop.transaction()));
+    assert_eq!(outcome.purchase().transaction(), Some(&*shop.settled_transaction()));
+    assert!(outcome.to_string().contains(&shop.settled_transaction()));
     assert!(shop.journal().open_purchases().await.unwrap().is_empty());
     shop.assert_sent_and_settled(1, 1);
 }
 
 #[tokio::test]
 async fn proof_that_it_can_never_settle_allows_a_new_authorization_under_the_same_identifier() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.mock.fail_settle(Fault::Pending);
-    assert_ends(&shop.buy(shop.hasty().resolver(shop.mock.clone()), "/bare").await, "unresolved");
+    assert_ends(&shop.fetch(shop.hasty().resolver(shop.mock.clone()), "/bare").await, "unresolved");
     shop.mock.expire();
-    assert_ends(&shop.buy(shop.patient().resolver(shop.mock.clone()), "/bare").await, "delivered");
+    assert_ends(&shop.fetch(shop.patient().resolver(shop.mock.clone()), "/bare").await, "delivered");
     shop.mock.mine();
     shop.assert_sent_and_settled(2, 1);
     let paid = shop.tap.paid();
@@ -144,10 +144,10 @@ impl Resolver for Says {
 
 #[tokio::test]
 async fn one_call_saves_one_authorization_at_most() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(answer(402, &[]));
     assert_ends(
-        &shop.buy(shop.patient().resolver(Says(Some(Resolution::Never))), "/bare").await,
+        &shop.fetch(shop.patient().resolver(Says(Some(Resolution::Never))), "/bare").await,
         "not_settled",
     );
     shop.assert_sent_and_settled(1, 0);
@@ -155,9 +155,9 @@ async fn one_call_saves_one_authorization_at_most() {
 
 #[tokio::test]
 async fn failing_resolver_proves_nothing() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(answer(402, &[]));
-    assert_ends(&shop.buy(shop.patient().resolver(Says(None)), "/bare").await, "delivered");
+    assert_ends(&shop.fetch(shop.patient().resolver(Says(None)), "/bare").await, "delivered");
     shop.assert_sent_and_settled(1, 1);
 }
 
@@ -167,9 +167,9 @@ fn receipt(success: bool, transaction: &str) -> String {
 
 #[tokio::test]
 async fn failure_receipt_leaves_its_hash_as_a_hint() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(answer(402, &[("payment-response", &receipt(false, "0xfeed"))]));
-    assert_ends(&shop.buy(shop.hasty(), "/bare").await, "unresolved");
+    assert_ends(&shop.fetch(shop.hasty(), "/bare").await, "unresolved");
     let purchase = shop.purchase().await;
     assert_eq!(purchase.transaction(), Some("0xfeed"));
     assert_eq!(purchase.authorization().unwrap().transaction(), Some("0xfeed"));
@@ -178,9 +178,9 @@ async fn failure_receipt_leaves_its_hash_as_a_hint() {
 #[tokio::test]
 async fn success_receipt_settles_it_whatever_the_status() {
     for status in [402, 410, 503] {
-        let shop = Shop::open().await;
+        let shop = Tapped::open().await;
         shop.tap.then(answer(status, &[("payment-response", &receipt(true, "0xbeef"))]));
-        let outcome = shop.buy(shop.patient(), "/bare").await;
+        let outcome = shop.fetch(shop.patient(), "/bare").await;
         assert_ends(&outcome, "settled");
         assert_eq!((outcome.purchase().transaction(), shop.tap.paid().len()), (Some("0xbeef"), 1));
     }
@@ -188,13 +188,13 @@ async fn success_receipt_settles_it_whatever_the_status() {
 
 #[tokio::test]
 async fn paid_error_is_settled_and_its_body_can_be_read() {
-    let shop = Shop::with(|mock, routes| {
+    let shop = Tapped::with(|mock, routes| {
         let paywall = X402Middleware::from_facilitator(mock.clone()).settle_before_execution();
         let broken = get(async || (StatusCode::INTERNAL_SERVER_ERROR, "out of stock"));
         routes.route("/broken", broken.layer(paywall.with_price_tag(price_tag(1000))))
     })
     .await;
-    let outcome = shop.buy(shop.patient(), "/broken").await;
+    let outcome = shop.fetch(shop.patient(), "/broken").await;
     assert_ends(&outcome, "settled");
     let answer = outcome.into_response().unwrap_err().into_answer().unwrap();
     assert_eq!(answer.text().await.unwrap(), "out of stock");
@@ -203,9 +203,9 @@ async fn paid_error_is_settled_and_its_body_can_be_read() {
 
 #[tokio::test]
 async fn response_without_a_receipt_is_delivered_and_stays_open() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(answer(200, &[]));
-    let outcome = shop.buy(shop.patient(), "/bare").await;
+    let outcome = shop.fetch(shop.patient(), "/bare").await;
     assert_ends(&outcome, "delivered");
     assert_eq!(outcome.purchase().standing(), Standing::Unresolved);
     assert_eq!(shop.journal().open_purchases().await.unwrap().len(), 1);
@@ -213,16 +213,16 @@ async fn response_without_a_receipt_is_delivered_and_stays_open() {
 
 #[tokio::test]
 async fn settled_purchase_named_again_is_replayed_or_settled_and_never_paid_again() {
-    let shop = Shop::open().await;
-    let first = body(shop.buy(shop.hasty(), "/guarded").await).await;
-    assert_eq!(body(shop.buy(shop.hasty(), "/guarded").await).await, first);
+    let shop = Tapped::open().await;
+    let first = body(shop.fetch(shop.hasty(), "/guarded").await).await;
+    assert_eq!(body(shop.fetch(shop.hasty(), "/guarded").await).await, first);
     shop.assert_sent_and_settled(1, 1);
 
-    let shop = Shop::open().await;
-    assert_ends(&shop.buy(shop.hasty(), "/bare").await, "delivered");
-    let again = shop.buy(shop.patient().resolver(Says(Some(Resolution::Never))), "/bare").await;
+    let shop = Tapped::open().await;
+    assert_ends(&shop.fetch(shop.hasty(), "/bare").await, "delivered");
+    let again = shop.fetch(shop.patient().resolver(Says(Some(Resolution::Never))), "/bare").await;
     assert_ends(&again, "settled");
-    assert_eq!(again.purchase().transaction(), Some(&*shop.transaction()));
+    assert_eq!(again.purchase().transaction(), Some(&*shop.settled_transaction()));
     shop.assert_sent_and_settled(1, 1);
 }
 
@@ -235,7 +235,7 @@ async fn request_that_meets_no_price_pays_nothing_and_leaves_nothing_open() {
         ("/junk", "not_settled"),
         ("/endless", "not_settled"),
     ] {
-        let shop = Shop::with(|_, routes| {
+        let shop = Tapped::with(|_, routes| {
             routes
                 .route("/free", get("gratis"))
                 .route("/junk", get((StatusCode::PAYMENT_REQUIRED, "pay up")))
@@ -247,7 +247,7 @@ async fn request_that_meets_no_price_pays_nothing_and_leaves_nothing_open() {
                 )
         })
         .await;
-        assert_ends(&shop.buy(shop.patient(), path).await, expected);
+        assert_ends(&shop.fetch(shop.patient(), path).await, expected);
         assert_eq!(shop.purchase().await.standing(), Standing::NotSettled);
         shop.assert_sent_and_settled(0, 0);
     }
@@ -255,9 +255,9 @@ async fn request_that_meets_no_price_pays_nothing_and_leaves_nothing_open() {
 
 #[tokio::test]
 async fn price_that_the_selector_refuses_is_not_settled_and_can_be_paid_later() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let up_to = |amount: &str| shop.patient().selector(MaxAmount(amount.parse().unwrap()));
-    assert_ends(&shop.buy(up_to("999"), "/bare").await, "not_settled");
-    assert_ends(&shop.buy(up_to("1000"), "/bare").await, "delivered");
+    assert_ends(&shop.fetch(up_to("999"), "/bare").await, "not_settled");
+    assert_ends(&shop.fetch(up_to("1000"), "/bare").await, "delivered");
     shop.assert_sent_and_settled(1, 1);
 }

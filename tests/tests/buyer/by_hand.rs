@@ -1,24 +1,25 @@
 //! Getting out of "unresolved" without sending anything.
 
+use e2e::shop::Shop;
 use x402_idempotency_reqwest::{Error, Purchase, Standing};
 use x402_idempotency_testkit::Fault;
 
 use crate::support::{
-    NAME, Shop, assert_ends,
-    store::Swap,
+    NAME, Tapped, assert_ends,
+    store::{FAILS, plan},
     tap::{Mishap, answer},
 };
 
-async fn unresolved(shop: &Shop, path: &str, mishap: Mishap) -> Purchase {
+async fn unresolved(shop: &Shop<Tapped>, path: &str, mishap: Mishap) -> Purchase {
     shop.tap.then(mishap);
-    assert_ends(&shop.buy(shop.hasty(), path).await, "unresolved");
+    assert_ends(&shop.fetch(shop.hasty(), path).await, "unresolved");
     shop.purchase().await
 }
 
 #[tokio::test]
 async fn resolve_records_the_chains_word_and_sends_nothing() {
     for (mined, expected) in [(true, Standing::Settled), (false, Standing::NotSettled)] {
-        let shop = Shop::open().await;
+        let shop = Tapped::open().await;
         let buyer = shop.patient().resolver(shop.mock.clone()).build().unwrap();
         assert!(matches!(buyer.resolve(NAME).await, Err(Error::NotFound { .. })));
         shop.mock.fail_settle(Fault::Pending);
@@ -37,45 +38,48 @@ async fn resolve_records_the_chains_word_and_sends_nothing() {
 
 #[tokio::test]
 async fn purchase_marked_settled_is_never_released_or_paid_again() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let purchase = unresolved(&shop, "/bare", Mishap::LoseAnswer).await;
-    let settled = shop.journal().mark_settled(&purchase, &shop.transaction()).await.unwrap();
-    assert_eq!((settled.standing(), settled.transaction()), (Standing::Settled, Some(&*shop.transaction())));
+    let settled = shop.journal().mark_settled(&purchase, &shop.settled_transaction()).await.unwrap();
+    assert_eq!(
+        (settled.standing(), settled.transaction()),
+        (Standing::Settled, Some(&*shop.settled_transaction()))
+    );
 
     for seen in [&purchase, &settled] {
         assert!(matches!(shop.journal().force_release(seen).await, Err(Error::Changed { .. })));
     }
-    assert_ends(&shop.buy(shop.patient(), "/bare").await, "settled");
+    assert_ends(&shop.fetch(shop.patient(), "/bare").await, "settled");
     shop.assert_sent_and_settled(1, 1);
 }
 
 #[tokio::test]
 async fn signed_purchase_is_released_only_on_the_callers_word() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let lasting = unresolved(&shop, "/bare", answer(502, &[])).await;
     assert!(matches!(shop.journal().release(&lasting).await, Err(Error::CanStillSettle { .. })));
 
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let brief = unresolved(&shop, "/brief", answer(502, &[])).await;
     shop.authorization_expires().await;
     assert_eq!(shop.journal().force_release(&brief).await.unwrap().standing(), Standing::NotSettled);
-    assert_ends(&shop.buy(shop.hasty(), "/brief").await, "delivered");
+    assert_ends(&shop.fetch(shop.hasty(), "/brief").await, "delivered");
     shop.assert_sent_and_settled(2, 1);
 }
 
 #[tokio::test]
 async fn purchase_that_settled_and_then_expired_is_not_released_or_paid_again() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let paid = unresolved(&shop, "/brief", Mishap::LoseAnswer).await;
     shop.authorization_expires().await;
     assert!(matches!(shop.journal().release(&paid).await, Err(Error::MayHaveSettled { .. })));
-    assert_ends(&shop.buy(shop.hasty(), "/brief").await, "delivered");
+    assert_ends(&shop.fetch(shop.hasty(), "/brief").await, "delivered");
     shop.assert_sent_and_settled(1, 1);
 }
 
 #[tokio::test]
 async fn release_applies_only_to_the_authorization_that_was_checked() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let first = unresolved(&shop, "/bare", answer(502, &[])).await;
     shop.journal().force_release(&first).await.unwrap();
     unresolved(&shop, "/bare", answer(502, &[])).await;
@@ -87,10 +91,10 @@ async fn release_applies_only_to_the_authorization_that_was_checked() {
 
 #[tokio::test]
 async fn abandoned_claim_can_be_released() {
-    let shop = Shop::open().await;
-    shop.store.plan([Swap::Fails; 100]);
-    assert_ends(&shop.buy(shop.hasty(), "/bare").await, "unresolved");
-    shop.store.plan([]);
+    let shop = Tapped::open().await;
+    plan(&shop.store, [FAILS; 100]);
+    assert_ends(&shop.fetch(shop.hasty(), "/bare").await, "unresolved");
+    plan(&shop.store, []);
     let claim = shop.purchase().await;
     assert_eq!(claim.standing(), Standing::Claimed);
 

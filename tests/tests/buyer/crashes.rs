@@ -2,12 +2,15 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use e2e::process::{Process, eventually};
+use e2e::{
+    process::{Process, eventually},
+    shop::Shop,
+};
 use futures_util::future::join_all;
 use x402_idempotency_reqwest::Standing;
 use x402_idempotency_testkit::Fault;
 
-use crate::support::{Ended, NAME, Shop, journal_file, reopen, tap::Mishap, test_buyer};
+use crate::support::{Ended, NAME, Tapped, journal_file, reopen, tap::Mishap, test_buyer};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
@@ -19,13 +22,13 @@ enum Step {
     Settled,
 }
 
-async fn stalled(shop: &Shop, journal: &str, at: &str) -> Process {
+async fn stalled(shop: &Shop<Tapped>, journal: &str, at: &str) -> Process {
     let mut process = Process::spawn(test_buyer(&shop.url("/paid"), journal).env("BUYER_STALL", at));
     process.line_after("stalled").await;
     process
 }
 
-async fn run_to(step: Step, shop: &Shop, journal: &str) -> Process {
+async fn run_to(step: Step, shop: &Shop<Tapped>, journal: &str) -> Process {
     match step {
         Step::Claimed => return stalled(shop, journal, "claimed").await,
         Step::SignedNotSaved => return stalled(shop, journal, "signed").await,
@@ -43,7 +46,7 @@ async fn run_to(step: Step, shop: &Shop, journal: &str) -> Process {
 }
 
 /// Kills a buyer at `step`, starts another, and returns how that one ended.
-async fn kill_and_restart(step: Step, shop: Shop) -> String {
+async fn kill_and_restart(step: Step, shop: Shop<Tapped>) -> String {
     let (_folder, journal) = journal_file();
     run_to(step, &shop, &journal).await.kill();
     let sent = shop.tap.paid().len();
@@ -76,13 +79,13 @@ macro_rules! killed {
 
             #[tokio::test]
             async fn pays_our_seller_once_and_gets_the_response() {
-                assert_eq!(kill_and_restart(Step::$step, Shop::ours().await).await, "delivered");
+                assert_eq!(kill_and_restart(Step::$step, Tapped::ours().await).await, "delivered");
             }
 
             #[tokio::test]
             #[ignore = "needs Node.js"]
             async fn pays_the_express_seller_once() {
-                let word = kill_and_restart(Step::$step, Shop::express().await).await;
+                let word = kill_and_restart(Step::$step, Tapped::express().await).await;
                 assert!(matches!(&*word, $at_express), "{word}");
             }
         }
@@ -100,7 +103,7 @@ killed! {
 }
 
 /// Four processes, which are all under way before any has a receipt.
-async fn four_at_once(shop: &Shop, journal: &str) -> Vec<Ended> {
+async fn four_at_once(shop: &Shop<Tapped>, journal: &str) -> Vec<Ended> {
     let start = || {
         Process::spawn(
             test_buyer(&shop.url("/paid"), journal).env("RUST_LOG", "x402_idempotency_reqwest=debug"),
@@ -118,7 +121,7 @@ async fn four_at_once(shop: &Shop, journal: &str) -> Vec<Ended> {
 }
 
 pub async fn assert_four_get_one_response(journal: &str) {
-    let ended = four_at_once(&Shop::ours().await, journal).await;
+    let ended = four_at_once(&Tapped::ours().await, journal).await;
     assert!(ended.iter().all(|one| one.word == "delivered" && one.body == ended[0].body), "{ended:?}");
 }
 
@@ -132,7 +135,7 @@ async fn four_processes_pay_our_seller_once_and_all_get_the_response() {
 #[ignore = "needs Node.js"]
 async fn four_processes_pay_the_express_seller_once() {
     let (_folder, journal) = journal_file();
-    let ended = four_at_once(&Shop::express().await, &journal).await;
+    let ended = four_at_once(&Tapped::express().await, &journal).await;
     let mut words: Vec<_> = ended.iter().map(|one| &one.word).collect();
     words.sort();
     assert_eq!(words, ["delivered", "settled", "settled", "settled"]);
@@ -141,7 +144,7 @@ async fn four_processes_pay_the_express_seller_once() {
 #[tokio::test]
 async fn owner_that_wakes_after_its_successor_paid_sends_no_payment_of_its_own() {
     for at in ["claimed", "signed", "saved"] {
-        let (shop, (_folder, journal)) = (Shop::ours().await, journal_file());
+        let (shop, (_folder, journal)) = (Tapped::ours().await, journal_file());
         let stale = stalled(&shop, &journal, at).await;
         let successor = Ended::run(&mut test_buyer(&shop.url("/paid"), &journal)).await;
         stale.signal("USR1");
@@ -154,7 +157,7 @@ async fn owner_that_wakes_after_its_successor_paid_sends_no_payment_of_its_own()
 
 #[tokio::test]
 async fn journal_files_are_readable_by_their_owner_alone() {
-    let (shop, (folder, journal)) = (Shop::ours().await, journal_file());
+    let (shop, (folder, journal)) = (Tapped::ours().await, journal_file());
     let _buyer = stalled(&shop, &journal, "saved").await;
     let files = std::fs::read_dir(folder.path()).unwrap().map(|file| file.unwrap().metadata().unwrap());
     // The database, its write-ahead log and that log's index.

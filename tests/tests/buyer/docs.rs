@@ -4,7 +4,7 @@ use std::{fs::read_to_string, os::unix::fs::PermissionsExt, process::Command};
 
 use e2e::process::Process;
 
-use crate::support::{KEY, Shop, node, source};
+use crate::support::{KEY, Tapped, node, source};
 
 #[test]
 fn page_shows_the_programs_as_they_are() {
@@ -25,7 +25,7 @@ fn page_shows_the_programs_as_they_are() {
 }
 
 async fn assert_second_run_is_a_replay(program: impl Fn() -> Command) {
-    let (shop, folder) = (Shop::ours().await, tempfile::tempdir().unwrap());
+    let (shop, folder) = (Tapped::ours().await, tempfile::tempdir().unwrap());
     let run = async |file: &str| {
         let mut command = program();
         command

@@ -7,15 +7,15 @@ use x402_idempotency_sql::SqlStore;
 
 use crate::{
     crashes::assert_four_get_one_response,
-    support::{Shop, assert_ends, buyer, tap::Mishap},
+    support::{Tapped, assert_ends, buyer, tap::Mishap},
 };
 
 /// Loses an answer, has `crash` kill and restart the store, and resumes from the list of open purchases.
 async fn assert_purchase_outlives(crash: impl FnOnce(), connect: impl AsyncFn() -> Journal) {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(Mishap::LoseAnswer);
     let first = buyer(connect().await).patience(std::time::Duration::ZERO);
-    assert_ends(&shop.buy(first, "/guarded").await, "unresolved");
+    assert_ends(&shop.fetch(first, "/guarded").await, "unresolved");
     crash();
 
     let buyer = buyer(connect().await).build().unwrap();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::process::eventually;
+use e2e::{process::eventually, shop::Shop};
 use futures_util::future::join_all;
 use reqwest::{Body, Method, Request};
 use x402_idempotency::store::{Key, MemoryStore, Store, StoreError, Version, Write};
@@ -10,13 +10,13 @@ use x402_idempotency_reqwest::{Error, Journal, MayPayTwiceAfterRestart, Standing
 use x402_idempotency_testkit::Fault;
 
 use crate::support::{
-    NAME, Shop, assert_ends, body, buyer,
-    store::Swap,
+    NAME, Tapped, assert_ends, body, buyer,
+    store::{FAILS, LANDS_BUT_FAILS, WORKS, damage, plan},
     tap::{Mishap, answer},
     word,
 };
 
-fn post(shop: &Shop, change: impl FnOnce(&mut Request)) -> Request {
+fn post(shop: &Shop<Tapped>, change: impl FnOnce(&mut Request)) -> Request {
     let mut request = shop.get("/guarded?day=1");
     *request.method_mut() = Method::POST;
     *request.body_mut() = Some("hello".into());
@@ -30,7 +30,7 @@ fn header(name: &'static str, value: &'static str) -> impl FnOnce(&mut Request) 
 
 #[tokio::test]
 async fn same_name_with_another_request_is_an_error() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let buyer = shop.patient().build().unwrap();
     let first = body(buyer.purchase(NAME, post(&shop, |_| ())).await.unwrap()).await;
     assert!(first.ends_with(" hello"));
@@ -60,7 +60,7 @@ async fn same_name_with_another_request_is_an_error() {
 
 #[tokio::test]
 async fn another_name_is_another_purchase() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let buyer = shop.patient().build().unwrap();
     for name in ["order 1", "order 2"] {
         assert_ends(&buyer.purchase(name, shop.get("/guarded")).await.unwrap(), "delivered");
@@ -70,7 +70,7 @@ async fn another_name_is_another_purchase() {
 
 #[tokio::test]
 async fn bad_input_is_refused_before_the_claim() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let buyer = shop.patient().build().unwrap();
     let streaming = post(&shop, |request| *request.body_mut() = Some(Body::wrap(String::from("hello"))));
     assert!(matches!(buyer.purchase(NAME, streaming).await, Err(Error::StreamingBody)));
@@ -87,8 +87,8 @@ async fn bad_input_is_refused_before_the_claim() {
 #[tokio::test]
 async fn calls_at_once_pay_once_even_when_leases_keep_lapsing() {
     for lease in [Duration::ZERO, Duration::from_secs(60)] {
-        let shop = Shop::open().await;
-        let outcomes = join_all((0..16).map(|_| shop.buy(shop.patient().lease(lease), "/bare"))).await;
+        let shop = Tapped::open().await;
+        let outcomes = join_all((0..16).map(|_| shop.fetch(shop.patient().lease(lease), "/bare"))).await;
         let count = |expected| outcomes.iter().filter(|outcome| word(outcome) == expected).count();
         assert_eq!((count("delivered"), count("settled")), (1, 15));
         shop.assert_sent_and_settled(1, 1);
@@ -97,12 +97,12 @@ async fn calls_at_once_pay_once_even_when_leases_keep_lapsing() {
 
 #[tokio::test]
 async fn lease_is_renewed_while_the_seller_works() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.mock.fail_settle(Fault::StallRequest);
     let lease = Duration::from_secs(2);
-    let (owner, ()) = tokio::join!(shop.buy(shop.patient().lease(lease), "/bare"), async {
+    let (owner, ()) = tokio::join!(shop.fetch(shop.patient().lease(lease), "/bare"), async {
         shop.mock.stalled().await;
-        let waiter = shop.buy(shop.patient().patience(lease * 2), "/bare").await;
+        let waiter = shop.fetch(shop.patient().patience(lease * 2), "/bare").await;
         assert_ends(&waiter, "unresolved");
         shop.mock.resume();
     });
@@ -112,26 +112,26 @@ async fn lease_is_renewed_while_the_seller_works() {
 
 #[tokio::test]
 async fn dropped_call_is_resumed_once_its_lease_lapses() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(Mishap::HoldAnswer);
     tokio::select! {
-        outcome = shop.buy(shop.patient().lease(Duration::from_millis(300)), "/guarded") => panic!("{outcome}"),
+        outcome = shop.fetch(shop.patient().lease(Duration::from_millis(300)), "/guarded") => panic!("{outcome}"),
         () = shop.tap.holds_one() => {}
     }
-    assert_ends(&shop.buy(shop.patient(), "/guarded").await, "delivered");
+    assert_ends(&shop.fetch(shop.patient(), "/guarded").await, "delivered");
     shop.assert_sent_and_settled(1, 1);
 }
 
 #[tokio::test]
 async fn payment_is_not_sent_until_a_write_of_it_is_acknowledged() {
-    for (save, expected) in [(Swap::Fails, "not_settled"), (Swap::LandsButFails, "unresolved")] {
-        let shop = Shop::open().await;
-        shop.store.plan([save]);
-        assert_ends(&shop.buy(shop.hasty(), "/bare").await, expected);
+    for (save, expected) in [(FAILS, "not_settled"), (LANDS_BUT_FAILS, "unresolved")] {
+        let shop = Tapped::open().await;
+        plan(&shop.store, [save]);
+        assert_ends(&shop.fetch(shop.hasty(), "/bare").await, expected);
         shop.assert_sent_and_settled(0, 0);
         let saved = shop.purchase().await.authorization();
 
-        assert_ends(&shop.buy(shop.hasty(), "/bare").await, "delivered");
+        assert_ends(&shop.fetch(shop.hasty(), "/bare").await, "delivered");
         shop.assert_sent_and_settled(1, 1);
         assert!(
             saved.is_none_or(|saved| saved.payload() == shop.mock.settlements()[0].authorization().payload())
@@ -141,19 +141,19 @@ async fn payment_is_not_sent_until_a_write_of_it_is_acknowledged() {
 
 #[tokio::test]
 async fn one_call_rides_out_a_store_that_fails_for_a_while() {
-    for failure in [Swap::Fails, Swap::LandsButFails] {
-        let shop = Shop::open().await;
-        shop.store.plan([failure; 5]);
-        assert_ends(&shop.buy(shop.patient(), "/bare").await, "delivered");
+    for failure in [FAILS, LANDS_BUT_FAILS] {
+        let shop = Tapped::open().await;
+        plan(&shop.store, [failure; 5]);
+        assert_ends(&shop.fetch(shop.patient(), "/bare").await, "delivered");
         shop.assert_sent_and_settled(1, 1);
     }
 }
 
 #[tokio::test]
 async fn response_is_delivered_even_if_its_receipt_cannot_be_written() {
-    let shop = Shop::open().await;
-    shop.store.plan([Swap::Works].into_iter().chain([Swap::Fails; 100]));
-    let outcome = shop.buy(shop.hasty(), "/bare").await;
+    let shop = Tapped::open().await;
+    plan(&shop.store, [WORKS].into_iter().chain([FAILS; 100]));
+    let outcome = shop.fetch(shop.hasty(), "/bare").await;
     assert_ends(&outcome, "delivered");
     assert_eq!(outcome.purchase().standing(), Standing::Settled);
     assert_eq!(shop.purchase().await.standing(), Standing::Unresolved);
@@ -161,7 +161,7 @@ async fn response_is_delivered_even_if_its_receipt_cannot_be_written() {
 
 #[tokio::test]
 async fn full_store_refuses_before_any_payment() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let journal = Journal::volatile(MemoryStore::with_budget(1), MayPayTwiceAfterRestart);
     let refused = buyer(journal).build().unwrap().purchase(NAME, shop.get("/bare")).await;
     assert!(matches!(refused, Err(Error::Journal { source: StoreError::Full, .. })), "{refused:?}");
@@ -170,10 +170,10 @@ async fn full_store_refuses_before_any_payment() {
 
 #[tokio::test]
 async fn record_lost_during_a_call_is_put_back() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.mock.fail_settle(Fault::StallAnswer);
     shop.tap.then(Mishap::LoseAnswer);
-    let (outcome, ()) = tokio::join!(shop.buy(shop.patient(), "/guarded"), async {
+    let (outcome, ()) = tokio::join!(shop.fetch(shop.patient(), "/guarded"), async {
         shop.mock.stalled().await;
         shop.store.wipe();
         shop.mock.resume();
@@ -187,10 +187,10 @@ async fn record_lost_during_a_call_is_put_back() {
 async fn damaged_record_is_an_error_and_never_a_new_purchase() {
     // Its kind, its version, and its content.
     for byte in [0, 1, 100] {
-        let shop = Shop::open().await;
+        let shop = Tapped::open().await;
         shop.tap.then(Mishap::LoseAnswer);
-        assert_ends(&shop.buy(shop.hasty(), "/bare").await, "unresolved");
-        let key = shop.store.damage(byte).await;
+        assert_ends(&shop.fetch(shop.hasty(), "/bare").await, "unresolved");
+        let key = damage(&shop.store, byte).await;
 
         let again = shop.patient().build().unwrap().purchase(NAME, shop.get("/bare")).await;
         assert!(matches!(again, Err(Error::Unreadable { key: at, .. }) if at == key), "{again:?}");
@@ -205,7 +205,7 @@ async fn damaged_record_is_an_error_and_never_a_new_purchase() {
 
 #[tokio::test]
 async fn listing_covers_every_page_and_skips_a_sellers_records() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     for byte in 0..300u16 {
         let mut key = [0; 32];
         key[30..].copy_from_slice(&byte.to_be_bytes());
@@ -223,7 +223,7 @@ async fn listing_covers_every_page_and_skips_a_sellers_records() {
 
 #[tokio::test]
 async fn record_ttl_forgets_a_settled_purchase_and_never_an_unresolved_one() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     let journal = shop.journal().record_ttl(Duration::from_millis(50));
     let buyer = buyer(journal.clone()).patience(Duration::ZERO).build().unwrap();
     shop.tap.then(answer(502, &[]));

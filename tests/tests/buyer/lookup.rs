@@ -6,17 +6,17 @@ use std::{
 };
 
 use axum::{Json, routing::get};
-use e2e::process::eventually;
+use e2e::{process::eventually, shop::Shop};
 use http::HeaderMap;
 use serde_json::json;
 use x402_idempotency_reqwest::{BuyerBuilder, Standing};
 
 use crate::support::{
-    NAME, Shop, assert_ends,
+    NAME, Tapped, assert_ends,
     tap::{Mishap, answer},
 };
 
-fn trusting(shop: &Shop, routes: &str, lookup: &str) -> BuyerBuilder {
+fn trusting(shop: &Shop<Tapped>, routes: &str, lookup: &str) -> BuyerBuilder {
     shop.hasty().trust_lookup(shop.url(routes).parse().unwrap(), lookup).clock_skew(Duration::ZERO)
 }
 
@@ -26,26 +26,26 @@ async fn resolved_by(buyer: BuyerBuilder) -> Standing {
 
 #[tokio::test]
 async fn trusted_lookup_proves_a_settlement() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(Mishap::LoseAnswer);
-    assert_ends(&shop.buy(shop.hasty(), "/guarded").await, "unresolved");
+    assert_ends(&shop.fetch(shop.hasty(), "/guarded").await, "unresolved");
     assert_eq!(resolved_by(trusting(&shop, "/elsewhere", "/outcome")).await, Standing::Unresolved);
     assert_eq!(resolved_by(trusting(&shop, "/", "/outcome")).await, Standing::Settled);
-    assert_eq!(shop.purchase().await.transaction(), Some(&*shop.transaction()));
+    assert_eq!(shop.purchase().await.transaction(), Some(&*shop.settled_transaction()));
     assert_eq!(shop.tap.paid().len(), 1);
 }
 
 #[tokio::test]
 async fn no_record_is_no_proof_while_the_payment_could_still_arrive() {
-    let shop = Shop::with(|_, routes| routes.route("/long", get(no_record(86400)))).await;
+    let shop = Tapped::with(|_, routes| routes.route("/long", get(no_record(86400)))).await;
     shop.tap.then(answer(504, &[]));
-    assert_ends(&shop.buy(trusting(&shop, "/", "/long"), "/guarded").await, "unresolved");
+    assert_ends(&shop.fetch(trusting(&shop, "/", "/long"), "/guarded").await, "unresolved");
     assert_eq!(resolved_by(trusting(&shop, "/", "/long")).await, Standing::Unresolved);
 }
 
 #[tokio::test]
 async fn no_record_after_the_authorization_expired_allows_a_new_one() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     // Times are in whole seconds, and the seller must remember back to before the signature.
     eventually("the seller's store to age", async || {
         let lookup = crate::support::http().build().unwrap().get(shop.url("/outcome"));
@@ -54,12 +54,12 @@ async fn no_record_after_the_authorization_expired_allows_a_new_one() {
     })
     .await;
     shop.tap.then(answer(504, &[]));
-    assert_ends(&shop.buy(shop.hasty(), "/brief").await, "unresolved");
+    assert_ends(&shop.fetch(shop.hasty(), "/brief").await, "unresolved");
     shop.authorization_expires().await;
 
-    assert_ends(&shop.buy(shop.hasty(), "/brief").await, "unresolved");
-    assert_ends(&shop.buy(trusting(&shop, "/", "/outcome"), "/brief").await, "not_settled");
-    assert_ends(&shop.buy(shop.hasty(), "/brief").await, "delivered");
+    assert_ends(&shop.fetch(shop.hasty(), "/brief").await, "unresolved");
+    assert_ends(&shop.fetch(trusting(&shop, "/", "/outcome"), "/brief").await, "not_settled");
+    assert_ends(&shop.fetch(shop.hasty(), "/brief").await, "delivered");
     shop.assert_sent_and_settled(2, 1);
 }
 
@@ -69,7 +69,7 @@ fn no_record(remembers_seconds: u64) -> Json<serde_json::Value> {
 
 #[tokio::test]
 async fn no_record_is_no_proof_if_any_condition_is_missing() {
-    let shop = Shop::with(|_, routes| {
+    let shop = Tapped::with(|_, routes| {
         routes
             .route("/long", get(no_record(86400)))
             .route("/forgetful", get(no_record(2)))
@@ -80,7 +80,7 @@ async fn no_record_is_no_proof_if_any_condition_is_missing() {
     })
     .await;
     shop.tap.then(answer(504, &[]));
-    assert_ends(&shop.buy(shop.hasty(), "/brief").await, "unresolved");
+    assert_ends(&shop.fetch(shop.hasty(), "/brief").await, "unresolved");
     shop.authorization_expires().await;
 
     for lookup in ["/forgetful", "/silent", "/busy", "/failing", "/behind", "/missing"] {
@@ -100,7 +100,7 @@ async fn no_record_counts_only_when_asked_with_the_purchases_credentials() {
         log.lock().unwrap().push(headers.get("x-api-key").cloned());
         no_record(86400)
     });
-    let shop = Shop::with(|_, routes| routes.route("/scoped", lookup)).await;
+    let shop = Tapped::with(|_, routes| routes.route("/scoped", lookup)).await;
     let buy = async |buyer: BuyerBuilder| {
         let mut request = shop.get("/brief");
         request.headers_mut().insert("x-api-key", "tenant".parse().unwrap());

@@ -12,7 +12,7 @@ use x402_axum::X402Middleware;
 use x402_idempotency_reqwest::{PurchaseName, Standing, Undelivered};
 use x402_idempotency_testkit::price_tag;
 
-use crate::support::{NAME, Shop, assert_ends, http, tap::answer};
+use crate::support::{NAME, Tapped, assert_ends, http, tap::answer};
 
 /// Another origin, and how many requests it has had.
 async fn elsewhere() -> (String, Arc<AtomicUsize>) {
@@ -23,7 +23,7 @@ async fn elsewhere() -> (String, Arc<AtomicUsize>) {
 
 #[tokio::test]
 async fn payment_follows_no_redirect_whatever_clients_the_caller_gives() {
-    let (shop, (url, visits)) = (Shop::open().await, elsewhere().await);
+    let (shop, (url, visits)) = (Tapped::open().await, elsewhere().await);
     let following = || http().redirect(Policy::limited(10));
     let buyer = shop.patient().client(following()).build().unwrap();
     let client = reqwest_middleware::ClientBuilder::new(following().build().unwrap()).with(buyer).build();
@@ -43,12 +43,12 @@ async fn payment_follows_no_redirect_whatever_clients_the_caller_gives() {
 #[tokio::test]
 async fn paid_redirect_is_delivered_unfollowed() {
     let (url, visits) = elsewhere().await;
-    let shop = Shop::with(|mock, routes| {
+    let shop = Tapped::with(|mock, routes| {
         let paywall = X402Middleware::from_facilitator(mock.clone()).with_price_tag(price_tag(1000));
         routes.route("/download", any(Redirect::to(&url)).layer(paywall))
     })
     .await;
-    let response = shop.buy(shop.patient(), "/download").await.into_response().unwrap();
+    let response = shop.fetch(shop.patient(), "/download").await.into_response().unwrap();
     assert_eq!(response.headers()["location"], url);
     assert_eq!(visits.load(Ordering::SeqCst), 0);
     shop.assert_sent_and_settled(1, 1);
@@ -56,10 +56,10 @@ async fn paid_redirect_is_delivered_unfollowed() {
 
 #[tokio::test]
 async fn redirect_to_another_origins_price_is_not_paid() {
-    let other = Shop::open().await;
+    let other = Tapped::open().await;
     let shop =
-        Shop::with(|_, routes| routes.route("/moved", any(Redirect::temporary(&other.url("/bare"))))).await;
-    let outcome = shop.buy(shop.patient(), "/moved").await;
+        Tapped::with(|_, routes| routes.route("/moved", any(Redirect::temporary(&other.url("/bare"))))).await;
+    let outcome = shop.fetch(shop.patient(), "/moved").await;
     assert_ends(&outcome, "not_settled");
     assert_eq!(outcome.into_response().unwrap_err().status().unwrap(), 307);
     other.assert_sent_and_settled(0, 0);
@@ -73,7 +73,7 @@ async fn unpaid_redirect_within_the_origin_is_followed_if_it_keeps_the_request()
         (Method::POST, "/see-other", "not_settled"),
         (Method::GET, "/loop", "not_settled"),
     ] {
-        let shop = Shop::with(|_, routes| {
+        let shop = Tapped::with(|_, routes| {
             routes
                 .route("/moved", any(Redirect::permanent("/guarded")))
                 .route("/see-other", any(Redirect::to("/guarded")))
@@ -91,9 +91,9 @@ async fn unpaid_redirect_within_the_origin_is_followed_if_it_keeps_the_request()
 #[tokio::test]
 async fn identifier_does_not_follow_a_lookups_redirect() {
     let (url, visits) = elsewhere().await;
-    let shop = Shop::with(|_, routes| routes.route("/moved", any(Redirect::temporary(&url)))).await;
+    let shop = Tapped::with(|_, routes| routes.route("/moved", any(Redirect::temporary(&url)))).await;
     shop.tap.then(answer(502, &[]));
     let buyer = shop.hasty().trust_lookup(shop.url("/").parse().unwrap(), "/moved");
-    assert_ends(&shop.buy(buyer, "/bare").await, "unresolved");
+    assert_ends(&shop.fetch(buyer, "/bare").await, "unresolved");
     assert_eq!(visits.load(Ordering::SeqCst), 0);
 }

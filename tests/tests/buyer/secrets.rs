@@ -10,7 +10,7 @@ use tracing::instrument::WithSubscriber;
 use x402_idempotency::{Authorization, BoxError, Resolution, Resolver};
 
 use crate::support::{
-    NAME, Shop, assert_ends, journal_file,
+    NAME, Tapped, assert_ends, journal_file,
     tap::{Mishap, Paid, answer},
     test_buyer,
 };
@@ -34,9 +34,9 @@ impl Resolver for Quoting {
 
 #[tokio::test]
 async fn seller_and_resolver_that_quote_the_payment_leak_nothing() {
-    let shop = Shop::open().await;
+    let shop = Tapped::open().await;
     shop.tap.then(answer(502, &[]));
-    assert_ends(&shop.buy(shop.hasty(), "/guarded").await, "unresolved");
+    assert_ends(&shop.fetch(shop.hasty(), "/guarded").await, "unresolved");
     let paid = shop.tap.paid().remove(0);
     let identifier = paid.identifier();
 
@@ -70,7 +70,7 @@ async fn seller_and_resolver_that_quote_the_payment_leak_nothing() {
 async fn whole_process_at_trace_level_leaks_nothing() {
     // The identifier is in the payment on one route, and in a header on the other.
     for path in ["/guarded", "/v1/guarded"] {
-        let (shop, (_folder, journal)) = (Shop::open().await, journal_file());
+        let (shop, (_folder, journal)) = (Tapped::open().await, journal_file());
         shop.tap.then(Mishap::LoseAnswer);
         let mut buyer = Process::spawn(test_buyer(&shop.url(path), &journal).env("RUST_LOG", "trace"));
         assert!(buyer.wait().await.success());

@@ -2,19 +2,15 @@ use std::sync::Arc;
 
 use axum::Router;
 use e2e::{
-    chain::{Calls, Chain, OfficialFacilitator},
+    chain::Calls,
     clients::{Client, Run},
     handler,
+    market::{Evm, Market},
     paywall::{Layering, Paywall, Wiring},
     seller::{Seller, serve},
     wire,
 };
 use x402_idempotency::{ByHand, Idempotency, store::MemoryStore};
-
-struct Market {
-    chain: Chain,
-    facilitator: OfficialFacilitator,
-}
 
 /// One purchase, made twice.
 struct Twice {
@@ -24,33 +20,25 @@ struct Twice {
     transactions: Vec<String>,
 }
 
-impl Market {
-    async fn start() -> Self {
-        let chain = Chain::start().await;
-        Self { facilitator: OfficialFacilitator::start(&chain).await, chain }
-    }
-
-    async fn buy_twice(&self, client: Client, seller: &str) -> Twice {
-        let (wallet, identifier, url) =
-            (self.chain.wallet().await, wire::identifier(), format!("{seller}/paid"));
-        let buy = async || (client.buy(&wallet, &url, &identifier).await, self.facilitator.calls().await);
-        let ((first, calls_before), (second, calls_after)) = (buy().await, buy().await);
-        assert_ne!(first.nonce, second.nonce, "a restarted client signs anew");
-        let transfers = self.chain.transfers(wallet.address()).await;
-        Twice {
-            runs: [first, second],
-            calls: [calls_before, calls_after],
-            transactions: transfers.into_iter().map(|transfer| transfer.transaction).collect(),
-        }
+async fn buy_twice(market: &Market<Evm>, client: Client, seller: &str) -> Twice {
+    let (wallet, identifier, url) =
+        (market.chain.wallet().await, wire::identifier(), format!("{seller}/paid"));
+    let buy = async || (client.buy(&wallet, &url, &identifier).await, market.facilitator.calls().await);
+    let ((first, calls_before), (second, calls_after)) = (buy().await, buy().await);
+    assert_ne!(first.nonce, second.nonce, "a restarted client signs anew");
+    Twice {
+        runs: [first, second],
+        calls: [calls_before, calls_after],
+        transactions: market.transactions(&wallet).await,
     }
 }
 
 async fn restart_replays(client: Client) {
-    let market = Market::start().await;
+    let market = Market::evm().await;
     for flags in [&["--paywall", "x402-axum"][..], &["--paywall", "r402"], &["--plain"]] {
         let mut seller = Seller::start(market.facilitator.url(), flags).await;
         let Twice { runs: [first, second], calls, transactions } =
-            market.buy_twice(client, &seller.url).await;
+            buy_twice(&market, client, &seller.url).await;
 
         wire::assert_served(&first.response, "MISS");
         wire::assert_replays(&second.response, &first.response);
@@ -63,20 +51,16 @@ async fn restart_replays(client: Client) {
 }
 
 async fn restart_pays_twice_without_the_layer(client: Client) {
-    let market = Market::start().await;
+    let market = Market::evm().await;
     for paywall in [Paywall::X402Axum, Paywall::R402] {
-        let wiring = Wiring {
+        let wiring = Wiring::new(
             paywall,
-            facilitator: market.facilitator.url().to_owned(),
-            idempotency: Idempotency::new(MemoryStore::default()),
-            resolver: Arc::new(ByHand),
-            settle_first: false,
-            price: 1000,
-            recipient: None,
-            upto: false,
-        };
+            market.facilitator.url(),
+            Idempotency::new(MemoryStore::default()),
+            Arc::new(ByHand),
+        );
         let route = wiring.wrap(handler::steered(|| ()), Layering::Bare).unwrap();
-        let twice = market.buy_twice(client, &serve(Router::new().route("/paid", route)).await).await;
+        let twice = buy_twice(&market, client, &serve(Router::new().route("/paid", route)).await).await;
 
         assert_eq!(twice.transactions, twice.runs.map(|run| wire::transaction(&run.response)), "{paywall:?}");
         assert_eq!(twice.calls[1].settle, twice.calls[0].settle + 1);

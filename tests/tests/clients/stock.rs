@@ -4,38 +4,35 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 use e2e::{
-    chain::{Chain, Fault, OfficialFacilitator, Rail, Terms, Wallet},
+    chain::{Fault, Rail, Terms, Wallet},
     clients::{Client, Order},
+    market::{Evm, Market},
     seller::Seller,
-    servers::Redis,
     wire::{self, assert_problem, assert_served, transaction},
 };
 use http::Response;
 use serde_json::{Value, json};
 
-struct Market {
+/// A client with its wallet, and the two replicas that it buys from.
+struct Customer {
     client: Client,
-    chain: Chain,
-    facilitator: OfficialFacilitator,
+    market: Market<Evm>,
     sellers: [Seller; 2],
     wallet: Wallet,
-    _redis: Redis,
 }
 
-impl Market {
+impl Customer {
     async fn start(client: Client) -> Self {
-        let (chain, redis) = (Chain::start().await, Redis::start());
-        let facilitator = OfficialFacilitator::start(&chain).await;
+        let market = Market::evm().await.with_redis();
         // Each client meets one of the paywalls.
         let paywall = if matches!(client, Client::TypeScript) { "x402-axum" } else { "r402" };
-        let flags = ["--store", &redis.url(), "--rpc", chain.url(), "--paywall", paywall];
-        let sellers =
-            [Seller::start(facilitator.url(), &flags).await, Seller::start(facilitator.url(), &flags).await];
-        Self { client, wallet: chain.wallet().await, chain, facilitator, sellers, _redis: redis }
+        let flags = ["--paywall", paywall];
+        let sellers = [market.seller(&flags).await, market.seller(&flags).await];
+        Self { client, wallet: market.chain.wallet().await, market, sellers }
     }
 
     async fn new_wallet(&mut self) {
-        self.wallet = self.chain.wallet().await;
+        self.wallet = self.market.chain.wallet().await;
     }
 
     fn order(&self, replica: usize, headers: &[(&'static str, &'static str)]) -> Order {
@@ -60,8 +57,7 @@ impl Market {
             responses.len()
         );
         let mut receipts: Vec<_> = responses.into_iter().map(transaction).collect();
-        let transfers = self.chain.transfers(self.wallet.address()).await;
-        let mut transfers: Vec<_> = transfers.into_iter().map(|transfer| transfer.transaction).collect();
+        let mut transfers = self.market.transactions(&self.wallet).await;
         receipts.sort();
         transfers.sort();
         assert_eq!(receipts, transfers);
@@ -88,8 +84,8 @@ impl Market {
 
     /// The payload of the wallet's latest payment, from nothing but its transaction.
     async fn rebuilt_from_the_chain(&self) -> Value {
-        let hash = self.chain.transfers(self.wallet.address()).await.pop().unwrap().transaction;
-        let sent: Value = self.chain.rpc("eth_getTransactionByHash", json!([hash])).await;
+        let hash = self.market.chain.transfers(self.wallet.address()).await.pop().unwrap().transaction;
+        let sent: Value = self.market.chain.rpc("eth_getTransactionByHash", json!([hash])).await;
         let word = |index: usize| &sent["input"].as_str().unwrap()[10 + 64 * index..][..64];
         let address = |index| format!("0x{}", &word(index)[24..]);
         let number = |index| u128::from_str_radix(word(index), 16).unwrap().to_string();
@@ -104,89 +100,94 @@ impl Market {
 }
 
 async fn a_retry_pays_nothing(client: Client) {
-    let mut market = Market::start(client).await;
-    market.facilitator.inject(&[Fault::DropAnswer]).await;
-    let responses = market.run(&market.retrying(60)).await;
+    let mut customer = Customer::start(client).await;
+    customer.market.facilitator.inject(&[Fault::DropAnswer]).await;
+    let responses = customer.run(&customer.retrying(60)).await;
     assert_problem(responses[0].as_ref().unwrap(), 503, "payment_unresolved", "unknown");
-    market.assert_retry_was_free(&responses).await;
+    customer.assert_retry_was_free(&responses).await;
 
-    market.new_wallet().await;
-    market.facilitator.inject(&[Fault::HoldAnswer]).await;
-    let (verified, run) =
-        (market.facilitator.calls().await.verify, client.start_stock(&market.wallet, &market.retrying(5)));
+    customer.new_wallet().await;
+    customer.market.facilitator.inject(&[Fault::HoldAnswer]).await;
+    let (verified, run) = (
+        customer.market.facilitator.calls().await.verify,
+        client.start_stock(&customer.wallet, &customer.retrying(5)),
+    );
     run.reached(1).await;
     e2e::process::eventually("the retry", async || {
-        (market.facilitator.calls().await.verify == verified + 2).then_some(())
+        (customer.market.facilitator.calls().await.verify == verified + 2).then_some(())
     })
     .await;
-    market.facilitator.release().await;
+    customer.market.facilitator.release().await;
     let responses = run.responses().await;
     assert!(responses[0].is_none());
-    market.assert_retry_was_free(&responses).await;
+    customer.assert_retry_was_free(&responses).await;
 
-    market.new_wallet().await;
-    market.facilitator.inject(&[Fault::HoldAnswer]).await;
-    let run = client.start_stock(&market.wallet, &market.retrying(60));
-    market.facilitator.holding().await;
-    market.sellers[0].process.kill();
+    customer.new_wallet().await;
+    customer.market.facilitator.inject(&[Fault::HoldAnswer]).await;
+    let run = client.start_stock(&customer.wallet, &customer.retrying(60));
+    customer.market.facilitator.holding().await;
+    customer.sellers[0].process.kill();
     let responses = run.responses().await;
     assert!(responses[0].is_none());
-    market.assert_retry_was_free(&responses).await;
+    customer.assert_retry_was_free(&responses).await;
 }
 
 async fn purchases_that_are_meant_are_all_sold(client: Client) {
-    let mut market = Market::start(client).await;
-    let mut steps: Vec<_> = (0..30).map(|index| vec![market.order(index, &[])]).collect();
-    steps.push((0..20).map(|index| market.order(index, &[("x-test-delay-ms", "300")])).collect());
-    market.assert_one_sale_each(&market.run(&steps).await).await;
+    let mut customer = Customer::start(client).await;
+    let mut steps: Vec<_> = (0..30).map(|index| vec![customer.order(index, &[])]).collect();
+    steps.push((0..20).map(|index| customer.order(index, &[("x-test-delay-ms", "300")])).collect());
+    customer.assert_one_sale_each(&customer.run(&steps).await).await;
 
-    market.new_wallet().await;
-    market.facilitator.inject(&[Fault::DropAnswer; 3]).await;
-    let abandoned = (0..3).map(|index| market.order(index, &[("x-test-delay-ms", "4000")])).collect();
-    let responses = market.run(&[abandoned, (0..5).map(|index| market.order(index, &[])).collect()]).await;
-    assert!(responses[..3].iter().flatten().all(|response| response.status() == 503));
-    market.assert_one_sale_each(&responses[3..]).await;
-
-    market.new_wallet().await;
-    let impatient = Order { seconds: 2, ..market.order(0, &[("x-test-delay-ms", "3000")]) };
+    customer.new_wallet().await;
+    customer.market.facilitator.inject(&[Fault::DropAnswer; 3]).await;
+    let abandoned = (0..3).map(|index| customer.order(index, &[("x-test-delay-ms", "4000")])).collect();
     let responses =
-        market.run(&[vec![impatient], vec![market.order(1, &[("x-test-delay-ms", "2000")])]]).await;
+        customer.run(&[abandoned, (0..5).map(|index| customer.order(index, &[])).collect()]).await;
+    assert!(responses[..3].iter().flatten().all(|response| response.status() == 503));
+    customer.assert_one_sale_each(&responses[3..]).await;
+
+    customer.new_wallet().await;
+    let impatient = Order { seconds: 2, ..customer.order(0, &[("x-test-delay-ms", "3000")]) };
+    let responses =
+        customer.run(&[vec![impatient], vec![customer.order(1, &[("x-test-delay-ms", "2000")])]]).await;
     assert!(responses[0].is_none());
-    market.assert_one_sale_each(&responses[1..]).await;
+    customer.assert_one_sale_each(&responses[1..]).await;
     assert_served(responses[1].as_ref().unwrap(), "MISS");
 }
 
 async fn nobody_else_gets_the_goods(client: Client) {
-    let mut market = Market::start(client).await;
+    let mut customer = Customer::start(client).await;
     for (ann, bob) in
         [(("cookie", "user=ann"), ("cookie", "user=bob")), (("x-api-key", "ann"), ("x-api-key", "bob"))]
     {
-        market.new_wallet().await;
-        market.facilitator.inject(&[Fault::DropAnswer]).await;
+        customer.new_wallet().await;
+        customer.market.facilitator.inject(&[Fault::DropAnswer]).await;
         let mut responses = Vec::new();
         for user in [ann, bob, ann] {
-            responses.extend(market.run(&[vec![market.order(0, &[user])]]).await);
+            responses.extend(customer.run(&[vec![customer.order(0, &[user])]]).await);
         }
-        market.assert_one_sale_each(&responses[1..]).await;
+        customer.assert_one_sale_each(&responses[1..]).await;
         assert_served(responses[1].as_ref().unwrap(), "MISS");
     }
 
-    market.new_wallet().await;
-    market.facilitator.inject(&[Fault::DropAnswer]).await;
-    market.run(&[vec![market.order(0, &[])]]).await;
+    customer.new_wallet().await;
+    customer.market.facilitator.inject(&[Fault::DropAnswer]).await;
+    customer.run(&[vec![customer.order(0, &[])]]).await;
     let mut forged =
-        market.chain.wallet().await.sign(Terms::new(Rail::Eip3009, 300)).payment()["payload"].take();
-    forged["authorization"]["from"] = json!(market.wallet.address());
-    assert_eq!(market.send(&forged).await.status(), 403);
+        customer.market.chain.wallet().await.sign(Terms::new(Rail::Eip3009, 300)).payment()["payload"].take();
+    forged["authorization"]["from"] = json!(customer.wallet.address());
+    assert_eq!(customer.send(&forged).await.status(), 403);
 
-    let rebuilt = market.rebuilt_from_the_chain().await;
-    assert_served(&market.send(&rebuilt).await, "MISS");
-    assert_problem(&market.send(&rebuilt).await, 410, "response_unavailable", "settled");
-    market
-        .assert_one_sale_each(&market.run(&[vec![market.order(0, &[])], vec![market.order(0, &[])]]).await)
+    let rebuilt = customer.rebuilt_from_the_chain().await;
+    assert_served(&customer.send(&rebuilt).await, "MISS");
+    assert_problem(&customer.send(&rebuilt).await, 410, "response_unavailable", "settled");
+    customer
+        .assert_one_sale_each(
+            &customer.run(&[vec![customer.order(0, &[])], vec![customer.order(0, &[])]]).await,
+        )
         .await;
     assert_problem(
-        &market.send(&market.rebuilt_from_the_chain().await).await,
+        &customer.send(&customer.rebuilt_from_the_chain().await).await,
         410,
         "response_unavailable",
         "settled",

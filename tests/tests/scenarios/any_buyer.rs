@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use e2e::{process::eventually, wire::*};
+use e2e::{
+    process::eventually,
+    shop::{ID, Mode, Options, Shop, guarded, modes},
+    spy::Failure,
+    wire::*,
+};
 use serde_json::json;
 use x402_idempotency::{Event, Receipt};
 use x402_idempotency_testkit::Fault;
-
-use crate::{
-    shop::{Mode, Options, Shop, guarded, modes},
-    spy::Failure,
-};
 
 async fn open(mode: Mode) -> Shop {
     Shop::open_with(mode, Options::for_any_buyer()).await
@@ -33,7 +33,7 @@ async fn a_retry_after_a_lost_answer_is_not_settled_and_the_next_purchase_is() {
             assert_eq!((retry.status().as_u16(), transaction(&retry)), (200, shop.settled_transaction()));
             assert_eq!(shop.counts(), (1, 1));
             assert!(matches!(
-                shop.events()[..],
+                shop.market.events()[..],
                 [Event::Unresolved { .. }, Event::Settled { recovered: true, .. }]
             ));
 
@@ -54,7 +54,7 @@ async fn an_unresolved_purchase_holds_the_next_until_it_proves_unpaid() {
             assert_problem(&shop.buy_stock(&[]).await, 503, "payment_unresolved", "unknown");
         }
         shop.mock.expire();
-        let payment = shop.sign_stock().await;
+        let payment = shop.sign(None).await;
         assert_served(&shop.pay(&payment, &[]).await, "MISS");
         let [settled] = &shop.mock.settlements()[..] else { panic!("not one settlement") };
         assert_eq!(settled.authorization().payload()["signature"], payment["payload"]["signature"]);
@@ -68,7 +68,7 @@ async fn a_purchase_that_a_sweep_or_an_operator_resolved_is_handed_over() {
             let shop = Shop::open_with(mode, Options { by_hand: true, ..Options::for_any_buyer() }).await;
             shop.mock.fail_settle(Fault::LoseAnswer);
             shop.buy_stock(&[]).await;
-            let operator = shop.wiring.idempotency.operator();
+            let operator = shop.idempotency.operator();
             let page = operator.unresolved(None).await.unwrap();
             assert_eq!((page.purchases().len(), page.unreadable().len()), (1, 0));
             if is_by_hand {
@@ -89,14 +89,14 @@ async fn a_payment_that_does_not_verify_gets_nothing_and_writes_nothing() {
         shop.mock.fail_settle(Fault::LoseAnswer);
         shop.buy_stock(&[]).await;
         let forger = shop.replica();
-        let mut forged = shop.sign_stock().await;
+        let mut forged = shop.sign(None).await;
         forged["payload"]["signature"] = json!("0x00");
         for (headers, status) in [(&[][..], 403), (&[("idempotency-key", "guess")], 402)] {
             let refusal = forger.pay(&forged, headers).await;
             assert_eq!(refusal.status(), status);
             assert!(!Receipt::from_headers(refusal.headers()).is_some_and(|receipt| receipt.is_success()));
         }
-        assert!(forger.store.take_calls().iter().all(|call| call.name == "get"));
+        assert!(forger.market.store.take_calls().iter().all(|call| call.name == "get"));
         assert_eq!((shop.buy_stock(&[]).await.status().as_u16(), shop.counts()), (200, (1, 1)));
     }
 }
@@ -106,7 +106,7 @@ async fn the_same_payment_again_never_gets_402() {
     for mode in modes(guarded) {
         for headers in [&[][..], &[("idempotency-key", "order-1")]] {
             let shop = open(mode).await;
-            let payment = shop.sign_stock().await;
+            let payment = shop.sign(None).await;
             assert_served(&shop.pay(&payment, headers).await, "MISS");
             let dearer = shop.replica_with(Options { price: 1100, ..Options::for_any_buyer() });
             shop.mock.fail_verify(Fault::LoseRequest);
@@ -118,7 +118,7 @@ async fn the_same_payment_again_never_gets_402() {
             let elsewhere = shop.buyer.send(get("/a/paid", headers), Some(&payment)).await.unwrap();
             assert_problem(&elsewhere, 409, "authorization_reused", "settled");
 
-            shop.store.fail(|_| Some(Failure::Refuse));
+            shop.market.store.fail(|_| Some(Failure::Refuse));
             assert_problem(&shop.pay(&payment, headers).await, 503, "store_unavailable", "unknown");
             assert_eq!(shop.counts(), (1, 1));
         }
@@ -133,7 +133,7 @@ async fn a_buyer_that_leaves_during_the_handler_is_not_charged() {
             _ = shop.buy_stock(&[("x-test-delay-ms", "300")]) => panic!("it was served"),
             () = shop.handler_started() => {}
         }
-        shop.wiring.idempotency.shutdown().await;
+        shop.idempotency.shutdown().await;
         assert_eq!(shop.mock.settle_calls(), 0);
         assert_served(&shop.replica().buy_stock(&[]).await, "MISS");
     }
@@ -164,7 +164,7 @@ async fn nothing_is_charged_unless_the_purchase_could_be_handed_over() {
     for mode in modes(guarded) {
         for failure in [Failure::Refuse, Failure::LoseAnswer, Failure::Full] {
             let shop = open(mode).await;
-            shop.store.fail_once(failure, |call| {
+            shop.market.store.fail_once(failure, |call| {
                 call.write.as_ref().is_some_and(|write| write.record().starts_with(b"L"))
             });
             assert_eq!((shop.buy_stock(&[]).await.status().as_u16(), shop.mock.settle_calls()), (503, 0));
@@ -179,6 +179,6 @@ async fn an_identifier_still_names_its_purchase_and_is_not_required() {
         let shop = open(mode).await;
         let first = shop.buy(&[("idempotency-key", "not read")]).await;
         assert_replays(&shop.buy(&[]).await, &first);
-        assert_eq!(shop.sign().await["extensions"]["payment-identifier"]["info"]["required"], false);
+        assert_eq!(shop.sign(Some(ID)).await["extensions"]["payment-identifier"]["info"]["required"], false);
     }
 }

@@ -1,11 +1,13 @@
 use std::time::Duration;
 
-use e2e::wire::*;
+use e2e::{
+    routed,
+    shop::{ID, Options, Shop, USUAL, all, modes},
+    wire::*,
+};
 use futures_util::future::join_all;
 use x402_idempotency::operator::Standing;
 use x402_idempotency_testkit::Fault;
-
-use crate::shop::{Options, Shop, USUAL, all, modes, routed};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn duplicates_over_two_replicas_run_once() {
@@ -43,12 +45,7 @@ async fn a_wait_that_runs_out_gets_503() {
         shop.mock.stalled().await;
         assert_problem(&shop.buy(&[]).await, 503, "in_progress", "unknown");
         assert_eq!(shop.outcome().await["outcome"], "in_progress");
-        assert_problem(
-            &shop.buyer.get("/a/paid", &shop.id).await.unwrap(),
-            409,
-            "identifier_conflict",
-            "unknown",
-        );
+        assert_problem(&shop.buyer.get("/a/paid", ID).await.unwrap(), 409, "identifier_conflict", "unknown");
         shop.mock.resume();
         assert_served(&first.await.unwrap(), "MISS");
         assert_eq!(shop.counts(), (1, 1));
@@ -65,7 +62,7 @@ async fn an_attempt_outlives_a_hang_up_and_shutdown_waits_for_it() {
         buying.abort();
         assert!(buying.await.unwrap_err().is_cancelled());
 
-        let mut shutdown = std::pin::pin!(shop.wiring.idempotency.shutdown());
+        let mut shutdown = std::pin::pin!(shop.idempotency.shutdown());
         assert!(futures_util::poll!(&mut shutdown).is_pending());
         shop.mock.resume();
         shutdown.await;

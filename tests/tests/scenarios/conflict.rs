@@ -1,9 +1,10 @@
 use bytes::Bytes;
-use e2e::wire::*;
+use e2e::{
+    shop::{ID, Shop, USUAL, all, modes},
+    wire::*,
+};
 use http::{Method, Request};
 use serde_json::{Value, json};
-
-use crate::shop::{Shop, all, modes};
 
 fn order() -> Request<Bytes> {
     let request = Request::post("/a/paid?city=oslo")
@@ -46,11 +47,11 @@ const CHANGES: &[(&str, Change)] = &[
 async fn a_change_in_any_one_part_gets_409_before_any_charge() {
     for mode in modes(all) {
         let shop = Shop::open(mode).await;
-        let first = shop.buyer.buy(order(), &shop.id).await.unwrap();
+        let first = shop.buyer.buy(order(), ID).await.unwrap();
         let verify_calls = shop.mock.verify_calls();
         for (part, change) in CHANGES {
             let mut request = order();
-            let mut payment = shop.buyer.sign(&request, Some(&shop.id)).await.unwrap();
+            let mut payment = shop.buyer.sign(&request, Some(ID)).await.unwrap();
             change(&mut request, &mut payment);
             let response = shop.buyer.send(request, Some(&payment)).await.unwrap();
 
@@ -60,9 +61,9 @@ async fn a_change_in_any_one_part_gets_409_before_any_charge() {
             assert!(detail.contains(named), "{detail}");
             assert_eq!(json(&response)["differs"], json!([part]));
             let shown = String::from_utf8_lossy(response.body());
-            assert!(["oslo", "token", "0x", &shop.id].iter().all(|value| !shown.contains(value)), "{shown}");
+            assert!(["oslo", "token", "0x", ID].iter().all(|value| !shown.contains(value)), "{shown}");
         }
-        assert_replays(&shop.buyer.buy(order(), &shop.id).await.unwrap(), &first);
+        assert_replays(&shop.buyer.buy(order(), ID).await.unwrap(), &first);
         assert_eq!((shop.counts(), shop.mock.verify_calls()), ((1, 1), verify_calls));
     }
 }
@@ -72,7 +73,7 @@ async fn what_is_not_in_the_fingerprint_may_change() {
     for mode in modes(all) {
         let shop = Shop::open(mode).await;
         let first = shop.buy(&[]).await;
-        let mut payment = shop.sign().await;
+        let mut payment = shop.sign(Some(ID)).await;
         payment["resource"] = json!({ "url": "https://elsewhere.example" });
         payment["accepted"]["extra"]["recentBlockhash"] = json!("new each time");
         payment["accepted"]["maxTimeoutSeconds"] = json!(60);
@@ -83,12 +84,12 @@ async fn what_is_not_in_the_fingerprint_may_change() {
 
 #[tokio::test]
 async fn only_a_conflict_over_the_body_has_advice_about_uploads() {
-    let shop = Shop::open(crate::shop::USUAL).await;
-    shop.buyer.buy(order(), &shop.id).await.unwrap();
+    let shop = Shop::open(USUAL).await;
+    shop.buyer.buy(order(), ID).await.unwrap();
     let mut other_range = order();
     set(&mut other_range, "range", "bytes=0-8");
     for (request, has_advice) in [(order().map(|_| "{}".into()), true), (other_range, false)] {
-        let problem = json(&shop.buyer.buy(request, &shop.id).await.unwrap());
+        let problem = json(&shop.buyer.buy(request, ID).await.unwrap());
         assert_eq!(problem["code"], "identifier_conflict");
         assert_eq!(problem["detail"].as_str().unwrap().contains("the same parts"), has_advice);
     }

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use e2e::wire::*;
+use e2e::{
+    routed,
+    shop::{ID, Options, Shop, USUAL, all, guarded, modes},
+    wire::*,
+};
 use serde_json::json;
 use tokio::time::sleep;
 use x402_idempotency::{Part, Route};
 use x402_idempotency_testkit::Fault;
 
-use crate::{
-    recovery::hasty,
-    shop::{Options, Shop, USUAL, all, guarded, modes, routed},
-};
+use crate::recovery::{assert_recovers, hasty, unresolved};
 
 #[tokio::test]
 async fn a_paid_answer_that_says_to_try_again_gets_a_free_run() {
@@ -64,7 +65,7 @@ async fn after_a_change_of_price_the_409_carries_the_receipt() {
             assert_eq!(transaction(&conflict), shop.settled_transaction());
         }
 
-        let other_goods = dearer.buyer.get("/a/paid", &shop.id).await.unwrap();
+        let other_goods = dearer.buyer.get("/a/paid", ID).await.unwrap();
         let not_admitted =
             shop.replica_with(Options { price: 1100, ..routed!(replay_same_payload()) }).buy(&[]).await;
         for conflict in [other_goods, not_admitted] {
@@ -80,7 +81,7 @@ async fn after_a_change_of_price_the_409_carries_the_receipt() {
 #[tokio::test]
 async fn a_purchase_that_proves_unpaid_is_bought_at_the_new_price() {
     for mode in modes(guarded) {
-        let shop = Shop::unresolved(mode, Fault::LoseRequest).await;
+        let shop = unresolved(mode, Fault::LoseRequest).await;
         let dearer = shop.replica_with(Options { price: 1100, ..Options::default() });
         assert_problem(&dearer.buy(&[]).await, 409, "identifier_conflict", "unknown");
         assert_eq!(shop.mock.settle_calls(), 1, "a request for something else presents nothing");
@@ -94,14 +95,14 @@ async fn a_purchase_that_proves_unpaid_is_bought_at_the_new_price() {
 
 #[tokio::test]
 async fn a_conflict_finds_the_payment_and_keeps_the_staged_response() {
-    let shop = Shop::unresolved(USUAL, Fault::LoseAnswer).await;
+    let shop = unresolved(USUAL, Fault::LoseAnswer).await;
     let conflict = shop.replica_with(Options { price: 1100, ..Options::default() }).buy(&[]).await;
     assert_problem(&conflict, 409, "identifier_conflict", "settled");
     assert_eq!(
         (transaction(&conflict), &json(&conflict)["differs"]),
         (shop.settled_transaction(), &json!(["amount"]))
     );
-    shop.assert_recovers().await;
+    assert_recovers(&shop).await;
 }
 
 #[tokio::test]
@@ -111,7 +112,7 @@ async fn a_payment_that_a_sweep_found_is_still_owed_after_its_response_has_expir
         let shop = Shop::open_with(mode, Options { guarded: route, ..Options::default() }).await;
         shop.mock.fail_settle(Fault::LoseAnswer);
         assert_eq!(shop.buy(&[]).await.status(), 503);
-        assert_eq!(shop.wiring.idempotency.operator().sweep(&shop.mock).await.unwrap().settled(), 1);
+        assert_eq!(shop.idempotency.operator().sweep(&shop.mock).await.unwrap().settled(), 1);
         sleep(Duration::from_millis(400)).await;
         assert_served(&shop.buy(&[]).await, "MISS");
         sleep(Duration::from_millis(400)).await;

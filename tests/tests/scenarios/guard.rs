@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use axum::routing::any;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use e2e::{paywall::Paywall, process::eventually, wire::*};
+use e2e::{
+    paywall::Paywall,
+    process::eventually,
+    shop::{ID, Options, Shop, USUAL, all, guarded, modes},
+    spy::{Call, Failure},
+    wire::*,
+};
 use futures_util::future::join_all;
 use http::StatusCode;
 use serde_json::json;
 use x402_idempotency::{Route, operator::Standing};
 use x402_idempotency_testkit::{Fault, MockFacilitator};
-
-use crate::{
-    shop::{Options, Shop, USUAL, all, guarded, modes},
-    spy::{Call, Failure},
-};
 
 const MONTH: u64 = 31 * 24 * 60 * 60;
 const ZERO_SIGNATURE: &str = "0x0000000000000000000000000000000000000000000000000000000000000000";
@@ -112,7 +113,7 @@ async fn a_refusal_after_an_earlier_presentation_does_not_release() {
 async fn a_bad_signature_releases() {
     for mode in modes(all) {
         let shop = Shop::open(mode).await;
-        let mut payment = shop.sign().await;
+        let mut payment = shop.sign(Some(ID)).await;
         payment["payload"]["signature"] = json!(ZERO_SIGNATURE);
         let refused = shop.pay(&payment, &[]).await;
         let is_unverified = mode.settle_first && !mode.guarded;
@@ -161,10 +162,10 @@ async fn nothing_is_settled_if_that_write_fails_or_is_in_doubt() {
             (Failure::Full, "store_full", "none"),
         ] {
             let shop = Shop::open(mode).await;
-            shop.store.fail(move |call| call.is_write_before_settle().then_some(failure));
+            shop.market.store.fail(move |call| call.is_write_before_settle().then_some(failure));
             assert_problem(&shop.buy(&[]).await, 503, code, payment);
             assert_eq!(shop.mock.settle_calls(), 0);
-            shop.store.heal();
+            shop.market.store.heal();
             assert_served(&shop.buy(&[]).await, "MISS");
             assert_eq!(shop.counts().0, 1);
         }
@@ -176,7 +177,7 @@ async fn a_failed_last_write_still_serves_and_is_retried() {
     for mode in modes(all) {
         for failure in [Failure::Refuse, Failure::LoseAnswer] {
             let shop = Shop::open(mode).await;
-            shop.store.fail_once(failure, Call::stores_paid_response);
+            shop.market.store.fail_once(failure, Call::stores_paid_response);
             let first = shop.buy(&[]).await;
             assert_served(&first, "MISS");
             assert_replays(&shop.buy(&[]).await, &first);
@@ -189,9 +190,9 @@ async fn a_failed_last_write_still_serves_and_is_retried() {
 async fn a_402_is_passed_on_only_after_the_release() {
     for mode in modes(|mode| mode.guarded || !mode.settle_first) {
         let shop = Shop::open(mode).await;
-        let mut payment = shop.sign().await;
+        let mut payment = shop.sign(Some(ID)).await;
         payment["payload"]["signature"] = json!(ZERO_SIGNATURE);
-        shop.store.fail_once(Failure::Refuse, |call| call.name == "remove");
+        shop.market.store.fail_once(Failure::Refuse, |call| call.name == "remove");
         assert_problem(&shop.pay(&payment, &[]).await, 503, "store_unavailable", "unknown");
         eventually("the release", async || shop.inspect().await.is_none().then_some(())).await;
     }
@@ -203,13 +204,13 @@ async fn an_owner_that_lost_its_lease_neither_settles_nor_answers_402() {
         let options =
             Options { settings: |builder| builder.lease(Duration::from_millis(100)), ..Options::default() };
         let shop = Shop::open_with(mode, options).await;
-        shop.store.fail(|call| (call.name == "swap").then_some(Failure::Refuse));
+        shop.market.store.fail(|call| (call.name == "swap").then_some(Failure::Refuse));
         shop.mock.fail_verify(Fault::StallAnswer);
         let stalled = shop.start_buying(&[]);
         shop.mock.stalled().await;
         assert_served(&shop.replica_with(Options::default()).buy(&[]).await, "MISS");
 
-        shop.store.heal();
+        shop.market.store.heal();
         shop.mock.resume();
         assert_problem(&stalled.await.unwrap(), 503, "in_progress", "settled");
         assert_eq!((shop.counts().0, shop.mock.settle_calls()), (1, 1));
@@ -220,7 +221,7 @@ async fn an_owner_that_lost_its_lease_neither_settles_nor_answers_402() {
 async fn one_authorization_under_five_identifiers_runs_the_handler_once() {
     for mode in modes(guarded) {
         let shop = Shop::open(mode).await;
-        let payment = shop.sign().await;
+        let payment = shop.sign(Some(ID)).await;
         let mut respelled = payment.clone();
         for field in ["from", "nonce"] {
             let value = payment["payload"]["authorization"][field].as_str().unwrap();
@@ -253,7 +254,7 @@ async fn one_authorization_under_five_identifiers_runs_the_handler_once() {
 async fn an_authorization_that_was_never_presented_can_be_sent_again_under_any_identifier() {
     for mode in modes(|mode| mode.guarded && !mode.settle_first) {
         let shop = Shop::open(mode).await;
-        let payment = shop.sign().await;
+        let payment = shop.sign(Some(ID)).await;
         for _ in 0..2 {
             assert_eq!(shop.pay(&payment, &[("x-test-status", "500")]).await.status(), 500);
         }
@@ -268,7 +269,7 @@ async fn a_payment_resent_under_a_new_identifier_after_a_lost_answer_is_told_tha
     for mode in modes(guarded) {
         for fault in [Fault::LoseAnswer, Fault::LoseRequest] {
             let shop = Shop::open(mode).await;
-            let payment = shop.sign().await;
+            let payment = shop.sign(Some(ID)).await;
             shop.mock.fail_settle(fault);
             assert_problem(&shop.pay(&payment, &[]).await, 503, "payment_unresolved", "unknown");
             let resent = shop.pay_under_new_identifier(&payment, &[]).await;
@@ -312,10 +313,10 @@ async fn a_receipt_that_the_handler_relays_is_not_taken_for_the_buyers() {
         let upstream = STANDARD.encode(r#"{"success":true,"transaction":"0x1","network":"eip155:84532"}"#);
         let relaying =
             any(move || async move { (StatusCode::BAD_REQUEST, [("payment-response", upstream)]) });
-        let shop = Shop::open(mode).await.selling(relaying);
+        let shop = Shop::open(mode).await.with_handler(relaying);
         let failed = shop.buy(&[]).await;
         assert_eq!((failed.status().as_u16(), header(&failed, "payment-response")), (400, ""));
-        assert!(shop.inspect().await.is_none() && shop.events().is_empty());
+        assert!(shop.inspect().await.is_none() && shop.market.events().is_empty());
         assert_served(&shop.replica().buy(&[]).await, "MISS");
     }
 }
@@ -330,12 +331,12 @@ async fn payments_with_no_identifier_can_be_bound_too() {
         .await;
         let keyless = async |payment| shop.buyer.send(get("/optional", &[]), Some(payment)).await.unwrap();
         let mut payment = shop.buyer.sign(&get("/optional", &[]), None).await.unwrap();
-        let named = [("payment-identifier", shop.id.as_str())];
+        let named = [("payment-identifier", ID)];
 
         shop.mock.fail_settle(Fault::StallRequest);
         let (served, raced) = tokio::join!(keyless(&payment), async {
             shop.mock.stalled().await;
-            assert_eq!(shop.store.take_calls().len(), 1);
+            assert_eq!(shop.market.store.take_calls().len(), 1);
             let raced = shop.pay(&payment, &named).await;
             shop.mock.resume();
             raced
@@ -357,7 +358,7 @@ async fn payments_with_no_identifier_can_be_bound_too() {
 async fn what_the_guard_cannot_take_is_refused_before_any_charge() {
     for mode in modes(guarded) {
         let shop = Shop::open(mode).await;
-        let good = shop.sign().await;
+        let good = shop.sign(Some(ID)).await;
         let valid_before: u64 =
             good["payload"]["authorization"]["validBefore"].as_str().unwrap().parse().unwrap();
         for (pointer, value, cause) in [

@@ -10,7 +10,5 @@ mod processes;
 mod recovery;
 mod refusals;
 mod replay;
-mod shop;
-mod spy;
 mod telemetry;
 mod wiring;

@@ -3,7 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use e2e::{process::eventually, wire::*};
+use e2e::{
+    process::eventually,
+    shop::{ID, Mode, Options, Shop, USUAL, all, guarded, modes},
+    spy::Failure,
+    wire::*,
+};
 use http::Request;
 use x402_idempotency::{
     ByHand, Event, Route, Verdict,
@@ -11,21 +16,18 @@ use x402_idempotency::{
 };
 use x402_idempotency_testkit::Fault;
 
-use crate::{
-    shop::{Mode, Options, Shop, USUAL, all, guarded, modes},
-    spy::Failure,
-};
+use crate::recovery::{assert_recovers, unresolved};
 
 #[tokio::test]
 async fn the_sweeper_records_a_payment_whose_buyer_never_came_back() {
     for mode in modes(all) {
-        let shop = Shop::unresolved(mode, Fault::LoseAnswer).await;
-        let (here, there) =
-            (shop.wiring.idempotency.operator(), shop.replica().wiring.idempotency.operator());
+        let shop = unresolved(mode, Fault::LoseAnswer).await;
+        let (here, there) = (shop.idempotency.operator(), shop.replica().idempotency.operator());
         let (one, other) = tokio::join!(here.sweep(&shop.mock), there.sweep(&shop.mock));
         assert_eq!(one.unwrap().settled() + other.unwrap().settled(), 1);
         assert_eq!(
-            shop.events()
+            shop.market
+                .events()
                 .iter()
                 .filter(|event| matches!(event, Event::Settled { recovered: true, .. }))
                 .count(),
@@ -34,7 +36,7 @@ async fn the_sweeper_records_a_payment_whose_buyer_never_came_back() {
         assert_eq!(shop.outcome().await["receipt"]["transaction"], shop.settled_transaction());
 
         if mode.guarded {
-            shop.assert_recovers().await;
+            assert_recovers(&shop).await;
         } else {
             assert_problem(&shop.buy(&[]).await, 410, "response_unavailable", "settled");
         }
@@ -44,19 +46,19 @@ async fn the_sweeper_records_a_payment_whose_buyer_never_came_back() {
 #[tokio::test]
 async fn the_sweeper_never_settles_and_releases_only_on_proof() {
     for mode in modes(all) {
-        let shop = Shop::unresolved(mode, Fault::LoseRequest).await;
-        let sweep = shop.wiring.idempotency.operator().sweep(&shop.mock).await.unwrap();
+        let shop = unresolved(mode, Fault::LoseRequest).await;
+        let sweep = shop.idempotency.operator().sweep(&shop.mock).await.unwrap();
         assert_eq!((sweep.unresolved(), sweep.released(), sweep.oldest().is_some()), (1, 0, true));
         assert_eq!((shop.counts().0, shop.mock.settle_calls()), (0, 1));
 
-        shop.store.fail_once(Failure::Refuse, |call| call.name == "list_open");
+        shop.market.store.fail_once(Failure::Refuse, |call| call.name == "list_open");
         let sweeper = tokio::spawn(
-            shop.wiring.idempotency.operator().sweep_every(Duration::from_millis(10), shop.mock.clone()),
+            shop.idempotency.operator().sweep_every(Duration::from_millis(10), shop.mock.clone()),
         );
         shop.mock.expire();
         eventually("the release", async || shop.inspect().await.is_none().then_some(())).await;
         assert_served(&shop.buy(&[]).await, "MISS");
-        shop.wiring.idempotency.shutdown().await;
+        shop.idempotency.shutdown().await;
         sweeper.await.unwrap();
     }
 }
@@ -65,7 +67,7 @@ async fn the_sweeper_never_settles_and_releases_only_on_proof() {
 async fn the_listing_pages_through_every_unresolved_purchase_and_no_other() {
     let shop = Shop::open(USUAL).await;
     shop.buy(&[]).await;
-    let operator = shop.wiring.idempotency.operator();
+    let operator = shop.idempotency.operator();
     let mut expected = Vec::new();
     for _ in 0..130 {
         let id = identifier();
@@ -86,8 +88,8 @@ async fn the_listing_pages_through_every_unresolved_purchase_and_no_other() {
 #[tokio::test]
 async fn an_operator_can_mark_a_purchase_as_settled() {
     for mode in modes(guarded) {
-        let shop = Shop::unresolved(mode, Fault::LoseAnswer).await;
-        let (operator, purchase) = (shop.wiring.idempotency.operator(), shop.inspect().await.unwrap());
+        let shop = unresolved(mode, Fault::LoseAnswer).await;
+        let (operator, purchase) = (shop.idempotency.operator(), shop.inspect().await.unwrap());
         assert_eq!((purchase.standing(), purchase.receipt()), (Standing::Unresolved, None));
         operator.mark_settled(&purchase, &shop.settled_transaction()).await.unwrap();
         assert!(matches!(operator.force_release(&purchase).await, Err(OperatorError::Changed)));
@@ -96,22 +98,22 @@ async fn an_operator_can_mark_a_purchase_as_settled() {
         let paid = shop.inspect().await.unwrap();
         assert_eq!(paid.receipt().unwrap().payer(), Some(shop.buyer.payer()));
         assert!(matches!(operator.force_release(&paid).await, Err(OperatorError::NotUnresolved)));
-        shop.replica_with(Options { by_hand: true, ..Options::default() }).assert_recovers().await;
+        assert_recovers(&shop.replica_with(Options { by_hand: true, ..Options::default() })).await;
     }
 }
 
 #[tokio::test]
 async fn a_release_before_the_authorization_expires_must_be_forced() {
-    let shop = Shop::unresolved(USUAL, Fault::LoseRequest).await;
+    let shop = unresolved(USUAL, Fault::LoseRequest).await;
     let purchase = shop.inspect().await.unwrap();
-    let refused = shop.wiring.idempotency.operator().release(&purchase).await;
+    let refused = shop.idempotency.operator().release(&purchase).await;
     assert!(matches!(refused, Err(OperatorError::CanStillSettle)));
 
     let later = Options {
         settings: |builder| builder.clock(|| SystemTime::now() + Duration::from_secs(400)),
         ..Options::default()
     };
-    shop.replica_with(later).wiring.idempotency.operator().release(&purchase).await.unwrap();
+    shop.replica_with(later).idempotency.operator().release(&purchase).await.unwrap();
     assert_eq!(shop.outcome().await["outcome"], "no_record");
 }
 
@@ -124,23 +126,23 @@ async fn a_success_after_a_forced_release_raises_an_event_and_overwrites_nothing
         shop.mock.fail_settle(Fault::StallRequest);
         let stalled = shop.start_buying(&[]);
         shop.mock.stalled().await;
-        shop.store.fail(|_| Some(Failure::Refuse));
+        shop.market.store.fail(|_| Some(Failure::Refuse));
 
         let other = shop.replica();
         let is_unresolved =
             |purchase: &x402_idempotency::operator::Inspection| purchase.standing() == Standing::Unresolved;
         let purchase =
             eventually("the lease to lapse", async || other.inspect().await.filter(is_unresolved)).await;
-        other.wiring.idempotency.operator().force_release(&purchase).await.unwrap();
+        other.idempotency.operator().force_release(&purchase).await.unwrap();
         let second = other.buy(&[]).await;
 
-        shop.store.heal();
+        shop.market.store.heal();
         shop.mock.resume();
         let late = stalled.await.unwrap();
         assert_served(&late, "MISS");
         assert_replays(&shop.buy(&[]).await, &second);
-        let Some(Event::Orphaned { receipt, .. }) = shop.events().pop() else {
-            panic!("{:?}", shop.events())
+        let Some(Event::Orphaned { receipt, .. }) = shop.market.events().pop() else {
+            panic!("{:?}", shop.market.events())
         };
         assert_eq!(receipt.transaction(), Some(&*transaction(&late)));
     }
@@ -153,8 +155,9 @@ async fn each_settlement_raises_one_event() {
         for _ in 0..2 {
             shop.buy(&[]).await;
         }
-        let [Event::Settled { receipt, authorization, recovered: false, .. }] = &shop.events()[..] else {
-            panic!("{:?}", shop.events());
+        let [Event::Settled { receipt, authorization, recovered: false, .. }] = &shop.market.events()[..]
+        else {
+            panic!("{:?}", shop.market.events());
         };
         assert_eq!(receipt.transaction(), Some(&*shop.settled_transaction()));
         assert_eq!(authorization.as_ref().unwrap().payer(), Some(shop.buyer.payer()));
@@ -200,9 +203,9 @@ async fn the_lookup_refuses_what_it_cannot_answer() {
         "none",
     );
     assert_eq!(ask(Request::post("/outcome").body(Bytes::new()).unwrap()).await.status(), 405);
-    shop.store.fail(|_| Some(Failure::Refuse));
+    shop.market.store.fail(|_| Some(Failure::Refuse));
     assert_problem(
-        &ask(get("/outcome", &[("payment-identifier", &shop.id)])).await,
+        &ask(get("/outcome", &[("payment-identifier", ID)])).await,
         503,
         "store_unavailable",
         "unknown",
@@ -211,26 +214,26 @@ async fn the_lookup_refuses_what_it_cannot_answer() {
 
 #[tokio::test]
 async fn a_sweep_leaves_other_namespaces_to_their_sellers() {
-    let shop = Shop::unresolved(USUAL, Fault::LoseAnswer).await;
+    let shop = unresolved(USUAL, Fault::LoseAnswer).await;
     let other =
         shop.replica_with(Options { settings: |builder| builder.namespace("other"), ..Options::default() });
-    let operator = other.wiring.idempotency.operator();
+    let operator = other.idempotency.operator();
     assert_eq!(operator.sweep(&shop.mock).await.unwrap().settled(), 0);
     assert_eq!(operator.unresolved(None).await.unwrap().purchases()[0].namespace(), "");
-    assert_eq!(shop.wiring.idempotency.operator().sweep(&shop.mock).await.unwrap().settled(), 1);
+    assert_eq!(shop.idempotency.operator().sweep(&shop.mock).await.unwrap().settled(), 1);
 }
 
 #[tokio::test]
 async fn a_sweep_whose_writes_fail_never_makes_a_plain_purchase_owed() {
-    let shop = Shop::unresolved(Mode { guarded: false, ..USUAL }, Fault::LoseAnswer).await;
+    let shop = unresolved(Mode { guarded: false, ..USUAL }, Fault::LoseAnswer).await;
     // Of the writes that record the payment, only the second lands.
     let mut closings = 0;
-    shop.store.fail(move |call| {
+    shop.market.store.fail(move |call| {
         let closes = call.write.as_ref().is_some_and(|write| !write.is_open());
         closings += usize::from(closes);
         (closes && closings != 2).then_some(Failure::Refuse)
     });
-    _ = shop.wiring.idempotency.operator().sweep(&shop.mock).await;
+    _ = shop.idempotency.operator().sweep(&shop.mock).await;
     eventually("the payment", async || shop.inspect().await?.receipt()).await;
 
     assert_no_free_run_once_guarded(shop).await;
@@ -242,8 +245,8 @@ async fn marking_an_unproven_purchase_keeps_its_response_and_never_makes_it_owed
         Options { plain: Route::new().judge(|_, _| Some(Verdict::Unproven)), ..Options::default() };
     let shop = Shop::open_with(Mode { guarded: false, ..USUAL }, unproven).await;
     let first = shop.buy(&[]).await;
-    shop.store.fail(|call| call.stores_paid_response().then_some(Failure::Full));
-    let (operator, purchase) = (shop.wiring.idempotency.operator(), shop.inspect().await.unwrap());
+    shop.market.store.fail(|call| call.stores_paid_response().then_some(Failure::Full));
+    let (operator, purchase) = (shop.idempotency.operator(), shop.inspect().await.unwrap());
     operator.mark_settled(&purchase, &shop.settled_transaction()).await.unwrap();
     assert_eq!(shop.buy(&[]).await.body(), first.body());
     assert_no_free_run_once_guarded(shop).await;

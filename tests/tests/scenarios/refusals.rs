@@ -1,25 +1,25 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
-use e2e::{process::eventually, wire::*};
+use e2e::{
+    process::eventually,
+    shop::{ID, Shop, USUAL, all, modes, plain},
+    spy::Failure,
+    wire::*,
+};
 use serde_json::json;
 use x402_idempotency::{
     Refusal,
     store::{Fetch, Store, Version, Write},
 };
 
-use crate::{
-    shop::{Shop, USUAL, all, modes, plain},
-    spy::Failure,
-};
-
 #[tokio::test]
 async fn a_missing_or_invalid_identifier_gets_400() {
     for mode in modes(all) {
         let shop = Shop::open(mode).await;
-        let mut payment = shop.sign().await;
+        let mut payment = shop.sign(Some(ID)).await;
         let other = identifier();
         let response = shop.pay(&payment, &[("payment-identifier", &other)]).await;
         assert!(assert_problem(&response, 400, "identifier_invalid", "none").contains("only one"));
-        shop.store.take_calls();
+        shop.market.store.take_calls();
 
         for bad in [
             json!(""),
@@ -50,7 +50,10 @@ async fn a_missing_or_invalid_identifier_gets_400() {
             "none",
         );
 
-        assert_eq!((shop.counts(), shop.mock.verify_calls(), shop.store.take_calls().len()), ((0, 0), 0, 0));
+        assert_eq!(
+            (shop.counts(), shop.mock.verify_calls(), shop.market.store.take_calls().len()),
+            ((0, 0), 0, 0)
+        );
     }
 }
 
@@ -65,7 +68,7 @@ async fn identifiers_of_the_shortest_and_longest_length_are_taken() {
 #[tokio::test]
 async fn an_undecodable_payment_gets_400_even_where_identifiers_are_optional() {
     let shop = Shop::open(USUAL).await;
-    let good = shop.sign().await.to_string();
+    let good = shop.sign(Some(ID)).await.to_string();
     let encoded = |json: &str| STANDARD.encode(json);
     let cases = [
         ("%%%".to_owned(), "not base64"),
@@ -91,7 +94,7 @@ async fn an_undecodable_payment_gets_400_even_where_identifiers_are_optional() {
             assert!(detail.contains(cause) && detail.contains("PAYMENT-SIGNATURE"), "{detail}");
         }
         for second in ["payment-signature", "x-payment"] {
-            let other = encoded(&shop.sign().await.to_string());
+            let other = encoded(&shop.sign(Some(ID)).await.to_string());
             let request = get(path, &[("payment-signature", &encoded(&good)), (second, &other)]);
             let response = shop.buyer.send(request, None).await.unwrap();
             assert!(assert_problem(&response, 400, "payment_malformed", "none").contains("more than one"));
@@ -107,11 +110,11 @@ async fn an_unreachable_or_full_store_refuses_before_any_charge() {
         for (failure, code, payment) in
             [(Failure::Refuse, "store_unavailable", "unknown"), (Failure::Full, "store_full", "none")]
         {
-            shop.store.fail(move |_| Some(failure));
+            shop.market.store.fail(move |_| Some(failure));
             assert_problem(&shop.buy(&[]).await, 503, code, payment);
         }
         assert_eq!((shop.counts(), shop.mock.verify_calls()), ((0, 0), 0));
-        shop.store.heal();
+        shop.market.store.heal();
         assert_served(&shop.buy(&[]).await, "MISS");
     }
 }
@@ -120,8 +123,8 @@ async fn an_unreachable_or_full_store_refuses_before_any_charge() {
 async fn a_silent_store_gets_503_within_two_seconds() {
     for mode in modes(all) {
         let shop = Shop::open(mode).await;
-        let payment = shop.sign().await;
-        shop.store.fail(|_| Some(Failure::Hang));
+        let payment = shop.sign(Some(ID)).await;
+        shop.market.store.fail(|_| Some(Failure::Hang));
         tokio::time::pause();
         let start = tokio::time::Instant::now();
         assert_problem(&shop.pay(&payment, &[]).await, 503, "store_unavailable", "unknown");
@@ -135,7 +138,7 @@ async fn a_silent_store_gets_503_within_two_seconds() {
 async fn a_claim_in_doubt_is_taken_back() {
     for mode in modes(plain) {
         let shop = Shop::open(mode).await;
-        shop.store.fail_once(Failure::LoseAnswer, |call| call.name == "insert");
+        shop.market.store.fail_once(Failure::LoseAnswer, |call| call.name == "insert");
         assert_problem(&shop.buy(&[]).await, 503, "store_unavailable", "unknown");
         eventually("the claim to go", async || shop.inspect().await.is_none().then_some(())).await;
         assert_served(&shop.buy(&[]).await, "MISS");
@@ -157,7 +160,7 @@ async fn an_unreadable_record_gets_503_and_is_left_alone() {
         for damage in damages {
             let shop = Shop::open(mode).await;
             shop.buy(&[]).await;
-            let (key, memory) = (shop.inspect().await.unwrap().key(), &shop.store.memory);
+            let (key, memory) = (shop.inspect().await.unwrap().key(), &shop.market.store.memory());
             let entry = memory.get(&key, Fetch::Record).await.unwrap().unwrap();
             let (mut bytes, version) = (entry.record().to_vec(), Version::random());
             damage(&mut bytes);
@@ -167,7 +170,7 @@ async fn an_unreadable_record_gets_503_and_is_left_alone() {
 
             assert_problem(&shop.buy(&[]).await, 503, "store_unavailable", "unknown");
             assert_eq!(shop.outcome().await["code"], "store_unavailable");
-            let operator = shop.wiring.idempotency.operator();
+            let operator = shop.idempotency.operator();
             assert_eq!(operator.sweep(&shop.mock).await.unwrap().unreadable(), 1);
             assert_eq!(operator.unresolved(None).await.unwrap().unreadable(), [key]);
             assert_eq!(memory.get(&key, Fetch::Record).await.unwrap().unwrap().version(), version);
@@ -179,9 +182,9 @@ async fn an_unreadable_record_gets_503_and_is_left_alone() {
 #[tokio::test]
 async fn a_refusal_says_where_the_purchase_that_it_names_stands() {
     let shop = Shop::open(USUAL).await;
-    let payment = shop.sign().await;
+    let payment = shop.sign(Some(ID)).await;
     shop.pay(&payment, &[]).await;
-    let cut_off = get("/paid", &[("payment-signature", "eyJ4NDAy"), ("payment-identifier", &shop.id)]);
+    let cut_off = get("/paid", &[("payment-signature", "eyJ4NDAy"), ("payment-identifier", ID)]);
     assert_problem(&shop.buyer.send(cut_off, None).await.unwrap(), 400, "payment_malformed", "settled");
     for other in [identifier(), "short".to_owned()] {
         assert_problem(

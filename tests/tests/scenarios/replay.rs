@@ -2,12 +2,17 @@ use std::{sync::Arc, time::Duration};
 
 use axum::routing::get as get_route;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use e2e::{handler::COOKIE, process::eventually, seller::PAYER, wire::*};
+use e2e::{
+    handler::COOKIE,
+    process::eventually,
+    routed,
+    seller::PAYER,
+    shop::{ID, Options, Shop, USUAL, all, modes},
+    wire::*,
+};
 use http::{HeaderName, HeaderValue};
 use serde_json::Value;
 use x402_idempotency::{Purchase, store::ResponseWrite};
-
-use crate::shop::{Options, Shop, USUAL, all, modes, routed};
 
 #[tokio::test]
 async fn retry_with_new_signature_replays() {
@@ -30,7 +35,7 @@ async fn without_the_layer_a_retry_pays_twice() {
         let shop = Shop::open(mode).await;
         for _ in 0..2 {
             let payment = shop.buyer.sign(&get("/bare", &[]), None).await.unwrap();
-            let request = get("/bare", &[("payment-identifier", &shop.id)]);
+            let request = get("/bare", &[("payment-identifier", ID)]);
             assert_eq!(shop.buyer.send(request, Some(&payment)).await.unwrap().status(), 200);
         }
         assert_eq!(shop.counts(), (2, 2));
@@ -88,11 +93,11 @@ async fn keyless_requests_are_only_marked_private_and_make_no_store_call() {
         }
         assert_eq!(names[0], names[1]);
         assert_eq!(
-            shop.buyer.send(get("/paid", &[("payment-identifier", &shop.id)]), None).await.unwrap().status(),
+            shop.buyer.send(get("/paid", &[("payment-identifier", ID)]), None).await.unwrap().status(),
             402
         );
         assert_eq!(shop.counts(), (2, 2));
-        assert!(shop.store.take_calls().is_empty());
+        assert!(shop.market.store.take_calls().is_empty());
     }
 }
 
@@ -108,17 +113,20 @@ async fn store_round_trips_are_few() {
                 false => 2 + usize::from(streams),
             };
             // A guard's last write, that the response was delivered, follows its last byte.
-            shop.wiring.idempotency.shutdown().await;
+            shop.idempotency.shutdown().await;
             assert_eq!(
-                shop.store.take_calls().len(),
+                shop.market.store.take_calls().len(),
                 expected + usize::from(mode.guarded),
                 "streams: {streams}"
             );
 
             let before = shop.inspect().await.unwrap();
-            shop.store.take_calls();
+            shop.market.store.take_calls();
             assert_replays(&shop.buy(headers).await, &first);
-            assert_eq!(shop.store.take_calls().iter().map(|call| call.name).collect::<Vec<_>>(), ["insert"]);
+            assert_eq!(
+                shop.market.store.take_calls().iter().map(|call| call.name).collect::<Vec<_>>(),
+                ["insert"]
+            );
             assert_eq!(shop.inspect().await.unwrap().claimed_at(), before.claimed_at());
         }
     }
@@ -128,7 +136,7 @@ async fn store_round_trips_are_few() {
 async fn no_cookie_or_credential_is_stored() {
     for mode in modes(all) {
         let shop = Shop::open_with(mode, routed!(drop_header(HeaderName::from_static("x-trace")))).await;
-        let shop = shop.selling(get_route(async || {
+        let shop = shop.with_handler(get_route(async || {
             let mut sensitive = HeaderValue::from_static("secret-marked");
             sensitive.set_sensitive(true);
             let headers = [
@@ -153,7 +161,7 @@ async fn no_cookie_or_credential_is_stored() {
         );
 
         let mut stored = Vec::new();
-        for write in shop.store.take_calls().into_iter().filter_map(|call| call.write) {
+        for write in shop.market.store.take_calls().into_iter().filter_map(|call| call.write) {
             stored.extend_from_slice(write.record());
             if let ResponseWrite::Put(response, _) = write.response() {
                 stored.extend_from_slice(response);
@@ -176,9 +184,9 @@ async fn a_paid_record_is_small_and_does_not_hold_the_identifier() {
     for mode in modes(all) {
         let shop = Shop::open(mode).await;
         shop.buy(&[("authorization", "Bearer token")]).await;
-        let paid = shop.store.take_calls().pop().unwrap().write.unwrap();
+        let paid = shop.market.store.take_calls().pop().unwrap().write.unwrap();
         assert!(paid.record().len() <= 700, "{} bytes", paid.record().len());
-        assert!(!String::from_utf8_lossy(paid.record()).contains(&shop.id));
+        assert!(!String::from_utf8_lossy(paid.record()).contains(ID));
     }
 }
 
@@ -211,7 +219,7 @@ async fn an_expired_response_leaves_the_receipt() {
     for mode in modes(all) {
         let shop = Shop::open_with(mode, routed!(response_ttl(Duration::from_millis(1)))).await;
         shop.buy(&[]).await;
-        shop.wiring.idempotency.shutdown().await;
+        shop.idempotency.shutdown().await;
         let gone =
             eventually("expiry", async || Some(shop.buy(&[]).await).filter(|retry| retry.status() != 200))
                 .await;
@@ -242,9 +250,9 @@ async fn scopes_and_namespaces_keep_identifiers_apart() {
         let first = shop.buy(&[("x-tenant", "north"), ("authorization", "Bearer old")]).await;
         assert_replays(&shop.buy(&[("x-tenant", "north"), ("authorization", "Bearer new")]).await, &first);
         let lookup =
-            x402_idempotency_testkit::TestBuyer::new(shop.wiring.idempotency.outcome_lookup().scope(tenant));
+            x402_idempotency_testkit::TestBuyer::new(shop.idempotency.outcome_lookup().scope(tenant));
         for (tenant, outcome) in [("north", "settled"), ("west", "no_record")] {
-            let request = get("/", &[("x-tenant", tenant), ("payment-identifier", &shop.id)]);
+            let request = get("/", &[("x-tenant", tenant), ("payment-identifier", ID)]);
             assert_eq!(json(&lookup.send(request, None).await.unwrap())["outcome"], outcome);
         }
         for other in [&[("x-tenant", "south")][..], &[("x-tenant", "")], &[]] {
@@ -260,16 +268,13 @@ async fn scopes_and_namespaces_keep_identifiers_apart() {
 async fn a_lookup_that_lacks_the_scope_of_a_route_vouches_for_nothing() {
     let scoped = modes(|mode| !mode.settle_first)
         .map(|mode| Shop::open_with(mode, routed!(scope(|_| Some("north".into())))));
-    let (scoped, unscoped) =
-        (futures_util::future::join_all(scoped).await, Shop::open(crate::shop::USUAL).await);
+    let (scoped, unscoped) = (futures_util::future::join_all(scoped).await, Shop::open(USUAL).await);
     let vouches = |answer: serde_json::Value| (answer["remembers_seconds"] != 0).then_some(());
     for shop in scoped {
         assert_served(&shop.buy(&[]).await, "MISS");
-        let explicit = x402_idempotency_testkit::TestBuyer::new(
-            shop.wiring.idempotency.outcome_lookup().scope(|_| None),
-        );
-        let ask =
-            async || json(&explicit.send(get("/", &[("payment-identifier", &shop.id)]), None).await.unwrap());
+        let explicit =
+            x402_idempotency_testkit::TestBuyer::new(shop.idempotency.outcome_lookup().scope(|_| None));
+        let ask = async || json(&explicit.send(get("/", &[("payment-identifier", ID)]), None).await.unwrap());
         eventually("the store to be a second old", async || vouches(ask().await)).await;
         assert_eq!(
             shop.outcome().await,
@@ -292,7 +297,7 @@ async fn the_handler_gets_a_stable_key_and_the_payer() {
                 if seen.len() == 1 { http::StatusCode::INTERNAL_SERVER_ERROR } else { http::StatusCode::OK }
             }
         });
-        let shop = Shop::open(mode).await.selling(handler);
+        let shop = Shop::open(mode).await.with_handler(handler);
         shop.buy(&[]).await;
         assert_served(&shop.buy(&[]).await, "MISS");
         let expected = (shop.inspect().await.unwrap().key(), Some(PAYER.to_owned()));
@@ -305,7 +310,7 @@ async fn long_replays_that_are_not_read_have_a_limit() {
     let options = Options { settings: |builder| builder.max_buffered_bytes(250_000), ..Options::default() };
     let shop = Shop::open_with(USUAL, options).await;
     let first = shop.buy(&[("x-test-bytes", "100000")]).await;
-    let payment = shop.sign().await;
+    let payment = shop.sign(Some(ID)).await;
     let unread = async || shop.buyer.stream(get("/paid", &[]), Some(&payment)).await.unwrap();
     let held = [unread().await, unread().await];
     assert_problem(&shop.buy(&[]).await, 503, "overloaded", "settled");

@@ -4,15 +4,16 @@ use std::{
     time::Duration,
 };
 
-use e2e::process::eventually;
+use e2e::{
+    process::eventually,
+    shop::{ID, Options, Shop, USUAL},
+};
 use metrics::{
     Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder,
     SharedString, Unit,
 };
 use x402_idempotency::{Authorization, BoxError, ByHand, Resolution, Resolver};
 use x402_idempotency_testkit::Fault;
-
-use crate::shop::{Options, Shop, USUAL};
 
 /// Each metric's value, or for a histogram its count, by name and label values.
 #[derive(Clone, Default)]
@@ -115,10 +116,10 @@ async fn metrics_report_outcomes_waiters_and_unresolved_purchases() {
     eventually("a waiter", async || (readings.get("waiters") == 1.0).then_some(())).await;
     shop.mock.resume();
     futures_util::future::join_all(buying).await;
-    shop.buyer.get("/a/paid", &shop.id).await.unwrap();
+    shop.buyer.get("/a/paid", ID).await.unwrap();
     shop.mock.fail_settle(Fault::LoseAnswer);
     shop.buyer.get("/paid", &e2e::wire::identifier()).await.unwrap();
-    shop.wiring.idempotency.operator().sweep(&ByHand).await.unwrap();
+    shop.idempotency.operator().sweep(&ByHand).await.unwrap();
 
     for name in [
         "requests_total:paid",
@@ -157,7 +158,7 @@ async fn the_gauges_do_not_wait_for_a_node() {
     let readings = Readings::default();
     let _recorder = metrics::set_default_local_recorder(&readings);
     let shop = Shop::open_with(USUAL, Options::for_any_buyer()).await;
-    tokio::spawn(shop.wiring.idempotency.operator().sweep_every(Duration::from_millis(20), Stuck));
+    tokio::spawn(shop.idempotency.operator().sweep_every(Duration::from_millis(20), Stuck));
     for count in [1.0, 2.0] {
         shop.mock.fail_settle(Fault::LoseAnswer);
         shop.buy_stock(&[("idempotency-key", &count.to_string())]).await;

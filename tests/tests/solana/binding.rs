@@ -4,6 +4,7 @@ use axum::{Json, Router, extract::Path, routing::post};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use e2e::{
     chain::{Chain, Fault, OfficialFacilitator, Rail, Terms},
+    market::{Market, SolanaPurchase},
     seller::{Seller, serve},
     solana::{Cluster, TOKEN, TOKEN_2022},
     wire,
@@ -12,16 +13,16 @@ use futures_util::future::join_all;
 use http::StatusCode;
 use serde_json::Value;
 
-use crate::shop::{Purchase, Shop, assert_unresolved, send};
+use crate::support::{assert_unresolved, send, start_seller};
 
 #[tokio::test]
 #[ignore = "needs Node.js"]
 async fn one_transfer_with_junk_for_the_fee_payers_signature_buys_one_response() {
-    let shop = Shop::open().await;
+    let market = Market::solana().await;
     for (mint, form) in [(TOKEN, "official"), (TOKEN_2022, "legacy")] {
-        let (seller, wallet) = (shop.seller(mint, &[]).await, shop.cluster.wallet().await);
+        let (seller, wallet) = (start_seller(&market, mint, &[]).await, market.cluster.wallet().await);
         let (payment, settles) =
-            (shop.cluster.build(&wallet, mint, form).await, shop.cluster.settle_calls().await);
+            (market.cluster.build(&wallet, mint, form).await, market.cluster.settle_calls().await);
         let copy = async |junk| {
             let mut bytes = STANDARD.decode(payment["payload"]["transaction"].as_str().unwrap()).unwrap();
             bytes[1..65].fill(junk);
@@ -34,30 +35,30 @@ async fn one_transfer_with_junk_for_the_fee_payers_signature_buys_one_response()
         let mut responses = join_all((1..=5).map(copy)).await;
         responses.sort_by_key(|response| response.status());
         responses.push(copy(6).await);
-        shop.assert_paid_once(&wallet, &responses[0]).await;
+        market.assert_paid_once(&wallet, &responses[0]).await;
         for refused in &responses[1..] {
             assert_eq!(refused.status(), 409, "{refused:?}");
             assert_eq!(wire::json(refused)["code"], "authorization_reused");
         }
-        assert_eq!(shop.cluster.settle_calls().await, settles + 1);
+        assert_eq!(market.cluster.settle_calls().await, settles + 1);
     }
 }
 
 #[tokio::test]
 #[ignore = "needs Node.js"]
 async fn retry_replays_for_the_same_wallet_and_conflicts_for_another() {
-    let shop = Shop::open().await;
+    let market = Market::solana().await;
     for flags in [&[][..], &["--plain"], &["--replay", "fresh-proof"]] {
-        let (seller, purchase) = (shop.seller(TOKEN, flags).await, shop.purchase().await);
-        let first = shop.buy(&seller, &purchase).await;
-        wire::assert_replays(&shop.buy(&seller, &purchase).await, &first);
-        shop.assert_paid_once(&purchase.wallet, &first).await;
+        let (seller, purchase) = (start_seller(&market, TOKEN, flags).await, market.purchase("/paid").await);
+        let first = market.buy(&seller.url, &purchase).await;
+        wire::assert_replays(&market.buy(&seller.url, &purchase).await, &first);
+        market.assert_paid_once(&purchase.wallet, &first).await;
 
-        let other = Purchase { wallet: shop.cluster.wallet().await, ..purchase };
-        let refused = shop.buy(&seller, &other).await;
+        let other = SolanaPurchase { wallet: market.cluster.wallet().await, ..purchase };
+        let refused = market.buy(&seller.url, &other).await;
         assert_eq!(refused.status(), 409, "{flags:?}");
         assert!(wire::json(&refused).to_string().contains(r#"["payer"]"#), "{refused:?}");
-        assert_eq!(shop.cluster.transfers(&other.wallet).await, []);
+        assert_eq!(market.cluster.transfers(&other.wallet).await, []);
     }
 }
 
@@ -106,13 +107,13 @@ async fn one_route_takes_both_chains_and_recovers_each_from_its_own_node() {
 #[tokio::test]
 #[ignore = "needs Node.js"]
 async fn an_identifier_made_of_the_payers_address_gives_nothing_to_a_payment_that_shows_no_payer() {
-    let shop = Shop::open().await;
-    let (seller, wallet) = (shop.seller(TOKEN, &[]).await, shop.cluster.wallet().await);
-    let purchase = Purchase { identifier: format!("{wallet}-17"), wallet };
-    let mut payment = shop.sign(&seller, &purchase).await;
+    let market = Market::solana().await;
+    let (seller, wallet) = (start_seller(&market, TOKEN, &[]).await, market.cluster.wallet().await);
+    let purchase = SolanaPurchase { identifier: format!("{wallet}-17"), path: "/paid".into(), wallet };
+    let mut payment = market.sign(&seller.url, &purchase).await;
     let first = send(&seller, &payment).await;
     payment["payload"]["transaction"] = "AAAA".into();
     wire::assert_problem(&send(&seller, &payment).await, 403, "replay_denied", "unknown");
-    wire::assert_replays(&shop.buy(&seller, &purchase).await, &first);
-    shop.assert_paid_once(&purchase.wallet, &first).await;
+    wire::assert_replays(&market.buy(&seller.url, &purchase).await, &first);
+    market.assert_paid_once(&purchase.wallet, &first).await;
 }

@@ -4,4 +4,4 @@ mod binding;
 mod nodes;
 mod outcomes;
 mod recovery;
-mod shop;
+mod support;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use x402_idempotency::{Authorization, Resolution, Resolver};
 use x402_idempotency_solana::{Node, SolanaResolver};
 
-use crate::shop::{Pinned, assert_fails};
+use crate::support::{Pinned, assert_fails};
 
 const LISTING: &str = "getSignaturesForAddress";
 

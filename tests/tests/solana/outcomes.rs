@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use x402_idempotency::{Authorization, Resolution};
 use x402_idempotency_solana::{Node, SolanaResolver};
 
-use crate::shop::{Pinned, assert_fails};
+use crate::support::{Pinned, assert_fails};
 
 #[tokio::test]
 #[ignore = "needs Node.js"]

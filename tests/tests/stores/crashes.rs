@@ -2,18 +2,18 @@
 
 use e2e::servers::{DURABLE, Postgres, Redis};
 
-use crate::{load::Market, support::sqlite};
+use crate::{load::Load, support::sqlite};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sqlite_charges_once_across_kills() {
     let (_folder, url) = sqlite();
-    let mut market = Market::open(&url).await;
+    let mut load = Load::open(&url).await;
     for _ in 0..3 {
-        market.kill_sellers_mid_settlement().await;
-        market.start_sellers().await;
-        market.expect_service().await;
+        load.kill_sellers_mid_settlement().await;
+        load.start_sellers().await;
+        load.expect_service().await;
     }
-    market.audit().await;
+    load.audit().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -32,16 +32,16 @@ async fn redis_charges_once_across_kills() {
 }
 
 async fn kill_store_then_both<S>(url: &str, mut server: S, kill: fn(&mut S), restart: fn(&mut S)) {
-    let mut market = Market::open(url).await;
+    let mut load = Load::open(url).await;
     kill(&mut server);
-    market.expect_tries(8).await;
+    load.expect_tries(8).await;
     restart(&mut server);
     // The same sellers, which have reconnected.
-    market.expect_service().await;
+    load.expect_service().await;
 
-    market.kill_sellers_mid_settlement().await;
+    load.kill_sellers_mid_settlement().await;
     restart(&mut server);
-    market.start_sellers().await;
-    market.expect_service().await;
-    market.audit().await;
+    load.start_sellers().await;
+    load.expect_service().await;
+    load.audit().await;
 }

@@ -11,15 +11,15 @@ use x402_idempotency::{
 };
 
 use crate::{
-    load::Market,
+    load::Load,
     support::{fill, record, redis_store, with},
 };
 
 /// The worst failover: the replica has heard nothing for a while when its primary dies.
-async fn cut_off_then_kill(primary: &mut Redis, replica: &Redis, market: &Market) {
+async fn cut_off_then_kill(primary: &mut Redis, replica: &Redis, load: &Load) {
     replica.process.signal("STOP");
     primary.run::<()>("CLIENT KILL TYPE replica");
-    market.expect_tries(16).await;
+    load.expect_tries(16).await;
     primary.kill();
     replica.process.signal("CONT");
     eventually("a promotion", async || (replica.info("role") == "master").then_some(())).await;
@@ -31,21 +31,21 @@ async fn cut_off_then_kill(primary: &mut Redis, replica: &Redis, market: &Market
 #[ignore = "needs Redis"]
 async fn sentinel_failover_charges_once() {
     let mut servers = Sentinel::start(None);
-    let market = Market::open(&with(&servers.url(), "ack_replicas=1")).await;
+    let load = Load::open(&with(&servers.url(), "ack_replicas=1")).await;
     servers.sentinels[0].kill();
-    cut_off_then_kill(&mut servers.primary, &servers.replica, &market).await;
-    market.expect_service().await;
-    market.audit().await;
+    cut_off_then_kill(&mut servers.primary, &servers.replica, &load).await;
+    load.expect_service().await;
+    load.audit().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Redis"]
 async fn cluster_failover_charges_once() {
     let mut cluster = Cluster::start(None);
-    let market = Market::open(&with(&cluster.url(), "ack_replicas=1")).await;
-    cut_off_then_kill(&mut cluster.primaries[0], &cluster.replicas[0], &market).await;
-    market.expect_service().await;
-    market.audit().await;
+    let load = Load::open(&with(&cluster.url(), "ack_replicas=1")).await;
+    cut_off_then_kill(&mut cluster.primaries[0], &cluster.replicas[0], &load).await;
+    load.expect_service().await;
+    load.audit().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -58,20 +58,20 @@ async fn slot_migration_charges_once() {
     let keys = Idempotency::new(MemoryStore::default()).operator();
     let in_slot = move |identifier: &String| keys.key(identifier, None).unwrap().as_bytes()[0] == 0;
     let identifier = move || std::iter::repeat_with(wire::identifier).find(&in_slot).unwrap();
-    let market = Market::open_with(&with(&cluster.url(), "ack_replicas=1"), identifier).await;
+    let load = Load::open_with(&with(&cluster.url(), "ack_replicas=1"), identifier).await;
 
     let mut keys_moved = 0_usize;
     let pause_now_and_then = || {
         keys_moved += 1;
         if keys_moved.is_multiple_of(20) {
-            tokio::runtime::Handle::current().block_on(market.expect_tries(4));
+            tokio::runtime::Handle::current().block_on(load.expect_tries(4));
         }
     };
     let moved =
         tokio::task::block_in_place(|| cluster.migrate(slot, owner, (owner + 1) % 3, pause_now_and_then));
     assert!(moved >= 80, "only {moved} keys moved");
-    market.expect_service().await;
-    market.audit().await;
+    load.expect_service().await;
+    load.audit().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

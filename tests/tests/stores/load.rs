@@ -11,30 +11,25 @@ use std::{
 
 use bytes::Bytes;
 use e2e::{
+    market::Market,
     process::{PATIENCE, eventually},
     seller::Seller,
     wire,
 };
 use futures_util::future::join_all;
 use http::Response;
-use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use x402_idempotency::{Idempotency, ledger::Filter};
 use x402_idempotency_sql::SqlLedger;
-use x402_idempotency_testkit::{Fault, MockFacilitator, MockServer, TestBuyer};
-
-use crate::support::sqlite;
+use x402_idempotency_testkit::{Fault, TestBuyer};
 
 const BUYERS: usize = 8;
 
 /// Two sellers on one store, under load.
-pub struct Market {
-    mock: MockFacilitator,
-    facilitator: MockServer,
-    store: String,
+pub struct Load {
+    market: Market,
     /// A SQL store has its ledger in the same database, so that they fail together.
     ledger: String,
-    _folder: TempDir,
     sellers: Vec<Seller>,
     crowd: Arc<Crowd>,
     buyers: Vec<JoinHandle<()>>,
@@ -56,13 +51,13 @@ struct Purchase {
     receipts: Mutex<Vec<String>>,
 }
 
-impl Market {
+impl Load {
     pub async fn open(store: &str) -> Self {
         Self::open_with(store, wire::identifier).await
     }
 
     pub async fn open_with(store: &str, identifier: impl Fn() -> String + Send + Sync + 'static) -> Self {
-        let mock = MockFacilitator::new();
+        let market = Market::served().await.with_store_url(store);
         let crowd = Arc::new(Crowd {
             doors: Mutex::default(),
             identifier: Box::new(identifier),
@@ -71,38 +66,30 @@ impl Market {
             bought: AtomicUsize::new(0),
             is_closing: AtomicBool::new(false),
         });
-        let facilitator = mock.serve().await.unwrap();
-        let (_folder, file) = sqlite();
-        let ledger =
-            if store.starts_with("redis") || store.starts_with("valkey") { file } else { store.to_owned() };
-        let mut market = Self {
-            ledger,
-            _folder,
-            mock,
-            facilitator,
-            store: store.to_owned(),
-            sellers: Vec::new(),
-            crowd,
-            buyers: Vec::new(),
+        let ledger = if store.starts_with("redis") || store.starts_with("valkey") {
+            market.sqlite_url()
+        } else {
+            store.to_owned()
         };
-        market.start_sellers().await;
-        market.buyers = (0..BUYERS).map(|_| tokio::spawn(market.crowd.clone().shop())).collect();
-        market.expect_service().await;
-        market
+        let mut load = Self { market, ledger, sellers: Vec::new(), crowd, buyers: Vec::new() };
+        load.start_sellers().await;
+        load.buyers = (0..BUYERS).map(|_| tokio::spawn(load.crowd.clone().shop())).collect();
+        load.expect_service().await;
+        load
     }
 
     pub async fn start_sellers(&mut self) {
-        let flags = ["--store", &self.store, "--ledger", &self.ledger, "--lease-ms", "1000"];
-        self.sellers = join_all([(); 2].map(|()| Seller::start(self.facilitator.url(), &flags))).await;
+        let flags = ["--ledger", &self.ledger, "--lease-ms", "1000"];
+        self.sellers = join_all([(); 2].map(|()| self.market.seller(&flags))).await;
         *self.crowd.doors.lock().unwrap() = self.sellers.iter().map(Seller::buyer).collect();
     }
 
     /// Kills the sellers at the worst moment: a payment has settled, and they have not heard.
     pub async fn kill_sellers_mid_settlement(&mut self) {
-        self.mock.fail_settle(Fault::StallAnswer);
-        tokio::time::timeout(PATIENCE, self.mock.stalled()).await.expect("nothing was settled");
+        self.market.mock.fail_settle(Fault::StallAnswer);
+        tokio::time::timeout(PATIENCE, self.market.mock.stalled()).await.expect("nothing was settled");
         self.sellers.iter_mut().for_each(|seller| seller.process.kill());
-        self.mock.resume();
+        self.market.mock.resume();
     }
 
     /// Waits until forty more purchases in a row have been served.
@@ -125,7 +112,7 @@ impl Market {
         for buyer in self.buyers.drain(..) {
             buyer.await.unwrap();
         }
-        let operator = Idempotency::new(e2e::stores::open(&self.store).await.unwrap()).operator();
+        let operator = Idempotency::new(e2e::stores::open(self.market.store_url()).await.unwrap()).operator();
         let purchases = self.crowd.purchases.lock().unwrap().clone();
         join_all(purchases.chunks(purchases.len().div_ceil(BUYERS)).map(async |share| {
             for purchase in share {
@@ -133,7 +120,7 @@ impl Market {
                     let is_served = self.crowd.attempt(purchase).await;
                     if !is_served {
                         // The sellers have no resolver, so the facilitator is consulted here.
-                        _ = operator.sweep(&self.mock).await;
+                        _ = operator.sweep(&self.market.mock).await;
                     }
                     is_served.then_some(())
                 })
@@ -143,7 +130,7 @@ impl Market {
         .await;
 
         let mut charges: HashMap<String, Vec<String>> = HashMap::new();
-        for settlement in self.mock.settlements() {
+        for settlement in self.market.mock.settlements() {
             let payer = settlement.authorization().payer().unwrap().to_lowercase();
             charges.entry(payer).or_default().push(settlement.transaction().to_owned());
         }
@@ -154,14 +141,15 @@ impl Market {
             assert!(purchase.receipts.lock().unwrap().iter().all(|receipt| receipt == charged));
         }
         self.audit_books().await;
-        println!("{} purchases, {} settlements", purchases.len(), self.mock.settlements().len());
+        println!("{} purchases, {} settlements", purchases.len(), self.market.settlements());
     }
 
     /// Asserts that the sales are the settlements, one for one.
     async fn audit_books(&self) {
-        let books = Idempotency::builder(e2e::stores::open(&self.store).await.unwrap());
+        let books = Idempotency::builder(e2e::stores::open(self.market.store_url()).await.unwrap());
         let operator = books.ledger(SqlLedger::connect(&self.ledger).await.unwrap()).build().operator();
-        let is_booked = async || (operator.sweep(&self.mock).await.ok()?.unbooked() == 0).then_some(());
+        let is_booked =
+            async || (operator.sweep(&self.market.mock).await.ok()?.unbooked() == 0).then_some(());
         eventually("every sale to be booked", is_booked).await;
         let mut sales = Vec::new();
         while let page = operator.sales(&Filter::default(), sales.last()).await.unwrap()
@@ -169,11 +157,7 @@ impl Market {
         {
             sales.extend(page);
         }
-        let mut sold: Vec<_> = sales.into_iter().map(|sale| sale.transaction.unwrap()).collect();
-        let mut paid: Vec<_> = self.mock.settlements().iter().map(|it| it.transaction().to_owned()).collect();
-        sold.sort();
-        paid.sort();
-        assert!(sold == paid, "{} sales for {} settlements", sold.len(), paid.len());
+        self.market.assert_booked(&sales);
     }
 }
 

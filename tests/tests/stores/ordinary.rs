@@ -20,16 +20,7 @@ async fn at_a_site(store: &str, paywall: Paywall, check: impl AsyncFnOnce(&Site)
     let ledger = if store.starts_with("postgres") { store } else { &ledger };
     let seller =
         Seller::builder().store_url(store).ledger_url(ledger).resolver(mock.clone()).open().await.unwrap();
-    let wiring = Wiring {
-        paywall,
-        facilitator: facilitator.url().to_owned(),
-        idempotency: seller.idempotency(),
-        resolver: seller.resolver(),
-        settle_first: false,
-        price: 1000,
-        recipient: None,
-        upto: false,
-    };
+    let wiring = Wiring::new(paywall, facilitator.url(), seller.idempotency(), seller.resolver());
     let app = ordinary::app(&wiring, &Layering::Guarded(Route::new().any_buyer()), &runs);
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());

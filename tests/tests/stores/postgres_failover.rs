@@ -9,7 +9,7 @@ use x402_idempotency::store::{Fetch, Store};
 use x402_idempotency_sql::SqlStore;
 
 use crate::{
-    load::Market,
+    load::Load,
     support::{HOUR, fill, new_key, record, sql_store},
 };
 
@@ -30,12 +30,12 @@ fn fail_over(primary: &mut Postgres, standby: &Postgres) {
 #[ignore = "needs PostgreSQL"]
 async fn promotion_charges_once_although_the_name_moves_late() {
     let (mut primary, standby, endpoint) = primary_and_standby().await;
-    let market = Market::open(&endpoint.url()).await;
+    let load = Load::open(&endpoint.url()).await;
     fail_over(&mut primary, &standby);
-    market.expect_tries(32).await;
+    load.expect_tries(32).await;
     endpoint.move_to(&standby);
-    market.expect_service().await;
-    market.audit().await;
+    load.expect_service().await;
+    load.audit().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -14,7 +14,7 @@ use x402_idempotency_sql::SqlStore;
 use x402_idempotency_testkit::{MockFacilitator, conformance::check};
 
 use crate::{
-    load::Market,
+    load::Load,
     support::{UNHURRIED, fill, record, sql_store, with},
 };
 
@@ -76,12 +76,12 @@ async fn pooled_purchases_are_all_served_and_all_found_by_the_lookup() {
 #[ignore = "needs PostgreSQL and PgBouncer"]
 async fn pooled_store_charges_once_across_kills() {
     let (pooler, mut server) = pooled(&[]);
-    let mut market = Market::open(&pooler.url()).await;
-    market.kill_sellers_mid_settlement().await;
+    let mut load = Load::open(&pooler.url()).await;
+    load.kill_sellers_mid_settlement().await;
     server.restart();
-    market.start_sellers().await;
-    market.expect_service().await;
-    market.audit().await;
+    load.start_sellers().await;
+    load.expect_service().await;
+    load.audit().await;
 }
 
 #[tokio::test]

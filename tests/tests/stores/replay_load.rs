@@ -25,16 +25,12 @@ async fn six_hundred_replays_of_a_mebibyte_keep_redis_under_200_mib() {
     let facilitator = mock.serve().await.unwrap();
     let replica = async || {
         let store = redis_store(&server.url()).await;
-        let wiring = Wiring {
-            paywall: Paywall::X402Axum,
-            facilitator: facilitator.url().to_owned(),
-            idempotency: Idempotency::builder(store).store_timeout(Duration::from_secs(60)).build(),
-            resolver: Arc::new(mock.clone()),
-            settle_first: false,
-            price: 1000,
-            recipient: None,
-            upto: false,
-        };
+        let wiring = Wiring::new(
+            Paywall::X402Axum,
+            facilitator.url(),
+            Idempotency::builder(store).store_timeout(Duration::from_secs(60)).build(),
+            Arc::new(mock.clone()),
+        );
         let paid = wiring.wrap(handler::steered(|| {}), Layering::Guarded(Route::new())).unwrap();
         TestBuyer::new(Router::new().route("/paid", paid))
     };

@@ -8,8 +8,10 @@ use std::{
 
 use axum::{body::Body, routing::MethodRouter};
 use e2e::{
+    market::Market,
     paywall::Layering,
     process::eventually,
+    shop::{ID, Shop, get},
     stores::files_under,
     wire::{assert_problem, assert_replays, assert_served, header, identifier},
 };
@@ -24,10 +26,9 @@ use x402_idempotency_objects::ObjectBodies;
 use x402_idempotency_testkit::Fault;
 
 use crate::support::{
-    ID, Shop, assert_gone,
-    books::Firm,
+    assert_gone,
     feed::{chunk, fed},
-    get, settings, steered,
+    settings, steered,
 };
 
 const LONG: (&str, &str) = ("x-test-bytes", "300000");
@@ -61,10 +62,10 @@ async fn stream_that_outgrows_the_store_moves_to_the_body_store_and_resumes_from
         feed.send("id: 3\ndata: c\n\n");
         drop(feed);
 
-        let replay = shop.buy(get(&[])).await;
+        let replay = shop.buy(&[]).await;
         assert_served(&replay, "HIT");
         assert_eq!((replay.body().len(), header(&replay, "content-length")), (45, "45"));
-        assert_eq!(shop.buy(get(&[("last-event-id", "2")])).await.body(), "id: 3\ndata: c\n\n");
+        assert_eq!(shop.buy(&[("last-event-id", "2")]).await.body(), "id: 3\ndata: c\n\n");
         shop.assert_charges_and_runs(1, 1);
     }
 }
@@ -77,7 +78,7 @@ async fn trailers_of_a_long_body_are_replayed() {
     });
     let (shop, _folder) = selling(handler, guarded!(.max_response_bytes(8)));
     for _ in ["first", "replay"] {
-        assert_eq!(shop.open().await.collect().await.unwrap().trailers().unwrap()["x-sum"], "7");
+        assert_eq!(shop.open_body().await.collect().await.unwrap().trailers().unwrap()["x-sum"], "7");
     }
     shop.assert_charges_and_runs(1, 1);
 }
@@ -88,8 +89,8 @@ async fn body_past_the_limit_of_the_body_store_is_sent_and_leaves_nothing() {
         let route =
             guarded!(.max_response_bytes(30).max_body_store_bytes(100).rerun_unstored_within(Duration::ZERO));
         let (shop, folder) = selling(steered(), route);
-        assert_served(&shop.buy(get(&[steering])).await, "MISS");
-        assert_gone(&shop.buy(get(&[])).await);
+        assert_served(&shop.buy(&[steering]).await, "MISS");
+        assert_gone(&shop.buy(&[]).await);
         shop.idempotency.shutdown().await;
         assert_eq!(files_under(folder.path()), [""; 0].map(PathBuf::from));
     }
@@ -99,13 +100,13 @@ async fn body_past_the_limit_of_the_body_store_is_sent_and_leaves_nothing() {
 async fn damaged_body_never_arrives_whole_and_an_owed_one_is_then_made_again() {
     let (shop, folder) = selling(steered(), guarded!(.max_response_bytes(1000)));
     drop(shop.open_as(ID, get(&[LONG])).await);
-    drop(shop.open().await);
+    drop(shop.open_body().await);
     fs::write(only_file(&folder), vec![b'?'; 300_000]).unwrap();
 
-    assert!(shop.open().await.collect().await.is_err());
-    let again = shop.buy(get(&[LONG])).await;
+    assert!(shop.open_body().await.collect().await.is_err());
+    let again = shop.buy(&[LONG]).await;
     assert_served(&again, "MISS");
-    assert_replays(&shop.buy(get(&[])).await, &again);
+    assert_replays(&shop.buy(&[]).await, &again);
     shop.assert_charges_and_runs(1, 2);
 }
 
@@ -114,16 +115,15 @@ async fn replica_with_no_body_store_does_not_call_the_response_gone() {
     let (store, folder) = (MemoryStore::default(), tempfile::tempdir().unwrap());
     let replica = |settings| Shop::with(settings, steered(), guarded!(.max_response_bytes(1000)));
     let shop = replica(Idempotency::builder(store.clone()).body_store(in_folder(folder.path())));
-    let mut bare = replica(Idempotency::builder(store));
-    bare.buyer = shop.buyer.clone();
-    shop.buy(get(&[LONG])).await;
-    assert_problem(&bare.buy(get(&[])).await, 503, "store_unavailable", "settled");
+    let bare = replica(Idempotency::builder(store));
+    shop.buy(&[LONG]).await;
+    assert_problem(&bare.buy(&[]).await, 503, "store_unavailable", "settled");
 }
 
 #[tokio::test]
 async fn sweep_deletes_a_body_only_after_its_response_has_expired() {
     let (shop, folder) = selling(steered(), guarded!(.max_response_bytes(1000)));
-    shop.buy(get(&[LONG])).await;
+    shop.buy(&[LONG]).await;
     fs::create_dir_all(folder.path().join("0000000001/not-ours")).unwrap();
     for (hours, files) in [(24, 1), (27, 0)] {
         let then = SystemTime::now() + Duration::from_secs(hours * 3600);
@@ -136,20 +136,21 @@ async fn sweep_deletes_a_body_only_after_its_response_has_expired() {
 
 #[tokio::test]
 async fn booking_and_the_deletion_of_bodies_do_not_wait_for_a_node() {
-    let (firm, folder) = (Firm::default(), tempfile::tempdir().unwrap());
-    let shop = firm.shop_with(firm.settings().body_store(in_folder(folder.path())), guarded!());
+    let (market, folder) = (Market::keeping_books(), tempfile::tempdir().unwrap());
+    let shop = market.shop_with(market.settings().body_store(in_folder(folder.path())), guarded!());
     shop.mock.fail_settle(Fault::LoseAnswer);
-    assert_eq!(shop.buy(get(&[])).await.status(), 503);
+    assert_eq!(shop.buy(&[]).await.status(), 503);
     tokio::spawn(shop.idempotency.operator().sweep_every(Duration::from_millis(20), Silent));
 
-    firm.ledger.set_down(true);
-    assert_served(&shop.buy_as(&identifier(), get(&[])).await, "MISS");
+    market.ledger.set_down(true);
+    assert_served(&shop.order_as(&identifier(), get(&[])).await, "MISS");
     tokio::time::sleep(Duration::from_millis(200)).await;
     let expired = folder.path().join("x402-bodies/0000000001");
     fs::create_dir_all(expired.join("body")).unwrap();
-    firm.ledger.set_down(false);
-    let chores =
-        eventually("both chores", async || (!expired.exists() && firm.ledger.all().len() == 1).then_some(()));
+    market.ledger.set_down(false);
+    let chores = eventually("both chores", async || {
+        (!expired.exists() && market.ledger.all().len() == 1).then_some(())
+    });
     // A resolver is given up on after 30 seconds.
     tokio::time::timeout(Duration::from_secs(20), chores).await.unwrap();
 }
@@ -187,7 +188,7 @@ async fn silent_body_store_holds_a_response_up_once_and_shutdown_not_for_ever() 
     for length in [2_000, 3_000_000] {
         let shop = Shop::with(settings().body_store(Silent), steered(), guarded!(.max_response_bytes(1000)));
         let start = tokio::time::Instant::now();
-        assert_eq!(shop.buy(get(&[("x-test-bytes", &length.to_string())])).await.body().len(), length);
+        assert_eq!(shop.buy(&[("x-test-bytes", &length.to_string())]).await.body().len(), length);
         assert_eq!(start.elapsed().as_secs(), 10);
         shop.idempotency.shutdown().await;
     }
@@ -227,7 +228,7 @@ async fn reader_that_is_too_slow_for_the_deadline_or_dead_is_cut_off_and_its_ret
         while body.frame().await.expect("the body is cut off").is_ok() {
             tokio::time::sleep(Duration::from_secs(seconds_a_frame)).await;
         }
-        assert_eq!(shop.buy(get(&[])).await.body().len(), 3_000_000);
+        assert_eq!(shop.buy(&[]).await.body().len(), 3_000_000);
         shop.assert_charges_and_runs(1, 1);
         shop.idempotency.operator().sweep(&ByHand).await.unwrap();
     }
@@ -238,7 +239,7 @@ async fn uploads_keep_no_short_response_from_being_stored() {
     let settings = settings().body_store(OneBody::default()).max_buffered_bytes(100_000);
     let shop = Shop::with(settings, steered(), guarded!(.max_response_bytes(50_000)));
     let _unread = shop.open_as(&e2e::wire::identifier(), get(&[("x-test-bytes", "100000")])).await;
-    crate::support::feed::settle_down().await;
-    let first = shop.buy(get(&[("x-test-bytes", "50000")])).await;
-    assert_replays(&shop.buy(get(&[])).await, &first);
+    e2e::market::quiet().await;
+    let first = shop.buy(&[("x-test-bytes", "50000")]).await;
+    assert_replays(&shop.buy(&[]).await, &first);
 }

@@ -1,24 +1,28 @@
 //! A guarded paywall that settles at another facilitator than the guard's.
 
 use axum::{Router, response::IntoResponse, routing::get as on_get};
-use e2e::wire::{assert_problem, assert_replays, assert_served};
+use e2e::{
+    market::Market,
+    shop::{ID, get},
+    wire::{assert_problem, assert_replays, assert_served, encode},
+};
 use http::StatusCode;
 use serde_json::json;
 use x402_axum::X402Middleware;
 use x402_idempotency::{Route, guard::Guard};
 use x402_idempotency_testkit::{TestBuyer, price_tag};
 
-use crate::support::{ID, assert_gone, books::Firm, encode, get, steered};
+use crate::support::{assert_gone, steered};
 
-fn guard(firm: &Firm) -> Guard {
-    Guard::new(firm.settings().build(), firm.mock.clone(), firm.mock.clone())
+fn guard(market: &Market) -> Guard {
+    Guard::new(market.settings().build(), market.mock.clone(), market.mock.clone())
 }
 
 #[tokio::test(start_paused = true)]
 async fn its_receipt_is_recorded_and_booked_as_on_a_plain_route() {
-    let firm = Firm::default();
-    let paywall = X402Middleware::from_facilitator(firm.mock.clone()).with_price_tag(price_tag(1000));
-    let paid = steered().layer(guard(&firm).protect_with(paywall, Route::new().any_buyer()));
+    let market = Market::keeping_books();
+    let paywall = X402Middleware::from_facilitator(market.mock.clone()).with_price_tag(price_tag(1000));
+    let paid = steered().layer(guard(&market).protect_with(paywall, Route::new().any_buyer()));
     let buyer = TestBuyer::new(Router::new().route("/paid", paid));
 
     let first = buyer.get("/paid", ID).await.unwrap();
@@ -26,24 +30,24 @@ async fn its_receipt_is_recorded_and_booked_as_on_a_plain_route() {
     let stock = buyer.sign(&get(&[]), None).await.unwrap();
     assert_served(&buyer.send(get(&[]), Some(&stock)).await.unwrap(), "MISS");
     assert_gone(&buyer.send(get(&[]), Some(&stock)).await.unwrap());
-    let sales = firm.sales().await;
+    let sales = market.sales().await;
     assert!(sales.len() == 2 && sales.iter().all(|sale| sale.amount.is_some() && sale.delivered.is_none()));
 }
 
 #[tokio::test(start_paused = true)]
 async fn its_failure_receipt_is_never_passed_on_as_402() {
-    let firm = Firm::default();
+    let market = Market::keeping_books();
     let paywall = tower::layer::layer_fn(|_| {
         on_get(async || {
             let receipt = encode(&json!({ "success": false, "errorReason": "unexpected_settle_error" }));
             (StatusCode::PAYMENT_REQUIRED, [("payment-response", receipt)]).into_response()
         })
     });
-    let paid = steered().layer(guard(&firm).protect_with(paywall, Route::new().any_buyer()));
-    let (buyer, signer) = (TestBuyer::new(Router::new().route("/paid", paid)), firm.shop(guarded!()));
+    let paid = steered().layer(guard(&market).protect_with(paywall, Route::new().any_buyer()));
+    let (buyer, signer) = (TestBuyer::new(Router::new().route("/paid", paid)), market.shop(guarded!()));
     for identifier in [Some(ID), None] {
         let answer = buyer.send(get(&[]), Some(&signer.sign(identifier).await)).await.unwrap();
         assert_problem(&answer, 503, "payment_unresolved", "unknown");
     }
-    assert_eq!(firm.sweep().await.unresolved(), 2);
+    assert_eq!(market.sweep().await.unresolved(), 2);
 }

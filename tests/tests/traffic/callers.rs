@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use axum::Router;
-use e2e::wire::{self, assert_problem, assert_replays, assert_served};
+use e2e::{
+    market::Market,
+    shop::{ID, Shop, get},
+    wire::{self, assert_problem, assert_replays, assert_served, whole},
+};
 use futures_util::future::join_all;
 use http::header::{ACCEPT_LANGUAGE, HeaderName};
 use x402_axum::X402Middleware;
 use x402_idempotency::{Part, Route};
 use x402_idempotency_testkit::{Fault, MockFacilitator, TestBuyer, price_tag};
 
-use crate::support::{
-    ID, Shop, assert_differs, get, meddler::Meddler, post, settings, steered, stock::Market, whole,
-};
+use crate::support::{assert_differs, meddled, post, settings, steered};
 
 #[tokio::test]
 async fn credentials_count_and_what_hops_add_does_not() {
@@ -51,8 +53,7 @@ async fn credentials_count_and_what_hops_add_does_not() {
         headers.chain(cookies.map(|(one, other, counts)| ("cookie", one, other, counts)))
     {
         for shop in both!().map(Shop::new) {
-            let (first, retry) =
-                (shop.buy(get(&[(name, first)])).await, shop.buy(get(&[(name, second)])).await);
+            let (first, retry) = (shop.buy(&[(name, first)]).await, shop.buy(&[(name, second)]).await);
             if counts {
                 assert_differs(&retry, &["credentials"]);
                 assert_eq!(wire::transaction(&retry), wire::transaction(&first));
@@ -70,9 +71,9 @@ async fn a_scope_replaces_all_but_vary() {
         let asking = |cookie, accept| {
             get(&[("x-test-vary", "Accept, User-Agent"), ("cookie", cookie), ("accept", accept)])
         };
-        let first = shop.buy(asking("sid=1", "text/csv")).await;
-        assert_replays(&shop.buy(asking("sid=2", "text/csv")).await, &first);
-        assert_differs(&shop.buy(asking("sid=1", "text/html")).await, &["vary"]);
+        let first = shop.order(asking("sid=1", "text/csv")).await;
+        assert_replays(&shop.order(asking("sid=2", "text/csv")).await, &first);
+        assert_differs(&shop.order(asking("sid=1", "text/html")).await, &["vary"]);
     }
 }
 
@@ -81,10 +82,10 @@ async fn a_route_can_name_just_what_tells_its_users_apart() {
     for shop in both!(.caller_header(HeaderName::from_static("x-who")).caller_cookie("sid")).map(Shop::new) {
         let asking =
             |who, cookie, token| get(&[("x-who", who), ("cookie", cookie), ("authorization", token)]);
-        let first = shop.buy(asking("alice", "sid=1; theme=1", "1")).await;
-        assert_replays(&shop.buy(asking("alice", "sid=1; theme=2", "2")).await, &first);
-        assert_differs(&shop.buy(asking("bob", "sid=1", "1")).await, &["credentials"]);
-        assert_differs(&shop.buy(asking("alice", "sid=2", "1")).await, &["credentials"]);
+        let first = shop.order(asking("alice", "sid=1; theme=1", "1")).await;
+        assert_replays(&shop.order(asking("alice", "sid=1; theme=2", "2")).await, &first);
+        assert_differs(&shop.order(asking("bob", "sid=1", "1")).await, &["credentials"]);
+        assert_differs(&shop.order(asking("alice", "sid=2", "1")).await, &["credentials"]);
     }
 }
 
@@ -93,7 +94,8 @@ async fn new_cookies_at_once_get_one_response_between_them() {
     let shop = Shop::new(guarded!());
     let cookies: Vec<_> = (0..20).map(|user| format!("sid={user}")).collect();
     let answers =
-        join_all(cookies.iter().map(|it| shop.buy(get(&[("cookie", it), ("x-test-delay-ms", "50")])))).await;
+        join_all(cookies.iter().map(async |it| shop.buy(&[("cookie", it), ("x-test-delay-ms", "50")]).await))
+            .await;
     let count = |status: u16| answers.iter().filter(|answer| answer.status() == status).count();
     assert_eq!((count(200), count(409)), (1, 19));
     shop.assert_charges_and_runs(1, 1);
@@ -108,9 +110,9 @@ async fn a_new_cookie_gets_nothing_while_the_response_or_its_replay_is_on_its_wa
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         let slow = shop.open_as(ID, get(&long)).await;
-        assert_problem(&shop.buy(get(&[("cookie", "sid=2")])).await, 503, "in_progress", "settled");
+        assert_problem(&shop.buy(&[("cookie", "sid=2")]).await, 503, "in_progress", "settled");
         assert_eq!(whole(slow).await.body().len(), 200_000);
-        assert_differs(&shop.buy(get(&[("cookie", "sid=2")])).await, &["credentials"]);
+        assert_differs(&shop.buy(&[("cookie", "sid=2")]).await, &["credentials"]);
         shop.assert_charges_and_runs(1, 1);
     }
 }
@@ -122,10 +124,10 @@ async fn a_new_cookie_gets_nothing_while_a_replay_goes_on_after_the_first_connec
     let replay = shop.open_as(ID, get(&long)).await;
     drop(first);
     for _try in 0..3 {
-        assert_problem(&shop.buy(get(&[("cookie", "sid=2")])).await, 503, "in_progress", "settled");
+        assert_problem(&shop.buy(&[("cookie", "sid=2")]).await, 503, "in_progress", "settled");
     }
     assert_eq!(whole(replay).await.body().len(), 200_000);
-    assert_differs(&shop.buy(get(&[("cookie", "sid=2")])).await, &["credentials"]);
+    assert_differs(&shop.buy(&[("cookie", "sid=2")]).await, &["credentials"]);
     shop.assert_charges_and_runs(1, 1);
 }
 
@@ -143,14 +145,14 @@ async fn no_header_finds_a_purchase_and_those_that_chose_its_response_must_match
         (&[("x-test-vary", "*")], &[], "MISS"),
     ] {
         let market = Market::default();
-        let shop = market.seller_with(1000, Route::new().fingerprint_header(ACCEPT_LANGUAGE));
+        let shop = market.stock_shop_with(1000, Route::new().fingerprint_header(ACCEPT_LANGUAGE));
         shop.abandon(first).await;
         assert_eq!(
             wire::header(&shop.buy_stock(retry).await, "x-payment-identifier-cache"),
             cache,
             "{first:?} {retry:?}"
         );
-        assert_eq!(market.sales(), 1);
+        assert_eq!(market.settlements(), 1);
     }
 }
 
@@ -160,7 +162,7 @@ async fn a_stale_answer_to_a_post_is_handed_over_and_what_is_left_out_holds_with
     let route = || Route::new().leave_out(Part::Amount).leave_out(Part::Body).leave_out(Part::Credentials);
     market.mock.fail_settle(Fault::LoseAnswer);
     for (price, body, status) in [(1000, "one", 503), (9000, "two", 200)] {
-        let shop = market.seller_with(price, route());
+        let shop = market.stock_shop_with(price, route());
         let mut request = post("text/plain", body).map(|_| body.into());
         request
             .headers_mut()
@@ -168,18 +170,18 @@ async fn a_stale_answer_to_a_post_is_handed_over_and_what_is_left_out_holds_with
         let response = shop.buyer.send(request, Some(&shop.sign(None).await)).await.unwrap();
         assert_eq!((response.status().as_u16(), shop.runs()), (status, usize::from(status == 503)));
     }
-    assert_eq!(market.sales(), 1);
+    assert_eq!(market.settlements(), 1);
 }
 
 #[tokio::test]
 async fn a_payment_that_is_sent_again_is_its_buyers_only_if_that_settles_it() {
     for (fault, cache) in [(Fault::LoseRequest, "HIT"), (Fault::LoseAnswer, "MISS")] {
         for identifier in [None, Some("order-000000000001")] {
-            let shop = Market::default().seller();
+            let shop = Market::default().stock_shop();
             let payment = shop.sign(identifier).await;
             shop.mock.fail_settle(fault.clone());
-            assert_eq!(shop.pay(&payment).await.status(), 503);
-            assert_served(&shop.pay(&payment).await, cache);
+            assert_eq!(shop.pay(&payment, &[]).await.status(), 503);
+            assert_served(&shop.pay(&payment, &[]).await, cache);
             assert_eq!(shop.mock.settlements().len(), 1);
         }
     }
@@ -189,10 +191,10 @@ async fn a_payment_that_is_sent_again_is_its_buyers_only_if_that_settles_it() {
 async fn an_identifier_made_of_the_payers_address_is_guessable() {
     let shop = Shop::new(guarded!());
     let identifier = format!("{}-17", shop.buyer.payer().to_uppercase());
-    shop.buy_as(&identifier, get(&[])).await;
+    shop.order_as(&identifier, get(&[])).await;
     let mut forged = shop.sign(Some(&identifier)).await;
     forged["payload"]["signature"] = "0x".into();
-    assert_problem(&shop.pay(&forged).await, 403, "replay_denied", "unknown");
+    assert_problem(&shop.pay(&forged, &[]).await, 403, "replay_denied", "unknown");
 }
 
 #[tokio::test]
@@ -218,12 +220,10 @@ async fn where_the_app_goes_first_a_replay_still_costs_no_facilitator_call_and_a
 
 #[tokio::test]
 async fn the_facilitator_is_never_sent_an_identifier() {
-    let mock = MockFacilitator::new();
-    let watch = |mock| Meddler::new(mock, |request, _| assert!(!request.to_string().contains("order-0")));
-    let shop = Shop::wired(price_tag(1000), settings().build(), steered(), guarded!(), mock, watch);
+    let shop = meddled(guarded!(), |request, _| assert!(!request.to_string().contains("order-0")));
     shop.mock.fail_settle(Fault::LoseRequest);
-    assert_eq!(shop.buy_as("order-000000000001", get(&[])).await.status(), 503);
-    assert_served(&shop.buy_as("order-000000000001", get(&[])).await, "HIT");
+    assert_eq!(shop.order_as("order-000000000001", get(&[])).await.status(), 503);
+    assert_served(&shop.order_as("order-000000000001", get(&[])).await, "HIT");
     assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (2, 2));
 }
 

@@ -4,13 +4,12 @@ use axum::routing::any;
 use e2e::{
     process::Process,
     seller::Seller,
+    shop::{ID, Shop, get},
     wire::{self, assert_problem, assert_served, identifier},
 };
 use serde_json::json;
 use x402_idempotency::Purchase;
 use x402_idempotency_testkit::{Fault, MockFacilitator, TestBuyer};
-
-use crate::support::{ID, Shop, get};
 
 const HOSTILE: &str = "\r\nx-injected: EVIL\u{1b}[2J\0{*}";
 
@@ -25,7 +24,7 @@ async fn identifier_of_bad_grammar_is_refused_and_not_quoted() {
         {
             let mut payment = shop.sign(Some(ID)).await;
             payment["extensions"]["payment-identifier"]["info"]["id"] = id;
-            let detail = assert_problem(&shop.pay(&payment).await, 400, "identifier_invalid", "none");
+            let detail = assert_problem(&shop.pay(&payment, &[]).await, 400, "identifier_invalid", "none");
             assert!(!detail.contains("EVIL") && !detail.contains(ID));
         }
         shop.assert_untouched();
@@ -38,7 +37,7 @@ async fn store_key_is_a_hash_in_which_scope_and_identifier_cannot_run_together()
     let scope = |request: &http::request::Parts| Some(format!("{}{HOSTILE}", request.uri.query()?));
     let shop = Shop::selling(handler, guarded!(.scope(scope)));
     for (id, scope) in [("0123456789abcdef", "ab"), ("0123456789abcdefa", "b"), ("b0123456789abcdef", "a")] {
-        let response = shop.buy_as(id, wire::get(&format!("/paid?{scope}"), &[])).await;
+        let response = shop.order_as(id, wire::get(&format!("/paid?{scope}"), &[])).await;
         assert_served(&response, "MISS");
         assert!(response.body().len() == 64 && response.body().iter().all(u8::is_ascii_hexdigit));
     }

@@ -6,15 +6,14 @@ use std::{
     time::Duration,
 };
 
-use e2e::wire::{assert_served, identifier};
+use e2e::{
+    market::{Market, quiet},
+    shop::get,
+    wire::{assert_served, identifier},
+};
 use tokio::time::sleep;
 use x402_idempotency::{IdempotencyBuilder, ledger::Sale};
 use x402_idempotency_testkit::Fault;
-
-use crate::support::{
-    books::{Firm, quiet},
-    get,
-};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -45,55 +44,55 @@ impl Hook {
         self.0.lock().unwrap().0.len()
     }
 
-    async fn sweep(&self, firm: &Firm) {
-        self.on(firm.settings()).build().operator().sweep(&firm.mock).await.unwrap();
+    async fn sweep(&self, market: &Market) {
+        self.on(market.settings()).build().operator().sweep(&market.mock).await.unwrap();
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn hook_follows_the_money_and_not_the_handler() {
-    let (firm, hook) = (Firm::default(), Hook::default());
-    let shop = firm.shop_with(hook.on(firm.settings()), guarded!());
+    let (market, hook) = (Market::keeping_books(), Hook::default());
+    let shop = market.shop_with(hook.on(market.settings()), guarded!());
     for _ in 0..3 {
-        firm.mock.fail_settle(Fault::Refuse("insufficient_funds"));
-        assert_eq!(shop.buy(get(&[])).await.status(), 402);
+        market.mock.fail_settle(Fault::Refuse("insufficient_funds"));
+        assert_eq!(shop.buy(&[]).await.status(), 402);
     }
-    hook.sweep(&firm).await;
+    hook.sweep(&market).await;
     assert_eq!((shop.runs(), hook.calls()), (3, 0));
 
-    assert_served(&shop.buy(get(&[])).await, "MISS");
+    assert_served(&shop.buy(&[]).await, "MISS");
     sleep(HOUR).await;
-    assert!(firm.only_sale().await.fulfilled, "with no sweep");
-    assert_served(&shop.buy(get(&[])).await, "HIT");
-    hook.sweep(&firm).await;
+    assert!(market.only_sale().await.fulfilled, "with no sweep");
+    assert_served(&shop.buy(&[]).await, "HIT");
+    hook.sweep(&market).await;
     assert_eq!(hook.calls(), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn hook_that_fails_panics_or_hangs_is_called_again_after_a_pause() {
-    let (firm, hook) = (Firm::default(), Hook::failing(&["fails", "panics", "hangs"]));
-    firm.shop_with(hook.on(firm.settings()), guarded!()).buy(get(&[])).await;
+    let (market, hook) = (Market::keeping_books(), Hook::failing(&["fails", "panics", "hangs"]));
+    market.shop_with(hook.on(market.settings()), guarded!()).buy(&[]).await;
     for calls in 1..=3 {
         sleep(Duration::from_millis(10)).await;
-        hook.sweep(&firm).await;
-        assert_eq!((hook.calls(), firm.only_sale().await.fulfilled), (calls, false));
+        hook.sweep(&market).await;
+        assert_eq!((hook.calls(), market.only_sale().await.fulfilled), (calls, false));
         sleep(HOUR).await;
-        hook.sweep(&firm).await;
+        hook.sweep(&market).await;
     }
-    assert_eq!((hook.calls(), firm.only_sale().await.fulfilled), (4, true));
+    assert_eq!((hook.calls(), market.only_sale().await.fulfilled), (4, true));
 }
 
 #[tokio::test(start_paused = true)]
 async fn sweepers_share_a_backlog_and_skip_refunds_and_other_namespaces() {
-    let (firm, hook) = (Firm::default(), Hook::default());
-    let shop = firm.shop(guarded!());
+    let (market, hook) = (Market::keeping_books(), Hook::default());
+    let shop = market.shop(guarded!());
     for _ in 0..150 {
-        shop.buy_as(&identifier(), get(&[])).await;
+        shop.order_as(&identifier(), get(&[])).await;
     }
-    firm.operator().mark_refunded(&firm.sales().await[0], "0x1").await.unwrap();
-    firm.shop_with(firm.settings().namespace("other"), guarded!()).buy(get(&[])).await;
+    market.operator().mark_refunded(&market.sales().await[0], "0x1").await.unwrap();
+    market.shop_with(market.settings().namespace("other"), guarded!()).buy(&[]).await;
     quiet().await;
 
-    tokio::join!(hook.sweep(&firm), hook.sweep(&firm));
-    assert_eq!((hook.calls(), firm.sales().await.iter().filter(|sale| sale.fulfilled).count()), (149, 149));
+    tokio::join!(hook.sweep(&market), hook.sweep(&market));
+    assert_eq!((hook.calls(), market.sales().await.iter().filter(|sale| sale.fulfilled).count()), (149, 149));
 }

@@ -8,15 +8,19 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodRouter, any},
 };
-use e2e::wire::{assert_problem, assert_served, header, identifier, json};
+use e2e::{
+    market::Market,
+    shop::{Options, Shop},
+    wire::{assert_problem, assert_served, encode, header, identifier, json, whole},
+};
 use futures_util::{StreamExt, stream};
 use http::Request;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 use x402_idempotency::Part;
-use x402_idempotency_testkit::{Fault, price_tag};
+use x402_idempotency_testkit::Fault;
 
-use crate::support::{Shop, assert_differs, assert_gone, books::Firm, encode, post, whole};
+use crate::support::{assert_differs, assert_gone, post};
 
 fn call(id: impl Into<Value>, city: &str) -> Value {
     let (id, meta) = (id.into(), json!({ "progressToken": identifier() }));
@@ -70,12 +74,12 @@ async fn retry_gets_the_first_reply_under_its_own_id() {
     for in_events in [false, true] {
         for layering in both!(.json_rpc().leave_out(Part::Body)) {
             let shop = Shop::selling(server(in_events, None), layering);
-            let first = shop.buy(request(&call(1, "Oslo"))).await;
-            let retry = shop.buy(request(&call("a longer id", "Oslo"))).await;
+            let first = shop.order(request(&call(1, "Oslo"))).await;
+            let retry = shop.order(request(&call("a longer id", "Oslo"))).await;
             assert_served(&retry, "HIT");
             assert_eq!(reply(&retry), json!({ "id": "a longer id", "result": reply(&first)["result"] }));
             assert_eq!(retry.body().starts_with(b"data: {\"id\":1,"), in_events, "a server's own request");
-            assert_differs(&shop.buy(request(&call(1, "Bergen"))).await, &["call"]);
+            assert_differs(&shop.order(request(&call(1, "Bergen"))).await, &["call"]);
             shop.assert_charges_and_runs(1, 1);
         }
     }
@@ -89,8 +93,8 @@ async fn session_is_replayed_only_with_the_reply_that_opened_it() {
         first.headers_mut().extend(
             own.map(|id| ("mcp-session-id".parse::<http::HeaderName>().unwrap(), id.parse().unwrap())),
         );
-        assert_eq!(header(&shop.buy(first).await, "mcp-session-id"), "first");
-        assert_eq!(header(&shop.buy(request(&call(2, "Oslo"))).await, "mcp-session-id"), replayed);
+        assert_eq!(header(&shop.order(first).await, "mcp-session-id"), "first");
+        assert_eq!(header(&shop.order(request(&call(2, "Oslo"))).await, "mcp-session-id"), replayed);
     }
 }
 
@@ -121,9 +125,10 @@ async fn notifications_batches_and_routes_without_the_setting_compare_whole_bodi
         (guarded!(), one, two),
     ] {
         let shop = Shop::selling(server(false, None), layering);
-        assert_served(&shop.buy(request(&first)).await, "MISS");
-        assert_served(&shop.buy(request(&first)).await, "HIT");
-        let advice = assert_problem(&shop.buy(request(&other)).await, 409, "identifier_conflict", "settled");
+        assert_served(&shop.order(request(&first)).await, "MISS");
+        assert_served(&shop.order(request(&first)).await, "HIT");
+        let advice =
+            assert_problem(&shop.order(request(&other)).await, 409, "identifier_conflict", "settled");
         assert!(advice.contains("set up for JSON-RPC") && !advice.contains("leave_out"), "{advice}");
     }
 }
@@ -138,19 +143,19 @@ async fn failed_reply_is_no_delivery() {
         // The paywall settles for a stream before the reply is in it.
         for (in_events, charges) in [(false, 0), (true, 1)] {
             let shop = Shop::selling(server(in_events, Some(failure.clone())), guarded!(.json_rpc()));
-            let failed = shop.buy(request(&call(1, "Oslo"))).await;
+            let failed = shop.order(request(&call(1, "Oslo"))).await;
             assert_eq!((failed.status().as_u16(), &reply(&failed)["result"]), (200, &failure["result"]));
             shop.assert_charges_and_runs(charges, 1);
             let mut again = call(2, "Oslo");
             (again["params"]["inputResponses"], again["params"]["requestState"]) =
                 (json!({}), json!("asked"));
-            assert!(reply(&shop.buy(request(&again)).await)["result"]["goods"].is_string());
+            assert!(reply(&shop.order(request(&again)).await)["result"]["goods"].is_string());
             shop.assert_charges_and_runs(1, 2);
         }
         let [plain, _] = both!(.json_rpc());
         let shop = Shop::selling(server(false, Some(failure)), plain);
-        shop.buy(request(&call(1, "Oslo"))).await;
-        assert_gone(&shop.buy(request(&call(2, "Oslo"))).await);
+        shop.order(request(&call(1, "Oslo"))).await;
+        assert_gone(&shop.order(request(&call(2, "Oslo"))).await);
     }
 }
 
@@ -168,7 +173,7 @@ async fn mcp_client_is_refused_in_a_result() {
         (2, "Bergen", "identifier_conflict", "settled"),
         (3, &*"x".repeat(1000), "body_too_large", "settled"),
     ] {
-        let refusal = shop.buy(from_mcp(&call(id, city))).await;
+        let refusal = shop.order(from_mcp(&call(id, city))).await;
         let (reply, problem) = (json(&refusal), json(&refusal)["result"]["structuredContent"].take());
         assert_eq!(
             (refusal.status().as_u16(), &reply["id"], &reply["result"]["isError"]),
@@ -177,9 +182,9 @@ async fn mcp_client_is_refused_in_a_result() {
         assert_eq!((&problem["code"], &problem["payment"]), (&json!(code), &json!(payment)));
         assert_eq!(problem["retryAfter"].is_number(), id == 1);
     }
-    let endless = shop.buy(from_mcp(&call(4, &"x".repeat(16 << 20)))).await;
+    let endless = shop.order(from_mcp(&call(4, &"x".repeat(16 << 20)))).await;
     assert_problem(&endless, 413, "body_too_large", "unknown");
-    assert_eq!(reply(&shop.buy(from_mcp(&call(5, "Oslo"))).await)["id"], 5);
+    assert_eq!(reply(&shop.order(from_mcp(&call(5, "Oslo"))).await)["id"], 5);
     shop.assert_charges_and_runs(1, 1);
 }
 
@@ -188,9 +193,8 @@ async fn stock_buyer_is_booked_under_the_tool_and_handed_only_its_own_call() {
     for (layering, is_protected) in
         [(guarded!(.json_rpc().any_buyer()), true), (guarded!(.json_rpc().optional()), false)]
     {
-        let firm = Firm::default();
-        let (idempotency, mock) = (firm.settings().build(), firm.mock.clone());
-        let shop = Shop::wired(price_tag(1000), idempotency, server(true, None), layering, mock, |mock| mock);
+        let market = Market::keeping_books();
+        let shop = market.shop_from(layering, Options { handler: server(true, None), ..Options::default() });
         let open = async |id: u32, city| {
             let mut request = request(&call(id, city));
             request
@@ -207,7 +211,7 @@ async fn stock_buyer_is_booked_under_the_tool_and_handed_only_its_own_call() {
                 ("HIT", &json!(3))
             );
         }
-        let routes: Vec<_> = firm.sales().await.into_iter().map(|sale| sale.route.unwrap()).collect();
+        let routes: Vec<_> = market.sales().await.into_iter().map(|sale| sale.route.unwrap()).collect();
         assert_eq!(routes, vec!["weather"; 1 + usize::from(is_protected)]);
     }
 }

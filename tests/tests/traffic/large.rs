@@ -2,11 +2,12 @@
 
 use e2e::{
     seller::serve,
+    shop::{ID, Shop, get},
     wire::{assert_replays, assert_served, header},
 };
 use x402_idempotency_testkit::TestBuyer;
 
-use crate::support::{ID, MIB, Shop, assert_gone, feed::chunk, get};
+use crate::support::{MIB, assert_gone, feed::chunk};
 
 fn of_length(length: usize) -> http::Request<bytes::Bytes> {
     get(&[("x-test-bytes", &length.to_string())])
@@ -16,9 +17,9 @@ fn of_length(length: usize) -> http::Request<bytes::Bytes> {
 async fn response_at_the_limit_is_replayed() {
     for layering in both!() {
         let shop = Shop::new(layering);
-        let first = shop.buy(of_length(MIB)).await;
+        let first = shop.order(of_length(MIB)).await;
         assert_eq!(first.body().len(), MIB);
-        assert_replays(&shop.buy(of_length(MIB)).await, &first);
+        assert_replays(&shop.order(of_length(MIB)).await, &first);
     }
 }
 
@@ -36,11 +37,11 @@ async fn longer_response_arrives_whole_with_its_length_and_a_guard_makes_it_once
             );
             // The handler repeats a block of 61 characters, so a misplaced slice would show.
             assert!(first.body()[61..] == first.body()[..length - 61]);
-            if shop.is_guarded {
+            if shop.mode.guarded {
                 assert_served(&buyer.buy(of_length(length), ID).await.unwrap(), "MISS");
             }
             assert_gone(&buyer.buy(of_length(length), ID).await.unwrap());
-            shop.assert_charges_and_runs(1, 1 + usize::from(shop.is_guarded));
+            shop.assert_charges_and_runs(1, 1 + usize::from(shop.mode.guarded));
         }
     }
 }
@@ -65,8 +66,8 @@ async fn download_that_is_dropped_part_way_is_produced_again_free() {
 async fn route_can_choose_to_produce_a_long_response_again() {
     let shop = Shop::new(guarded!(.max_response_bytes(8).rerun_when_gone()));
     for _ in 0..4 {
-        assert_served(&shop.buy(get(&[])).await, "MISS");
+        assert_served(&shop.buy(&[]).await, "MISS");
     }
-    assert_gone(&shop.buy(get(&[])).await);
+    assert_gone(&shop.buy(&[]).await);
     shop.assert_charges_and_runs(1, 4);
 }

@@ -4,18 +4,18 @@ use std::{convert::Infallible, time::Duration};
 
 use axum::body::Body;
 use bytes::Bytes;
-use e2e::wire::{assert_problem, assert_replays, assert_served, identifier};
+use e2e::{
+    market::quiet,
+    shop::{ID, Shop, get},
+    wire::{assert_problem, assert_replays, assert_served, encode, identifier},
+};
 use futures_util::{future::join_all, stream};
 use http::Response;
 use serde_json::json;
 use tokio::time::Instant;
 use x402_idempotency::{Idempotency, store::MemoryStore};
 
-use crate::support::{
-    ID, KIB, MIB, Shop, assert_gone, encode,
-    feed::{Feed, settle_down},
-    get, post, settings, steered,
-};
+use crate::support::{KIB, MIB, assert_gone, feed::Feed, post, settings, steered};
 
 async fn timed(request: impl Future<Output = Response<Bytes>>) -> (Response<Bytes>, u64) {
     let start = Instant::now();
@@ -46,7 +46,7 @@ async fn payment_may_nest_100_deep() {
         let send = async |depth| {
             let mut payment = shop.sign(Some(ID)).await;
             payment["payload"]["deep"] = (2..depth).fold(json!(1), |inner, _| json!([inner]));
-            shop.pay(&payment).await
+            shop.pay(&payment, &[]).await
         };
         assert!(assert_problem(&send(101).await, 400, "payment_malformed", "none").contains("100 levels"));
         shop.assert_untouched();
@@ -59,7 +59,7 @@ async fn json_body_may_nest_100_deep() {
     for (open, close) in [("[", "]"), ("{\"a\":", "}")] {
         let shop = Shop::new(guarded!());
         let send =
-            |depth| shop.buy(post("application/json", open.repeat(depth) + "1" + &close.repeat(depth)));
+            |depth| shop.order(post("application/json", open.repeat(depth) + "1" + &close.repeat(depth)));
         for depth in [101, 300_000] {
             assert!(assert_problem(&send(depth).await, 413, "body_too_large", "none").contains("100 levels"));
         }
@@ -75,13 +75,13 @@ async fn request_body_may_be_2_mib() {
         let (feed, endless) = Feed::new();
         [2 * MIB, 1].into_iter().for_each(|length| feed.send(vec![0; length]));
         for body in [vec![0; 2 * MIB + 1].into(), endless] {
-            let (response, seconds) = timed(shop.buy(post("text/plain", body))).await;
+            let (response, seconds) = timed(shop.order(post("text/plain", body))).await;
             assert!(assert_problem(&response, 413, "body_too_large", "none").contains("2097152"));
             assert_eq!(seconds, 0);
         }
         shop.assert_untouched();
-        assert_served(&shop.buy(post("text/plain", vec![0; 2 * MIB])).await, "MISS");
-        let too_long = shop.buy(post("text/plain", vec![0; 3 * MIB])).await;
+        assert_served(&shop.order(post("text/plain", vec![0; 2 * MIB])).await, "MISS");
+        let too_long = shop.order(post("text/plain", vec![0; 3 * MIB])).await;
         assert_problem(&too_long, 413, "body_too_large", "settled");
     }
 }
@@ -93,7 +93,7 @@ async fn body_that_trickles_or_breaks_gets_408_and_holds_no_purchase() {
         let (feed, broken) = Feed::new();
         feed.send("half");
         feed.fail();
-        assert_problem(&shop.buy(post("text/plain", broken)).await, 408, "body_incomplete", "none");
+        assert_problem(&shop.order(post("text/plain", broken)).await, 408, "body_incomplete", "none");
         shop.assert_untouched();
 
         let trickle = Body::from_stream(stream::unfold((), async |()| {
@@ -101,7 +101,7 @@ async fn body_that_trickles_or_breaks_gets_408_and_holds_no_purchase() {
             Some((Ok::<_, Infallible>("x"), ()))
         }));
         let (slow, honest) =
-            tokio::join!(biased; timed(shop.buy(post("text/plain", trickle))), timed(shop.buy(get(&[]))));
+            tokio::join!(biased; timed(shop.order(post("text/plain", trickle))), timed(shop.buy(&[])));
         assert_served(&honest.0, "MISS");
         assert_problem(&slow.0, 408, "body_incomplete", "settled");
         assert_eq!((honest.1, slow.1), (0, 30));
@@ -113,7 +113,7 @@ async fn body_of_empty_frames_runs_out_of_time() {
     let shop = Shop::new(guarded!(.body_timeout(Duration::from_millis(10))));
     // Far more than fit in that time, and yet an end, so that a fault does not hang the test.
     let frames = std::iter::repeat_n(Ok::<_, Infallible>(Bytes::new()), 20_000_000);
-    let response = shop.buy(post("text/plain", Body::from_stream(stream::iter(frames)))).await;
+    let response = shop.order(post("text/plain", Body::from_stream(stream::iter(frames)))).await;
     assert_problem(&response, 408, "body_incomplete", "none");
 }
 
@@ -125,7 +125,7 @@ async fn waiters_past_either_limit_get_503_at_once() {
         for round in 1..=2 {
             let ids = [identifier(), identifier()];
             let requests = ids.iter().flat_map(|id| [id; 6]);
-            let requests = requests.map(|id| timed(shop.buy_as(id, get(&[("x-test-delay-ms", "5000")]))));
+            let requests = requests.map(|id| timed(shop.order_as(id, get(&[("x-test-delay-ms", "5000")]))));
             let answers = join_all(requests).await;
             let (served, refused): (Vec<_>, Vec<_>) =
                 answers.iter().partition(|answer| answer.0.status() == 200);
@@ -145,10 +145,9 @@ async fn waiter_wakes_at_once_beside_the_owner_and_within_50_ms_elsewhere() {
     for delay in [101, 110, 124] {
         let store = MemoryStore::default();
         let replica = || Shop::with(Idempotency::builder(store.clone()), steered(), guarded!());
-        let (here, mut elsewhere) = (replica(), replica());
-        elsewhere.buyer = here.buyer.clone();
+        let (here, elsewhere) = (replica(), replica());
         let answered_at = async |shop: &Shop, cache| {
-            assert_served(&shop.buy(get(&[("x-test-delay-ms", &delay.to_string())])).await, cache);
+            assert_served(&shop.buy(&[("x-test-delay-ms", &delay.to_string())]).await, cache);
             Instant::now()
         };
         let (owner, near, far) = tokio::join!(biased;
@@ -161,7 +160,7 @@ async fn waiter_wakes_at_once_beside_the_owner_and_within_50_ms_elsewhere() {
 #[tokio::test(start_paused = true)]
 async fn waiter_that_hangs_up_gives_back_its_place() {
     let shop = Shop::with(settings().max_waiters_per_purchase(1).max_waiters(1), steered(), guarded!());
-    let buy = || shop.buy(get(&[("x-test-delay-ms", "5000")]));
+    let buy = || shop.buy(&[("x-test-delay-ms", "5000")]);
     let (first, retry) = tokio::join!(biased; buy(), async {
         assert!(tokio::time::timeout(Duration::from_secs(1), buy()).await.is_err());
         buy().await
@@ -178,18 +177,18 @@ async fn uploads_past_the_budget_get_503_until_there_is_room() {
         let short = 16 * KIB;
         feed.send(vec![0; short + 60]);
         let hog = shop.clone();
-        let hog = tokio::spawn(async move { hog.buy_as(&identifier(), post("text/plain", body)).await });
-        settle_down().await;
+        let hog = tokio::spawn(async move { hog.order_as(&identifier(), post("text/plain", body)).await });
+        quiet().await;
 
-        let upload = || shop.buy(post("text/plain", vec![0; short + 41]));
+        let upload = || shop.order(post("text/plain", vec![0; short + 41]));
         let (refused, seconds) = timed(upload()).await;
         assert_problem(&refused, 503, "overloaded", "none");
         assert_eq!(seconds, 0);
         shop.assert_untouched();
-        assert_served(&shop.buy_as(&identifier(), post("text/plain", vec![0; short + 40])).await, "MISS");
+        assert_served(&shop.order_as(&identifier(), post("text/plain", vec![0; short + 40])).await, "MISS");
 
         hog.abort();
-        settle_down().await;
+        quiet().await;
         assert_served(&upload().await, "MISS");
     }
 }
@@ -199,10 +198,10 @@ async fn response_past_the_budget_is_still_delivered() {
     for steering in [("x-test-bytes", "120"), ("x-test-chunks", "5")] {
         for layering in [both!()[0].clone(), guarded!(.rerun_unstored_within(Duration::ZERO))] {
             let shop = Shop::with(settings().max_buffered_bytes(100), steered(), layering);
-            let first = shop.buy(get(&[steering])).await;
+            let first = shop.buy(&[steering]).await;
             assert_served(&first, "MISS");
             assert_eq!(first.body().len(), 120);
-            assert_gone(&shop.buy(get(&[])).await);
+            assert_gone(&shop.buy(&[]).await);
             shop.assert_charges_and_runs(1, 1);
         }
     }

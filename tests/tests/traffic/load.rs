@@ -5,18 +5,18 @@ use std::{
     time::Duration,
 };
 
-use e2e::wire::{assert_problem, assert_replays, assert_served, identifier};
+use e2e::{
+    market::quiet,
+    shop::{ID, Shop, get},
+    spy::SpyStore,
+    wire::{assert_problem, assert_replays, assert_served, encode, identifier},
+};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 use x402_idempotency::Idempotency;
 use x402_idempotency_testkit::Fault;
 
-use crate::support::{
-    ID, Shop, encode,
-    feed::{Feed, settle_down},
-    get, post, settings, steered,
-    store::Spy,
-};
+use crate::support::{feed::Feed, post, settings, steered};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -24,19 +24,19 @@ const SECOND: Duration = Duration::from_secs(1);
 async fn attempts_whose_buyers_left_are_capped_and_replays_go_on() {
     for layering in both!() {
         let shop = Shop::with(settings().max_abandoned_attempts(3), steered(), layering);
-        let first = shop.buy(get(&[])).await;
+        let first = shop.buy(&[]).await;
         for _ in 0..3 {
             shop.mock.fail_settle(Fault::StallRequest);
-            assert!(timeout(SECOND, shop.buy_as(&identifier(), get(&[]))).await.is_err());
+            assert!(timeout(SECOND, shop.order_as(&identifier(), get(&[]))).await.is_err());
         }
         let later = identifier();
-        assert_problem(&shop.buy_as(&later, get(&[])).await, 503, "overloaded", "none");
-        assert_replays(&shop.buy(get(&[])).await, &first);
+        assert_problem(&shop.order_as(&later, get(&[])).await, 503, "overloaded", "none");
+        assert_replays(&shop.buy(&[]).await, &first);
         assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (4, 4));
 
         shop.mock.resume();
-        settle_down().await;
-        assert_served(&shop.buy_as(&later, get(&[])).await, "MISS");
+        quiet().await;
+        assert_served(&shop.order_as(&later, get(&[])).await, "MISS");
     }
 }
 
@@ -45,11 +45,11 @@ async fn junk_payments_that_hang_up_in_a_slow_verify_stop_no_buyer() {
     let shop = Shop::with(settings().max_abandoned_attempts(3), steered(), guarded!());
     for _ in 0..10 {
         shop.mock.fail_verify(Fault::StallRequest);
-        assert!(timeout(SECOND, shop.buy_as(&identifier(), post("text/plain", "junk"))).await.is_err());
+        assert!(timeout(SECOND, shop.order_as(&identifier(), post("text/plain", "junk"))).await.is_err());
     }
-    assert_served(&shop.buy(get(&[])).await, "MISS");
+    assert_served(&shop.buy(&[]).await, "MISS");
     shop.mock.resume();
-    settle_down().await;
+    quiet().await;
     shop.assert_charges_and_runs(1, 1);
 }
 
@@ -63,11 +63,11 @@ async fn stalled_uploads_stop_no_short_request_and_give_way_to_a_long_one() {
         feed.send(vec![0; LENGTH]);
         stalled.push((
             feed,
-            tokio::spawn(async move { shop.buy_as(&identifier(), post("text/plain", body)).await }),
+            tokio::spawn(async move { shop.order_as(&identifier(), post("text/plain", body)).await }),
         ));
-        settle_down().await;
+        quiet().await;
     }
-    let buy = async |length| shop.buy_as(&identifier(), post("text/plain", vec![0; length])).await;
+    let buy = async |length| shop.order_as(&identifier(), post("text/plain", vec![0; length])).await;
     assert_served(&buy(200).await, "MISS");
     sleep(SECOND).await;
     assert_served(&buy(LENGTH).await, "MISS");
@@ -77,14 +77,13 @@ async fn stalled_uploads_stop_no_short_request_and_give_way_to_a_long_one() {
 
 #[tokio::test(start_paused = true)]
 async fn waiters_at_another_replica_ask_less_as_they_wait_and_still_answer_soon() {
-    let store = Spy::default();
+    let store = SpyStore::default();
     let replica = || Shop::with(Idempotency::builder(store.clone()), steered(), guarded!());
-    let (here, mut elsewhere) = (replica(), replica());
-    elsewhere.buyer = here.buyer.clone();
+    let (here, elsewhere) = (replica(), replica());
     let purchase = async |index: u64| {
         let (id, delay) = (identifier(), 3100 + index * 97);
         let answered_at = async |shop: &Shop, cache| {
-            assert_served(&shop.buy_as(&id, get(&[("x-test-delay-ms", &delay.to_string())])).await, cache);
+            assert_served(&shop.order_as(&id, get(&[("x-test-delay-ms", &delay.to_string())])).await, cache);
             Instant::now()
         };
         let (owner, waiter) =
@@ -93,9 +92,9 @@ async fn waiters_at_another_replica_ask_less_as_they_wait_and_still_answer_soon(
     };
     let (_, reads) = tokio::join!(join_all((0..100).map(purchase)), async {
         sleep(2 * SECOND).await;
-        let before = store.reads();
+        let before = store.count(&["get"]);
         sleep(SECOND).await;
-        store.reads() - before
+        store.count(&["get"]) - before
     });
     // On Redis a read is three commands.
     assert!((100..500).contains(&reads), "{reads} reads in the third second");

@@ -2,13 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
-use e2e::wire::{assert_served, json};
+use e2e::{
+    shop::{ID, Shop, get},
+    wire::{assert_served, json, whole},
+};
 use serde_json::Value;
 use tokio::time::{Instant, advance};
 use tower::ServiceExt;
 use x402_idempotency::{Idempotency, OutcomeLookup, store::MemoryStore};
 
-use crate::support::{ID, Shop, get, steered, whole};
+use crate::support::steered;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -19,7 +22,7 @@ async fn ask(lookup: OutcomeLookup) -> Value {
 #[tokio::test]
 async fn scoped_lookup_finds_a_purchase_on_a_route_with_no_scope() {
     let shop = Shop::new(guarded!());
-    assert_served(&shop.buy(get(&[])).await, "MISS");
+    assert_served(&shop.buy(&[]).await, "MISS");
     assert_eq!(
         ask(shop.idempotency.outcome_lookup().scope(|_| Some("tenant".into()))).await["outcome"],
         "settled"
@@ -33,7 +36,7 @@ async fn raising_the_record_ttl_does_not_vouch_for_records_that_have_expired() {
         |ttl| Idempotency::builder(store.clone()).record_ttl(ttl).clock(move || now + born.elapsed());
     advance(HOUR * 1000).await;
     let before = Shop::with(replica(HOUR), steered(), both!()[0].clone());
-    assert_served(&before.buy(get(&[])).await, "MISS");
+    assert_served(&before.buy(&[]).await, "MISS");
     advance(HOUR * 5).await;
 
     let after = replica(HOUR * 100).build();

@@ -4,10 +4,11 @@ use base64::{
     Engine,
     engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE, URL_SAFE_NO_PAD},
 };
-use e2e::wire::{assert_problem, assert_replays, assert_served};
+use e2e::{
+    shop::{ID, Shop},
+    wire::{assert_problem, assert_replays, assert_served, encode},
+};
 use serde_json::{Value, json};
-
-use crate::support::{ID, Shop, encode, get};
 
 fn edited(mut payment: Value, edit: impl FnOnce(&mut Value)) -> String {
     edit(&mut payment);
@@ -57,7 +58,7 @@ async fn each_spelling_buys_and_replays() {
             let first = send().await;
             assert_served(&first, "MISS");
             assert_replays(&send().await, &first);
-            assert_replays(&shop.buy(get(&[])).await, &first);
+            assert_replays(&shop.buy(&[]).await, &first);
             shop.assert_charges_and_runs(1, 1);
         }
     }
@@ -68,7 +69,7 @@ async fn each_spelling_is_the_same_payload() {
     for layering in both!(.replay_same_payload()) {
         let shop = Shop::new(layering);
         let mut payment = shop.sign(Some(ID)).await;
-        let first = shop.pay(&payment).await;
+        let first = shop.pay(&payment, &[]).await;
         for field in
             ["/payload/signature", "/payload/authorization/nonce", "/accepted/asset", "/accepted/payTo"]
         {

@@ -1,11 +1,14 @@
 //! Payments that are not known to settle only once.
 
-use e2e::wire::{assert_problem, assert_served, identifier};
+use e2e::{
+    shop::{ID, Shop},
+    wire::{assert_problem, assert_served, identifier},
+};
 use serde_json::{Value, json};
 use x402_idempotency::Authorization;
 use x402_idempotency_testkit::{Fault, price_tag};
 
-use crate::support::{ID, Shop, get, settings, steered};
+use crate::support::{settings, steered};
 
 const GATEWAY: &str = "0x0077777d7EBA4688BDeF3E311b846F25870A19B9";
 
@@ -21,7 +24,7 @@ async fn delegation_is_presented_once_however_often_its_buyer_retries() {
     let payment = delegation(&shop).await;
     shop.mock.fail_settle(Fault::LoseRequest);
     for _ in 0..3 {
-        assert_problem(&shop.pay(&payment).await, 503, "payment_unresolved", "unknown");
+        assert_problem(&shop.pay(&payment, &[]).await, 503, "payment_unresolved", "unknown");
     }
     assert_eq!(shop.mock.settle_calls(), 1);
 }
@@ -33,8 +36,8 @@ async fn seller_can_name_a_rail_that_is_safe_to_present_again() {
     );
     let payment = delegation(&shop).await;
     shop.mock.fail_settle(Fault::LoseRequest);
-    assert_eq!(shop.pay(&payment).await.status(), 503);
-    assert_served(&shop.pay(&payment).await, "HIT");
+    assert_eq!(shop.pay(&payment, &[]).await.status(), 503);
+    assert_served(&shop.pay(&payment, &[]).await, "HIT");
     shop.assert_charges_and_runs(1, 1);
 }
 
@@ -45,12 +48,12 @@ async fn gateway_payment_is_presented_once_and_bound_by_payer_and_nonce() {
     let shop = Shop::priced(price, settings().build(), steered(), guarded!());
     let payment = shop.sign(Some(ID)).await;
     shop.mock.fail_settle(Fault::LoseRequest);
-    assert_eq!(shop.pay(&payment).await.status(), 503);
-    assert_problem(&shop.buy(get(&[])).await, 503, "payment_unresolved", "unknown");
+    assert_eq!(shop.pay(&payment, &[]).await.status(), 503);
+    assert_problem(&shop.buy(&[]).await, 503, "payment_unresolved", "unknown");
 
     let mut signed_again = shop.sign(Some(&identifier())).await;
     signed_again["payload"]["authorization"]["nonce"] = payment["payload"]["authorization"]["nonce"].clone();
-    assert_problem(&shop.pay(&signed_again).await, 409, "authorization_reused", "unknown");
+    assert_problem(&shop.pay(&signed_again, &[]).await, 409, "authorization_reused", "unknown");
     assert_eq!(shop.mock.settle_calls(), 1);
 }
 

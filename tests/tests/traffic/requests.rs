@@ -2,10 +2,13 @@
 
 use axum::{body::Body, routing::any};
 use bytes::Bytes;
-use e2e::wire::{self, assert_replays, assert_served, identifier};
+use e2e::{
+    shop::Shop,
+    wire::{self, assert_replays, assert_served, identifier},
+};
 use http::Request;
 
-use crate::support::{KIB, Shop, assert_differs, feed::Feed, post};
+use crate::support::{KIB, assert_differs, feed::Feed, post};
 
 const JSON: &str = "application/json";
 const FORM: &str = "application/x-www-form-urlencoded";
@@ -14,9 +17,9 @@ const SAME: &[&str] = &[];
 /// Asserts the parts in which a retry differs from a first request.
 async fn compare(first: Request<impl Into<Body>>, retry: Request<impl Into<Body>>, parts: &[&str]) {
     let shop = Shop::new(guarded!());
-    let first = shop.buy(first).await;
+    let first = shop.order(first).await;
     assert_served(&first, "MISS");
-    let retry = shop.buy(retry).await;
+    let retry = shop.order(retry).await;
     if parts.is_empty() {
         assert_replays(&retry, &first)
     } else {
@@ -150,8 +153,8 @@ async fn handler_gets_the_body_as_it_was_sent_however_it_was_cut() {
         ["{ \"b\"", "", ": 1.50, ", "\"a\": 2 }"].into_iter().for_each(|piece| feed.send(piece));
         drop(feed);
         let id = identifier();
-        let first = shop.buy_as(&id, post(JSON, body)).await;
+        let first = shop.order_as(&id, post(JSON, body)).await;
         assert_eq!(first.body(), r#"{ "b": 1.50, "a": 2 }"#);
-        assert_replays(&shop.buy_as(&id, post(JSON, r#"{"a":2,"b":1.50}"#)).await, &first);
+        assert_replays(&shop.order_as(&id, post(JSON, r#"{"a":2,"b":1.50}"#)).await, &first);
     }
 }

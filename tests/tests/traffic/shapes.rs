@@ -10,14 +10,15 @@ use axum::{
 use bytes::Bytes;
 use e2e::{
     seller::serve,
-    wire::{assert_replays, assert_served, header, transaction},
+    shop::{ID, Shop},
+    wire::{assert_replays, assert_served, encode, header, transaction},
 };
 use futures_util::{future::join_all, stream};
 use http::{HeaderMap, Method, Version};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 
-use crate::support::{ID, Shop, assert_differs, encode, steered};
+use crate::support::{assert_differs, steered};
 
 struct Connection {
     shop: Shop,

@@ -12,7 +12,8 @@ use axum::{Router, body::Body, routing::any};
 use bytes::Bytes;
 use e2e::{
     process::eventually,
-    wire::{assert_replays, assert_served, identifier},
+    shop::{Shop, get},
+    wire::{assert_replays, assert_served, encode, identifier},
 };
 use futures_util::{future::join_all, stream};
 use http::Uri;
@@ -31,7 +32,7 @@ use x402_idempotency::{
 };
 use x402_idempotency_testkit::{TestBuyer, price_tag};
 
-use crate::support::{KIB, MIB, Shop, encode, get, steered};
+use crate::support::{KIB, MIB, steered};
 
 #[global_allocator]
 static HEAP: PeakAlloc = PeakAlloc;

@@ -4,18 +4,21 @@ use std::time::Duration;
 
 use axum::{body::Body, routing::any};
 use bytes::Bytes;
-use e2e::wire::{assert_problem, assert_replays, assert_served, header, identifier, transaction};
+use e2e::{
+    market::quiet,
+    shop::{ID, Shop, get},
+    spy::SpyStore,
+    wire::{assert_problem, assert_replays, assert_served, header, identifier, transaction, whole},
+};
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep};
 use x402_idempotency::{Idempotency, store::MemoryStore};
 
 use crate::support::{
-    ID, KIB, MIB, Shop, assert_gone,
-    feed::{Feeds, chunk, fed, settle_down},
-    get, settings, steered,
-    store::Spy,
-    whole,
+    KIB, MIB, assert_gone,
+    feed::{Feeds, chunk, fed},
+    settings, steered,
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -23,7 +26,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// A guard produces an owed response again, free, and then replays that. The plain layer has only the receipt.
 async fn assert_owed(shop: &Shop, feeds: &mut Feeds) {
     let retry = shop.open_as(ID, get(&[])).await;
-    if !shop.is_guarded {
+    if !shop.mode.guarded {
         assert_gone(&whole(retry).await);
         return shop.assert_charges_and_runs(1, 1);
     }
@@ -32,7 +35,7 @@ async fn assert_owed(shop: &Shop, feeds: &mut Feeds) {
     assert_served(&retry, "MISS");
     assert_eq!(retry.body(), "again");
     assert_eq!(transaction(&retry), shop.mock.settlements()[0].transaction());
-    assert_replays(&shop.buy(get(&[])).await, &retry);
+    assert_replays(&shop.buy(&[]).await, &retry);
     shop.assert_charges_and_runs(1, 2);
 }
 
@@ -41,16 +44,16 @@ async fn chunks_wait_neither_for_the_next_nor_for_the_store() {
     const SWAP: Duration = Duration::from_secs(1);
     for layering in both!() {
         let (handler, mut feeds) = fed();
-        let shop = Shop::with(Idempotency::builder(Spy::with_slow_swaps(SWAP)), handler, layering);
+        let shop = Shop::with(Idempotency::builder(SpyStore::with_slow_swaps(SWAP)), handler, layering);
         let start = Instant::now();
-        let mut body = shop.open().await;
+        let mut body = shop.open_body().await;
         let feed = feeds.next();
         for text in ["one", "two"] {
             feed.send(text);
             assert_eq!(chunk(&mut body).await, text);
         }
         // A guard's one wait is the write before money moves.
-        assert_eq!(start.elapsed().as_secs(), u64::from(shop.is_guarded));
+        assert_eq!(start.elapsed().as_secs(), u64::from(shop.mode.guarded));
     }
 }
 
@@ -58,12 +61,11 @@ async fn chunks_wait_neither_for_the_next_nor_for_the_store() {
 async fn duplicate_at_another_replica_waits_for_a_stream_that_outlasts_the_lease() {
     for layering in both!() {
         let store = MemoryStore::default();
-        let [shop, mut other] =
+        let [shop, other] =
             [(); 2].map(|()| Shop::with(Idempotency::builder(store.clone()), steered(), layering.clone()));
-        other.buyer = shop.buyer.clone();
         let request = || get(&[("x-test-chunks", "250")]);
         let first = shop.open_as(ID, request()).await;
-        let (first, duplicate) = tokio::join!(whole(first), other.buy(request()));
+        let (first, duplicate) = tokio::join!(whole(first), other.order(request()));
         assert_served(&first, "MISS");
         assert_eq!(first.body().len(), 250 * "data: 0123456789abcdef\n\n".len());
         assert_replays(&duplicate, &first);
@@ -76,7 +78,7 @@ async fn copy_goes_on_after_a_hang_up() {
     for layering in both!() {
         let (handler, mut feeds) = fed();
         let shop = Shop::selling(handler, layering);
-        let (mut body, feed) = (shop.open().await, feeds.next());
+        let (mut body, feed) = (shop.open_body().await, feeds.next());
         feed.send("one ");
         chunk(&mut body).await;
         drop(body);
@@ -84,7 +86,7 @@ async fn copy_goes_on_after_a_hang_up() {
         feed.send("two");
         drop(feed);
 
-        let retry = shop.buy(get(&[])).await;
+        let retry = shop.buy(&[]).await;
         assert_served(&retry, "HIT");
         assert_eq!(retry.body(), "one two");
         shop.assert_charges_and_runs(1, 1);
@@ -96,12 +98,12 @@ async fn copy_after_a_hang_up_stops_at_the_limit() {
     for layering in both!(.max_response_bytes(8)) {
         let (handler, mut feeds) = fed();
         let shop = Shop::selling(handler, layering);
-        drop(shop.open().await);
+        drop(shop.open_body().await);
         let feed = feeds.next();
         feed.send("8 bytes.");
-        settle_down().await;
+        quiet().await;
         feed.send("!");
-        settle_down().await;
+        quiet().await;
         assert!(feed.is_closed());
         assert_owed(&shop, &mut feeds).await;
     }
@@ -116,9 +118,9 @@ async fn hang_up_on_a_silent_download_frees_the_purchase_at_once() {
         let feed = feeds.next();
         feed.send("over the limit");
         chunk(&mut body).await;
-        settle_down().await;
+        quiet().await;
         drop(body);
-        settle_down().await;
+        quiet().await;
         assert!(feed.is_closed());
         assert_owed(&shop, &mut feeds).await;
     }
@@ -129,7 +131,7 @@ async fn stream_that_breaks_is_an_error_and_is_never_replayed() {
     for layering in both!() {
         let (handler, mut feeds) = fed();
         let shop = Shop::selling(handler, layering);
-        let (mut body, feed) = (shop.open().await, feeds.next());
+        let (mut body, feed) = (shop.open_body().await, feeds.next());
         feed.send("half");
         feed.fail();
         assert_eq!(chunk(&mut body).await, "half");
@@ -156,7 +158,7 @@ async fn stream_that_never_ends_is_cut_off_at_the_deadline() {
         let (handler, mut feeds) = fed();
         let shop = Shop::selling(handler, layering);
         let start = Instant::now();
-        let (body, feed) = (shop.open().await, feeds.next());
+        let (body, feed) = (shop.open_body().await, feeds.next());
         feed.send("half");
         assert!(body.collect().await.is_err());
         assert_eq!(start.elapsed().as_secs(), 60);
@@ -175,9 +177,9 @@ async fn stream_that_always_panics_gets_three_free_runs_and_then_its_receipt() {
     });
     let shop = Shop::selling(handler, guarded!());
     for _ in 0..4 {
-        assert!(shop.open().await.collect().await.is_err());
+        assert!(shop.open_body().await.collect().await.is_err());
     }
-    assert_gone(&shop.buy(get(&[])).await);
+    assert_gone(&shop.buy(&[]).await);
     shop.assert_charges_and_runs(1, 4);
 }
 
@@ -192,7 +194,7 @@ async fn buyer_that_does_not_read_holds_up_no_retry() {
         drop(feed);
 
         let start = Instant::now();
-        let retry = shop.buy(get(&[])).await;
+        let retry = shop.buy(&[]).await;
         assert_eq!((retry.body().len(), start.elapsed().as_secs()), (MIB, 0));
         assert_replays(&retry, &whole(unread).await);
     }
@@ -203,10 +205,10 @@ async fn slow_reader_cannot_hold_a_purchase_past_the_deadline() {
     for layering in both!(.deadline(MINUTE).max_response_bytes(8)) {
         let (handler, mut feeds) = fed();
         let shop = Shop::selling(handler, layering);
-        let (mut body, feed) = (shop.open().await, feeds.next());
+        let (mut body, feed) = (shop.open_body().await, feeds.next());
         (0..100).for_each(|_| feed.send("over the limit"));
         drop(feed);
-        settle_down().await;
+        quiet().await;
         let reader = tokio::spawn(async move {
             while let Some(frame) = body.frame().await {
                 frame?;
@@ -214,7 +216,7 @@ async fn slow_reader_cannot_hold_a_purchase_past_the_deadline() {
             }
             Ok::<_, axum::Error>(())
         });
-        assert_problem(&shop.buy(get(&[])).await, 503, "in_progress", "settled");
+        assert_problem(&shop.buy(&[]).await, 503, "in_progress", "settled");
         sleep(Duration::from_secs(31)).await;
         assert_owed(&shop, &mut feeds).await;
         assert!(reader.await.unwrap().is_err());
@@ -227,8 +229,8 @@ async fn unread_streams_keep_no_response_from_being_stored_and_are_dropped_at_th
         let shop = Shop::with(settings().max_buffered_bytes(4 * KIB), steered(), layering);
         let is_stored = async |bytes: &str| {
             let id = identifier();
-            assert_served(&shop.buy_as(&id, get(&[("x-test-bytes", bytes)])).await, "MISS");
-            header(&shop.buy_as(&id, get(&[])).await, "x-payment-identifier-cache") == "HIT"
+            assert_served(&shop.order_as(&id, get(&[("x-test-bytes", bytes)])).await, "MISS");
+            header(&shop.order_as(&id, get(&[])).await, "x-payment-identifier-cache") == "HIT"
         };
         let mut unread = Vec::new();
         // The first fills the budget of replays, and the second has nowhere to move to.

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use e2e::wire::{self, assert_problem, assert_served};
+use e2e::{
+    market::Market,
+    shop::{Options, Shop, USUAL},
+    wire::{self, assert_problem, assert_served},
+};
 use http::Response;
 use serde_json::Value;
 use x402_idempotency::store::{ResponseWrite, Store, Version, Write};
 use x402_idempotency_testkit::Fault;
-
-use crate::support::{Shop, stock::Market};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -32,7 +34,7 @@ impl Upgraded {
             let write = if entry["open"] == true { write.open() } else { write.with_ttl(HOUR / 4) };
             market.store.insert(&entry["key"].as_str().unwrap().parse().unwrap(), write).await.unwrap();
         }
-        Self { shop: market.seller(), market, requests: fixture["requests"].take() }
+        Self { shop: market.stock_shop(), market, requests: fixture["requests"].take() }
     }
 
     /// Repeats a request with a new payment, and with one header changed.
@@ -83,7 +85,7 @@ async fn an_abandoned_purchase_is_handed_over_once() {
 async fn an_unresolved_purchase_is_not_charged_again() {
     let mut it = Upgraded::new().await;
     // The mock would call its authorization expired.
-    it.shop = it.market.seller_with_no_node();
+    it.shop = it.market.shop_in(USUAL, Options { by_hand: true, ..Options::for_any_buyer() });
     let operator = it.shop.idempotency.operator();
     for _ in 0..2 {
         it.market.mock.fail_settle(Fault::LoseRequest);
@@ -92,5 +94,5 @@ async fn an_unresolved_purchase_is_not_charged_again() {
     }
     operator.mark_settled(&operator.unresolved(None).await.unwrap().purchases()[0], "0x1").await.unwrap();
     assert_eq!(wire::transaction(&it.retry("unresolved", None).await), "0x1");
-    assert_eq!(it.market.sales(), 0);
+    assert_eq!(it.market.settlements(), 0);
 }

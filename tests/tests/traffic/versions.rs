@@ -4,7 +4,8 @@ use alloy_signer_local::PrivateKeySigner;
 use e2e::{
     paywall::Layering,
     seller::serve,
-    wire::{assert_problem, assert_replays, assert_served, header, identifier},
+    shop::{ID, Shop, get},
+    wire::{assert_problem, assert_replays, assert_served, encode, header, identifier},
 };
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ use x402_idempotency_testkit::{Fault, price_tag};
 use x402_reqwest::X402Client;
 use x402_types::{chain::ChainId, proto::v1};
 
-use crate::support::{ID, Shop, assert_differs, encode, get, settings, steered};
+use crate::support::{assert_differs, settings, steered};
 
 pub fn v1_shop(layering: Layering) -> Shop {
     v1_shop_on("base-sepolia", settings().build(), layering)
@@ -61,11 +62,11 @@ async fn stock_v1_client_with_the_header_is_charged_once() {
 async fn v1_terms_are_read_from_the_authorization() {
     for layering in both!() {
         let shop = v1_shop(layering);
-        assert_served(&shop.pay(&shop.sign(Some(ID)).await).await, "MISS");
+        assert_served(&shop.pay(&shop.sign(Some(ID)).await, &[]).await, "MISS");
         for (field, part) in [("value", "amount"), ("to", "recipient"), ("from", "payer")] {
             let mut payment = shop.sign(Some(ID)).await;
             payment["payload"]["authorization"][field] = "0x99".into();
-            assert_differs(&shop.pay(&payment).await, &[part]);
+            assert_differs(&shop.pay(&payment, &[]).await, &[part]);
         }
     }
 }
@@ -75,8 +76,8 @@ async fn refused_v1_payment_gets_the_challenge_and_leaves_the_identifier_free() 
     for layering in both!() {
         let shop = v1_shop(layering);
         shop.mock.fail_verify(Fault::Refuse("insufficient_funds"));
-        assert_eq!(shop.pay(&shop.sign(Some(ID)).await).await.status(), 402);
-        assert_served(&shop.pay(&shop.sign(Some(ID)).await).await, "MISS");
+        assert_eq!(shop.pay(&shop.sign(Some(ID)).await, &[]).await.status(), 402);
+        assert_served(&shop.pay(&shop.sign(Some(ID)).await, &[]).await, "MISS");
         shop.assert_charges_and_runs(1, 1);
     }
 }
@@ -85,8 +86,8 @@ async fn refused_v1_payment_gets_the_challenge_and_leaves_the_identifier_free() 
 async fn lost_v1_settlement_is_recovered_with_a_receipt_where_v1_clients_look() {
     let shop = v1_shop(guarded!());
     shop.mock.fail_settle(Fault::LoseAnswer);
-    assert_problem(&shop.pay(&shop.sign(Some(ID)).await).await, 503, "payment_unresolved", "unknown");
-    let retry = shop.pay(&shop.sign(Some(ID)).await).await;
+    assert_problem(&shop.pay(&shop.sign(Some(ID)).await, &[]).await, 503, "payment_unresolved", "unknown");
+    let retry = shop.pay(&shop.sign(Some(ID)).await, &[]).await;
     assert_served(&retry, "HIT");
     assert_ne!(header(&retry, "x-payment-response"), "");
     shop.assert_charges_and_runs(1, 1);
@@ -98,17 +99,17 @@ async fn v1_payment_on_a_newer_network_is_resolved_on_its_chain_and_bound_across
         let shop = v1_shop_on(name, settings().build(), guarded!());
         let payment = shop.sign(Some(ID)).await;
         shop.mock.fail_settle(Fault::LoseAnswer);
-        assert_eq!(shop.pay(&payment).await.status(), 503);
+        assert_eq!(shop.pay(&payment, &[]).await.status(), 503);
         let page = shop.idempotency.operator().unresolved(None).await.unwrap();
         assert_eq!(page.purchases()[0].authorization().unwrap().network(), format!("eip155:{id}"));
-        assert_served(&shop.pay(&shop.sign(Some(ID)).await).await, "HIT");
+        assert_served(&shop.pay(&shop.sign(Some(ID)).await, &[]).await, "HIT");
 
         let mut price = price_tag(1000);
         price.requirements.network = ChainId::new("eip155", id);
         let v2_shop = Shop::priced(price, shop.idempotency.clone(), steered(), guarded!());
         let mut as_v2 = v2_shop.sign(Some(&identifier())).await;
         as_v2["payload"] = payment["payload"].clone();
-        assert_problem(&v2_shop.pay(&as_v2).await, 409, "authorization_reused", "unknown");
+        assert_problem(&v2_shop.pay(&as_v2, &[]).await, 409, "authorization_reused", "unknown");
     }
 }
 
@@ -116,10 +117,10 @@ async fn v1_payment_on_a_newer_network_is_resolved_on_its_chain_and_bound_across
 async fn buyer_may_change_version_between_tries() {
     for layering in both!() {
         let shop = v1_shop(layering);
-        let first = shop.pay(&shop.sign(Some(ID)).await).await;
+        let first = shop.pay(&shop.sign(Some(ID)).await, &[]).await;
         let mut v2 = Shop::new(guarded!()).sign(Some(ID)).await;
         v2["payload"]["authorization"]["from"] = shop.buyer.payer().into();
-        assert_replays(&shop.pay(&v2).await, &first);
+        assert_replays(&shop.pay(&v2, &[]).await, &first);
     }
 }
 
@@ -136,7 +137,7 @@ async fn header_and_extension_name_the_same_purchase_and_must_agree() {
         let first = send(None, ID).await;
         assert_served(&first, "MISS");
         assert_replays(&send(Some(ID), ID).await, &first);
-        assert_replays(&shop.buy(get(&[])).await, &first);
+        assert_replays(&shop.buy(&[]).await, &first);
     }
 }
 
@@ -168,7 +169,7 @@ async fn unknown_rail_gets_single_flight_and_replay() {
             let responses = join_all((0..20).map(|_| buy())).await;
             let mut later = opaque_payment(&shop, ID).await;
             later["accepted"]["extra"] = json!({ "recentBlockhash": "new with each challenge" });
-            let later = shop.pay(&later).await;
+            let later = shop.pay(&later, &[]).await;
             assert_served(&later, "HIT");
             assert!(responses.iter().all(|response| response.body() == later.body()));
             shop.assert_charges_and_runs(1, 1);
@@ -180,9 +181,9 @@ async fn unknown_rail_gets_single_flight_and_replay() {
 async fn case_counts_in_base58() {
     let shop = rail_shop(RAILS[0], guarded!());
     let mut payment = opaque_payment(&shop, ID).await;
-    assert_served(&shop.pay(&payment).await, "MISS");
+    assert_served(&shop.pay(&payment, &[]).await, "MISS");
     payment["accepted"]["payTo"] = payment["accepted"]["payTo"].as_str().unwrap().replace('S', "s").into();
-    assert_differs(&shop.pay(&payment).await, &["recipient"]);
+    assert_differs(&shop.pay(&payment, &[]).await, &["recipient"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -192,7 +193,7 @@ async fn copy_of_an_opaque_payment_buys_no_second_purchase() {
     let mut copy = payment.clone();
     copy["extensions"]["payment-identifier"]["info"]["id"] = identifier().into();
     let slow = shop.buyer.send(get(&[("x-test-delay-ms", "500")]), Some(&payment));
-    let (first, second) = tokio::join!(biased; slow, shop.pay(&copy));
+    let (first, second) = tokio::join!(biased; slow, shop.pay(&copy, &[]));
     assert_served(&first.unwrap(), "MISS");
     assert_problem(&second, 409, "authorization_reused", "none");
     shop.assert_charges_and_runs(1, 1);

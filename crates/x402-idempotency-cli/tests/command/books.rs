@@ -3,7 +3,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use e2e::{process::eventually, stores::files_under, wire};
+use e2e::{
+    process::eventually,
+    shop::{Order, Shop},
+    stores::files_under,
+    wire,
+};
 use serde_json::Value;
 use x402_idempotency::{
     ByHand, Route,
@@ -12,72 +17,66 @@ use x402_idempotency::{
 };
 use x402_idempotency_testkit::Fault;
 
-use crate::shop::{Order, Shop, finish, start};
+use crate::support::{self, RunCommand, finish, start};
 
 const REFUND: &str = "0x00000000000000000000000000000000000000000000000000000000000000ab";
 
-async fn open() -> Shop {
-    Shop::keeping_books(
+async fn labelling() -> Shop {
+    support::keeping_books(
         Route::new().label(|request| Some(request.headers.get("x-label")?.to_str().ok()?.into())),
     )
     .await
 }
 
-impl Shop {
-    /// A purchase that is delivered and booked.
-    async fn sell(&self, label: &str) -> Order {
-        self.sell_with(&[("x-label", label)]).await
-    }
+/// A purchase that is delivered and booked.
+async fn sell(shop: &Shop, label: &str) -> Order {
+    sell_with(shop, &[("x-label", label)]).await
+}
 
-    async fn sell_with(&self, headers: &[(&str, &str)]) -> Order {
-        let (identifier, operator) = (wire::identifier(), self.idempotency.operator());
-        let response = self.buyer.buy(wire::get("/paid", headers), &identifier).await;
-        wire::assert_served(&response.unwrap(), "MISS");
-        let key = operator.key(&identifier, None).unwrap();
-        eventually("the sale", async || {
-            let purchase = operator.inspect(key).await.unwrap().unwrap();
-            (purchase.as_sale().delivered == Some(true) && !purchase.awaits_ledger()).then_some(())
-        })
-        .await;
-        Order { identifier, key: key.to_string() }
-    }
+async fn sell_with(shop: &Shop, headers: &[(&str, &str)]) -> Order {
+    let (identifier, operator) = (wire::identifier(), shop.idempotency.operator());
+    let response = shop.buyer.buy(wire::get("/paid", headers), &identifier).await;
+    wire::assert_served(&response.unwrap(), "MISS");
+    let key = operator.key(&identifier, None).unwrap();
+    eventually("the sale", async || {
+        let purchase = operator.inspect(key).await.unwrap().unwrap();
+        (purchase.as_sale().delivered == Some(true) && !purchase.awaits_ledger()).then_some(())
+    })
+    .await;
+    Order { identifier, key: key.to_string() }
+}
 
-    /// A purchase that is paid and was never served.
-    async fn fail_to_serve(&self, flags: &[&str]) -> (Order, String) {
-        let order = self.strand(Fault::LoseAnswer).await;
-        let hash = self.mock.settlements().pop().unwrap().transaction().to_owned();
-        let ran = self.run(&[&["resolve", &order.key, "--settled", &hash], flags].concat(), "").await;
-        assert_eq!(
-            (ran.status, ran.stdout.contains("not in the ledger yet")),
-            (0, flags.is_empty()),
-            "{ran:?}"
-        );
-        (order, hash)
-    }
+/// A purchase that is paid and was never served.
+async fn fail_to_serve(shop: &Shop, flags: &[&str]) -> (Order, String) {
+    let order = shop.strand(Fault::LoseAnswer).await;
+    let hash = shop.mock.settlements().pop().unwrap().transaction().to_owned();
+    let ran = shop.run(&[&["resolve", &order.key, "--settled", &hash], flags].concat(), "").await;
+    assert_eq!((ran.status, ran.stdout.contains("not in the ledger yet")), (0, flags.is_empty()), "{ran:?}");
+    (order, hash)
+}
 
-    async fn sales(&self, flags: &[&str]) -> Vec<Value> {
-        let mut listed = self.run(&[&["sales", "--json"], flags].concat(), "").await.json(0);
-        serde_json::from_value(listed["sales"].take()).unwrap()
-    }
+async fn sales(shop: &Shop, flags: &[&str]) -> Vec<Value> {
+    let mut listed = shop.run(&[&["sales", "--json"], flags].concat(), "").await.json(0);
+    serde_json::from_value(listed["sales"].take()).unwrap()
+}
 
-    async fn keys(&self, flags: &[&str]) -> Vec<String> {
-        self.sales(flags).await.iter().map(|sale| sale["key"].as_str().unwrap().to_owned()).collect()
-    }
+async fn keys(shop: &Shop, flags: &[&str]) -> Vec<String> {
+    sales(shop, flags).await.iter().map(|sale| sale["key"].as_str().unwrap().to_owned()).collect()
 }
 
 #[tokio::test]
 async fn sales_are_found_by_what_people_paste() {
-    let shop = open().await;
-    assert_eq!(shop.keys(&[]).await, [""; 0]);
+    let shop = labelling().await;
+    assert_eq!(keys(&shop, &[]).await, [""; 0]);
     shop.run(&["sales"], "").await.assert(0, "No sales.");
-    let served = shop.sell("order-1").await.key;
-    let (Order { key: owed, .. }, hash) = shop.fail_to_serve(&["--ledger", &shop.url]).await;
+    let served = sell(&shop, "order-1").await.key;
+    let (Order { key: owed, .. }, hash) = fail_to_serve(&shop, &["--ledger", shop.market.store_url()]).await;
     let (both, payer) = ([&*served, &*owed], shop.buyer.payer());
 
     let spellings = |hex: &str| [hex.to_owned(), hex.to_uppercase(), format!(" {}\n", &hex[2..])];
     for (payer, hash) in spellings(payer).iter().zip(&spellings(&hash)) {
-        assert_eq!(shop.keys(&["--payer", payer]).await, both);
-        assert_eq!(shop.keys(&["--transaction", hash]).await, [&*owed]);
+        assert_eq!(keys(&shop, &["--payer", payer]).await, both);
+        assert_eq!(keys(&shop, &["--transaction", hash]).await, [&*owed]);
     }
     let cases: [(&[&str], &[&str]); 8] = [
         (&["--undelivered"], &[&owed]),
@@ -90,9 +89,9 @@ async fn sales_are_found_by_what_people_paste() {
         (&["--payer", &"1".repeat(40)], &[]),
     ];
     for (flags, expected) in cases {
-        assert_eq!(shop.keys(flags).await, expected, "{flags:?}");
+        assert_eq!(keys(&shop, flags).await, expected, "{flags:?}");
     }
-    let sale = &shop.sales(&["--undelivered"]).await[0];
+    let sale = &sales(&shop, &["--undelivered"]).await[0];
     assert_eq!(
         (&sale["amount"], &sale["transaction"], &sale["payer"]),
         (&"1000".into(), &hash.into(), &payer.into())
@@ -102,16 +101,17 @@ async fn sales_are_found_by_what_people_paste() {
     shop.run(&["sales", "--since", "01/02/2026"], "").await.assert(2, "year first");
     shop.run(&["sales", "--since", "2026-01-01", "--until", "2026-01-01"], "").await.assert(1, "--day");
     shop.run(&["sales", "--payer", " "], "").await.assert(2, "empty");
-    finish(start(&["sales", "--ledger", &shop.url]), "").await.assert(0, &served);
-    Shop::open().await.run(&["sales"], "").await.assert(1, "no ledger");
+    finish(start(&["sales", "--ledger", shop.market.store_url()]), "").await.assert(0, &served);
+    support::open().await.run(&["sales"], "").await.assert(1, "no ledger");
 }
 
 #[tokio::test]
 async fn long_export_is_whole_and_no_text_becomes_a_formula() {
     const LABELS: [&str; 8] =
         ["=1+1", " +SUM(A1)", "-2", "@x", "\t=1", "a;=1", "\"\r\n=1,\u{1b}[2J", "\u{ff1d}1"];
-    let shop = open().await;
-    let (ledger, mut appends) = (shop.store.ledger().await.unwrap(), tokio::task::JoinSet::new());
+    let shop = labelling().await;
+    let (ledger, mut appends) =
+        (support::sql_store(&shop.market).await.ledger().await.unwrap(), tokio::task::JoinSet::new());
     for at in 0..2100_usize {
         let id = Key::from_bytes(std::array::from_fn(|place| (at >> (8 * (place % 2))) as u8));
         let mut sale = Sale::new(id, id, SystemTime::UNIX_EPOCH + Duration::from_secs(at as u64 / 700));
@@ -121,7 +121,7 @@ async fn long_export_is_whole_and_no_text_becomes_a_formula() {
     }
     appends.join_all().await;
 
-    assert_eq!(shop.sales(&[]).await.len(), 2100);
+    assert_eq!(sales(&shop, &[]).await.len(), 2100);
     shop.run(&["sales"], "").await.assert(0, "714592970533970773273086675606713244055500 units");
     let exported = shop.run(&["sales", "--csv"], "").await.stdout;
     assert_eq!(exported.lines().count(), 2101);
@@ -137,8 +137,8 @@ async fn long_export_is_whole_and_no_text_becomes_a_formula() {
 
 #[tokio::test]
 async fn show_gives_the_amount_the_payer_the_route_and_the_delivery() {
-    let shop = open().await;
-    let (served, (owed, _)) = (shop.sell("a").await, shop.fail_to_serve(&[]).await);
+    let shop = labelling().await;
+    let (served, (owed, _)) = (sell(&shop, "a").await, fail_to_serve(&shop, &[]).await);
     for (order, delivered) in [(&served, true), (&owed, false)] {
         let shown = shop.run(&["show", &order.key, "--json"], "").await.json(0);
         let fields = ["amount", "payer", "route", "delivered"].map(|name| shown[name].clone());
@@ -148,8 +148,8 @@ async fn show_gives_the_amount_the_payer_the_route_and_the_delivery() {
         );
     }
 
-    let bookless = Shop::open().await;
-    let shown = bookless.run(&["show", &bookless.sell("a").await.key, "--json"], "").await.json(0);
+    let bookless = support::open().await;
+    let shown = bookless.run(&["show", &sell(&bookless, "a").await.key, "--json"], "").await.json(0);
     assert_eq!(
         (&shown["amount"], &shown["route"], &shown["delivered"]),
         (&"1000".into(), &Value::Null, &true.into())
@@ -158,17 +158,17 @@ async fn show_gives_the_amount_the_payer_the_route_and_the_delivery() {
 
 #[tokio::test]
 async fn command_with_no_ledger_leaves_the_sale_to_the_sweeper() {
-    let shop = open().await;
-    let (order, _) = shop.fail_to_serve(&[]).await;
-    assert_eq!(shop.keys(&[]).await, [""; 0]);
+    let shop = labelling().await;
+    let (order, _) = fail_to_serve(&shop, &[]).await;
+    assert_eq!(keys(&shop, &[]).await, [""; 0]);
     shop.idempotency.operator().sweep(&ByHand).await.unwrap();
-    assert_eq!(shop.keys(&[]).await, [order.key]);
+    assert_eq!(keys(&shop, &[]).await, [order.key]);
 }
 
 #[tokio::test]
 async fn refund_is_checked_asked_about_and_recorded() {
-    let shop = open().await;
-    let (order, hash) = shop.fail_to_serve(&[]).await;
+    let shop = labelling().await;
+    let (order, hash) = fail_to_serve(&shop, &[]).await;
     let refund =
         async |key: &str, hash: &str, input| shop.run(&["refunded", key, "--transaction", hash], input).await;
     refund(&order.key, "oops", "y\n").await.assert(1, "64 hex digits");
@@ -180,8 +180,8 @@ async fn refund_is_checked_asked_about_and_recorded() {
     refund(&order.key.to_uppercase(), &format!(" {} ", REFUND[2..].to_uppercase()), "Y\n")
         .await
         .assert(0, "Recorded");
-    let sale = &shop.sales(&[]).await[0];
-    assert_eq!((&sale["refund"], shop.keys(&["--undelivered"]).await.len()), (&REFUND.into(), 0));
+    let sale = &sales(&shop, &[]).await[0];
+    assert_eq!((&sale["refund"], keys(&shop, &["--undelivered"]).await.len()), (&REFUND.into(), 0));
     shop.run(&["refunded", sale["id"].as_str().unwrap(), "--transaction", REFUND, "--yes"], "")
         .await
         .assert(0, "Recorded");
@@ -192,8 +192,8 @@ async fn refund_is_checked_asked_about_and_recorded() {
 
 #[tokio::test]
 async fn erase_says_what_remains_and_a_retry_is_not_charged() {
-    let shop = open().await;
-    let (order, payer) = (shop.sell("customer-17").await, shop.buyer.payer().to_uppercase());
+    let shop = labelling().await;
+    let (order, payer) = (sell(&shop, "customer-17").await, shop.buyer.payer().to_uppercase());
     shop.run(&["erase", "--payer", &payer], "n\n").await.assert(1, "nothing was erased");
     wire::assert_served(&shop.retry(&order).await, "HIT");
 
@@ -201,22 +201,23 @@ async fn erase_says_what_remains_and_a_retry_is_not_charged() {
     erased.assert(0, "Deleted stored responses: 1. Deleted labels: 1.");
     erased.assert(0, "Records that remain until 2");
     wire::assert_problem(&shop.retry(&order).await, 410, "response_unavailable", "settled");
-    assert_eq!((&shop.sales(&[]).await[0]["label"], shop.mock.settlements().len()), (&Value::Null, 1));
+    assert_eq!((&sales(&shop, &[]).await[0]["label"], shop.mock.settlements().len()), (&Value::Null, 1));
 }
 
 #[tokio::test]
 async fn erase_deletes_a_large_response_and_does_not_claim_to_from_the_wrong_body_store() {
-    let (shop, other) = (open().await, tempfile::tempdir().unwrap());
-    shop.sell_with(&[("x-test-bytes", "2000000")]).await;
+    let (shop, other) = (labelling().await, tempfile::tempdir().unwrap());
+    sell_with(&shop, &[("x-test-bytes", "2000000")]).await;
     let erase = async |url: &str| {
         shop.run(&["erase", "--payer", shop.buyer.payer(), "--yes", "--bodies", url], "").await
     };
-    let kept = || files_under(Path::new(shop.bodies.trim_start_matches("file://"))).len();
+    let bodies = support::bodies(&shop.market);
+    let kept = || files_under(Path::new(bodies.trim_start_matches("file://"))).len();
 
     let mistyped = other.path().join("mistyped");
     erase(&format!("file://{}", mistyped.display())).await.assert(1, "there is no folder");
     erase(&format!("file://{}", other.path().display())).await.assert(3, "was not found");
     assert_eq!((kept(), mistyped.exists()), (1, false));
-    erase(&shop.bodies).await.assert(0, "Deleted stored responses: 1.");
+    erase(&bodies).await.assert(0, "Deleted stored responses: 1.");
     assert_eq!(kept(), 0);
 }

@@ -1,6 +1,6 @@
 use e2e::servers::{DURABLE, PASSWORD, Postgres, Redis, free_port};
 
-use crate::shop::{Ran, command, finish, start};
+use crate::support::{Ran, command, finish, start};
 
 async fn run(arguments: &[&str]) -> Ran {
     finish(start(arguments), "").await

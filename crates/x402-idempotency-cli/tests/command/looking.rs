@@ -6,11 +6,11 @@ use x402_idempotency::{
 };
 use x402_idempotency_testkit::Fault;
 
-use crate::shop::{NAMESPACE, Shop};
+use crate::support::{self, NAMESPACE, RunCommand};
 
 #[tokio::test]
 async fn list_and_show_give_the_terms_and_never_the_identifier() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     shop.run(&["list"], "").await.assert(0, "No unresolved purchases");
     wire::assert_served(&shop.buyer.get("/paid", &wire::identifier()).await.unwrap(), "MISS");
     let order = shop.strand(Fault::LoseAnswer).await;
@@ -34,7 +34,7 @@ async fn list_and_show_give_the_terms_and_never_the_identifier() {
 
 #[tokio::test]
 async fn identifier_is_read_from_standard_input_only() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     let order = shop.strand(Fault::LoseAnswer).await;
     shop.run(&["show", "-", "--namespace", NAMESPACE], &order.identifier).await.assert(0, &order.key);
     shop.run(&["show", "-"], &order.identifier).await.assert(1, "no record");
@@ -49,7 +49,7 @@ async fn identifier_is_read_from_standard_input_only() {
 async fn buyers_text_is_printed_as_text() {
     const TRICK: &str = "\u{1b}[2J\r\n\u{9b}31m\u{7f}\u{202e}\u{1f4b0}";
     // A guard would refuse this payer. A plain route leaves that to the facilitator.
-    let shop = Shop::open_with(Layering::Plain(Route::new())).await;
+    let shop = support::open_with(Layering::Plain(Route::new())).await;
     let order = shop
         .strand_altered(Fault::Pending, |payment| payment["payload"]["authorization"]["from"] = TRICK.into())
         .await;
@@ -70,12 +70,18 @@ async fn buyers_text_is_printed_as_text() {
 
 #[tokio::test]
 async fn long_scan_shows_progress_and_names_unreadable_records() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     let order = shop.strand(Fault::LoseAnswer).await;
-    let entry = shop.store.get(&order.key.parse().unwrap(), Fetch::Record).await.unwrap().unwrap();
+    let entry = support::sql_store(&shop.market)
+        .await
+        .get(&order.key.parse().unwrap(), Fetch::Record)
+        .await
+        .unwrap()
+        .unwrap();
     for place in 0..=u8::MAX {
         let bytes = if place == 7 { "corrupt".into() } else { entry.record().clone() };
-        shop.store
+        support::sql_store(&shop.market)
+            .await
             .insert(&Key::from_bytes([place; 32]), Write::new(Version::random(), bytes).open())
             .await
             .unwrap();
@@ -91,7 +97,7 @@ async fn long_scan_shows_progress_and_names_unreadable_records() {
 
 #[tokio::test]
 async fn purchase_marked_as_settled_is_served_with_no_second_charge() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     let order = shop.strand(Fault::LoseAnswer).await;
     let transaction = shop.mock.settlements()[0].transaction().to_owned();
     shop.run(&["resolve", &order.key, "--settled", &transaction], "").await.assert(0, "Settled by");

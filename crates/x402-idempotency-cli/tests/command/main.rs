@@ -8,5 +8,5 @@ mod on_chain;
 mod releasing;
 mod searching;
 mod settling;
-mod shop;
 mod solana;
+mod support;

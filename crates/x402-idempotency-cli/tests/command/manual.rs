@@ -2,13 +2,13 @@
 
 use std::{path::Path, process::Command};
 
-use e2e::{chain::Chain, manual::blocks, wire};
+use e2e::{chain::Chain, manual::blocks, shop::Shop, wire};
 use x402_idempotency::{Route, ledger::Filter, operator::Standing};
 use x402_idempotency_testkit::Fault;
 
 use crate::{
     on_chain::strand,
-    shop::{Ran, Shop, finish, isolated},
+    support::{self, Ran, finish, isolated},
 };
 
 /// Runs `script` in a folder of its own, and answers yes to a question.
@@ -17,7 +17,7 @@ async fn run(shop: &Shop, script: &str, variables: &[(&str, &str)]) -> Ran {
     let (mut shell, folder) = (isolated(Command::new("bash")), tempfile::tempdir().unwrap());
     shell.args(["-euo", "pipefail", "-c", script]).current_dir(folder.path());
     shell.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));
-    shell.env("X402_IDEMPOTENCY_STORE", &shop.url).envs(variables.iter().copied());
+    shell.env("X402_IDEMPOTENCY_STORE", shop.market.store_url()).envs(variables.iter().copied());
     finish(shell.spawn().unwrap(), "y\n").await
 }
 
@@ -25,7 +25,7 @@ async fn run(shop: &Shop, script: &str, variables: &[(&str, &str)]) -> Ran {
 #[ignore = "needs anvil"]
 async fn each_job_does_what_the_page_says() {
     let [find, ask_a_node, mark_settled, release, refund, export, erase] = blocks("docs/operations.md", "sh");
-    let (shop, chain) = (Shop::keeping_books(Route::new()).await, Chain::start().await);
+    let (shop, chain) = (support::keeping_books(Route::new()).await, Chain::start().await);
     let operator = shop.idempotency.operator();
 
     let (order, signed) = strand(&shop, &chain).await;

@@ -2,12 +2,13 @@ use e2e::{
     chain::{Chain, Rail, RpcProxy, Signed, Terms},
     process::eventually,
     servers::free_port,
+    shop::{Order, Shop},
     wire,
 };
 use x402_idempotency::operator::Standing;
 use x402_idempotency_testkit::Fault;
 
-use crate::shop::{Order, Shop};
+use crate::support::{self, RunCommand};
 
 /// An unresolved purchase with a real signature, which the test can then settle or cancel on the chain.
 pub async fn strand(shop: &Shop, chain: &Chain) -> (Order, Signed) {
@@ -19,7 +20,7 @@ pub async fn strand(shop: &Shop, chain: &Chain) -> (Order, Signed) {
 #[tokio::test]
 #[ignore = "needs anvil"]
 async fn chain_decides_between_open_settled_and_released() {
-    let (shop, chain) = (Shop::open().await, Chain::start().await);
+    let (shop, chain) = (support::open().await, Chain::start().await);
     let ask = async |order: &Order, flags: &[&str], input| {
         shop.run(&[&["resolve", &order.key, "--json", "--rpc", chain.url()], flags].concat(), input).await
     };
@@ -43,7 +44,7 @@ async fn chain_decides_between_open_settled_and_released() {
 #[tokio::test]
 #[ignore = "needs anvil"]
 async fn one_run_finishes_a_search_that_takes_the_resolver_several_tries() {
-    let (shop, chain) = (Shop::open().await, Chain::start().await);
+    let (shop, chain) = (support::open().await, Chain::start().await);
     let (order, signed) = strand(&shop, &chain).await;
     chain.mine(150).await;
     let transaction = chain.settle(&signed).await.to_string();
@@ -63,7 +64,7 @@ async fn one_run_finishes_a_search_that_takes_the_resolver_several_tries() {
 #[tokio::test]
 #[ignore = "needs anvil"]
 async fn a_node_that_has_lost_the_payment_releases_nothing_even_after_the_expiry() {
-    let (shop, chain) = (Shop::open().await, Chain::start().await);
+    let (shop, chain) = (support::open().await, Chain::start().await);
     let signed = chain.wallet().await.sign(Terms::new(Rail::Eip3009, 10));
     let order = shop
         .strand_altered(Fault::LoseRequest, |it| it["payload"] = signed.payment()["payload"].take())
@@ -83,7 +84,7 @@ async fn a_node_that_has_lost_the_payment_releases_nothing_even_after_the_expiry
 
 #[tokio::test]
 async fn node_that_is_down_changes_nothing_and_its_key_is_not_printed() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     let order = shop.strand(Fault::LoseAnswer).await;
     let node = format!("http://127.0.0.1:{}/v2/api-key", free_port());
     let ran = shop.run(&["resolve", &order.key, "--rpc", &node, "--yes"], "").await;

@@ -4,11 +4,11 @@ use e2e::{process::eventually, wire};
 use x402_idempotency::operator::Standing;
 use x402_idempotency_testkit::Fault;
 
-use crate::shop::{Shop, finish, start};
+use crate::support::{self, RunCommand, finish, start};
 
 #[tokio::test]
 async fn release_is_refused_while_the_authorization_can_settle_unless_forced() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     let order = shop.strand(Fault::LoseRequest).await;
     shop.run(&["resolve", &order.key, "--release", "--yes"], "y\n").await.assert(1, "can still settle until");
     assert_eq!(shop.standing(&order).await, Some(Standing::Unresolved));
@@ -20,7 +20,7 @@ async fn release_is_refused_while_the_authorization_can_settle_unless_forced() {
 
 #[tokio::test]
 async fn release_asks_first_and_only_yes_will_do() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let expiry = now() + 8;
     let brief = |payment: &mut serde_json::Value| {
@@ -45,9 +45,10 @@ async fn release_asks_first_and_only_yes_will_do() {
 
 #[tokio::test]
 async fn purchase_paid_while_the_question_stands_is_not_released() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     let order = shop.strand(Fault::LoseRequest).await;
-    let mut child = start(&["resolve", &order.key, "--release", "--force", "--store", &shop.url]);
+    let mut child =
+        start(&["resolve", &order.key, "--release", "--force", "--store", shop.market.store_url()]);
     let mut question = Vec::new();
     while !question.ends_with(b"[y/N] ") {
         let mut byte = [0];
@@ -63,7 +64,7 @@ async fn purchase_paid_while_the_question_stands_is_not_released() {
 
 #[tokio::test]
 async fn resolve_takes_exactly_one_way() {
-    let (shop, key) = (Shop::open().await, "00".repeat(32));
+    let (shop, key) = (support::open().await, "00".repeat(32));
     for flags in
         [&[][..], &["--release", "--settled", "0x1"], &["--settled", "0x1", "--force"], &["--settled", ""]]
     {

@@ -4,11 +4,11 @@ use e2e::{process::eventually, wire};
 use x402_idempotency::Route;
 use x402_idempotency_testkit::Fault;
 
-use crate::shop::Shop;
+use crate::support::{self, RunCommand};
 
 #[tokio::test]
 async fn a_link_finds_its_sale_and_what_is_no_hash_or_address_is_refused() {
-    let shop = Shop::keeping_books(Route::new()).await;
+    let shop = support::keeping_books(Route::new()).await;
     let hash = wire::transaction(&shop.buyer.get("/paid", &wire::identifier()).await.unwrap());
     let payer = shop.buyer.payer();
     for (flag, text) in [
@@ -35,9 +35,9 @@ async fn a_link_finds_its_sale_and_what_is_no_hash_or_address_is_refused() {
 
 #[tokio::test]
 async fn a_search_by_payer_shows_that_payers_unresolved_purchases() {
-    let shop = Shop::keeping_books(Route::new()).await;
+    let shop = support::keeping_books(Route::new()).await;
     let (order, payer) = (shop.strand(Fault::LoseAnswer).await, shop.buyer.payer().to_uppercase());
-    for flags in [&[][..], &["--csv"], &["--json"], &["--ledger", &shop.url]] {
+    for flags in [&[][..], &["--csv"], &["--json"], &["--ledger", shop.market.store_url()]] {
         shop.run(&[&["sales", "--payer", &payer], flags].concat(), "").await.assert(0, &order.key);
     }
     let other = shop.run(&["sales", "--json", "--payer", &"1".repeat(40)], "").await.json(0);

@@ -1,10 +1,14 @@
 use std::process::{Command, Stdio};
 
-use e2e::{paywall::Layering, wire};
+use e2e::{
+    paywall::Layering,
+    shop::{Order, Shop},
+    wire,
+};
 use x402_idempotency::{Route, operator::Standing};
 use x402_idempotency_testkit::Fault;
 
-use crate::shop::{Order, Ran, Shop, finish};
+use crate::support::{self, Ran, RunCommand, finish};
 
 async fn strand(shop: &Shop) -> (Order, String) {
     let order = shop.strand(Fault::LoseAnswer).await;
@@ -16,13 +20,15 @@ async fn at_a_terminal(shop: &Shop, order: &Order, hash: &str, rest: &str, typed
     let line = format!(r#""$PROGRAM" resolve {} --settled {hash} {rest}"#, order.key);
     let mut script = Command::new("script");
     script.args(["--quiet", "--return", "--command", &line, "/dev/null"]).env("SHELL", "/bin/sh");
-    script.env("PROGRAM", env!("CARGO_BIN_EXE_x402-idempotency")).env("X402_IDEMPOTENCY_STORE", &shop.url);
+    script
+        .env("PROGRAM", env!("CARGO_BIN_EXE_x402-idempotency"))
+        .env("X402_IDEMPOTENCY_STORE", shop.market.store_url());
     finish(script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap(), typed).await
 }
 
 #[tokio::test]
 async fn text_that_is_no_transaction_changes_nothing() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     let (order, hash) = strand(&shop).await;
     let shown = shop.run(&["show", &order.key, "--json"], "").await.json(0);
     for (text, reason) in [
@@ -46,7 +52,7 @@ async fn text_that_is_no_transaction_changes_nothing() {
 
 #[tokio::test]
 async fn hash_is_recorded_in_one_form_however_it_was_pasted() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     let spellings: [fn(&str) -> String; 4] = [
         str::to_uppercase,
         |hash| hash[2..].to_owned(),
@@ -65,7 +71,7 @@ async fn hash_is_recorded_in_one_form_however_it_was_pasted() {
 #[tokio::test]
 #[ignore = "needs util-linux"]
 async fn person_at_a_terminal_is_asked_first() {
-    let shop = Shop::open().await;
+    let shop = support::open().await;
     let (order, hash) = strand(&shop).await;
     for answer in ["\n", "n\n"] {
         at_a_terminal(&shop, &order, &hash, "", answer)
@@ -84,7 +90,7 @@ async fn person_at_a_terminal_is_asked_first() {
 
 #[tokio::test]
 async fn stock_buyers_purchase_is_listed_shown_settled_and_then_handed_over() {
-    let shop = Shop::open_with(Layering::Guarded(Route::new().any_buyer())).await;
+    let shop = support::open_with(Layering::Guarded(Route::new().any_buyer())).await;
     let buy = async || {
         let payment = shop.buyer.sign(&wire::get("/paid", &[]), None).await.unwrap();
         shop.buyer.send(wire::get("/paid", &[]), Some(&payment)).await.unwrap()

@@ -1,11 +1,12 @@
 use e2e::{
+    shop::{Order, Shop},
     solana::{Cluster, EXPIRY, FEE_PAYER, NETWORK, TOKEN},
     wire,
 };
 use serde_json::{Value, json};
 use x402_idempotency::operator::Standing;
 
-use crate::shop::{Order, Shop};
+use crate::support::{self, RunCommand};
 
 /// An unresolved purchase, and its payer.
 async fn strand(shop: &Shop, cluster: &Cluster, form: &str, fault: &str) -> (Order, String) {
@@ -18,7 +19,7 @@ async fn strand(shop: &Shop, cluster: &Cluster, form: &str, fault: &str) -> (Ord
 #[ignore = "needs Node.js"]
 async fn purchase_is_shown_resolved_from_a_busy_wallet_and_booked_in_usdc() {
     let cluster = Cluster::start().await;
-    let shop = Shop::on_solana(&cluster).await;
+    let shop = support::on_solana(&cluster).await;
     let wallet = cluster.wallet().await;
     let newest = json!({ "method": "getLatestBlockhash", "params": [{ "commitment": "confirmed" }] });
     let signed_with: Value = cluster.call("rpc/0", newest).await;
@@ -37,7 +38,8 @@ async fn purchase_is_shown_resolved_from_a_busy_wallet_and_booked_in_usdc() {
     assert_eq!(listed["result"][0]["signature"], *id);
 
     let resolve = async |url: &str, flags: &[&str]| {
-        let shared = ["resolve", &order.key, "--json", "--yes", "--ledger", &shop.url, "--rpc", url];
+        let shared =
+            ["resolve", &order.key, "--json", "--yes", "--ledger", shop.market.store_url(), "--rpc", url];
         shop.run(&[&shared, flags].concat(), "").await
     };
     resolve(&cluster.rpc(), &["--release"]).await.assert(1, "settled it");
@@ -57,7 +59,7 @@ async fn purchase_is_shown_resolved_from_a_busy_wallet_and_booked_in_usdc() {
 #[ignore = "needs Node.js"]
 async fn release_needs_force_unless_a_node_proves_that_it_is_unpaid() {
     let cluster = Cluster::start().await;
-    let shop = Shop::on_solana(&cluster).await;
+    let shop = support::on_solana(&cluster).await;
     let (proven, _) = strand(&shop, &cluster, "official", "drop_request").await;
     let (expired, _) = strand(&shop, &cluster, "official", "drop_request").await;
     let resolve = async |order: &Order, flags: &[&str], input| {

@@ -29,16 +29,7 @@ async fn at_a_site(check: impl AsyncFnOnce(&Site)) {
         .await
         .unwrap()
         .idempotency();
-    let wiring = Wiring {
-        paywall: Paywall::X402Axum,
-        facilitator: proxy.inner.clone(),
-        idempotency: books.clone(),
-        resolver: Arc::new(ByHand),
-        settle_first: false,
-        price: 1000,
-        recipient: None,
-        upto: false,
-    };
+    let wiring = Wiring::new(Paywall::X402Axum, proxy.inner.as_str(), books.clone(), Arc::new(ByHand));
     tokio::spawn(axum::serve(listener, ordinary::app(&wiring, &Layering::Bare, &runs)).into_future());
     check(&Site { url: proxy.url.clone(), mock, runs, operator: books.operator() }).await;
 }

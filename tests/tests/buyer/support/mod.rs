@@ -4,7 +4,6 @@ pub mod tap;
 use std::{
     path::{Path, PathBuf},
     process::Command,
-    sync::Arc,
     time::Duration,
 };
 
@@ -15,8 +14,11 @@ use axum::{
 };
 use e2e::{
     chain::node_build,
+    market::{Market, Network},
     process::{PATIENCE, Process, eventually, program},
     seller::{Seller, serve},
+    shop::Shop,
+    spy::SpyStore,
 };
 use reqwest::{Method, Request};
 use x402_axum::X402Middleware;
@@ -24,52 +26,55 @@ use x402_chain_eip155::{V1Eip155ExactClient, V2Eip155ExactClient};
 use x402_idempotency::{Idempotency, store::MemoryStore};
 use x402_idempotency_reqwest::{Buyer, BuyerBuilder, Journal, MayPayTwiceAfterRestart, Outcome, Purchase};
 use x402_idempotency_sql::SqlStore;
-use x402_idempotency_testkit::{MockFacilitator, MockServer, price_tag};
+use x402_idempotency_testkit::{MockFacilitator, price_tag};
 use x402_idempotency_x402rs::Guard;
 use x402_types::proto::v1;
 
-use self::{store::FlakyStore, tap::Tap};
+use self::{store::journal_store, tap::Tap};
 
 pub const NAME: &str = "order 7";
 pub const ASSET: &str = "0x036CbD53842c5426634e7929541eC2318f3dCF7e";
 /// For tests alone: anyone can read it here.
 pub const KEY: &str = "0x0707070707070707070707070707070707070707070707070707070707070707";
 
-/// A facilitator, a seller on it and a tap before that, with a journal in memory.
-pub struct Shop {
-    pub mock: MockFacilitator,
+/// A tap before the seller, and a journal in memory for the buyers that go through it.
+pub struct Tapped {
     pub tap: Tap,
-    pub store: Arc<FlakyStore>,
-    _program: Option<(Process, MockServer)>,
+    pub store: SpyStore,
+    market: Market,
+    _program: Option<Process>,
 }
 
-impl Shop {
+impl Tapped {
     /// A seller in this process, with the routes of [`routes`].
-    pub async fn open() -> Self {
+    pub async fn open() -> Shop<Self> {
         Self::with(|_, routes| routes).await
     }
 
-    pub async fn with(extend: impl FnOnce(&MockFacilitator, Router) -> Router) -> Self {
-        let mock = MockFacilitator::new();
-        let url = serve(extend(&mock, routes(&mock))).await;
-        Self { tap: Tap::before(&url).await, mock, store: Arc::default(), _program: None }
+    pub async fn with(extend: impl FnOnce(&MockFacilitator, Router) -> Router) -> Shop<Self> {
+        let market = Market::default();
+        let url = serve(extend(&market.mock, routes(&market.mock))).await;
+        Self::before(&url, market, None).await
     }
 
     /// `test-seller`.
-    pub async fn ours() -> Self {
+    pub async fn ours() -> Shop<Self> {
         Self::run(|facilitator| Seller::command(facilitator, &[])).await
     }
 
-    pub async fn express() -> Self {
+    pub async fn express() -> Shop<Self> {
         Self::run(express_seller).await
     }
 
-    async fn run(command: impl FnOnce(&str) -> Command) -> Self {
-        let mock = MockFacilitator::new();
-        let server = mock.serve().await.unwrap();
-        let mut process = Process::spawn(&mut command(server.url()));
-        let tap = Tap::before(&process.line_after("listening ").await).await;
-        Self { mock, tap, store: Arc::default(), _program: Some((process, server)) }
+    async fn run(command: impl FnOnce(&str) -> Command) -> Shop<Self> {
+        let market = Market::served().await;
+        let mut process = Process::spawn(&mut command(market.facilitator_url()));
+        Self::before(&process.line_after("listening ").await, market, Some(process)).await
+    }
+
+    async fn before(url: &str, market: Market, _program: Option<Process>) -> Shop<Self> {
+        let tap = Tap::before(url).await;
+        Shop::listening_at(url, market.clone(), Self { tap, store: journal_store(), market, _program })
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -94,7 +99,7 @@ impl Shop {
         buyer(self.journal())
     }
 
-    pub async fn buy(&self, buyer: BuyerBuilder, path: &str) -> Outcome {
+    pub async fn fetch(&self, buyer: BuyerBuilder, path: &str) -> Outcome {
         buyer.build().unwrap().purchase(NAME, self.get(path)).await.unwrap()
     }
 
@@ -112,11 +117,7 @@ impl Shop {
     /// Asserts how many different payments were sent, and how many settled.
     #[track_caller]
     pub fn assert_sent_and_settled(&self, authorizations: usize, settlements: usize) {
-        assert_eq!((self.tap.authorizations(), self.mock.settlements().len()), (authorizations, settlements));
-    }
-
-    pub fn transaction(&self) -> String {
-        self.mock.settlements()[0].transaction().to_owned()
+        assert_eq!((self.tap.authorizations(), self.market.settlements()), (authorizations, settlements));
     }
 }
 

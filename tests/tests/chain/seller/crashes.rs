@@ -4,28 +4,29 @@ use bytes::Bytes;
 use e2e::{chain::Fault, process::eventually, wire};
 use http::Response;
 
-use super::{SETTLING_LAST, SETUPS, SHORT_LEASE, World, handler_runs};
+use super::{Purchase, SETTLING_LAST, SETUPS, SHORT_LEASE, handler_runs, open};
 
 #[tokio::test]
 #[ignore = "needs anvil, Node.js and Redis"]
 async fn buyer_is_served_by_another_replica_when_the_seller_is_killed_after_the_money_moved() {
-    let world = World::start().await;
+    let market = open().await;
     for setup in SETUPS {
-        let (mut first, second) = (world.seller(setup, &SHORT_LEASE).await, world.seller(setup, &[]).await);
-        let purchase = world.purchase().await;
-        world.facilitator.inject(&[Fault::HoldAnswer]).await;
+        let (mut first, second) =
+            (market.seller(&[setup, &SHORT_LEASE].concat()).await, market.seller(setup).await);
+        let purchase = Purchase::new(&market).await;
+        market.facilitator.inject(&[Fault::HoldAnswer]).await;
         let attempt = purchase.sign(&first).await.start(&first, &[]);
-        world.facilitator.holding().await;
-        assert_eq!(world.transfers(&purchase).await.len(), 1);
+        market.facilitator.holding().await;
+        assert_eq!(purchase.transfers(&market).await.len(), 1);
         first.process.kill();
         attempt.await.unwrap().unwrap_err();
-        world.facilitator.release().await;
-        let calls = world.facilitator.calls().await;
+        market.facilitator.release().await;
+        let calls = market.facilitator.calls().await;
 
         let response = purchase.buy(&second).await;
-        world.assert_paid_once(&purchase, &response, 1000).await;
+        purchase.assert_paid_once(&market, &response, 1000).await;
         wire::assert_replays(&purchase.buy(&second).await, &response);
-        assert_eq!(world.facilitator.calls().await, calls, "{setup:?}: the proof is from the chain");
+        assert_eq!(market.facilitator.calls().await, calls, "{setup:?}: the proof is from the chain");
         assert_eq!(handler_runs([first, second]).await, 1, "{setup:?}");
     }
 }
@@ -43,10 +44,11 @@ fn assert_defers_to(late: &Response<Bytes>, served: &Response<Bytes>) {
 #[tokio::test]
 #[ignore = "needs anvil, Node.js and Redis"]
 async fn owner_paused_in_the_handler_past_its_lease_neither_settles_nor_answers_402() {
-    let world = World::start().await;
+    let market = open().await;
     for setup in SETTLING_LAST {
-        let (first, second) = (world.seller(setup, &SHORT_LEASE).await, world.seller(setup, &[]).await);
-        let (purchase, settles) = (world.purchase().await, world.settle_calls().await);
+        let (first, second) =
+            (market.seller(&[setup, &SHORT_LEASE].concat()).await, market.seller(setup).await);
+        let (purchase, settles) = (Purchase::new(&market).await, market.facilitator.calls().await.settle);
         let attempt = purchase.sign(&first).await.start(&first, &[("x-test-delay-ms", "4000")]);
         eventually("the handler to start", async || (first.handler_runs() == 1).then_some(())).await;
         first.process.signal("STOP");
@@ -56,32 +58,33 @@ async fn owner_paused_in_the_handler_past_its_lease_neither_settles_nor_answers_
         first.process.signal("CONT");
         assert_defers_to(&attempt.await.unwrap().unwrap(), &served);
 
-        world.assert_paid_once(&purchase, &served, 1000).await;
-        world.assert_paid_by(&served, &payment).await;
-        assert_eq!(world.settle_calls().await, settles + 1, "{setup:?}");
+        purchase.assert_paid_once(&market, &served, 1000).await;
+        payment.assert_paid_for(&market, &served).await;
+        assert_eq!(market.facilitator.calls().await.settle, settles + 1, "{setup:?}");
     }
 }
 
 #[tokio::test]
 #[ignore = "needs anvil, Node.js and Redis"]
 async fn owner_paused_in_settle_does_not_answer_402_when_its_successor_spent_the_nonce() {
-    let world = World::start().await;
+    let market = open().await;
     for setup in SETUPS {
-        let (first, second) = (world.seller(setup, &SHORT_LEASE).await, world.seller(setup, &[]).await);
-        let purchase = world.purchase().await;
-        world.facilitator.inject(&[Fault::HoldRequest]).await;
+        let (first, second) =
+            (market.seller(&[setup, &SHORT_LEASE].concat()).await, market.seller(setup).await);
+        let purchase = Purchase::new(&market).await;
+        market.facilitator.inject(&[Fault::HoldRequest]).await;
         let pinned = purchase.sign(&first).await;
         let attempt = pinned.start(&first, &[]);
-        world.facilitator.holding().await;
+        market.facilitator.holding().await;
         first.process.signal("STOP");
 
         let served = purchase.buy(&second).await;
-        world.facilitator.release().await;
+        market.facilitator.release().await;
         first.process.signal("CONT");
         assert_defers_to(&attempt.await.unwrap().unwrap(), &served);
 
-        world.assert_paid_once(&purchase, &served, 1000).await;
-        world.assert_paid_by(&served, &pinned).await;
+        purchase.assert_paid_once(&market, &served, 1000).await;
+        pinned.assert_paid_for(&market, &served).await;
         assert_eq!(handler_runs([first, second]).await, 1, "{setup:?}");
     }
 }

@@ -8,9 +8,9 @@ mod terms;
 
 use bytes::Bytes;
 use e2e::{
-    chain::{Chain, OfficialFacilitator, Rail, Signed, Terms, Transfer, Wallet},
+    chain::{Rail, Signed, Terms, Transfer, Wallet},
+    market::{Evm, Market},
     seller::Seller,
-    servers::Redis,
     wire,
 };
 use http::Response;
@@ -32,49 +32,8 @@ const SETUPS: [Setup; 4] = [
 /// For a replica that is going to be killed or paused, so that the next need not wait long.
 const SHORT_LEASE: [&str; 2] = ["--lease-ms", "3000"];
 
-struct World {
-    chain: Chain,
-    facilitator: OfficialFacilitator,
-    redis: Redis,
-}
-
-impl World {
-    async fn start() -> Self {
-        let chain = Chain::start().await;
-        Self { facilitator: OfficialFacilitator::start(&chain).await, chain, redis: Redis::start() }
-    }
-
-    async fn seller(&self, setup: Setup, more: &[&str]) -> Seller {
-        let shared = ["--store", &self.redis.url(), "--rpc", self.chain.url()];
-        Seller::start(self.facilitator.url(), &[&shared, setup, more].concat()).await
-    }
-
-    /// A new purchase by a new buyer.
-    async fn purchase(&self) -> Purchase {
-        Purchase { wallet: self.chain.wallet().await, identifier: wire::identifier() }
-    }
-
-    /// Asserts that the buyer made one transfer, and that `response` delivers with a receipt that names it.
-    async fn assert_paid_once(&self, purchase: &Purchase, response: &Response<Bytes>, amount: u64) {
-        assert_eq!((response.status().as_u16(), response.body().len()), (200, 32), "{response:?}");
-        let transfer = Transfer { transaction: wire::transaction(response), amount };
-        assert_eq!(self.transfers(purchase).await, [transfer]);
-    }
-
-    /// Asserts which EIP-3009 authorization the transaction in a response's receipt used.
-    async fn assert_paid_by(&self, response: &Response<Bytes>, payment: &Payment) {
-        let transaction = wire::transaction(response);
-        let receipt: Value = self.chain.rpc("eth_getTransactionReceipt", [transaction].into()).await;
-        assert_eq!(receipt["logs"][0]["topics"][2], payment.signed.terms.nonce.to_string());
-    }
-
-    async fn transfers(&self, purchase: &Purchase) -> Vec<Transfer> {
-        self.chain.transfers(purchase.wallet.address()).await
-    }
-
-    async fn settle_calls(&self) -> usize {
-        self.facilitator.calls().await.settle
-    }
+async fn open() -> Market<Evm> {
+    Market::evm().await.with_redis()
 }
 
 struct Purchase {
@@ -83,6 +42,22 @@ struct Purchase {
 }
 
 impl Purchase {
+    /// A new purchase by a new buyer.
+    async fn new(market: &Market<Evm>) -> Self {
+        Self { wallet: market.chain.wallet().await, identifier: wire::identifier() }
+    }
+
+    async fn transfers(&self, market: &Market<Evm>) -> Vec<Transfer> {
+        market.chain.transfers(self.wallet.address()).await
+    }
+
+    /// Asserts that the buyer made one transfer, and that `response` delivers with a receipt that names it.
+    async fn assert_paid_once(&self, market: &Market<Evm>, response: &Response<Bytes>, amount: u64) {
+        assert_eq!((response.status().as_u16(), response.body().len()), (200, 32), "{response:?}");
+        let transfer = Transfer { transaction: wire::transaction(response), amount };
+        assert_eq!(self.transfers(market).await, [transfer]);
+    }
+
     /// Asks `seller` for its price, and signs a new authorization for it that outlasts the test.
     async fn sign(&self, seller: &Seller) -> Payment {
         self.sign_for(seller, 1800).await
@@ -110,6 +85,13 @@ struct Payment {
 }
 
 impl Payment {
+    /// Asserts that the transaction in a response's receipt used this EIP-3009 authorization.
+    async fn assert_paid_for(&self, market: &Market<Evm>, response: &Response<Bytes>) {
+        let transaction = wire::transaction(response);
+        let receipt: Value = market.chain.rpc("eth_getTransactionReceipt", [transaction].into()).await;
+        assert_eq!(receipt["logs"][0]["topics"][2], self.signed.terms.nonce.to_string());
+    }
+
     async fn send(&self, seller: &Seller) -> Response<Bytes> {
         self.start(seller, &[]).await.unwrap().unwrap()
     }

@@ -1,6 +1,6 @@
 //! Bodies whose frames a test sends by hand.
 
-use std::{io, time::Duration};
+use std::io;
 
 use axum::{
     body::Body,
@@ -64,9 +64,4 @@ pub fn fed() -> (MethodRouter, Feeds) {
 
 pub async fn chunk(body: &mut Body) -> Bytes {
     body.frame().await.unwrap().unwrap().into_data().unwrap()
-}
-
-/// On a paused clock, returns once every other task is waiting.
-pub async fn settle_down() {
-    tokio::time::sleep(Duration::from_millis(1)).await;
 }

@@ -5,11 +5,11 @@ use http::{HeaderValue, Method};
 
 use super::{
     dice::Dice,
-    shop::{self, Shop},
+    plain_layer::{self, PlainLayer},
 };
 
 fn request(headers: impl IntoIterator<Item = (&'static str, HeaderValue)>) -> Request {
-    let request = shop::paying(shop::payment().to_string()).method(Method::GET);
+    let request = plain_layer::paying(plain_layer::payment().to_string()).method(Method::GET);
     headers
         .into_iter()
         .fold(request, |request, (name, value)| request.header(name, value))
@@ -35,11 +35,11 @@ pub fn only_other_cookies_are_another_caller(bytes: &[u8]) {
         drawn.into_iter().flatten().collect::<Vec<_>>()
     });
     let [first, same, other] = [&ours, &ours, &theirs].map(|cookies| spell(cookies, dice));
-    Shop::run(async |shop| {
-        shop.send(first).await;
-        assert_eq!(shop.send(same).await.outcome(), "HIT");
+    PlainLayer::run(async |layer| {
+        layer.send(first).await;
+        assert_eq!(layer.send(same).await.outcome(), "HIT");
         assert_eq!(
-            shop.send(other).await.outcome(),
+            layer.send(other).await.outcome(),
             if ours == theirs { "HIT" } else { "identifier_conflict" }
         );
     });
@@ -62,13 +62,13 @@ pub fn any_headers_replay_for_themselves(bytes: &[u8]) {
         })
     };
     let asked = fields(&["cookie", "authorization", "x-api-key", "accept"]);
-    let mut response = shop::paid(Response::new("goods".into()));
+    let mut response = plain_layer::paid(Response::new("goods".into()));
     for (name, value) in fields(&["vary", "cache-control", "expires", "age", "set-cookie"]) {
         response.headers_mut().append(name, value);
     }
-    Shop::run(async |shop| {
-        shop.send_for(request(asked.clone()), response).await;
-        let replay = shop.send(request(asked)).await;
+    PlainLayer::run(async |layer| {
+        layer.send_for(request(asked.clone()), response).await;
+        let replay = layer.send(request(asked)).await;
         assert_eq!((replay.outcome(), replay.headers.get_all("age").iter().count()), ("HIT".into(), 1));
     });
 }

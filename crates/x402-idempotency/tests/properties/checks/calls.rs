@@ -11,7 +11,7 @@ use x402_idempotency::{Route, guard::ToolCall};
 
 use super::{
     dice::Dice,
-    shop::{self, Answer, Shop},
+    plain_layer::{self, Answer, PlainLayer},
 };
 
 /// However a reply is spelled and cut up, a retry gets the same bytes with its own `id`, unless it was a failure.
@@ -70,19 +70,20 @@ pub fn any_call_and_reply_are_taken(bytes: &[u8]) {
 
 fn retry(calls: [Bytes; 2], reply: Bytes, in_events: bool, chunk: usize) -> Answer {
     let [first, second] = calls.map(|call| {
-        let request = shop::paying(shop::payment().to_string()).header("content-type", "application/json");
+        let request = plain_layer::paying(plain_layer::payment().to_string())
+            .header("content-type", "application/json");
         request.body(Body::from(call)).unwrap()
     });
     let chunks: Vec<_> =
         reply.chunks(chunk).map(|chunk| Ok::<_, Infallible>(reply.slice_ref(chunk))).collect();
     let response = Response::builder()
         .header("content-type", if in_events { "text/event-stream" } else { "application/json" });
-    let response = shop::paid(response.body(Body::from_stream(stream::iter(chunks))).unwrap());
+    let response = plain_layer::paid(response.body(Body::from_stream(stream::iter(chunks))).unwrap());
     let mut retry = None;
-    Shop::run_with(Route::new().json_rpc(), async |shop| {
-        shop.send_for(first, response).await;
-        retry = Some(shop.send(second).await);
-        assert!(shop.paywall_calls() <= 1);
+    PlainLayer::run_with(Route::new().json_rpc(), async |layer| {
+        layer.send_for(first, response).await;
+        retry = Some(layer.send(second).await);
+        assert!(layer.paywall_calls() <= 1);
     });
     retry.unwrap()
 }

@@ -13,16 +13,16 @@ use x402_idempotency::{headers, operator::OperatorError, store::Entry};
 
 use super::{
     dice::Dice,
-    shop::{self, IDENTIFIER, Shop},
+    plain_layer::{self, IDENTIFIER, PlainLayer},
 };
 
 /// Status, headers, body and trailers come back as they went in.
 pub fn round_trip(bytes: &[u8]) {
-    let response = shop::paid(any_response(&mut Dice(bytes)));
-    Shop::run(async |shop| {
-        let mut first = shop.send_for(request(), response).await;
+    let response = plain_layer::paid(any_response(&mut Dice(bytes)));
+    PlainLayer::run(async |layer| {
+        let mut first = layer.send_for(request(), response).await;
         assert_eq!(first.headers.insert(headers::CACHE, HeaderValue::from_static("HIT")).unwrap(), "MISS");
-        let mut replay = shop.send(request()).await;
+        let mut replay = layer.send(request()).await;
         assert!(replay.headers.remove("age").is_some());
         assert_eq!(replay, first);
     });
@@ -34,13 +34,13 @@ pub fn damage(bytes: &[u8]) {
     let dice = &mut Dice(bytes);
     let (in_record, is_resealed, age) = (dice.below(3) < 2, dice.below(8) < 7, dice.pick(&[0, 3600]));
     let response = match dice.below(3) {
-        0 => shop::paid(any_response(dice)),
+        0 => plain_layer::paid(any_response(dice)),
         1 => Response::new("unproven".into()),
         _ => Response::builder().status(StatusCode::BAD_GATEWAY).body(Body::empty()).unwrap(),
     };
-    Shop::run(async |shop| {
-        shop.send_for(request(), response).await;
-        let entry = shop.shelf.entry().unwrap();
+    PlainLayer::run(async |layer| {
+        layer.send_for(request(), response).await;
+        let entry = layer.shelf.entry().unwrap();
         let (mut record, mut saved) = (entry.record().clone(), entry.response().cloned());
         let in_record = in_record || saved.is_none();
         let damaged = saved.as_mut().filter(|_| !in_record).unwrap_or(&mut record);
@@ -48,14 +48,14 @@ pub fn damage(bytes: &[u8]) {
         let is_evident = *damaged != seal(unsealed(damaged));
         let passes_for_a_journal = in_record && !is_evident && damaged.starts_with(b"J");
         let damaged = Entry::new(entry.version(), record, saved, Duration::from_secs(age));
-        *shop.shelf.0.lock().unwrap() = Some(damaged);
+        *layer.shelf.0.lock().unwrap() = Some(damaged);
 
-        let answer = shop.send(request()).await;
+        let answer = layer.send(request()).await;
         assert!(!is_evident || answer.outcome() == "store_unavailable", "{answer:?}");
-        assert_eq!(shop.paywall_calls(), 1);
-        assert_eq!(shop.shelf.entry().unwrap().version(), entry.version());
+        assert_eq!(layer.paywall_calls(), 1);
+        assert_eq!(layer.shelf.entry().unwrap().version(), entry.version());
 
-        let operator = shop.idempotency.operator();
+        let operator = layer.idempotency.operator();
         match operator.inspect(operator.key(IDENTIFIER, None).unwrap()).await {
             Ok(Some(purchase)) => {
                 assert!(!(is_evident && in_record));
@@ -66,14 +66,14 @@ pub fn damage(bytes: &[u8]) {
             other => assert!(in_record && matches!(other, Err(OperatorError::Unreadable(_))), "{other:?}"),
         }
         let lookup = Request::get("/").header(headers::PAYMENT_IDENTIFIER, IDENTIFIER).body(Body::empty());
-        let Ok(outcome) = shop.idempotency.outcome_lookup().oneshot(lookup.unwrap()).await;
+        let Ok(outcome) = layer.idempotency.outcome_lookup().oneshot(lookup.unwrap()).await;
         let outcome = axum::body::to_bytes(outcome.into_body(), usize::MAX).await.unwrap();
         assert_ne!(serde_json::from_slice::<serde_json::Value>(&outcome).unwrap()["outcome"], "no_record");
     });
 }
 
 fn request() -> Request<Body> {
-    shop::paying(shop::payment().to_string()).body(Body::empty()).unwrap()
+    plain_layer::paying(plain_layer::payment().to_string()).body(Body::empty()).unwrap()
 }
 
 /// A valid checksum lets the damage through to the decoder behind it.

@@ -6,7 +6,7 @@ use http::Response;
 
 use super::{
     dice::Dice,
-    shop::{self, Shop},
+    plain_layer::{self, PlainLayer},
 };
 
 /// A replay starts just after the first event with the id, however the stream is spelled.
@@ -40,16 +40,17 @@ pub fn any_body_keeps_its_end(bytes: &[u8]) {
 }
 
 fn replay(events: Bytes, last_event_id: &str) -> Bytes {
-    let request = || shop::paying(shop::payment().to_string());
+    let request = || plain_layer::paying(plain_layer::payment().to_string());
     let response = Response::builder().header("content-type", "Text/Event-Stream; charset=utf-8");
     let mut replayed = Bytes::new();
-    Shop::run(async |shop| {
-        shop.send_for(
-            request().body(Body::empty()).unwrap(),
-            shop::paid(response.body(events.into()).unwrap()),
-        )
-        .await;
-        let answer = shop
+    PlainLayer::run(async |layer| {
+        layer
+            .send_for(
+                request().body(Body::empty()).unwrap(),
+                plain_layer::paid(response.body(events.into()).unwrap()),
+            )
+            .await;
+        let answer = layer
             .send(request().header("last-event-id", last_event_id.as_bytes()).body(Body::empty()).unwrap())
             .await;
         assert_eq!(answer.outcome(), "HIT");

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{
     dice::Dice,
     json::Json,
+    plain_layer::{self, PlainLayer},
     request::Meaning,
-    shop::{self, Shop},
 };
 
 /// A respelling replays, and a request that is one choice away conflicts on just the parts that differ.
@@ -21,12 +21,12 @@ pub fn matches_by_meaning(bytes: &[u8]) {
         choices[place] = new;
     }
     let second = Meaning::any(&mut Dice(&choices));
-    Shop::run(async |shop| {
-        assert_eq!(shop.send(first.spell(dice)).await.outcome(), "MISS");
-        let retry = shop.send(first.spell(dice)).await;
+    PlainLayer::run(async |layer| {
+        assert_eq!(layer.send(first.spell(dice)).await.outcome(), "MISS");
+        let retry = layer.send(first.spell(dice)).await;
         assert_eq!(retry.outcome(), "HIT", "{first:?}: {retry:?}");
 
-        let answer = shop.send(second.spell(dice)).await;
+        let answer = layer.send(second.spell(dice)).await;
         match first.differences(&second) {
             same if same.is_empty() => assert_eq!(answer.outcome(), "HIT"),
             parts => {
@@ -34,7 +34,7 @@ pub fn matches_by_meaning(bytes: &[u8]) {
                 assert_eq!(answer.problem()["differs"], json!(parts), "{first:?} and {second:?}");
             }
         }
-        assert_eq!(shop.paywall_calls(), 1);
+        assert_eq!(layer.paywall_calls(), 1);
     });
 }
 
@@ -63,17 +63,17 @@ pub fn raw_requests(bytes: &[u8]) {
     dice.splice(&mut edited);
 
     let request = |body: &[u8]| {
-        let request = shop::paying(shop::payment().to_string()).uri(&*target);
+        let request = plain_layer::paying(plain_layer::payment().to_string()).uri(&*target);
         request.header(CONTENT_TYPE, &*media_type).body(body.to_vec().into())
     };
     let Ok(first) = request(&body) else { return };
-    Shop::run(async |shop| {
-        match &*shop.send(first).await.outcome() {
-            "body_too_large" => return assert_eq!(shop.paywall_calls(), 0),
+    PlainLayer::run(async |layer| {
+        match &*layer.send(first).await.outcome() {
+            "body_too_large" => return assert_eq!(layer.paywall_calls(), 0),
             outcome => assert_eq!(outcome, "MISS"),
         }
-        assert_eq!(shop.send(request(&body).unwrap()).await.outcome(), "HIT");
-        let matches = shop.send(request(&edited).unwrap()).await.outcome() == "HIT";
+        assert_eq!(layer.send(request(&body).unwrap()).await.outcome(), "HIT");
+        let matches = layer.send(request(&edited).unwrap()).await.outcome() == "HIT";
         if matches && body != edited && media_type == declared.as_bytes() {
             assert_ne!(declared, "text/plain");
             if declared.contains("json") {

@@ -8,6 +8,6 @@ pub mod events;
 pub mod fingerprint;
 mod json;
 pub mod payment;
+mod plain_layer;
 mod request;
-mod shop;
 pub mod solana;

@@ -11,10 +11,10 @@ use x402_idempotency::{Authorization, Purchase, headers};
 use super::{
     dice::Dice,
     json::{ALPHABET, Json, quote},
-    shop::{self, IDENTIFIER, Shop},
+    plain_layer::{self, IDENTIFIER, PlainLayer},
 };
 
-/// Every object of [`shop::payment`].
+/// Every object of [`plain_layer::payment`].
 const OBJECTS: [&str; 5] = ["", "/accepted", "/accepted/extra", "/payload", "/payload/authorization"];
 
 /// Junk gets 400 and goes no further. Anything else means to the layer what it means to a JSON library.
@@ -27,11 +27,11 @@ pub fn read_or_refused(bytes: &[u8]) {
     if !is_intact {
         dice.splice(&mut header);
     }
-    let Ok(request) = shop::with_header(header).body(Body::empty()) else { return };
-    Shop::run(async |shop| {
-        let answer = shop.send(request).await;
+    let Ok(request) = plain_layer::with_header(header).body(Body::empty()) else { return };
+    PlainLayer::run(async |layer| {
+        let answer = layer.send(request).await;
         if answer.status == 400 {
-            assert!(shop.paywall_calls() == 0 && shop.shelf.entry().is_none());
+            assert!(layer.paywall_calls() == 0 && layer.shelf.entry().is_none());
             let is_readable =
                 parse(&json).is_some_and(|value| Authorization::new(value, Value::Null).is_ok());
             let detail = answer.problem()["detail"].to_string();
@@ -40,7 +40,7 @@ pub fn read_or_refused(bytes: &[u8]) {
             return;
         }
         assert_eq!(answer.outcome(), "MISS");
-        let seen = shop.reached.lock().unwrap()[0].clone();
+        let seen = layer.reached.lock().unwrap()[0].clone();
         let forwarded = STANDARD.decode(&seen.headers[headers::PAYMENT_SIGNATURE]).unwrap();
         assert!(!is_intact || forwarded == json);
         let Some(value) = parse(&forwarded) else { return };
@@ -52,15 +52,15 @@ pub fn read_or_refused(bytes: &[u8]) {
             let amount = value["accepted"]["amount"].as_str();
             assert!(amount.is_none() || amount == authorization.amount());
         }
-        let retry = shop::paying(value.to_string()).body(Body::empty()).unwrap();
-        assert_eq!(shop.send(retry).await.outcome(), "HIT");
+        let retry = plain_layer::paying(value.to_string()).body(Body::empty()).unwrap();
+        assert_eq!(layer.send(retry).await.outcome(), "HIT");
     });
 }
 
 /// Base64, key order, spacing, escapes, hex case, and null or unknown fields do not count.
 pub fn respelling_replays(bytes: &[u8]) {
     let dice = &mut Dice(bytes);
-    let mut payment = shop::payment();
+    let mut payment = plain_layer::payment();
     for pointer in ["/accepted/asset", "/accepted/payTo", "/payload/authorization/from"] {
         let address = payment.pointer_mut(pointer).unwrap();
         *address = format!("0x{}", dice.any_case(&address.as_str().unwrap()[2..])).into();
@@ -76,10 +76,10 @@ pub fn respelling_replays(bytes: &[u8]) {
         json!({ "payment-identifier": { "info": { "id": IDENTIFIER } } }),
     ]);
     let header = base64(Json::of(&payment).spell(dice).as_bytes(), dice);
-    Shop::run(async |shop| {
-        let first = shop::paying(shop::payment().to_string()).body(Body::empty()).unwrap();
-        assert_eq!(shop.send(first).await.outcome(), "MISS");
-        let retry = shop.send(shop::with_header(header).body(Body::empty()).unwrap()).await;
+    PlainLayer::run(async |layer| {
+        let first = plain_layer::paying(plain_layer::payment().to_string()).body(Body::empty()).unwrap();
+        assert_eq!(layer.send(first).await.outcome(), "MISS");
+        let retry = layer.send(plain_layer::with_header(header).body(Body::empty()).unwrap()).await;
         assert_eq!(retry.outcome(), "HIT", "{retry:?}");
     });
 }
@@ -87,21 +87,21 @@ pub fn respelling_replays(bytes: &[u8]) {
 /// Decoders disagree on which duplicate wins, however the two are spelled.
 pub fn duplicate_key_is_refused(bytes: &[u8]) {
     let dice = &mut Dice(bytes);
-    let mut payment = shop::payment();
+    let mut payment = plain_layer::payment();
     let object = payment.pointer_mut(dice.pick(&OBJECTS)).unwrap().as_object_mut().unwrap();
     let key = dice.pick(&object.keys().cloned().collect::<Vec<_>>());
     object.insert("twin".into(), Value::Null);
     let twin = format!("{}:{}", quote(&key, dice), Json::any(dice, 2).spell(dice));
     let json = payment.to_string().replace(r#""twin":null"#, &twin);
-    Shop::run(async |shop| {
-        let answer = shop.send(shop::paying(json).body(Body::empty()).unwrap()).await;
-        assert_eq!((answer.outcome().as_str(), shop.paywall_calls()), ("payment_malformed", 0));
+    PlainLayer::run(async |layer| {
+        let answer = layer.send(plain_layer::paying(json).body(Body::empty()).unwrap()).await;
+        assert_eq!((answer.outcome().as_str(), layer.paywall_calls()), ("payment_malformed", 0));
     });
 }
 
 /// v2, v1, Permit2 or an unknown rail, perhaps with one field of any type.
 fn any_payment(dice: &mut Dice<'_>) -> Value {
-    let mut payment = shop::payment();
+    let mut payment = plain_layer::payment();
     let payload = payment["payload"].clone();
     match dice.below(5) {
         0 => payment["extensions"] = json!({ "payment-identifier": { "info": { "id": IDENTIFIER } } }),

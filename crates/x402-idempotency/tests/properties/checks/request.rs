@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use axum::body::Body;
 use http::{Request, header::CONTENT_TYPE};
 
-use super::{dice::Dice, json::Json, shop};
+use super::{dice::Dice, json::Json, plain_layer};
 
 /// Two of these are equal exactly when they should be one purchase.
 #[derive(Debug)]
@@ -67,7 +67,7 @@ impl Meaning {
     }
 
     pub fn spell(&self, dice: &mut Dice<'_>) -> Request<Body> {
-        let mut payment = shop::payment();
+        let mut payment = plain_layer::payment();
         payment["accepted"]["amount"] = self.amount.into();
         payment["payload"]["authorization"]["from"] = format!("0x{}", dice.any_case(self.payer)).into();
         payment["payload"]["authorization"]["nonce"] = format!("0x{:x}", dice.byte()).into();
@@ -92,7 +92,7 @@ impl Meaning {
                 format!("{}--{boundary}--\r\n", parts.collect::<String>())
             }
         };
-        let request = shop::paying(payment.to_string()).method(self.method).uri(target);
+        let request = plain_layer::paying(payment.to_string()).method(self.method).uri(target);
         request.header(CONTENT_TYPE, media_type).body(body.into()).unwrap()
     }
 }

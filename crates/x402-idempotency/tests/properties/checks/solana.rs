@@ -15,7 +15,7 @@ use x402_idempotency::{
     store::MemoryStore,
 };
 
-use super::{dice::Dice, shop::Shop};
+use super::{dice::Dice, plain_layer::PlainLayer};
 
 const PROGRAMS: [&str; 6] = [
     "TokenkegQfeZyiNwAJbNbGKPFXCWuBvf9Ss623VQ5DA",
@@ -170,7 +170,7 @@ pub fn buys_once(bytes: &[u8]) {
     let [first, copy] = [(); 2].map(|()| respelled(&built, dice));
     built.blockhash[0] ^= 1;
     let other = respelled(&built, dice);
-    Shop::run(async |_| {
+    PlainLayer::run(async |_| {
         let guard = Guard::new(Idempotency::new(MemoryStore::default()), TakesAll, ByHand);
         for (number, (payment, status)) in [(first, 200), (copy, 409), (other, 200)].into_iter().enumerate() {
             let call =

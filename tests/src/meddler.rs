@@ -12,16 +12,22 @@ use x402_types::{
 
 type Change = Arc<dyn Fn(&Value, &mut Value) + Send + Sync>;
 
+/// The mock, whose answers to verify a test may change.
 #[derive(Clone)]
 pub struct Meddler {
     mock: MockFacilitator,
-    change_verdict: Change,
+    change_verdict: Option<Change>,
 }
 
 impl Meddler {
     /// `change` is given each verify request, and the mock's answer to it.
     pub fn new(mock: MockFacilitator, change: impl Fn(&Value, &mut Value) + Send + Sync + 'static) -> Self {
-        Self { mock, change_verdict: Arc::new(change) }
+        Self { mock, change_verdict: Some(Arc::new(change)) }
+    }
+
+    /// It changes nothing.
+    pub fn idle(mock: MockFacilitator) -> Self {
+        Self { mock, change_verdict: None }
     }
 }
 
@@ -30,7 +36,9 @@ impl Facilitator for Meddler {
 
     async fn verify(&self, request: &VerifyRequest) -> Result<VerifyResponse, BoxError> {
         let mut answer = self.mock.verify(request).await?;
-        (self.change_verdict)(&serde_json::from_str(request.as_str())?, &mut answer.0);
+        if let Some(change) = &self.change_verdict {
+            change(&serde_json::from_str(request.as_str())?, &mut answer.0);
+        }
         Ok(answer)
     }
 

@@ -1,60 +1,22 @@
-//! A cluster, replicas of `test-seller` on one store, and authorizations to ask a resolver about.
+//! Sellers to pay, and authorizations to ask a resolver about.
 
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use e2e::{
+    market::{Market, Solana},
     seller::Seller,
-    solana::{Cluster, TOKEN, Transfer},
+    solana::{Cluster, TOKEN},
     wire,
 };
 use http::Response;
 use serde_json::Value;
-use tempfile::TempDir;
 use x402_idempotency::{Authorization, Resolution, Resolver};
 use x402_idempotency_solana::SolanaResolver;
 
-pub struct Shop {
-    pub cluster: Cluster,
-    folder: TempDir,
-}
-
-pub struct Purchase {
-    pub wallet: String,
-    pub identifier: String,
-}
-
-impl Shop {
-    pub async fn open() -> Self {
-        Self { cluster: Cluster::start().await, folder: tempfile::tempdir().unwrap() }
-    }
-
-    pub async fn seller(&self, mint: &str, more: &[&str]) -> Seller {
-        let store = format!("sqlite://{}/store.db", self.folder.path().display());
-        let shared = ["--store", &store, "--rpc", &self.cluster.rpc(), "--solana", mint];
-        Seller::start(self.cluster.facilitator(), &[&shared, more].concat()).await
-    }
-
-    pub async fn purchase(&self) -> Purchase {
-        Purchase { wallet: self.cluster.wallet().await, identifier: wire::identifier() }
-    }
-
-    pub async fn sign(&self, seller: &Seller, purchase: &Purchase) -> Value {
-        let url = format!("{}/paid", seller.url);
-        self.cluster.sign(&purchase.wallet, &url, Some(&purchase.identifier)).await
-    }
-
-    /// What a client does to retry: it signs anew.
-    pub async fn buy(&self, seller: &Seller, purchase: &Purchase) -> Response<Bytes> {
-        send(seller, &self.sign(seller, purchase).await).await
-    }
-
-    /// Asserts that the wallet made one transfer, and that `response` delivers with a receipt that names it.
-    pub async fn assert_paid_once(&self, wallet: &str, response: &Response<Bytes>) {
-        assert_eq!((response.status().as_u16(), response.body().len()), (200, 32), "{response:?}");
-        let transfer = Transfer { transaction: wire::transaction(response), amount: 1000 };
-        assert_eq!(self.cluster.transfers(wallet).await, [transfer]);
-    }
+/// A `test-seller` that takes `mint`.
+pub async fn start_seller(market: &Market<Solana>, mint: &str, more: &[&str]) -> Seller {
+    market.seller(&[&["--solana", mint], more].concat()).await
 }
 
 pub async fn send(seller: &Seller, payment: &Value) -> Response<Bytes> {

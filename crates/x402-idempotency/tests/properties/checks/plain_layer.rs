@@ -77,7 +77,7 @@ impl Answer {
     }
 }
 
-pub struct Shop {
+pub struct PlainLayer {
     pub idempotency: Idempotency,
     route: Route<Plain>,
     pub shelf: Arc<Shelf>,
@@ -85,8 +85,8 @@ pub struct Shop {
     pub reached: Arc<Mutex<Vec<request::Parts>>>,
 }
 
-impl Shop {
-    /// Runs `case` on a new shop, on virtual time, and waits for its tasks to end.
+impl PlainLayer {
+    /// Runs `case` on a new layer, on virtual time, and waits for its tasks to end.
     pub fn run(case: impl AsyncFnOnce(&Self)) {
         Self::run_with(Route::new(), case);
     }
@@ -97,12 +97,12 @@ impl Shop {
                 Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         }
         let shelf = Arc::new(Shelf::default());
-        let shop =
+        let layer =
             Self { idempotency: Idempotency::new(shelf.clone()), route, shelf, reached: Arc::default() };
         RUNTIME.with(|runtime| {
             runtime.block_on(async {
-                case(&shop).await;
-                shop.idempotency.shutdown().await;
+                case(&layer).await;
+                layer.idempotency.shutdown().await;
             });
         });
     }
