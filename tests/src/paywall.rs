@@ -1,6 +1,6 @@
 //! Puts a real paywall, with or without the layer, in front of a handler.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::routing::MethodRouter;
 use x402_axum::{
@@ -40,15 +40,41 @@ pub enum Layering {
 #[derive(Clone)]
 pub enum Facilitator {
     /// Over HTTP.
-    Url(String),
+    Http(Arc<Remote>),
     /// By plain calls, which work on a paused clock. Only x402-axum is set up for it.
     Direct(Meddler),
 }
 
 impl From<&str> for Facilitator {
     fn from(url: &str) -> Self {
-        Self::Url(url.to_owned())
+        Self::Http(Arc::new(Remote {
+            url: url.to_owned(),
+            x402_axum: OnceLock::new(),
+            r402: OnceLock::new(),
+        }))
     }
+}
+
+/// A facilitator's clients. A seller's routes share them, because each new one loads the system's certificates.
+pub struct Remote {
+    url: String,
+    x402_axum: OnceLock<Arc<FacilitatorClient>>,
+    r402: OnceLock<r402_http::server::FacilitatorClient>,
+}
+
+impl Remote {
+    fn x402_axum(&self) -> Result<Arc<FacilitatorClient>, BoxError> {
+        shared(&self.x402_axum, || Ok(Arc::new(self.url.as_str().try_into()?)))
+    }
+
+    pub(crate) fn r402(&self) -> Result<r402_http::server::FacilitatorClient, BoxError> {
+        shared(&self.r402, || Ok(self.url.as_str().try_into()?))
+    }
+}
+
+fn shared<T: Clone>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T, BoxError>) -> Result<T, BoxError> {
+    let client = cell.get().cloned().map_or_else(make, Ok)?;
+    Ok(cell.get_or_init(|| client).clone())
 }
 
 /// The ways to pay that a challenge lists.
@@ -126,8 +152,8 @@ impl Wiring {
             (Paywall::X402Axum, _) if self.upto => {
                 Err("x402-axum has no way to charge less than the price".into())
             }
-            (Paywall::X402Axum, Facilitator::Url(url)) => {
-                Ok(self.x402_axum(Arc::new(FacilitatorClient::try_from(url.as_str())?), handler, layering))
+            (Paywall::X402Axum, Facilitator::Http(remote)) => {
+                Ok(self.x402_axum(remote.x402_axum()?, handler, layering))
             }
             (Paywall::X402Axum, Facilitator::Direct(mock)) => {
                 Ok(self.x402_axum(mock.clone(), handler, layering))

@@ -50,7 +50,7 @@ pub(crate) async fn tool(wiring: &Wiring, route: Route<Guarded>) -> Result<PaidT
 
 fn client(wiring: &Wiring) -> Result<FacilitatorClient, BoxError> {
     match &wiring.facilitator {
-        Facilitator::Url(url) => Ok(FacilitatorClient::try_from(url.as_str())?),
+        Facilitator::Http(remote) => remote.r402(),
         Facilitator::Direct(_) => Err("r402 reaches its facilitator over HTTP".into()),
     }
 }

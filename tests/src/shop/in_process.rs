@@ -22,7 +22,7 @@ use crate::{
     wire::{self, encode, whole},
 };
 
-/// Sells every path, with these exceptions.
+/// Sells the paths of [`Options::pattern`], and has these routes besides.
 ///
 /// | Path | |
 /// |---|---|
@@ -79,7 +79,7 @@ impl InProcess {
             Layering::Bare => Layering::Bare,
         };
         Router::new()
-            .route("/{*path}", usual())
+            .route(self.options.pattern, usual())
             .nest("/a", Router::new().route("/paid", usual()))
             .nest("/b", Router::new().route("/paid", usual()))
             .route("/optional", sell(optional))

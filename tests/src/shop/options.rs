@@ -61,6 +61,8 @@ pub struct Options {
     pub plain: Route<Plain>,
     /// The route in a guarded mode.
     pub guarded: Route<Guarded>,
+    /// The paths that it sells, as the router and the ledger name them. By default, all.
+    pub pattern: &'static str,
     /// By default, [`handler::steered`].
     pub handler: MethodRouter,
     /// Whether it has no resolver.
@@ -80,6 +82,7 @@ impl Default for Options {
             idempotency: None,
             plain: Route::new(),
             guarded: Route::new(),
+            pattern: "/{*path}",
             handler: handler::steered(|| ()),
             by_hand: false,
             price: 1000,

@@ -48,8 +48,10 @@ async fn on_sqlite(layering: Layering, has_ledger: bool, options: Options) -> Sh
         .store_timeout(PATIENCE)
         .body_store(ObjectBodies::open(&bodies(&market)).unwrap());
     let settings = if has_ledger { settings.ledger(store.ledger().await.unwrap()) } else { settings };
-    let mut shop =
-        market.shop_from(layering, Options { idempotency: Some(settings.build()), by_hand: true, ..options });
+    let mut shop = market.shop_from(
+        layering,
+        Options { idempotency: Some(settings.build()), by_hand: true, pattern: "/paid", ..options },
+    );
     // The command prints addresses in lower case.
     shop.buyer = shop.buyer.with_payer(PAYER.to_lowercase());
     shop
