@@ -1,5 +1,11 @@
+use bytes::Bytes;
+use http::Response;
+
 use super::{Market, Network};
-use crate::chain::{Chain, OfficialFacilitator, Wallet};
+use crate::{
+    chain::{Chain, OfficialFacilitator, Wallet},
+    wire::transaction,
+};
 
 /// The official facilitator code on a local chain. Payments are counted on the chain.
 pub struct Evm {
@@ -29,5 +35,12 @@ impl Market<Evm> {
     /// The transaction of each transfer out of a wallet, oldest first.
     pub async fn transactions(&self, wallet: &Wallet) -> Vec<String> {
         self.chain.transfers(wallet.address()).await.into_iter().map(|it| it.transaction).collect()
+    }
+
+    /// Asserts that each response is goods, and that their receipts are all of the wallet's transfers.
+    pub async fn assert_paid_for(&self, wallet: &Wallet, responses: &[&Response<Bytes>], case: &str) {
+        assert!(responses.iter().all(|response| response.status() == 200), "{case}: {responses:?}");
+        let receipts: Vec<_> = responses.iter().map(|response| transaction(response)).collect();
+        assert_eq!(receipts, self.transactions(wallet).await, "{case}");
     }
 }

@@ -8,6 +8,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use e2e::{
     process::eventually,
+    shop::Shop,
     wire::{assert_served, get, identifier},
 };
 use futures_util::{StreamExt, future::join_all, stream};
@@ -19,7 +20,7 @@ use tokio::{
 };
 use x402_idempotency_testkit::Fault;
 
-use crate::support::{Shop, client, raw::Relay};
+use crate::support::{Proxied, client, raw::Relay};
 
 /// The default limit on connections.
 const LIMIT: usize = 4096;
@@ -28,14 +29,14 @@ const BATCH: usize = 8;
 /// Far below any timeout that would free a place by itself.
 const SOON: Duration = Duration::from_secs(20);
 
-async fn connect(shop: &Shop, text: &str) -> TcpStream {
+async fn connect(shop: &Shop<Proxied>, text: &str) -> TcpStream {
     let mut stream = TcpStream::connect(&shop.proxy.url["http://".len()..]).await.unwrap();
     stream.write_all(text.as_bytes()).await.unwrap();
     stream
 }
 
 /// A payment of the right form, which no facilitator takes.
-async fn junk(shop: &Shop) -> String {
+async fn junk(shop: &Shop<Proxied>) -> String {
     let mut payment = shop.sign(Some(&identifier())).await;
     payment["payload"]["signature"] = format!("0x{}", "00".repeat(65)).into();
     BASE64_STANDARD.encode(payment.to_string())
@@ -48,7 +49,7 @@ fn head_of_upload(payment: &str, length: usize) -> String {
 }
 
 /// Each asks for the price, and then pays with a body of `length`. `--nocapture` shows how long that took.
-async fn assert_buyers_are_served(shop: &Shop, buyers: usize, length: usize, crowd: &str) {
+async fn assert_buyers_are_served(shop: &Shop<Proxied>, buyers: usize, length: usize, crowd: &str) {
     let (began, before) = (Instant::now(), shop.settlements());
     let buy = async |_| {
         let mut request = get("/paid", &[]).map(|_| vec![b'x'; length].into());
@@ -69,7 +70,7 @@ async fn idle_connections_and_unfinished_uploads_give_way_to_a_buyer() {
         ("keep-alive connections", "GET /paid HTTP/1.1\r\nhost: a\r\n\r\n"),
         ("unfinished uploads", "POST /mcp HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\nabc"),
     ] {
-        let (shop, mut crowd) = (Shop::start(&[]).await, Vec::new());
+        let (shop, mut crowd) = (Proxied::start(&[]).await, Vec::new());
         for _ in 0..LIMIT {
             let mut stream = connect(&shop, text).await;
             if text.starts_with("GET") {
@@ -85,7 +86,7 @@ async fn idle_connections_and_unfinished_uploads_give_way_to_a_buyer() {
 #[tokio::test]
 async fn stalled_uploads_of_2_mib_stop_no_buyer() {
     const LENGTH: usize = 2 << 20;
-    let (shop, mut crowd) = (Shop::start(&[]).await, Vec::new());
+    let (shop, mut crowd) = (Proxied::start(&[]).await, Vec::new());
     for _ in 0..64 {
         crowd.push(
             connect(&shop, &(head_of_upload(&junk(&shop).await, LENGTH) + &"x".repeat(LENGTH - 1))).await,
@@ -102,7 +103,7 @@ async fn junk_payments_that_hang_up_in_a_slow_verify_stop_no_buyer() {
     // More than the 256 attempts that may go on once their buyers have left.
     const JUNK: usize = 304;
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    let (shop, mut crowd) = (Shop::start(&[]).await, Vec::new());
+    let (shop, mut crowd) = (Proxied::start(&[]).await, Vec::new());
     for _ in 0..JUNK {
         shop.mock.fail_verify(Fault::StallRequest);
         let mut payment = shop.sign(Some(&identifier())).await;
@@ -120,10 +121,10 @@ async fn junk_payments_that_hang_up_in_a_slow_verify_stop_no_buyer() {
 #[tokio::test]
 async fn sales_go_on_after_the_handler_has_hung_on_224_requests() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    let (shop, mut hung, mut handlers) = (Shop::start(&[]).await, Vec::new(), 0);
+    let (shop, mut hung, mut handlers) = (Proxied::start(&[]).await, Vec::new(), 0);
     for _ in 0..224 / BATCH {
         for _ in 0..BATCH {
-            hung.push(shop.send(&shop.sign(Some(&identifier())).await, &[("x-test-gate", "1")]));
+            hung.push(shop.start_paying(&shop.sign(Some(&identifier())).await, &[("x-test-gate", "1")]));
         }
         eventually("each handler", async || {
             handlers += shop.app.take_events().iter().filter(|event| *event == "handler").count();
@@ -140,7 +141,7 @@ async fn sales_go_on_after_the_handler_has_hung_on_224_requests() {
 #[tokio::test]
 async fn a_paid_body_of_5_mib_gets_a_413_that_its_client_can_read() {
     const LENGTH: usize = 5 << 20;
-    let (shop, mut status) = (Shop::start(&[]).await, [0; 12]);
+    let (shop, mut status) = (Proxied::start(&[]).await, [0; 12]);
     let (payment, began) = (junk(&shop).await, Instant::now());
     let mut buyer = connect(&shop, &(head_of_upload(&payment, LENGTH) + &"x".repeat(LENGTH))).await;
     buyer.read_exact(&mut status).await.unwrap();
@@ -155,8 +156,8 @@ async fn a_paid_body_of_5_mib_gets_a_413_that_its_client_can_read() {
 
 #[tokio::test]
 async fn a_purchase_under_way_never_gives_way() {
-    let shop = Shop::start(&["--max-connections", "2"]).await;
-    let slow = shop.send(&shop.sign(None).await, &[("x-test-gate", "1")]);
+    let shop = Proxied::start(&["--max-connections", "2"]).await;
+    let slow = shop.start_paying(&shop.sign(None).await, &[("x-test-gate", "1")]);
     shop.app.reaches("handler").await;
     let mut crowd = join_all((0..4).map(|_| connect(&shop, ""))).await;
     for displaced in &mut crowd[..2] {
@@ -172,7 +173,7 @@ async fn three_http2_connections_with_unfinished_uploads_give_way_to_a_buyer() {
         || reqwest::Client::builder().no_proxy().tls_certs_only([]).http2_prior_knowledge().build().unwrap();
     // They fill only a lower limit than the default, as in a process that may have few files.
     for flags in [&[][..], &["--max-connections", "224"]] {
-        let shop = Shop::start(flags).await;
+        let shop = Proxied::start(flags).await;
         let (url, payment) = (format!("{}/paid", shop.proxy.url), junk(&shop).await);
         for client in [http2(), http2(), http2()] {
             client.get(&url).send().await.unwrap();
@@ -209,11 +210,11 @@ async fn an_unpaid_answer_that_is_not_read_over_http2_gives_way() {
 
 #[tokio::test]
 async fn sales_go_on_after_the_app_has_hung_on_as_many_requests_as_there_is_room_for() {
-    let shop = Shop::start(&["--max-connections", "4", "--upstream-timeout", "2s"]).await;
+    let shop = Proxied::start(&["--max-connections", "4", "--upstream-timeout", "2s"]).await;
     let hung =
-        join_all((0..4).map(async |_| shop.buy(Some(&identifier()), &[("x-test-gate", "1")]).await)).await;
+        join_all((0..4).map(async |_| shop.buy_as(Some(&identifier()), &[("x-test-gate", "1")]).await)).await;
     assert!(hung.iter().all(|answer| answer.status() == 504), "{hung:?}");
-    eventually("a sale", async || Some(shop.buy(None, &[]).await).filter(|it| it.status() == 200)).await;
+    eventually("a sale", async || Some(shop.buy_as(None, &[]).await).filter(|it| it.status() == 200)).await;
     assert_eq!(shop.settlements(), 1);
 }
 

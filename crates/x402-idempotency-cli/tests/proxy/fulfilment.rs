@@ -12,7 +12,7 @@ use e2e::{
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
-use crate::support::Shop;
+use crate::support::Proxied;
 
 const KEY: &[u8] = b"a key of twenty-four bytes";
 
@@ -27,8 +27,8 @@ async fn a_sale_is_posted_and_signed_until_the_answer_is_2xx() {
     };
     let (posts, secret) = (Posts::default(), format!("whsec_{}", BASE64_STANDARD.encode(KEY)));
     let url = serve(Router::new().fallback(answer).with_state(posts.clone())).await;
-    let shop = Shop::start(&["--webhook", &url, "--webhook-secret", &secret]).await;
-    let bought = shop.buy(None, &[]).await;
+    let shop = Proxied::start(&["--webhook", &url, "--webhook-secret", &secret]).await;
+    let bought = shop.buy_as(None, &[]).await;
     let sales = shop.proxy.sales(|sales| sales.iter().any(|sale| sale["fulfilled"] == true)).await;
 
     let posts = posts.lock().unwrap();
@@ -49,13 +49,17 @@ async fn a_sale_is_posted_and_signed_until_the_answer_is_2xx() {
 
 #[tokio::test]
 async fn a_dead_webhook_and_a_sale_to_refund_show_in_the_gauges_and_do_not_fill_the_log() {
-    let shop =
-        Shop::start(&["--webhook", "http://127.0.0.1:1", "--webhook-secret", &BASE64_STANDARD.encode(KEY)])
-            .await;
+    let shop = Proxied::start(&[
+        "--webhook",
+        "http://127.0.0.1:1",
+        "--webhook-secret",
+        &BASE64_STANDARD.encode(KEY),
+    ])
+    .await;
     for _ in 0..19 {
-        shop.buy(None, &[]).await;
+        shop.buy_as(None, &[]).await;
     }
-    shop.buy(None, &[("x-test-first", "1"), ("x-test-status", "500")]).await;
+    shop.buy_as(None, &[("x-test-first", "1"), ("x-test-status", "500")]).await;
     shop.proxy.reports("unfulfilled 20").await;
     shop.proxy.reports("undelivered 1").await;
     let lines = shop.proxy.process.stderr().matches("the fulfilment hook failed").count();

@@ -3,13 +3,14 @@
 use bytes::Bytes;
 use e2e::{
     chain::{Fault, Wallet},
+    market::{Evm, Market},
     process::eventually,
     wire::{assert_problem, identifier},
 };
 use http::Response;
 use tokio::task::JoinHandle;
 
-use crate::support::market::{Market, Replica};
+use crate::support::replica::Replica;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
@@ -27,10 +28,10 @@ struct Held {
     answer: JoinHandle<Option<Response<Bytes>>>,
 }
 
-async fn hold_purchases(market: &Market, replica: &Replica) -> Vec<Held> {
+async fn hold_purchases(market: &Market<Evm>, replica: &Replica) -> Vec<Held> {
     let mut held = Vec::new();
     for step in [Step::Handler, Step::BeforeTheTransfer, Step::AfterTheTransfer] {
-        for path in market.framework.paths() {
+        for path in replica.framework.paths() {
             for identifier in [Some(identifier()), None] {
                 held.push(hold(market, replica, step, path, identifier).await);
             }
@@ -40,7 +41,7 @@ async fn hold_purchases(market: &Market, replica: &Replica) -> Vec<Held> {
 }
 
 async fn hold(
-    market: &Market,
+    market: &Market<Evm>,
     replica: &Replica,
     step: Step,
     path: &'static str,
@@ -65,7 +66,7 @@ async fn hold(
     Held { step, path, wallet, identifier, answer }
 }
 
-async fn retry_each(market: &Market, replica: &Replica, held: &[Held]) -> Vec<Response<Bytes>> {
+async fn retry_each(market: &Market<Evm>, replica: &Replica, held: &[Held]) -> Vec<Response<Bytes>> {
     let mut responses = Vec::new();
     for purchase @ Held { wallet, path, identifier, .. } in held {
         let response = replica.insist(wallet, path, identifier.as_deref()).await;
@@ -75,7 +76,7 @@ async fn retry_each(market: &Market, replica: &Replica, held: &[Held]) -> Vec<Re
     responses
 }
 
-pub async fn the_proxy_is_killed_at_each_step(market: &Market, replica: &mut Replica) {
+pub async fn the_proxy_is_killed_at_each_step(market: &Market<Evm>, replica: &mut Replica) {
     let mut held = hold_purchases(market, replica).await;
     replica.proxy.restart().await;
     for purchase in &mut held {
@@ -90,7 +91,7 @@ pub async fn the_proxy_is_killed_at_each_step(market: &Market, replica: &mut Rep
     }
 }
 
-pub async fn the_app_is_killed_at_each_step(market: &Market, replica: &mut Replica, other: &Replica) {
+pub async fn the_app_is_killed_at_each_step(market: &Market<Evm>, replica: &mut Replica, other: &Replica) {
     let mut held = hold_purchases(market, replica).await;
     let (wallet, id) = (market.chain.wallet().await, identifier());
     let unsent = replica.sign(&wallet, "/last", Some(&id)).await;

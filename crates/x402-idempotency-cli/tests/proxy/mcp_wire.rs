@@ -10,13 +10,15 @@ use axum::{
 };
 use e2e::{
     chain::{CHAIN_ID, Rail, Terms, Wallet},
+    market::{Market, Network},
     seller::serve,
+    shop::Shop,
     wire::identifier,
 };
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
-use x402_idempotency_testkit::{Fault, MockFacilitator, MockServer};
+use x402_idempotency_testkit::Fault;
 
 use crate::support::{Sidecar, client};
 
@@ -58,22 +60,21 @@ async fn app(facilitator: String, headers: HeaderMap, call: Value) -> Response {
     ([("content-type", "text/event-stream")], Body::from_stream(events)).into_response()
 }
 
-struct Shop {
+/// A proxy before [`app`], and the wallet that calls it.
+struct Tools {
     proxy: Sidecar,
-    mock: MockFacilitator,
     wallet: Wallet,
-    _facilitator: MockServer,
 }
 
-impl Shop {
-    async fn start() -> Self {
-        let (mock, inner) = (MockFacilitator::new(), Arc::new(OnceLock::<String>::new()));
-        let (facilitator, url) = (mock.serve().await.unwrap(), inner.clone());
+impl Tools {
+    async fn start() -> Shop<Self> {
+        let (market, inner) = (Market::served().await, Arc::new(OnceLock::<String>::new()));
+        let url = inner.clone();
         let answer = async move |headers, Json(call)| app(url.wait().clone(), headers, call).await;
         let app = Router::new().route("/mcp", post(answer)).layer(axum::extract::DefaultBodyLimit::disable());
-        let proxy = Sidecar::start(&serve(app).await, facilitator.url(), &[]).await;
+        let proxy = Sidecar::start(&serve(app).await, market.facilitator_url(), &[]).await;
         inner.set(proxy.inner.clone()).unwrap();
-        Self { proxy, mock, wallet: Wallet::random(CHAIN_ID), _facilitator: facilitator }
+        Shop::listening_at(&proxy.url.clone(), market, Self { proxy, wallet: Wallet::random(CHAIN_ID) })
     }
 
     fn call(&self, id: u32, tool: &str) -> Value {
@@ -112,7 +113,7 @@ fn refusal(reply: &Value) -> Value {
 
 #[tokio::test]
 async fn a_call_that_is_cancelled_in_its_own_session_is_handed_over() {
-    let shop = Shop::start().await;
+    let shop = Tools::start().await;
     let cancel =
         json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": 1 } });
     for (canceller, sales) in [("another", 1), ("own", 2)] {
@@ -140,7 +141,7 @@ async fn a_call_that_is_cancelled_in_its_own_session_is_handed_over() {
 
 #[tokio::test]
 async fn a_buyer_that_has_paid_sees_neither_a_challenge_nor_a_stream_with_no_reply() {
-    let shop = Shop::start().await;
+    let shop = Tools::start().await;
     for (tool, code) in [("impatient", "in_progress"), ("mute", "upstream_unavailable")] {
         for id in [1, 2] {
             assert_eq!(
@@ -154,7 +155,7 @@ async fn a_buyer_that_has_paid_sees_neither_a_challenge_nor_a_stream_with_no_rep
 
 #[tokio::test]
 async fn what_is_unpaid_or_cannot_be_read_is_never_charged() {
-    let shop = Shop::start().await;
+    let shop = Tools::start().await;
     assert_eq!(shop.post("own", shop.call(1, "expired")).await.status(), 404);
 
     let params =
@@ -195,7 +196,7 @@ async fn what_is_unpaid_or_cannot_be_read_is_never_charged() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_result_is_replayed_in_a_new_session_and_never_to_another_or_a_revoked_caller() {
-    let (shop, id) = (Shop::start().await, identifier());
+    let (shop, id) = (Tools::start().await, identifier());
     let call = || {
         let mut call = shop.call(1, "quote");
         call["params"]["_meta"]["x402/payment"]["extensions"] =
@@ -214,7 +215,7 @@ async fn a_result_is_replayed_in_a_new_session_and_never_to_another_or_a_revoked
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "slow without optimisation, and reads the memory from Linux"]
 async fn twenty_answers_of_60_mib_are_all_served_within_400_mib() {
-    let shop = Shop::start().await;
+    let shop = Tools::start().await;
     let serve = async |id: u32| {
         let mut call = shop.call(id, "long");
         call["params"]["arguments"] = json!({ "id": id });

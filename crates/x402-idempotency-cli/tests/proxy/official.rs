@@ -5,17 +5,18 @@ use std::process::Command;
 use e2e::{
     chain::Fault,
     clients::{Client, Order},
+    market::{Evm, Market},
     process::Process,
     wire::{assert_problem, assert_replays, assert_served, header, identifier, json},
 };
 
 use crate::{
     kills,
-    support::market::{Framework, Market, Replica},
+    support::replica::{Framework, Replica},
 };
 
 async fn a_retry_replays_and_another_request_conflicts(
-    market: &Market,
+    market: &Market<Evm>,
     [one, other]: &[Replica; 2],
     path: &str,
 ) {
@@ -31,7 +32,11 @@ async fn a_retry_replays_and_another_request_conflicts(
     other.proxy.sales(|sales| sales.iter().any(is_booked)).await;
 }
 
-async fn duplicates_over_two_sidecars_are_one_sale(market: &Market, replicas: &[Replica; 2], path: &str) {
+async fn duplicates_over_two_sidecars_are_one_sale(
+    market: &Market<Evm>,
+    replicas: &[Replica; 2],
+    path: &str,
+) {
     let (wallet, id, mut signed) = (market.chain.wallet().await, identifier(), Vec::new());
     for replica in replicas.iter().cycle().take(8) {
         signed.push((replica, replica.sign(&wallet, path, Some(&id)).await));
@@ -62,7 +67,7 @@ async fn duplicates_over_two_sidecars_are_one_sale(market: &Market, replicas: &[
     market.assert_paid_for(&wallet, &[&responses[0]], path).await;
 }
 
-async fn a_lost_call_is_recovered(market: &Market, [one, other]: &[Replica; 2], path: &str) {
+async fn a_lost_call_is_recovered(market: &Market<Evm>, [one, other]: &[Replica; 2], path: &str) {
     for fault in [Fault::DropAnswer, Fault::DropRequest] {
         let (wallet, id) = (market.chain.wallet().await, identifier());
         market.facilitator.inject(&[fault]).await;
@@ -75,11 +80,11 @@ async fn a_lost_call_is_recovered(market: &Market, [one, other]: &[Replica; 2], 
 
 /// For each path: a first try whose answer is lost, its retry at the other replica, and a purchase that is meant.
 async fn a_stock_client_pays_once_for_each_response(
-    market: &Market,
+    market: &Market<Evm>,
     replicas: &[Replica; 2],
     client: Client,
 ) {
-    for path in market.framework.paths() {
+    for path in replicas[0].framework.paths() {
         let wallet = market.chain.wallet().await;
         let steps = [0, 1, 1].map(|index: usize| {
             vec![Order {
@@ -97,7 +102,7 @@ async fn a_stock_client_pays_once_for_each_response(
     }
 }
 
-async fn a_client_with_an_identifier_restarts(market: &Market, replicas: &[Replica; 2], client: Client) {
+async fn a_client_with_an_identifier_restarts(market: &Market<Evm>, replicas: &[Replica; 2], client: Client) {
     let (wallet, id) = (market.chain.wallet().await, identifier());
     let urls = replicas.each_ref().map(|replica| format!("{}/last", replica.proxy.url));
     let (first, second) =
@@ -107,9 +112,9 @@ async fn a_client_with_an_identifier_restarts(market: &Market, replicas: &[Repli
     market.assert_paid_for(&wallet, &[&first.response], "restart").await;
 }
 
-async fn a_paywall_that_goes_round_the_proxy_is_reported(market: &Market, replica: &mut Replica) {
+async fn a_paywall_that_goes_round_the_proxy_is_reported(market: &Market<Evm>, replica: &mut Replica) {
     replica.app.kill();
-    replica.app = market.framework.start(market.facilitator.url(), replica.port).await;
+    replica.app = replica.framework.start(market.facilitator.url(), replica.port).await;
     let (wallet, id) = (market.chain.wallet().await, identifier());
     let first = replica.buy(&wallet, "/last", Some(&id)).await;
     replica
@@ -122,8 +127,9 @@ async fn a_paywall_that_goes_round_the_proxy_is_reported(market: &Market, replic
 
 /// One test for each framework, since an app and a chain take seconds to start.
 async fn keeps_the_promises(framework: Framework, client: Client) {
-    let market = Market::start(framework).await;
-    let mut replicas: [_; 2] = tokio::join!(market.replica(), market.replica()).into();
+    let market = Market::evm().await;
+    let mut replicas: [_; 2] =
+        tokio::join!(Replica::start(&market, framework), Replica::start(&market, framework)).into();
     for path in framework.paths() {
         a_retry_replays_and_another_request_conflicts(&market, &replicas, path).await;
         duplicates_over_two_sidecars_are_one_sale(&market, &replicas, path).await;

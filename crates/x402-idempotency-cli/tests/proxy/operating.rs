@@ -8,12 +8,12 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 use x402_idempotency_testkit::Fault;
 
-use crate::support::Shop;
+use crate::support::Proxied;
 
 #[tokio::test]
 async fn the_inner_listener_has_health_metrics_and_what_is_supported() {
-    let shop = Shop::start(&[]).await;
-    assert_served(&shop.buy(None, &[]).await, "MISS");
+    let shop = Proxied::start(&[]).await;
+    assert_served(&shop.buy_as(None, &[]).await, "MISS");
     assert_eq!(shop.proxy.page("health").await, (200, r#"{"status":"ok"}"#.into()));
     assert!(shop.proxy.page("v2/x402/supported").await.1.contains("eip155:84532"));
     assert_eq!(shop.proxy.page("settle").await.0, 404);
@@ -24,10 +24,10 @@ async fn the_inner_listener_has_health_metrics_and_what_is_supported() {
 
 #[tokio::test]
 async fn logs_can_be_json() {
-    let shop = Shop::start(&["--json-logs"]).await;
+    let shop = Proxied::start(&["--json-logs"]).await;
     shop.mock.fail_settle(Fault::LoseAnswer);
     let id = identifier();
-    shop.buy(Some(&id), &[]).await;
+    shop.buy_as(Some(&id), &[]).await;
     shop.proxy.logs("a facilitator call failed").await;
     for line in shop.proxy.process.stderr().lines() {
         let entry: Value = serde_json::from_str(line).unwrap();
@@ -37,8 +37,8 @@ async fn logs_can_be_json() {
 
 #[tokio::test]
 async fn sigterm_lets_a_purchase_settle_and_be_booked() {
-    let (mut shop, id) = (Shop::start(&[]).await, identifier());
-    let buyer = shop.send(&shop.sign(Some(&id)).await, &[("x-test-gate", "1")]);
+    let (mut shop, id) = (Proxied::start(&[]).await, identifier());
+    let buyer = shop.start_paying(&shop.sign(Some(&id)).await, &[("x-test-gate", "1")]);
     shop.app.reaches("handler").await;
     shop.proxy.process.signal("TERM");
     let address = &shop.proxy.url["http://".len()..];
@@ -51,13 +51,13 @@ async fn sigterm_lets_a_purchase_settle_and_be_booked() {
     assert!(shop.proxy.process.wait().await.success());
     assert_eq!(shop.proxy.sales(|_| true).await[0]["delivered"], true);
     shop.proxy.restart().await;
-    assert_replays(&shop.buy(Some(&id), &[]).await, &first);
+    assert_replays(&shop.buy_as(Some(&id), &[]).await, &first);
 }
 
 #[tokio::test]
 async fn sigterm_waits_for_a_purchase_whose_buyer_has_left() {
-    let (mut shop, id) = (Shop::start(&[]).await, identifier());
-    let buyer = shop.send(&shop.sign(Some(&id)).await, &[("x-test-gate", "1")]);
+    let (mut shop, id) = (Proxied::start(&[]).await, identifier());
+    let buyer = shop.start_paying(&shop.sign(Some(&id)).await, &[("x-test-gate", "1")]);
     shop.app.reaches("handler").await;
     buyer.abort();
     shop.proxy.reports(r#"proxy_connections{listener="buyers"} 0"#).await;
@@ -66,13 +66,13 @@ async fn sigterm_waits_for_a_purchase_whose_buyer_has_left() {
     shop.app.open_gate();
     assert!(shop.proxy.process.wait().await.success());
     shop.proxy.restart().await;
-    assert_served(&shop.buy(Some(&id), &[]).await, "HIT");
+    assert_served(&shop.buy_as(Some(&id), &[]).await, "HIT");
     assert_eq!(shop.settlements(), 1);
 }
 
 #[tokio::test]
 async fn a_drain_ends_at_its_timeout() {
-    let mut shop = Shop::start(&["--drain-timeout", "200ms", "--upstream-timeout", "4m"]).await;
+    let mut shop = Proxied::start(&["--drain-timeout", "200ms", "--upstream-timeout", "4m"]).await;
     let (payment, buyer) = (shop.sign(Some(&identifier())).await, shop.buyer.clone());
     let request = e2e::wire::get("/paid", &[("x-test-gate", "1")]);
     let answer = tokio::spawn(async move { buyer.send(request, Some(&payment)).await });

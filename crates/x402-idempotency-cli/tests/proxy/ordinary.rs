@@ -12,7 +12,7 @@ use x402_idempotency::ByHand;
 use x402_idempotency_seller::Seller;
 use x402_idempotency_testkit::{Fault, MockFacilitator};
 
-use crate::support::{Shop, Sidecar};
+use crate::support::{Proxied, Sidecar};
 
 async fn at_a_site(check: impl AsyncFnOnce(&Site)) {
     let (mock, runs) = (MockFacilitator::new(), Arc::default());
@@ -47,23 +47,23 @@ async fn behind_nginx() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_page_that_answers_a_free_run_is_not_the_goods() {
-    let shop = Shop::start(&[]).await;
+    let shop = Proxied::start(&[]).await;
     shop.mock.fail_settle(Fault::LoseRequest);
-    assert_eq!(shop.buy(None, &[]).await.status(), 503);
+    assert_eq!(shop.buy_as(None, &[]).await.status(), 503);
     for _ in 0..4 {
         shop.app.take_events();
-        let page = shop.buy(None, &[("x-test-closes", "1")]).await;
+        let page = shop.buy_as(None, &[("x-test-closes", "1")]).await;
         assert_eq!((&page.body()[..], header(&page, "payment-response")), (&b"back soon"[..], ""));
     }
     let sale = &shop.proxy.sales(|sales| sales.len() == 1).await[0];
     assert_eq!((&sale["delivered"], sale["status"].is_null()), (&false.into(), true));
-    assert_served(&shop.buy(None, &[]).await, "MISS");
+    assert_served(&shop.buy_as(None, &[]).await, "MISS");
     assert_eq!(shop.settlements(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_replay_and_a_refusal_have_the_apps_cors_headers() {
-    let (shop, id) = (Shop::start(&[]).await, identifier());
+    let (shop, id) = (Proxied::start(&[]).await, identifier());
     shop.mock.fail_settle(Fault::LoseRequest);
     let mut responses = Vec::new();
     for (origin, key) in [
@@ -72,7 +72,7 @@ async fn a_replay_and_a_refusal_have_the_apps_cors_headers() {
         ("https://c.example", "1"),
         ("https://d.example", "2"),
     ] {
-        let response = shop.buy(Some(&id), &[("origin", origin), ("x-api-key", key)]).await;
+        let response = shop.buy_as(Some(&id), &[("origin", origin), ("x-api-key", key)]).await;
         assert_eq!(header(&response, "access-control-allow-origin"), origin);
         responses.push(response);
     }
@@ -91,21 +91,21 @@ async fn a_replay_and_a_refusal_have_the_apps_cors_headers() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_file_names_a_paths_callers_and_leaves_out_any_term() {
     let terms = r#""scheme", "network", "asset", "amount", "recipient""#;
-    let shop = Shop::with_config(&format!(
+    let shop = Proxied::with_config(&format!(
         "[defaults]\ncaller_headers = ['x-who']\ncaller_cookies = ['sid']\nleave_out = [{terms}]"
     ))
     .await;
     let alice = |rest| [("x-who", "alice"), ("cookie", rest)];
     shop.mock.fail_settle(Fault::LoseRequest);
-    assert_eq!(shop.buy(None, &alice("sid=1")).await.status(), 503);
+    assert_eq!(shop.buy_as(None, &alice("sid=1")).await.status(), 503);
     shop.app.price.store(5000, std::sync::atomic::Ordering::Relaxed);
-    assert_served(&shop.buy(None, &alice("sid=1")).await, "MISS");
+    assert_served(&shop.buy_as(None, &alice("sid=1")).await, "MISS");
     assert_eq!(shop.settlements(), 1);
 
     let id = identifier();
-    let first = shop.buy(Some(&id), &alice("sid=1; csrf_token=1")).await;
-    assert_replays(&shop.buy(Some(&id), &alice("sid=1; csrf_token=2")).await, &first);
+    let first = shop.buy_as(Some(&id), &alice("sid=1; csrf_token=1")).await;
+    assert_replays(&shop.buy_as(Some(&id), &alice("sid=1; csrf_token=2")).await, &first);
     for other in [alice("sid=2"), [("x-who", "bob"), ("cookie", "sid=1")]] {
-        assert_problem(&shop.buy(Some(&id), &other).await, 409, "identifier_conflict", "settled");
+        assert_problem(&shop.buy_as(Some(&id), &other).await, 409, "identifier_conflict", "settled");
     }
 }

@@ -7,7 +7,7 @@ use e2e::{
 };
 use http::Request;
 
-use crate::support::{Shop, command};
+use crate::support::{Proxied, command};
 
 const CONFIG: &str = r#"
 [defaults]
@@ -32,7 +32,7 @@ const VARIABLES: [(&str, &str); 5] = [
 
 #[tokio::test]
 async fn a_path_has_its_own_settings_and_the_defaults() {
-    let (shop, id) = (Shop::with_config(CONFIG).await, identifier());
+    let (shop, id) = (Proxied::with_config(CONFIG).await, identifier());
     let stock = shop.buyer.send(get("/Strict/7/", &[]), Some(&shop.sign(None).await)).await.unwrap();
     assert_problem(&stock, 400, "identifier_required", "none");
     let two_ways = shop.buyer.send(get("/strict/a%2Fb", &[]), Some(&shop.sign(None).await)).await.unwrap();
@@ -48,7 +48,7 @@ async fn a_path_has_its_own_settings_and_the_defaults() {
         let lookup = get("/outcome", &[("x-tenant", tenant), ("payment-identifier", &id)]);
         assert_eq!(json(&shop.buyer.send(lookup, None).await.unwrap())["outcome"], outcome);
     }
-    assert_served(&shop.buy(None, &[]).await, "MISS");
+    assert_served(&shop.buy_as(None, &[]).await, "MISS");
 
     let sales = shop.proxy.sales(|sales| sales.len() == 3).await;
     let mut booked: Vec<_> =

@@ -10,9 +10,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use e2e::{
     chain::{Chain, OfficialFacilitator},
+    market::{Market, Network},
     mcp::{Agent, Order, Software},
     process::Process,
     seller::serve,
+    shop::{Headers, Shop},
     solana::{Cluster, SELLER, TOKEN, TOKEN_2022},
     wire::{assert_problem, assert_served, get, header, identifier},
 };
@@ -20,15 +22,15 @@ use http::{Method, Response};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Headers, Shop, Sidecar, client, free_port,
-    market::{Framework, Market},
+    Proxied, Sidecar, client, free_port,
+    replica::{Framework, Replica},
 };
 
 const NETWORK: &str = "eip155:84532";
 const CHECKS: (&str, &str) = ("x-test-checks", "1");
 
 async fn post(
-    shop: &Shop,
+    shop: &Shop<Proxied>,
     path: &str,
     payment: Value,
     headers: Headers<'_>,
@@ -39,12 +41,12 @@ async fn post(
     shop.buyer.send(request, Some(&payment)).await.unwrap()
 }
 
-async fn buy(shop: &Shop, path: &str, headers: Headers<'_>) -> Response<Bytes> {
+async fn buy(shop: &Shop<Proxied>, path: &str, headers: Headers<'_>) -> Response<Bytes> {
     post(shop, path, shop.sign(Some(&identifier())).await, headers, 0).await
 }
 
 /// With a payment whose signature the proxy cannot find.
-async fn buy_with_voucher(shop: &Shop, path: &str) -> Response<Bytes> {
+async fn buy_with_voucher(shop: &Shop<Proxied>, path: &str) -> Response<Bytes> {
     let mut payment = shop.sign(Some(&identifier())).await;
     payment["payload"] = json!({ "voucher": identifier() });
     post(shop, path, payment, &[], 0).await
@@ -69,27 +71,27 @@ async fn start_app(command: &mut Command) -> Process {
 
 #[tokio::test]
 async fn once_the_paywall_has_gone_round_the_proxy_nobody_is_charged_until_that_is_mended() {
-    let (shop, id) = (Shop::start(&[]).await, identifier());
-    shop.app.point_at(shop.facilitator.url());
-    assert_eq!(shop.buy(Some(&identifier()), &[]).await.status(), 200);
+    let (shop, id) = (Proxied::start(&[]).await, identifier());
+    shop.app.point_at(shop.market.facilitator_url());
+    assert_eq!(shop.buy_as(Some(&identifier()), &[]).await.status(), 200);
     for (id, steering) in [(Some(&*id), &[][..]), (None, &[]), (None, &[("x-test-first", "1")])] {
-        assert_problem(&shop.buy(id, steering).await, 502, "upstream_misconfigured", "none");
+        assert_problem(&shop.buy_as(id, steering).await, 502, "upstream_misconfigured", "none");
     }
     // A paywall asks this of each of its facilitators, whichever it then picks.
     assert_eq!(shop.proxy.page("supported").await.0, 200);
-    assert_eq!((shop.buy(None, &[]).await.status().as_u16(), shop.settlements()), (502, 1));
+    assert_eq!((shop.buy_as(None, &[]).await.status().as_u16(), shop.settlements()), (502, 1));
     shop.proxy.logs("payments on eip155:84532 are refused").await;
 
     shop.app.point_at(&shop.proxy.inner);
-    assert_served(&shop.buy(Some(&id), &[]).await, "MISS");
+    assert_served(&shop.buy_as(Some(&id), &[]).await, "MISS");
     shop.app.take_events();
-    assert_served(&shop.buy(None, &[]).await, "MISS");
+    assert_served(&shop.buy_as(None, &[]).await, "MISS");
     assert_eq!(shop.app.take_events(), ["verify 200", "handler", "settle 200"]);
     assert_eq!(shop.settlements(), 3);
 }
 
 /// A paywall that checks signatures fails every trial, so it sells only where there is no doubt.
-async fn assert_raises_no_doubt(shop: &Shop, receipt: &str) {
+async fn assert_raises_no_doubt(shop: &Shop<Proxied>, receipt: &str) {
     let before = shop.settlements();
     assert_eq!(buy(shop, "/paid", &[CHECKS, ("x-test-repeats", receipt)]).await.status(), 200);
     assert_served(&buy(shop, "/paid", &[CHECKS]).await, "MISS");
@@ -98,15 +100,16 @@ async fn assert_raises_no_doubt(shop: &Shop, receipt: &str) {
 
 #[tokio::test]
 async fn a_receipt_that_the_app_repeats_stops_no_sale_while_the_ledger_is_down() {
-    let shop = Shop::start(&["--ledger", &format!("postgres://nobody@127.0.0.1:{}/none", free_port())]).await;
-    let first = shop.buy(None, &[]).await;
+    let shop =
+        Proxied::start(&["--ledger", &format!("postgres://nobody@127.0.0.1:{}/none", free_port())]).await;
+    let first = shop.buy_as(None, &[]).await;
     assert_raises_no_doubt(&shop, header(&first, "payment-response")).await;
 }
 
 #[tokio::test]
 async fn a_receipt_that_the_app_repeats_stops_no_sale_after_a_restart() {
-    let mut shop = Shop::start(&[]).await;
-    let first = shop.buy(None, &[]).await;
+    let mut shop = Proxied::start(&[]).await;
+    let first = shop.buy_as(None, &[]).await;
     shop.proxy.sales(|sales| sales.len() == 1).await;
     shop.proxy.restart().await;
     assert_raises_no_doubt(&shop, header(&first, "payment-response")).await;
@@ -114,14 +117,14 @@ async fn a_receipt_that_the_app_repeats_stops_no_sale_after_a_restart() {
 
 #[tokio::test]
 async fn a_receipt_of_another_payer_or_network_stops_no_sale() {
-    let shop = Shop::start(&[]).await;
+    let shop = Proxied::start(&[]).await;
     assert_raises_no_doubt(&shop, &receipt(&e2e::chain::SELLER.to_string(), NETWORK)).await;
     assert_raises_no_doubt(&shop, &receipt(shop.buyer.payer(), "eip155:1")).await;
 }
 
 #[tokio::test]
 async fn a_receipt_that_follows_a_call_stops_no_sale() {
-    let shop = Shop::start(&[]).await;
+    let shop = Proxied::start(&[]).await;
     let relayed = receipt(shop.buyer.payer(), NETWORK);
     let failed = buy(&shop, "/paid", &[CHECKS, ("x-test-status", "500"), ("x-test-relays", &relayed)]).await;
     assert_eq!(header(&failed, "payment-response"), relayed);
@@ -131,7 +134,7 @@ async fn a_receipt_that_follows_a_call_stops_no_sale() {
 
 #[tokio::test]
 async fn a_buyer_who_names_the_payer_of_a_relayed_receipt_stops_no_sale() {
-    let shop = Shop::start(&[]).await;
+    let shop = Proxied::start(&[]).await;
     let relayed = receipt(shop.buyer.payer(), NETWORK);
     assert_eq!(buy(&shop, "/relay", &[("x-test-repeats", &relayed)]).await.status(), 200);
     assert_served(&buy(&shop, "/paid", &[CHECKS]).await, "MISS");
@@ -142,15 +145,15 @@ async fn a_buyer_who_names_the_payer_of_a_relayed_receipt_stops_no_sale() {
 
 #[tokio::test]
 async fn no_receipt_and_no_other_route_ends_a_real_doubt() {
-    let shop = Shop::start(&[]).await;
-    shop.app.point_at(shop.facilitator.url());
+    let shop = Proxied::start(&[]).await;
+    shop.app.point_at(shop.market.facilitator_url());
     assert_eq!(buy(&shop, "/paid", &[]).await.status(), 200);
     for path in ["/relay", "/paid"] {
         buy(&shop, path, &[("x-test-repeats", &receipt(shop.buyer.payer(), NETWORK))]).await;
     }
     shop.app.point_at(&shop.proxy.inner);
     assert_served(&buy(&shop, "/relay", &[]).await, "MISS");
-    shop.app.point_at(shop.facilitator.url());
+    shop.app.point_at(shop.market.facilitator_url());
     assert_refused(&buy(&shop, "/paid", &[]).await);
     assert_refused(&buy(&shop, "/other", &[]).await);
     assert_eq!(shop.settlements(), 2);
@@ -158,8 +161,8 @@ async fn no_receipt_and_no_other_route_ends_a_real_doubt() {
 
 #[tokio::test]
 async fn a_payment_of_an_unknown_form_is_refused_only_where_the_sign_came_from() {
-    let shop = Shop::start(&[]).await;
-    shop.app.point_at(shop.facilitator.url());
+    let shop = Proxied::start(&[]).await;
+    shop.app.point_at(shop.market.facilitator_url());
     assert_eq!(buy_with_voucher(&shop, "/paid").await.status(), 200);
     assert_refused(&buy_with_voucher(&shop, "/paid").await);
     assert_refused(&buy(&shop, "/other", &[]).await);
@@ -176,10 +179,10 @@ async fn a_payment_of_an_unknown_form_is_refused_only_where_the_sign_came_from()
 #[tokio::test]
 async fn a_long_body_is_tried_unless_the_guard_has_not_read_it() {
     let config = "[defaults]\nmax_request_bytes = 16_777_216\n[paths.\"/stream\"]\nleave_out = [\"body\"]";
-    let shop = Shop::with_config(config).await;
+    let shop = Proxied::with_config(config).await;
     let upload =
         async |path, length| post(&shop, path, shop.sign(Some(&identifier())).await, &[], length).await;
-    shop.app.point_at(shop.facilitator.url());
+    shop.app.point_at(shop.market.facilitator_url());
     assert_eq!(upload("/paid", 9 << 20).await.status(), 200);
     assert_refused(&upload("/other", 9 << 20).await);
     assert_refused(&upload("/stream", 100).await);
@@ -201,8 +204,8 @@ async fn a_long_body_is_tried_unless_the_guard_has_not_read_it() {
 #[ignore = "needs anvil, Node.js and Python"]
 async fn official_paywalls_sell_once_when_miswired_and_again_when_mended() {
     for framework in [Framework::Express, Framework::ExpressV1, Framework::FastApi] {
-        let market = Market::start(framework).await;
-        let mut replica = market.replica().await;
+        let market = Market::evm().await;
+        let mut replica = Replica::start(&market, framework).await;
         for path in framework.paths() {
             let wallet = market.chain.wallet().await;
             replica.app.kill();
@@ -279,14 +282,15 @@ async fn a_tool_sells_once_when_miswired_and_again_when_mended() {
 
 #[tokio::test]
 async fn a_tools_trial_has_its_own_id_and_its_answer_has_the_buyers() {
-    let (shop, ids) = (Shop::start(&[]).await, Arc::new(Mutex::new(Vec::new())));
+    let (shop, ids) = (Proxied::start(&[]).await, Arc::new(Mutex::new(Vec::new())));
     let (seen, relayed) = (ids.clone(), json!({ "success": true, "transaction": identifier() }));
     let tool = async move |Json(call): Json<Value>| {
         seen.lock().unwrap().push(call["id"] == 7);
         let meta = if call["id"] == 7 { json!({ "x402/payment-response": relayed }) } else { json!({}) };
         Json(json!({ "jsonrpc": "2.0", "id": call["id"], "result": { "content": [], "_meta": meta } }))
     };
-    let proxy = Sidecar::start(&serve(Router::new().fallback(tool)).await, shop.facilitator.url(), &[]).await;
+    let proxy =
+        Sidecar::start(&serve(Router::new().fallback(tool)).await, shop.market.facilitator_url(), &[]).await;
     for _ in 0..2 {
         let params = json!({ "name": "free", "_meta": { "x402/payment": shop.sign(None).await } });
         let call = json!({ "jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": params });

@@ -1,19 +1,20 @@
 //! The official paywalls behind proxies, with the official facilitator code on a local chain.
 
-use std::{process::Command, sync::Arc};
+use std::process::Command;
 
 use bytes::Bytes;
 use e2e::{
-    chain::{Chain, OfficialFacilitator, Rail, Terms, Wallet, node_build},
+    chain::{Rail, Terms, Wallet, node_build},
+    market::{Evm, Market},
     process::{Process, eventually},
-    wire::{get, transaction},
+    shop::Headers,
+    wire::get,
 };
 use http::Response;
 use serde_json::Value;
-use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
-use super::{Headers, Sidecar, free_port};
+use super::{Sidecar, free_port};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framework {
@@ -48,40 +49,20 @@ impl Framework {
 pub struct Replica {
     pub proxy: Sidecar,
     pub app: Process,
+    pub framework: Framework,
     pub port: u16,
 }
 
-pub struct Market {
-    pub framework: Framework,
-    pub chain: Chain,
-    pub facilitator: OfficialFacilitator,
-    folder: Arc<TempDir>,
-}
-
-impl Market {
-    pub async fn start(framework: Framework) -> Self {
-        let (chain, folder) = (Chain::start().await, Arc::new(tempfile::tempdir().unwrap()));
-        Self { framework, facilitator: OfficialFacilitator::start(&chain).await, chain, folder }
-    }
-
-    /// All replicas share the default store.
-    pub async fn replica(&self) -> Replica {
-        let (port, flags) = (free_port(), ["--rpc", self.chain.url(), "--lease", "3s"]);
-        let upstream = format!("http://127.0.0.1:{port}");
-        let proxy = Sidecar::start_in(self.folder.clone(), &upstream, self.facilitator.url(), &flags).await;
-        Replica { app: self.framework.start(&proxy.inner, port).await, proxy, port }
-    }
-
-    /// Asserts that each response is goods, and that their receipts are all of the wallet's transfers.
-    pub async fn assert_paid_for(&self, wallet: &Wallet, responses: &[&Response<Bytes>], case: &str) {
-        assert!(responses.iter().all(|response| response.status() == 200), "{case}: {responses:?}");
-        let receipts: Vec<_> = responses.iter().map(|response| transaction(response)).collect();
-        let transfers = self.chain.transfers(wallet.address()).await;
-        assert_eq!(receipts, transfers.iter().map(|it| &*it.transaction).collect::<Vec<_>>(), "{case}");
-    }
-}
-
 impl Replica {
+    /// A market's replicas share the default store.
+    pub async fn start(market: &Market<Evm>, framework: Framework) -> Self {
+        let (port, flags) = (free_port(), ["--rpc", market.chain.url(), "--lease", "3s"]);
+        let upstream = format!("http://127.0.0.1:{port}");
+        let proxy =
+            Sidecar::start_in(market.folder().clone(), &upstream, market.facilitator.url(), &flags).await;
+        Self { app: framework.start(&proxy.inner, port).await, framework, proxy, port }
+    }
+
     pub async fn sign(&self, wallet: &Wallet, path: &str, identifier: Option<&str>) -> Value {
         let mut payment = self.proxy.buyer().sign(&get(path, &[]), identifier).await.unwrap();
         payment["payload"] = wallet.sign(Terms::new(Rail::Eip3009, 300)).payment()["payload"].take();
