@@ -29,7 +29,7 @@ fn cover(page: &str, language: &str, code: &str) -> Option<Cover> {
     Some(match (page, language) {
         (_, "mermaid") => Picture,
         (_, "text") if code.contains('─') => Picture,
-        ("README.md", "sh") if code.starts_with("cargo run") => ExcerptOf(&["tests/run", ".ci/run"]),
+        ("README.md", "sh") if code.starts_with("cargo run") => ExcerptOf(&["tests/release", ".ci/run"]),
         ("README.md", "sh") => ExcerptOf(&["docs/proxy.md"]),
         ("README.md", "text") => read_by("examples/demo/tests/readme.rs"),
         ("README.md", "rust" | "toml")

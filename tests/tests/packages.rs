@@ -14,6 +14,7 @@ use e2e::{
     servers::free_port,
     wire::{assert_replays, assert_served, get, identifier, json},
 };
+use tempfile::TempDir;
 use x402_axum::X402Middleware;
 use x402_idempotency::ledger::{Filter, Ledger};
 use x402_idempotency_sql::SqlLedger;
@@ -98,9 +99,8 @@ fn the_seller_is_short_and_needs_one_crate_of_ours() {
     assert_eq!(block("toml").matches("x402-idempotency").count(), 1);
 }
 
-#[tokio::test]
-#[ignore = "slow: builds every package"]
-async fn a_new_project_runs_the_seller_from_the_packages() {
+/// Packs every crate, and unpacks them as a workspace. Returns it, and the manifest lines that point at it.
+fn unpack() -> (TempDir, String) {
     let mut packaging = cargo(root(), &["package", "--locked", "--no-verify", "--allow-dirty"]);
     run(packaging.args(crates().iter().flat_map(|name| ["-p", name])));
 
@@ -124,8 +124,19 @@ async fn a_new_project_runs_the_seller_from_the_packages() {
     );
     fs::write(unpacked.path().join("Cargo.toml"), workspace).unwrap();
     fs::copy(root().join("Cargo.lock"), unpacked.path().join("Cargo.lock")).unwrap();
-    run(&mut cargo(unpacked.path(), &["check", "--workspace", "--all-features"]));
+    (unpacked, patches)
+}
 
+#[test]
+#[ignore = "slow: checks every package"]
+fn every_package_compiles_by_itself() {
+    run(&mut cargo(unpack().0.path(), &["check", "--workspace", "--all-features"]));
+}
+
+#[tokio::test]
+#[ignore = "slow: builds the seller's packages"]
+async fn a_new_project_runs_the_seller_from_the_packages() {
+    let (_unpacked, patches) = unpack();
     runs_the_seller(&format!("{}{patches}", block("toml"))).await;
 }
 
