@@ -16,7 +16,7 @@ use x402_idempotency_rpc::Endpoint;
 use x402_idempotency_seller::Seller;
 use x402_idempotency_solana::{Node, SolanaResolver};
 
-use crate::shop::{Pinned, assert_fails};
+use crate::support::{Pinned, assert_fails};
 
 const LISTING: &str = "getSignaturesForAddress";
 
