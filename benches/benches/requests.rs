@@ -47,20 +47,32 @@ fn passing_through(criterion: &mut Criterion) {
     }
 }
 
+const TIMEOUT: Duration = Duration::from_secs(30);
+
 fn purchases(criterion: &mut Criterion) {
     let (runtime, folder) = (runtime(), tempfile::tempdir().unwrap());
     let sqlite = format!("sqlite://{}", folder.path().join("purchases.db").display());
     let stores: [(&str, Arc<dyn Store>); 4] = runtime.block_on(async {
         [
             ("memory", Arc::new(roomy_memory()) as Arc<dyn Store>),
-            ("redis", Arc::new(RedisStore::connect(&server_url("REDIS_URL")).await.unwrap())),
-            ("sqlite", Arc::new(SqlStore::connect(&sqlite).await.unwrap())),
-            ("postgres", Arc::new(SqlStore::connect(&server_url("POSTGRES_URL")).await.unwrap())),
+            (
+                "redis",
+                Arc::new(
+                    RedisStore::builder().timeout(TIMEOUT).connect(&server_url("REDIS_URL")).await.unwrap(),
+                ),
+            ),
+            ("sqlite", Arc::new(SqlStore::builder().timeout(TIMEOUT).connect(&sqlite).await.unwrap())),
+            (
+                "postgres",
+                Arc::new(
+                    SqlStore::builder().timeout(TIMEOUT).connect(&server_url("POSTGRES_URL")).await.unwrap(),
+                ),
+            ),
         ]
     });
     let layerings = [("plain", plain as fn(&Idempotency, usize) -> Router), ("guarded", guarded)];
     for (store_name, store) in stores {
-        let idempotency = Idempotency::builder(store).store_timeout(Duration::from_secs(30)).build();
+        let idempotency = Idempotency::new(store);
         for ((layering, build), kib) in
             layerings.into_iter().flat_map(|layering| [(layering, 1), (layering, 100)])
         {

@@ -12,7 +12,7 @@ use http::{
 };
 use tokio::{
     sync::{OnceCell, mpsc, oneshot},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use x402_idempotency::{
     Authorization, Purchase, Receipt,
@@ -31,6 +31,8 @@ use crate::{
 
 /// How long a request waits for another with its authorization.
 const MAX_WAIT: Duration = Duration::from_secs(30);
+
+const TIME_TO_STOP: Duration = Duration::from_millis(100);
 
 /// How long a replay or a refusal waits for the app's CORS headers.
 const MAX_CORS_WAIT: Duration = Duration::from_secs(2);
@@ -197,7 +199,12 @@ fn purchase_of(request: &Request) -> Option<Key> {
 }
 
 async fn take_turn(upstream: &Upstream, authorization: String) -> Result<Arc<Turn>, NoAnswer> {
-    let ticket = upstream.switchboard.ticket(authorization);
+    let mut ticket = upstream.switchboard.ticket(authorization.clone());
+    if ticket.is_none() && upstream.guard.make_room() {
+        // The visit of the attempt that was stopped can give way once it lingers.
+        sleep(TIME_TO_STOP).await;
+        ticket = upstream.switchboard.ticket(authorization);
+    }
     Ok(ticket.ok_or_else(|| logged(NoAnswer::Overloaded, "too many payments are with the app"))?.turn().await)
 }
 

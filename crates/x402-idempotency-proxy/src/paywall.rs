@@ -3,11 +3,15 @@
 //! The app's handler lies behind its paywall. So for a free run the retry goes on to it, and the paywall is told that its
 //! payment is valid and has settled, once each. Nothing reaches the facilitator.
 
-use axum::{extract::Request, response::Response};
+use axum::{
+    Extension,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
 use serde_json::json;
 use x402_idempotency::{
     Purchase, Receipt, async_trait,
-    guard::{FreeRun, NoAnswer, Outcome, Paywall},
+    guard::{FreeRun, NoAnswer, OtherReceipt, Outcome, Paywall},
     headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
 };
 
@@ -15,7 +19,7 @@ use crate::{
     calls::{Call, Reply},
     exchange::{Event, Exchange, Held},
     facilitator::{Operation, on_behalf_of},
-    trial::Trial,
+    trial::{Trial, receipt_of},
 };
 
 #[async_trait]
@@ -49,8 +53,10 @@ impl Exchange {
                     return Ok(outcome.map(without_failure_receipt));
                 }
                 Event::Ended(outcome) => {
-                    trial.check(&forwarded, receipt_of(&outcome).filter(|_| !has_settled)).await;
-                    return Ok(outcome);
+                    let is_other =
+                        trial.check(&forwarded, receipt_of(&outcome).filter(|_| !has_settled)).await;
+                    let mark = |response| (Extension(OtherReceipt), response).into_response();
+                    return Ok(if is_other { outcome.map(mark) } else { outcome });
                 }
             };
             has_settled |= operation == Operation::Settle;
@@ -139,10 +145,6 @@ impl Exchange {
             }
         })
     }
-}
-
-fn receipt_of(outcome: &Outcome) -> Option<Receipt> {
-    Receipt::from_headers(outcome.response()?.headers())
 }
 
 /// That is the paywall's account of a call that was refused, and no sign that it went round the proxy.

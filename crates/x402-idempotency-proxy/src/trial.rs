@@ -98,12 +98,13 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Looks at the response to the real request, for which no settle call was seen.
-    pub(crate) async fn check(&self, forwarded: &Forwarded, receipt: Option<Receipt>) {
+    /// Looks at the receipt in the response to the real request, for which no settle call was seen. Returns whether it is
+    /// known to be of another payment.
+    pub(crate) async fn check(&self, forwarded: &Forwarded, receipt: Option<Receipt>) -> bool {
         let wiring = &self.exchange.upstream.wiring;
-        let Some((payment, receipt)) = self.payment.as_ref().zip(receipt) else { return };
+        let Some((payment, receipt)) = self.payment.as_ref().zip(receipt) else { return false };
         if !wiring.is_unexplained(payment, &receipt).await {
-            return;
+            return receipt.is_success();
         }
         metrics::counter!("x402_idempotency_proxy_bypasses_total").increment(1);
         tracing::error!(
@@ -116,17 +117,20 @@ impl<'a> Trial<'a> {
         // A failure may also be the paywall's account of a call that the proxy could not take. And a scheme that the app
         // checks by itself has no transaction.
         if forwarded.has_called || !receipt.is_success() || receipt.transaction().is_none() {
-            return;
+            return false;
         }
         let route = self.route(payment);
         lock(&wiring.doubts).suspect(route);
         // A buyer can name the payer of a receipt that the app relays. But then nothing has checked its signature.
-        if let Ok(Ok(Tried::Answered(outcome))) = timeout(CONFIRM_TIMEOUT, self.run(route)).await
-            && (matches!(outcome, Outcome::Challenge(_))
-                || outcome.response().is_some_and(|it| it.status() == 412))
+        let Ok(Ok(Tried::Answered(outcome))) = timeout(CONFIRM_TIMEOUT, self.run(route)).await else {
+            return false;
+        };
+        if matches!(outcome, Outcome::Challenge(_)) || outcome.response().is_some_and(|it| it.status() == 412)
         {
             lock(&wiring.doubts).confirm(route);
         }
+        // No paywall gives a receipt for that signature.
+        receipt_of(&outcome).is_some_and(|receipt| receipt.is_success())
     }
 
     async fn run(&self, route: PaidRoute) -> Result<Tried, NoAnswer> {
@@ -166,4 +170,8 @@ async fn duplicate(body: Body) -> Result<(Bytes, Body), NoAnswer> {
     let Some(trailers) = trailers else { return Ok((data.clone(), data.into())) };
     let frames = [Frame::data(data.clone()), Frame::trailers(trailers)].map(Ok::<_, Infallible>);
     Ok((data, Body::new(StreamBody::new(stream::iter(frames)))))
+}
+
+pub(crate) fn receipt_of(outcome: &Outcome) -> Option<Receipt> {
+    Receipt::from_headers(outcome.response()?.headers())
 }

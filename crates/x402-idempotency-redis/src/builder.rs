@@ -21,7 +21,7 @@ impl Default for RedisStoreBuilder {
     fn default() -> Self {
         Self {
             prefix: "x402".to_owned(),
-            timeout: Duration::from_millis(1400),
+            timeout: x402_idempotency::store::USUAL_TIMEOUT,
             ack_replicas: 0,
             ack_disk: false,
             accepts_data_loss: false,
@@ -38,8 +38,8 @@ impl RedisStoreBuilder {
         self
     }
 
-    /// Limits each exchange with the server; 1.4 s by default, `timeout_ms` in a URL. Keep it under
-    /// the layer's own store timeout: running into this one is what replaces a silent connection.
+    /// Limits each call to the store; 1.5 s by default, `timeout_ms` in a URL. A connection that is silent for so long
+    /// is replaced.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self

@@ -25,7 +25,7 @@ type Connecting = Shared<BoxFuture<'static, RedisResult<Connection>>>;
 pub(crate) struct SharedConnection {
     /// `None` if the connection is the caller's, and so not ours to replace.
     connector: Option<Arc<Connector>>,
-    timeout: Duration,
+    pub(crate) timeout: Duration,
     current: Mutex<Current>,
 }
 
@@ -33,6 +33,8 @@ struct Current {
     /// Counts replacements, so that many calls failing together cause just one.
     generation: u64,
     connection: Connecting,
+    /// When it was sent a command that no answer has followed. The caller of that may not wait out the timeout.
+    silent_since: Option<Instant>,
 }
 
 impl SharedConnection {
@@ -50,7 +52,11 @@ impl SharedConnection {
 
     fn new(connection: Connection, connector: Option<Arc<Connector>>, timeout: Duration) -> Arc<Self> {
         let connection = std::future::ready(Ok(connection)).boxed().shared();
-        Arc::new(Self { connector, timeout, current: Mutex::new(Current { generation: 0, connection }) })
+        Arc::new(Self {
+            connector,
+            timeout,
+            current: Mutex::new(Current { generation: 0, connection, silent_since: None }),
+        })
     }
 
     pub(crate) async fn run(&self, script: &Script, call: &Cmd) -> Result<Value, CallError> {
@@ -71,6 +77,10 @@ impl SharedConnection {
     }
 
     async fn send_once(&self, command: &Cmd, deadline: Instant) -> Result<Value, CallError> {
+        let Current { generation, silent_since, .. } = *self.lock();
+        if silent_since.is_some_and(|since| since.elapsed() >= self.timeout) {
+            self.replace(generation);
+        }
         let (generation, connecting) = self.connection();
         let timed_out = |_| CallError::TimedOut(self.timeout);
         // A connection still being made is left to finish, however many calls give up on it.
@@ -78,7 +88,10 @@ impl SharedConnection {
             .await
             .map_err(timed_out)?
             .inspect_err(|_| self.replace(generation))?;
-        let outcome = match timeout_at(deadline, connection.send(command)).await {
+        self.lock().silent_since.get_or_insert_with(Instant::now);
+        let answered = timeout_at(deadline, connection.send(command)).await;
+        self.lock().silent_since = None;
+        let outcome = match answered {
             Ok(reply) => reply.map_err(CallError::from),
             Err(elapsed) => Err(timed_out(elapsed)),
         };
@@ -108,7 +121,7 @@ impl SharedConnection {
             tracing::debug!("reconnecting to Redis");
             let task = tokio::spawn(async move { connector.connect().await });
             let connection = task.map(|joined| joined.map_err(std::io::Error::from)?).boxed().shared();
-            *current = Current { generation: failed + 1, connection };
+            *current = Current { generation: failed + 1, connection, silent_since: None };
         }
     }
 

@@ -183,6 +183,10 @@ impl DurableStore for RedisStore {}
 
 #[async_trait]
 impl Store for RedisStore {
+    fn timeout(&self) -> Duration {
+        self.0.shared.timeout
+    }
+
     async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
         match self.0.shared.run(&INSERT, &self.write_call(&INSERT, key, None, &write)).await {
             Ok(Value::Int(1)) => {}

@@ -147,11 +147,10 @@ impl SellerBuilder {
         Self { sweep_interval: interval, ..self }
     }
 
-    /// How long one call to the store or the ledger may take; 1.5 seconds by default.
+    /// How long one call to a store or a ledger that is opened by its URL may take; 1.5 seconds by default.
     pub fn store_timeout(mut self, timeout: Duration) -> Self {
-        // The driver's own must be the shorter, since it is what replaces a silent connection.
-        self.opener.timeout = Some(timeout - timeout / 15);
-        self.configure(move |settings| settings.store_timeout(timeout))
+        self.opener.timeout = Some(timeout);
+        self
     }
 
     /// Whether to create the files and tables that are missing; on by default. A tool turns it off, so that a mistyped

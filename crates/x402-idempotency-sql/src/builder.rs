@@ -43,7 +43,7 @@ impl Default for SqlStoreBuilder {
         Self {
             table: USUAL_TABLE.to_owned(),
             tables: Tables::Store,
-            timeout: Duration::from_millis(1400),
+            timeout: x402_idempotency::store::USUAL_TIMEOUT,
             max_connections: 10,
             max_bytes: None,
             create: true,
@@ -60,9 +60,8 @@ impl SqlStoreBuilder {
         self
     }
 
-    /// Limits each statement, with its wait for a connection; 1.4 s by default, `timeout_ms` in a
-    /// URL. Keep it under the layer's own store timeout: running into this one is what replaces a
-    /// silent connection. PostgreSQL cancels a statement that runs into it.
+    /// Limits each call to the store, with its wait for a connection; 1.5 s by default, `timeout_ms` in a URL. A
+    /// connection that is silent for so long is replaced.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self

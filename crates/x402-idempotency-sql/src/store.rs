@@ -195,6 +195,10 @@ impl DurableStore for SqlStore {}
 
 #[async_trait]
 impl Store for SqlStore {
+    fn timeout(&self) -> Duration {
+        self.0.settings.timeout
+    }
+
     async fn insert(&self, key: &Key, write: Write) -> Result<Option<Entry>, StoreError> {
         for _ in 0..INSERT_TRIES {
             // Reading first keeps a replay free of writes and locks.

@@ -2,23 +2,9 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-const FLOORS: [&str; 16] = [
-    "base",
-    "socket",
-    "protocol",
-    "rpc",
-    "store",
-    "ledger",
-    "fingerprint",
-    "record",
-    "engine",
-    "operator",
-    "wire",
-    "route",
-    "attempt",
-    "layer",
-    "idempotency",
-    "guard",
+const FLOORS: [&str; 13] = [
+    "base", "socket", "payment", "x402", "store", "purchase", "books", "engine", "operator", "mcp", "http",
+    "guard", "ledger",
 ];
 
 /// The segments of a path, after `crate`.
@@ -102,4 +88,30 @@ fn no_import_leads_in_a_circle() {
         left.remove(&lowest);
     }
     assert!(left.is_empty(), "these are in a circle, or import from one: {:?}", left.keys());
+}
+
+#[test]
+fn only_x402_and_the_front_name_the_headers_and_fields_of_x402() {
+    let mut modules = BTreeMap::new();
+    sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[], &mut modules);
+    let words = [
+        "payment-signature",
+        "payment-response",
+        "payment-required",
+        "x-payment",
+        "payment-identifier",
+        "x402/",
+        "x402version",
+        "isvalid",
+        "paymentpayload",
+        "errorreason",
+        "payto",
+        "\"accept",
+        "\"success\"",
+        "\"upto\"",
+    ];
+    for (module, code) in modules.iter().filter(|(module, _)| !["x402", "http"].contains(&&*module[0])) {
+        let code = code.to_lowercase();
+        assert_eq!(words.iter().find(|word| code.contains(**word)), None, "in {module:?}");
+    }
 }

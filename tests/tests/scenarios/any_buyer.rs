@@ -74,7 +74,7 @@ async fn a_purchase_that_a_sweep_or_an_operator_resolved_is_handed_over() {
             if is_by_hand {
                 operator.mark_settled(&page.purchases()[0], &shop.settled_transaction()).await.unwrap();
             } else {
-                assert_eq!(operator.sweep(&shop.mock).await.unwrap().settled(), 1);
+                assert_eq!(operator.sweep(&shop.mock).await.unwrap().settled, 1);
             }
             assert_eq!(transaction(&shop.buy_stock(&[]).await), shop.settled_transaction());
             assert_eq!(shop.counts(), (1, 1));

@@ -36,7 +36,7 @@ async fn a_paid_answer_that_says_to_try_again_gets_a_free_run() {
 async fn a_402_from_the_handler_is_never_shown_once_money_has_moved() {
     let asks_again = [("x-test-status", "402")];
     for mode in modes(|mode| mode.settle_first) {
-        let shop = Shop::open_with(mode, Options { guarded: hasty(), ..Options::default() }).await;
+        let shop = Shop::open_with(mode, hasty()).await;
         for _ in 0..2 {
             match shop.buy(&asks_again).await {
                 answer if mode.guarded => assert_problem(&answer, 503, "in_progress", "settled"),
@@ -112,7 +112,7 @@ async fn a_payment_that_a_sweep_found_is_still_owed_after_its_response_has_expir
         let shop = Shop::open_with(mode, Options { guarded: route, ..Options::default() }).await;
         shop.mock.fail_settle(Fault::LoseAnswer);
         assert_eq!(shop.buy(&[]).await.status(), 503);
-        assert_eq!(shop.idempotency.operator().sweep(&shop.mock).await.unwrap().settled(), 1);
+        assert_eq!(shop.idempotency.operator().sweep(&shop.mock).await.unwrap().settled, 1);
         sleep(Duration::from_millis(400)).await;
         assert_served(&shop.buy(&[]).await, "MISS");
         sleep(Duration::from_millis(400)).await;

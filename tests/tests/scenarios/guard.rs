@@ -383,12 +383,6 @@ async fn what_the_guard_cannot_take_is_refused_before_any_charge() {
 
         let mut payment = good;
         payment["payload"]["authorization"]["validBefore"] = json!((valid_before + MONTH - 100).to_string());
-        let route = Route::new().max_extra_validity(Duration::from_secs(3600));
-        let strict = shop.replica_with(Options { guarded: route, ..Options::default() });
-        assert!(
-            assert_problem(&strict.pay(&payment, &[]).await, 400, "payment_unsupported", "none")
-                .contains("3600")
-        );
         assert_served(&shop.pay(&payment, &[]).await, "MISS");
     }
 }

@@ -24,7 +24,7 @@ async fn the_sweeper_records_a_payment_whose_buyer_never_came_back() {
         let shop = unresolved(mode, Fault::LoseAnswer).await;
         let (here, there) = (shop.idempotency.operator(), shop.replica().idempotency.operator());
         let (one, other) = tokio::join!(here.sweep(&shop.mock), there.sweep(&shop.mock));
-        assert_eq!(one.unwrap().settled() + other.unwrap().settled(), 1);
+        assert_eq!(one.unwrap().settled + other.unwrap().settled, 1);
         assert_eq!(
             shop.market
                 .events()
@@ -48,7 +48,7 @@ async fn the_sweeper_never_settles_and_releases_only_on_proof() {
     for mode in modes(all) {
         let shop = unresolved(mode, Fault::LoseRequest).await;
         let sweep = shop.idempotency.operator().sweep(&shop.mock).await.unwrap();
-        assert_eq!((sweep.unresolved(), sweep.released(), sweep.oldest().is_some()), (1, 0, true));
+        assert_eq!((sweep.unresolved, sweep.released, sweep.oldest.is_some()), (1, 0, true));
         assert_eq!((shop.counts().0, shop.mock.settle_calls()), (0, 1));
 
         shop.market.store.fail_once(Failure::Refuse, |call| call.name == "list_open");
@@ -82,7 +82,7 @@ async fn the_listing_pages_through_every_unresolved_purchase_and_no_other() {
     let listed: Vec<_> =
         first.purchases().iter().chain(second.purchases()).map(|purchase| purchase.key()).collect();
     assert_eq!((listed, second.next()), (expected, None));
-    assert_eq!(operator.sweep(&ByHand).await.unwrap().unresolved(), 130);
+    assert_eq!(operator.sweep(&ByHand).await.unwrap().unresolved, 130);
 }
 
 #[tokio::test]
@@ -103,17 +103,18 @@ async fn an_operator_can_mark_a_purchase_as_settled() {
 }
 
 #[tokio::test]
-async fn a_release_before_the_authorization_expires_must_be_forced() {
+async fn a_release_with_no_proof_must_be_forced_even_once_the_authorization_has_expired() {
     let shop = unresolved(USUAL, Fault::LoseRequest).await;
-    let purchase = shop.inspect().await.unwrap();
-    let refused = shop.idempotency.operator().release(&purchase).await;
-    assert!(matches!(refused, Err(OperatorError::CanStillSettle)));
-
     let later = Options {
         settings: |builder| builder.clock(|| SystemTime::now() + Duration::from_secs(400)),
         ..Options::default()
     };
-    shop.replica_with(later).idempotency.operator().release(&purchase).await.unwrap();
+    let (operator, purchase) =
+        (shop.replica_with(later).idempotency.operator(), shop.inspect().await.unwrap());
+    assert_eq!(operator.resolve(&purchase, &ByHand).await.unwrap(), x402_idempotency::Resolution::Open);
+    assert_eq!(shop.outcome().await["outcome"], "unresolved");
+
+    operator.force_release(&purchase).await.unwrap();
     assert_eq!(shop.outcome().await["outcome"], "no_record");
 }
 
@@ -218,9 +219,9 @@ async fn a_sweep_leaves_other_namespaces_to_their_sellers() {
     let other =
         shop.replica_with(Options { settings: |builder| builder.namespace("other"), ..Options::default() });
     let operator = other.idempotency.operator();
-    assert_eq!(operator.sweep(&shop.mock).await.unwrap().settled(), 0);
+    assert_eq!(operator.sweep(&shop.mock).await.unwrap().settled, 0);
     assert_eq!(operator.unresolved(None).await.unwrap().purchases()[0].namespace(), "");
-    assert_eq!(shop.idempotency.operator().sweep(&shop.mock).await.unwrap().settled(), 1);
+    assert_eq!(shop.idempotency.operator().sweep(&shop.mock).await.unwrap().settled, 1);
 }
 
 #[tokio::test]

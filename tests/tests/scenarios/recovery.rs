@@ -16,9 +16,12 @@ use x402_types::proto::SettleResponse;
 
 const SETTLES_FIRST: Mode = Mode { settle_first: true, ..USUAL };
 
-/// A route that hardly pauses between free runs.
-pub fn hasty() -> Route<Guarded> {
-    Route::new().free_run_pause(Duration::ZERO, Duration::ZERO)
+/// A shop that does not pause between free runs.
+pub fn hasty() -> Options {
+    Options {
+        settings: |builder| builder.constants(|it| it.free_run_pauses = [Duration::ZERO; 2]),
+        ..Options::default()
+    }
 }
 
 /// A shop whose purchase met `fault` at settle.
@@ -89,7 +92,7 @@ async fn a_failing_resolver_proves_nothing() {
     shop.wiring.resolver = Arc::new(Failing);
     let shop = shop.with_handler(get_route(async || "second run"));
     assert_problem(&shop.buy(&[]).await, 503, "payment_unresolved", "unknown");
-    assert_eq!(shop.idempotency.operator().sweep(&Failing).await.unwrap().unresolved(), 1);
+    assert_eq!(shop.idempotency.operator().sweep(&Failing).await.unwrap().unresolved, 1);
     assert_eq!(shop.counts(), (1, 1));
 }
 
@@ -189,7 +192,7 @@ async fn a_response_that_the_store_has_no_room_for_is_owed() {
 
 #[tokio::test]
 async fn a_lost_staged_response_is_owed() {
-    let options = Options { guarded: hasty().response_ttl(Duration::from_millis(1)), ..Options::default() };
+    let options = Options { guarded: Route::new().response_ttl(Duration::from_millis(1)), ..hasty() };
     let shop = Shop::open_with(USUAL, options).await;
     shop.mock.fail_settle(Fault::LoseAnswer);
     assert_eq!(shop.buy(&[]).await.status(), 503);
@@ -216,7 +219,7 @@ async fn a_free_run_has_the_extensions_of_the_paywall() {
 
 #[tokio::test]
 async fn a_route_can_rerun_a_paid_server_error() {
-    let options = Options { guarded: hasty(), ..Options::default() };
+    let options = hasty();
     let shop = Shop::open_with(SETTLES_FIRST, options).await;
     for _ in 0..2 {
         assert_eq!(shop.buy(&[("x-test-status", "500")]).await.status(), 500);

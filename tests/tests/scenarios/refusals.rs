@@ -171,7 +171,7 @@ async fn an_unreadable_record_gets_503_and_is_left_alone() {
             assert_problem(&shop.buy(&[]).await, 503, "store_unavailable", "unknown");
             assert_eq!(shop.outcome().await["code"], "store_unavailable");
             let operator = shop.idempotency.operator();
-            assert_eq!(operator.sweep(&shop.mock).await.unwrap().unreadable(), 1);
+            assert_eq!(operator.sweep(&shop.mock).await.unwrap().unreadable, 1);
             assert_eq!(operator.unresolved(None).await.unwrap().unreadable(), [key]);
             assert_eq!(memory.get(&key, Fetch::Record).await.unwrap().unwrap().version(), version);
             assert_eq!(shop.counts(), (1, 1));

@@ -148,8 +148,7 @@ impl Load {
     async fn audit_books(&self) {
         let books = Idempotency::builder(e2e::stores::open(self.market.store_url()).await.unwrap());
         let operator = books.ledger(SqlLedger::connect(&self.ledger).await.unwrap()).build().operator();
-        let is_booked =
-            async || (operator.sweep(&self.market.mock).await.ok()?.unbooked() == 0).then_some(());
+        let is_booked = async || (operator.sweep(&self.market.mock).await.ok()?.unbooked == 0).then_some(());
         eventually("every sale to be booked", is_booked).await;
         let mut sales = Vec::new();
         while let page = operator.sales(&Filter::default(), sales.last()).await.unwrap()

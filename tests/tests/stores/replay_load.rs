@@ -1,6 +1,6 @@
 //! A crowd of replays must not fill the server with copies of one response.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::Router;
 use e2e::{
@@ -24,11 +24,11 @@ async fn six_hundred_replays_of_a_mebibyte_keep_redis_under_200_mib() {
     let (server, mock) = (Redis::start(), MockFacilitator::new());
     let facilitator = mock.serve().await.unwrap();
     let replica = async || {
-        let store = redis_store(&server.url()).await;
+        let store = redis_store(&format!("{}?timeout_ms=60000", server.url())).await;
         let wiring = Wiring::new(
             Paywall::X402Axum,
             facilitator.url(),
-            Idempotency::builder(store).store_timeout(Duration::from_secs(60)).build(),
+            Idempotency::new(store),
             Arc::new(mock.clone()),
         );
         let paid = wiring.wrap(handler::steered(|| {}), Layering::Guarded(Route::new())).unwrap();

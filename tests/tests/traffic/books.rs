@@ -78,13 +78,13 @@ async fn lost_answer_makes_one_sale_whoever_finds_the_payment() {
         let transaction = market.mock.settlements()[0].transaction().to_owned();
         match finder {
             "retry" => {}
-            "sweep" => assert_eq!(market.sweep().await.settled(), 1),
+            "sweep" => assert_eq!(market.sweep().await.settled, 1),
             "operator" => market.operator().mark_settled(&purchase, &transaction).await.unwrap(),
             _ => {
                 let bookless = Idempotency::new(market.store.clone()).operator();
                 bookless.mark_settled(&purchase, &transaction).await.unwrap();
-                assert_eq!(bookless.sweep(&market.mock).await.unwrap().unbooked(), 1);
-                assert_eq!(market.sweep().await.unbooked(), 0);
+                assert_eq!(bookless.sweep(&market.mock).await.unwrap().unbooked, 1);
+                assert_eq!(market.sweep().await.unbooked, 0);
             }
         }
         if finder != "retry" {
@@ -122,7 +122,7 @@ async fn transfer_that_two_plain_purchases_claim_is_one_sale() {
     assert_eq!(shop.pay(&payment, &[]).await.status(), 503);
     payment["extensions"]["payment-identifier"]["info"]["id"] = wire::identifier().into();
     assert_served(&shop.pay(&payment, &[]).await, "MISS");
-    assert_eq!(market.sweep().await.settled(), 1);
+    assert_eq!(market.sweep().await.settled, 1);
     market.only_sale().await;
 }
 
@@ -179,9 +179,9 @@ async fn record_outlasts_an_outage_of_the_ledger_and_expires_once_it_is_booked()
         market.ledger.set_down(true);
         assert_served(&shop.buy(&[]).await, "MISS");
         sleep(WEEKS).await;
-        assert_eq!(market.sweep().await.unbooked(), 1);
+        assert_eq!(market.sweep().await.unbooked, 1);
         market.ledger.set_down(false);
-        assert_eq!(market.sweep().await.unbooked(), 0);
+        assert_eq!(market.sweep().await.unbooked, 0);
         assert_eq!(market.only_sale().await.delivered, shop.mode.guarded.then_some(true));
         sleep(WEEKS).await;
         assert!(market.operator().inspect(key).await.unwrap().is_none());

@@ -49,5 +49,5 @@ async fn its_failure_receipt_is_never_passed_on_as_402() {
         let answer = buyer.send(get(&[]), Some(&signer.sign(identifier).await)).await.unwrap();
         assert_problem(&answer, 503, "payment_unresolved", "unknown");
     }
-    assert_eq!(market.sweep().await.unresolved(), 2);
+    assert_eq!(market.sweep().await.unresolved, 2);
 }

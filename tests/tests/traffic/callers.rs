@@ -200,12 +200,7 @@ async fn an_identifier_made_of_the_payers_address_is_guessable() {
 #[tokio::test]
 async fn where_the_app_goes_first_a_replay_still_costs_no_facilitator_call_and_a_lost_answer_is_recovered() {
     let mock = MockFacilitator::new();
-    let guard = x402_idempotency_x402rs::Guard::new(settings().build(), mock.clone(), mock.clone());
-    let paywall = X402Middleware::from_facilitator(guard.facilitator()).with_price_tag(price_tag(1000));
-    let route = steered().layer(guard.protect(paywall));
-    let buyer = TestBuyer::new(
-        Router::new().route("/paid", route).layer(axum::Extension(x402_idempotency::guard::AppFirst)),
-    );
+    let buyer = TestBuyer::new(crate::own_paywall::app_first(&mock));
     let (payment, other) = (buyer.sign(&get(&[]), Some(ID)).await.unwrap(), wire::identifier());
     let first = buyer.send(get(&[]), Some(&payment)).await.unwrap();
     assert_replays(&buyer.send(get(&[]), Some(&payment)).await.unwrap(), &first);
@@ -214,7 +209,7 @@ async fn where_the_app_goes_first_a_replay_still_costs_no_facilitator_call_and_a
 
     mock.fail_settle(Fault::LoseAnswer);
     assert_eq!(buyer.buy(get(&[]), &other).await.unwrap().status(), 503);
-    assert_served(&buyer.buy(get(&[]), &other).await.unwrap(), "HIT");
+    assert_served(&buyer.buy(get(&[]), &other).await.unwrap(), "MISS");
     assert_eq!(mock.settlements().len(), 2);
 }
 

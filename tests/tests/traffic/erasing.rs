@@ -134,7 +134,7 @@ async fn plain_purchase_that_was_never_served_is_not_shown_as_delivered() {
     market.mock.fail_settle(Fault::LoseAnswer);
     shop.buy(&[]).await;
     let operator = shop.idempotency.operator();
-    assert_eq!(operator.sweep(&market.mock).await.unwrap().settled(), 1);
+    assert_eq!(operator.sweep(&market.mock).await.unwrap().settled, 1);
     let purchase = operator.inspect(operator.key(ID, None).unwrap()).await.unwrap().unwrap();
     assert_eq!(purchase.as_sale().delivered, None);
 }

@@ -205,10 +205,14 @@ async fn a_scope_takes_the_place_of_credentials() {
     assert_served(&shop.buy_stock(&[("x-user", "ann"), ("cookie", "new=1")]).await, "HIT");
 }
 
+fn shop_with_one_place(market: &Market) -> Shop {
+    market.shop_with(market.settings().constants(|it| it.identical_purchases = 1), guarded!(any_buyer()))
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_purchase_beyond_the_limit_goes_ahead_and_is_told_that_it_cannot_be_handed_over() {
     let market = Market::default();
-    let shop = market.stock_shop_with(1000, Route::new().max_identical_purchases(1));
+    let shop = shop_with_one_place(&market);
     let _connected = shop.open_stock(&[]).await;
     let payment = shop.sign(None).await;
     for _ in 0..2 {
@@ -223,7 +227,7 @@ async fn a_purchase_beyond_the_limit_goes_ahead_and_is_told_that_it_cannot_be_ha
 #[tokio::test(start_paused = true)]
 async fn a_later_failure_does_not_take_back_the_advice_to_send_the_same_payment() {
     let market = Market::default();
-    let shop = market.stock_shop_with(1000, Route::new().max_identical_purchases(1));
+    let shop = shop_with_one_place(&market);
     let _connected = shop.open_stock(&[]).await;
     let payment = shop.abandon(&[]).await;
     market.store.fail(|call| (call.name == "get").then_some(Failure::Refuse));

@@ -120,7 +120,11 @@ async fn body_of_empty_frames_runs_out_of_time() {
 #[tokio::test(start_paused = true)]
 async fn waiters_past_either_limit_get_503_at_once() {
     for layering in both!() {
-        let shop = Shop::with(settings().max_waiters_per_purchase(3).max_waiters(5), steered(), layering);
+        let shop = Shop::with(
+            settings().constants(|it| (it.waiters_per_purchase, it.waiters) = (3, 5)),
+            steered(),
+            layering,
+        );
         // Twice, to show that every place is given back.
         for round in 1..=2 {
             let ids = [identifier(), identifier()];
@@ -159,7 +163,11 @@ async fn waiter_wakes_at_once_beside_the_owner_and_within_50_ms_elsewhere() {
 
 #[tokio::test(start_paused = true)]
 async fn waiter_that_hangs_up_gives_back_its_place() {
-    let shop = Shop::with(settings().max_waiters_per_purchase(1).max_waiters(1), steered(), guarded!());
+    let shop = Shop::with(
+        settings().constants(|it| (it.waiters_per_purchase, it.waiters) = (1, 1)),
+        steered(),
+        guarded!(),
+    );
     let buy = || shop.buy(&[("x-test-delay-ms", "5000")]);
     let (first, retry) = tokio::join!(biased; buy(), async {
         assert!(tokio::time::timeout(Duration::from_secs(1), buy()).await.is_err());

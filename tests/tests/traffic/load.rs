@@ -23,7 +23,7 @@ const SECOND: Duration = Duration::from_secs(1);
 #[tokio::test(start_paused = true)]
 async fn attempts_whose_buyers_left_are_capped_and_replays_go_on() {
     for layering in both!() {
-        let shop = Shop::with(settings().max_abandoned_attempts(3), steered(), layering);
+        let shop = Shop::with(settings().constants(|it| it.abandoned_attempts = 3), steered(), layering);
         let first = shop.buy(&[]).await;
         for _ in 0..3 {
             shop.mock.fail_settle(Fault::StallRequest);
@@ -41,8 +41,23 @@ async fn attempts_whose_buyers_left_are_capped_and_replays_go_on() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn hung_handlers_whose_buyers_left_give_way_oldest_first_and_are_not_charged() {
+    let shop = Shop::with(settings().constants(|it| it.abandoned_attempts = 3), steered(), guarded!());
+    let orders = [(); 10].map(|()| identifier());
+    for order in &orders {
+        assert!(timeout(SECOND, shop.order_as(order, get(&[("x-test-delay-ms", "60000")]))).await.is_err());
+        quiet().await;
+    }
+    assert_served(&shop.buy(&[]).await, "MISS");
+    sleep(60 * SECOND).await;
+    shop.assert_charges_and_runs(3, 11);
+    assert_served(&shop.order_as(&orders[9], get(&[])).await, "HIT");
+    assert_served(&shop.order_as(&orders[0], get(&[])).await, "MISS");
+}
+
+#[tokio::test(start_paused = true)]
 async fn junk_payments_that_hang_up_in_a_slow_verify_stop_no_buyer() {
-    let shop = Shop::with(settings().max_abandoned_attempts(3), steered(), guarded!());
+    let shop = Shop::with(settings().constants(|it| it.abandoned_attempts = 3), steered(), guarded!());
     for _ in 0..10 {
         shop.mock.fail_verify(Fault::StallRequest);
         assert!(timeout(SECOND, shop.order_as(&identifier(), post("text/plain", "junk"))).await.is_err());

@@ -19,6 +19,7 @@ mod limits;
 mod load;
 mod lookup;
 mod owed;
+mod own_paywall;
 mod payments;
 mod policies;
 mod rails;

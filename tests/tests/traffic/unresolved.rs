@@ -40,7 +40,7 @@ async fn the_time_runs_from_when_the_payment_is_known() {
         let shop = market.stock_shop();
         shop.abandon(&[]).await;
         sleep(MINUTE * 180).await;
-        assert_eq!(shop.idempotency.operator().sweep(&market.mock).await.unwrap().settled(), 1);
+        assert_eq!(shop.idempotency.operator().sweep(&market.mock).await.unwrap().settled, 1);
         sleep(MINUTE * later).await;
         assert_eq!(shop.buy_stock(&[]).await.status(), 200);
         assert_eq!(market.settlements(), sales);

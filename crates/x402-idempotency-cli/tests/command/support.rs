@@ -45,7 +45,6 @@ async fn on_sqlite(layering: Layering, has_ledger: bool, options: Options) -> Sh
     let store = sql_store(&market).await;
     let settings = Idempotency::builder(store.clone())
         .namespace(NAMESPACE)
-        .store_timeout(PATIENCE)
         .body_store(ObjectBodies::open(&bodies(&market)).unwrap());
     let settings = if has_ledger { settings.ledger(store.ledger().await.unwrap()) } else { settings };
     let mut shop = market.shop_from(

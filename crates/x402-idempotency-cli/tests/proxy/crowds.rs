@@ -121,7 +121,14 @@ async fn junk_payments_that_hang_up_in_a_slow_verify_stop_no_buyer() {
 #[tokio::test]
 async fn sales_go_on_after_the_handler_has_hung_on_224_requests() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    let (shop, mut hung, mut handlers) = (Proxied::start(&[]).await, Vec::new(), 0);
+    // With the usual 1,024 open files, the proxy takes 224 connections.
+    for flags in [&[][..], &["--max-connections", "224"]] {
+        sales_go_on_after_hung_handlers(flags).await;
+    }
+}
+
+async fn sales_go_on_after_hung_handlers(flags: &[&str]) {
+    let (shop, mut hung, mut handlers) = (Proxied::start(flags).await, Vec::new(), 0);
     for _ in 0..224 / BATCH {
         for _ in 0..BATCH {
             hung.push(shop.start_paying(&shop.sign(Some(&identifier())).await, &[("x-test-gate", "1")]));
@@ -132,9 +139,12 @@ async fn sales_go_on_after_the_handler_has_hung_on_224_requests() {
         })
         .await;
     }
-    assert_buyers_are_served(&shop, 1, 0, "hung handlers").await;
+    if flags.is_empty() {
+        assert_buyers_are_served(&shop, 1, 0, "hung handlers").await;
+    }
     hung.iter().for_each(|request| request.abort());
     join_all(hung).await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     assert_buyers_are_served(&shop, 1, 0, "hung handlers whose buyers left").await;
 }
 

@@ -123,6 +123,23 @@ async fn a_receipt_of_another_payer_or_network_stops_no_sale() {
 }
 
 #[tokio::test]
+async fn a_receipt_that_the_app_repeats_or_relays_is_not_booked_as_a_sale() {
+    let shop = Proxied::start(&[]).await;
+    let first = shop.buy_as(None, &[]).await;
+    let others = [receipt(shop.buyer.payer(), NETWORK), receipt(&e2e::chain::SELLER.to_string(), NETWORK)];
+    for repeated in others.iter().map(String::as_str).chain([header(&first, "payment-response")]) {
+        for identifier in [None, Some(e2e::wire::identifier())] {
+            let answer = shop.buy_as(identifier.as_deref(), &[("x-test-repeats", repeated)]).await;
+            assert_eq!(header(&answer, "payment-response"), repeated);
+            assert!(!answer.headers().contains_key("x-payment-identifier-cache"));
+        }
+    }
+    let last = shop.buy_as(None, &[]).await;
+    assert_served(&last, "MISS");
+    assert_eq!((shop.proxy.sales(|sales| sales.len() >= 2).await.len(), shop.settlements()), (2, 2));
+}
+
+#[tokio::test]
 async fn a_receipt_that_follows_a_call_stops_no_sale() {
     let shop = Proxied::start(&[]).await;
     let relayed = receipt(shop.buyer.payer(), NETWORK);

@@ -10,6 +10,8 @@ use std::{
     task::Poll,
 };
 
+use futures_util::task::AtomicWaker;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Signals(Arc<Flags>);
 
@@ -18,6 +20,9 @@ struct Flags {
     must_finish: AtomicBool,
     hung_up: AtomicBool,
     failed: AtomicBool,
+    may_give_way: AtomicBool,
+    must_give_way: AtomicBool,
+    waker: AtomicWaker,
 }
 
 impl Signals {
@@ -35,8 +40,8 @@ impl Signals {
         self.0.hung_up.load(Relaxed)
     }
 
-    /// Runs `work` until the buyer has hung up while it `may_stop`. Only the request's own future can use this:
-    /// it needs no waker, because that is polled again just after a hang-up.
+    /// Runs `work` until the buyer has hung up while it `may_stop`. Only the request's own future can use this,
+    /// because that is polled again just after a hang-up.
     pub(crate) async fn unless_hung_up<T>(
         &self,
         work: impl Future<Output = T>,
@@ -44,6 +49,7 @@ impl Signals {
     ) -> Option<T> {
         let mut work = pin!(work);
         poll_fn(|cx| {
+            self.0.waker.register(cx.waker());
             let must_stop = || self.has_hung_up() && may_stop();
             if must_stop() {
                 return Poll::Ready(None);
@@ -59,6 +65,24 @@ impl Signals {
 
     pub(crate) fn hang_up(&self) {
         self.0.hung_up.store(true, Relaxed);
+    }
+
+    /// Whether it can be stopped with nothing charged, if its buyer has left and another needs its room.
+    pub(crate) fn may_give_way(&self) -> bool {
+        self.0.may_give_way.load(Relaxed)
+    }
+
+    pub(crate) fn set_may_give_way(&self, may_give_way: bool) {
+        self.0.may_give_way.store(may_give_way, Relaxed);
+    }
+
+    pub(crate) fn must_give_way(&self) -> bool {
+        self.0.must_give_way.load(Relaxed)
+    }
+
+    pub(crate) fn ask_to_give_way(&self) {
+        self.0.must_give_way.store(true, Relaxed);
+        self.0.waker.wake();
     }
 
     /// Whether the handler has said that its response is not the goods.

@@ -39,6 +39,10 @@ pub enum Outcome {
     NoAnswer(NoAnswer),
 }
 
+/// In a response's extensions, it says that the receipt there is of another payment, which the app repeats or relays.
+#[derive(Clone, Copy, Debug)]
+pub struct OtherReceipt;
+
 /// What came of a free run.
 #[derive(Debug)]
 pub enum FreeRun {
@@ -108,7 +112,7 @@ impl Outcome {
     }
 
     pub(crate) fn receipt(&self) -> Option<ReceiptHeader> {
-        ReceiptHeader::find(self.response()?.headers())
+        own_receipt(self.response()?)
     }
 
     /// For the buyer as it is. With no response, the buyer is told that the purchase is so far `charged`.
@@ -122,6 +126,10 @@ impl Outcome {
 }
 
 impl Served {
+    pub(crate) fn paid_receipt(&self) -> Option<ReceiptHeader> {
+        own_receipt(&self.response).filter(ReceiptHeader::is_success)
+    }
+
     /// Whether it is a purchase's own response.
     pub fn is_paid_for(&self) -> bool {
         matches!(self.source, Source::Made | Source::Replayed)
@@ -132,4 +140,8 @@ impl Source {
     pub(crate) fn of(self, response: Response) -> Served {
         Served { response, source: self }
     }
+}
+
+fn own_receipt(response: &Response) -> Option<ReceiptHeader> {
+    ReceiptHeader::find(response.headers()).filter(|_| response.extensions().get::<OtherReceipt>().is_none())
 }

@@ -47,7 +47,7 @@ impl Drop for Detachable {
         if self.signals.must_finish()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let counted = self.context.limits.count_abandoned();
+            let counted = self.context.limits.count_abandoned(&self.signals);
             runtime.spawn(async move { drop((work.await, counted, token)) });
         }
     }

@@ -60,6 +60,12 @@ impl Guard {
         GuardedRoute(Endpoint::new(self.0.context.clone(), route.0, Some(self.0.clone())))
     }
 
+    /// Stops the oldest attempt whose buyer has left and that has presented nothing, for a paywall that has no room for
+    /// a new one. Returns whether there was one.
+    pub fn make_room(&self) -> bool {
+        self.0.context.limits.stop_oldest_abandoned()
+    }
+
     /// Verifies a payment, and binds its authorization to the purchase.
     pub async fn verify(&self, request: &str) -> Result<Value, GuardError> {
         GuardSession::current(&self.0)?.verify(request).await

@@ -16,7 +16,7 @@ use crate::{
     mcp::{ReplyWatch, SESSION, WatchedPaywall, readdress},
     payment::{Name, Payment},
     purchase::{Charged, Problem},
-    x402::{Payload, PaymentHeader, ReceiptHeader, declare, find_identifier, identifiers},
+    x402::{Payload, PaymentHeader, declare, find_identifier, identifiers},
 };
 
 /// `in_call` is the payment in an MCP call. This is not generic, so the engine is compiled once, in this crate.
@@ -73,7 +73,7 @@ async fn read_and_serve(
         None => pass_unidentified(incoming).await?,
     };
     if !served.is_paid_for() {
-        match ReceiptHeader::of_success(served.response.headers()) {
+        match served.paid_receipt() {
             // A payment with no identifier has no record, so nothing more can be done for it.
             Some(receipt) if served.source == Source::Challenge => return Err(Problem::gone(receipt)),
             Some(_) => {}

@@ -144,11 +144,6 @@ impl ReceiptHeader {
         parse_json(str::from_utf8(&json).unwrap_or_default()).is_ok_and(|json| Receipt(json).is_success())
     }
 
-    /// The receipt in a response's headers, if it is of a success.
-    pub(crate) fn of_success(headers: &HeaderMap) -> Option<Self> {
-        Self::find(headers).filter(Self::is_success)
-    }
-
     /// Takes any receipt out. One that a handler relays is of another payment than the buyer's.
     pub(crate) fn strip(headers: &mut HeaderMap) {
         headers.remove(PAYMENT_RESPONSE);

@@ -120,11 +120,13 @@ pub(crate) async fn guarded(attempt: Attempt<'_>, run: PaywallRun, needs_buyer: 
     });
     let may_stop = || {
         let is_unwanted = needs_buyer && (caller.is_safe() || !session.has_passed_verify());
-        !session.has_presented() && (is_unwanted || session.is_unproven())
+        !session.has_presented() && (is_unwanted || session.is_unproven() || signals.must_give_way())
     };
+    signals.set_may_give_way(true);
     let answering = || signals.unless_hung_up(run.answering, may_stop);
     // Nobody is left to see which error it was.
     let ended = lease.working(answering).await.and_then(|outcome| outcome.ok_or(Interrupted::Deadline));
+    signals.set_may_give_way(false);
     let cause = if let Ok(Outcome::NoAnswer(cause)) = ended { Some(cause) } else { None };
     let answer = conclude(attempt, session.close().await, ended).await;
     answer.map_err(|problem| cause.into_iter().fold(problem, Problem::caused_by))

@@ -369,7 +369,7 @@ impl GuardSession {
 
     async fn present(
         &self,
-        Owned { lease, identifier, .. }: &Owned,
+        Owned { lease, identifier, signals, .. }: &Owned,
         observed: &mut Observed,
         request: &str,
         payment: &Payment,
@@ -377,6 +377,7 @@ impl GuardSession {
         // Set first, because the paywall can drop this call.
         observed.phase = Phase::InDoubt { may_repeat: false };
         self.has_presented.store(true, Relaxed);
+        signals.set_may_give_way(false);
         let may_repeat = lease.with_record(|record| self.endpoint.route.may_present_again(record)).await;
         observed.phase = Phase::InDoubt { may_repeat };
         let answer = self.guard.call_settle(request, identifier.as_ref()).await?;

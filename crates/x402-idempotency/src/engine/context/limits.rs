@@ -1,8 +1,9 @@
 //! What keeps a process within its memory, its sockets and its processors.
 
 use std::{
+    collections::VecDeque,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -14,7 +15,7 @@ use tokio::{
 };
 
 use crate::{
-    base::{Budget, Permit, Uploads},
+    base::{Budget, Permit, Signals, Uploads, lock},
     purchase::Problem,
 };
 
@@ -47,6 +48,8 @@ pub(crate) struct Limits {
     /// Counts the attempts that go on although their buyers have left.
     abandoned: Arc<Budget>,
     max_abandoned: usize,
+    /// Those that could give way when they were left, oldest first.
+    stoppable: Mutex<VecDeque<Signals>>,
 }
 
 impl Limits {
@@ -66,6 +69,7 @@ impl Limits {
             longest_response: AtomicUsize::new(0),
             abandoned: budget(usize::MAX),
             max_abandoned,
+            stoppable: Mutex::default(),
         }
     }
 
@@ -83,8 +87,25 @@ impl Limits {
     }
 
     /// Held by an attempt from when its buyer leaves. It is never refused, since the attempt must end.
-    pub(crate) fn count_abandoned(&self) -> Option<Permit> {
-        Permit::of(&self.abandoned, 1)
+    pub(crate) fn count_abandoned(&self, signals: &Signals) -> Option<Permit> {
+        let permit = Permit::of(&self.abandoned, 1);
+        let mut stoppable = lock(&self.stoppable);
+        stoppable.push_back(signals.clone());
+        stoppable.retain(Signals::may_give_way);
+        drop(stoppable);
+        if !self.may_start_attempt() {
+            self.stop_oldest_abandoned();
+        }
+        permit
+    }
+
+    /// Returns whether there was one that has presented nothing, such as one whose handler hangs.
+    pub(crate) fn stop_oldest_abandoned(&self) -> bool {
+        let mut stoppable = lock(&self.stoppable);
+        std::iter::from_fn(|| stoppable.pop_front())
+            .find(Signals::may_give_way)
+            .inspect(Signals::ask_to_give_way)
+            .is_some()
     }
 
     pub(crate) fn may_start_attempt(&self) -> bool {

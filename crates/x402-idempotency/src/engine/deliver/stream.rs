@@ -196,7 +196,7 @@ impl Pump {
                 () = self.spool.deserted(), if self.abandoned.is_none() || !is_copied => {}
                 frame = source.frame() => break frame,
             }
-            self.abandoned = self.endpoint.context.limits.count_abandoned();
+            self.abandoned = self.endpoint.context.limits.count_abandoned(&self.signals);
             if !is_copied {
                 if self.expected.is_some() || !self.spool.is_all_taken() {
                     return Err(CutOff);

@@ -21,7 +21,6 @@ use crate::{
         Subject, Unnamed,
     },
     store::Fetch,
-    x402::ReceiptHeader,
 };
 
 /// A request with no identifier, and the names that it gives to purchases.
@@ -163,7 +162,7 @@ impl<'a> StockBuyer<'a> {
                     true
                 })));
             }
-            Ok(ref served) if is_own && ReceiptHeader::of_success(served.response.headers()).is_none() => {
+            Ok(ref served) if is_own && served.paid_receipt().is_none() => {
                 ticket.leave(Departure::Done);
             }
             Err(ref problem) if is_own && problem.payment == Charged::None => ticket.leave(Departure::Done),
