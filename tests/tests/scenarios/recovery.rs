@@ -10,7 +10,7 @@ use e2e::{
     wire::*,
 };
 use futures_util::future::join_all;
-use x402_idempotency::{Authorization, BoxError, Event, Guarded, Resolution, Resolver, Route, async_trait};
+use x402_idempotency::{Authorization, BoxError, Event, Resolution, Resolver, Route, async_trait};
 use x402_idempotency_testkit::Fault;
 use x402_types::proto::SettleResponse;
 

@@ -206,7 +206,7 @@ async fn a_scope_takes_the_place_of_credentials() {
 }
 
 fn shop_with_one_place(market: &Market) -> Shop {
-    market.shop_with(market.settings().constants(|it| it.identical_purchases = 1), guarded!(any_buyer()))
+    market.shop_with(market.settings().constants(|it| it.identical_purchases = 1), guarded!(.any_buyer()))
 }
 
 #[tokio::test(start_paused = true)]

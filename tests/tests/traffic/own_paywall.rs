@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Router, extract::Request, response::IntoResponse, routing::any};
-use e2e::{handler::steered, paywall::price_tag};
+use e2e::handler::steered;
 use http::HeaderMap;
 use serde_json::Value;
 use tower::ServiceExt;
@@ -14,6 +14,7 @@ use x402_idempotency::{
     store::MemoryStore,
 };
 use x402_idempotency_testkit::MockFacilitator;
+use x402_idempotency_testkit::price_tag;
 use x402_types::{facilitator::Facilitator, proto};
 
 struct Upstream(MockFacilitator);

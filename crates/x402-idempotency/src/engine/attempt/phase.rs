@@ -129,7 +129,7 @@ impl Phase {
 #[cfg(test)]
 mod tests {
     use super::{Conclusion::*, Settle::*, *};
-    use crate::{record::Charged, store::StoreError};
+    use crate::{purchase::Charged, store::StoreError};
 
     const BOUND: Key = Key::from_bytes([1; 32]);
     const OTHER: Key = Key::from_bytes([2; 32]);

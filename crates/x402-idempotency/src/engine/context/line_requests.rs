@@ -1,4 +1,4 @@
-//! The requests in this process that are in a [line](crate::record::Line), as its writer sees them.
+//! The requests in this process that are in a [line](crate::purchase::Line), as its writer sees them.
 
 use std::{
     collections::{BTreeMap, HashMap},
