@@ -52,6 +52,8 @@ pub(crate) struct Exchange {
     pub(crate) is_body_unread: bool,
     /// As the buyer sent it. The guard sees it with no port.
     host: Option<HeaderValue>,
+    /// The `Accept-Encoding` that the buyer sent, for a response that is not stored.
+    pub(crate) encodings: Vec<HeaderValue>,
     /// Kept from a first visit for a free run, so that no copy of the payment gets in between.
     turn: OnceCell<Arc<Turn>>,
     /// The CORS headers of the app's latest answer.
@@ -90,16 +92,25 @@ impl Exchange {
         let headers = request.headers_mut();
         let host = headers.remove(HOST);
         headers.extend(host.as_ref().and_then(host_name).map(|name| (HOST, name)));
+        let encodings = headers.get_all(ACCEPT_ENCODING).iter().cloned().collect();
         // The response is stored as it comes, and a retry may not take the encodings that this request does.
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let (turn, cors, held) = Default::default();
-        Arc::new(Self { upstream, is_body_unread, host, turn, cors, held })
+        Arc::new(Self { upstream, is_body_unread, host, encodings, turn, cors, held })
     }
 
     /// For a visit with another payment than this one's.
     pub(crate) fn beside(&self) -> Self {
-        let (turn, cors, held) = Default::default();
-        Self { upstream: self.upstream.clone(), host: self.host.clone(), turn, cors, held, ..*self }
+        let (encodings, turn, cors, held) = Default::default();
+        Self {
+            upstream: self.upstream.clone(),
+            host: self.host.clone(),
+            encodings,
+            turn,
+            cors,
+            held,
+            ..*self
+        }
     }
 
     pub(crate) fn note_cors(&self, outcome: &Outcome) {

@@ -8,6 +8,7 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
+use http::header::ACCEPT_ENCODING;
 use serde_json::json;
 use x402_idempotency::{
     Purchase, Receipt, async_trait,
@@ -19,7 +20,7 @@ use crate::{
     calls::{Call, Reply},
     exchange::{Event, Exchange, Held},
     facilitator::{Operation, on_behalf_of},
-    trial::{Trial, receipt_of},
+    trial::{Trial, payment_of, receipt_of},
 };
 
 #[async_trait]
@@ -28,6 +29,10 @@ impl Paywall for Exchange {
         let outcome = self.relay_calls(request).await.unwrap_or_else(Outcome::NoAnswer);
         self.note_cors(&outcome);
         outcome
+    }
+
+    async fn pass(&self, request: Request) -> Outcome {
+        self.pass_untouched(request).await.unwrap_or_else(Outcome::NoAnswer)
     }
 
     async fn run_free(&self, request: Request) -> FreeRun {
@@ -40,6 +45,21 @@ impl Paywall for Exchange {
 }
 
 impl Exchange {
+    /// Its own calls never come here. It takes its turn, since a protected call of its could pass for another request's.
+    async fn pass_untouched(&self, mut request: Request) -> Result<Outcome, NoAnswer> {
+        let payment = payment_of(request.headers(), request.extensions());
+        request.headers_mut().remove(ACCEPT_ENCODING);
+        request.headers_mut().extend(self.encodings.iter().map(|value| (ACCEPT_ENCODING, value.clone())));
+        let mut forwarded = self.forward(request, payment).await?;
+        loop {
+            match forwarded.next().await {
+                // The guard refuses it, and tells the buyer why.
+                Event::Call(call) => drop(self.upstream.guard.verify(&call.body).await),
+                Event::Ended(outcome) => return Ok(outcome),
+            }
+        }
+    }
+
     async fn relay_calls(&self, request: Request) -> Result<Outcome, NoAnswer> {
         let (trial, request) = Trial::of(self, request).await?;
         if let Some(response) = trial.run_if_in_doubt().await? {

@@ -9,8 +9,9 @@ use bytes::Bytes;
 use http::{HeaderValue, request::Parts};
 use serde_json::{Value, json};
 use x402_idempotency::{
+    Purchase,
     guard::ToolCall,
-    headers::{PAYMENT_SIGNATURE, X_PAYMENT},
+    headers::{IDEMPOTENCY_KEY, PAYMENT_IDENTIFIER, PAYMENT_SIGNATURE, X_PAYMENT},
 };
 
 use crate::mcp::Relay;
@@ -18,7 +19,32 @@ use crate::mcp::Relay;
 const EVM_SIGNATURE_BYTES: usize = 65;
 const SOLANA_SIGNATURE_BYTES: usize = 64;
 
-pub(crate) fn spoil_request(mut head: Parts, mut body: Bytes) -> Option<Request> {
+/// What becomes of all that names the purchase.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Names {
+    Kept,
+    /// For a copy of a request that the app has answered, or an app that replays by name would give that answer again.
+    Changed,
+}
+
+pub(crate) fn spoil_request(mut head: Parts, mut body: Bytes, names: Names) -> Option<Request> {
+    let new_name = (names == Names::Changed).then(|| format!("trial-{:032x}", rand::random::<u128>()));
+    if let Some(new_name) = &new_name {
+        head.extensions.remove::<Purchase>();
+        for name in [PAYMENT_IDENTIFIER, IDEMPOTENCY_KEY] {
+            if head.headers.contains_key(&name) {
+                head.headers.insert(name, new_name.try_into().ok()?);
+            }
+        }
+    }
+    let spoil_payment = |payment: &mut Value| {
+        if let Some((id, name)) =
+            payment.pointer_mut("/extensions/payment-identifier/info/id").zip(new_name.as_deref())
+        {
+            *id = name.into();
+        }
+        spoil_payment(payment)
+    };
     for name in [PAYMENT_SIGNATURE, X_PAYMENT] {
         let Some(header) = head.headers.get(&name) else { continue };
         let json = STANDARD_NO_PAD.decode(header.to_str().ok()?.trim_end_matches('=')).ok()?;

@@ -6,9 +6,10 @@
 use std::{convert::Infallible, time::Duration};
 
 use axum::{
+    Extension,
     body::{Body, HttpBody},
     extract::Request,
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use bytes::Bytes;
 use futures_util::stream;
@@ -18,7 +19,7 @@ use hyper::body::Frame;
 use tokio::time::timeout;
 use x402_idempotency::{
     Authorization, Receipt,
-    guard::{NoAnswer, Outcome},
+    guard::{NoAnswer, OtherReceipt, Outcome},
 };
 
 use crate::{
@@ -27,7 +28,7 @@ use crate::{
     exchange::{Event, Exchange, Forwarded},
     lock::lock,
     mcp::Relay,
-    spoil::{spoil, spoil_request},
+    spoil::{Names, spoil, spoil_request},
 };
 
 /// The most that is held of a body that the guard has not read.
@@ -80,13 +81,13 @@ impl<'a> Trial<'a> {
         if !(is_own || (keeps_form && lock(doubts).cover_network_of(route))) {
             return Ok(None);
         }
-        match self.run(route).await? {
+        match self.run(route, Names::Kept).await? {
             Tried::Called => Ok(None),
             Tried::Impossible if !is_own => Ok(None),
             Tried::Answered(Outcome::Goods(response) | Outcome::Failure(response))
                 if !matches!(response.status().as_u16(), 400 | 412 | 500..) =>
             {
-                Ok(Some(response))
+                Ok(Some((Extension(OtherReceipt), response).into_response()))
             }
             _ => Err(logged(
                 NoAnswer::Miswired,
@@ -122,7 +123,9 @@ impl<'a> Trial<'a> {
         let route = self.route(payment);
         lock(&wiring.doubts).suspect(route);
         // A buyer can name the payer of a receipt that the app relays. But then nothing has checked its signature.
-        let Ok(Ok(Tried::Answered(outcome))) = timeout(CONFIRM_TIMEOUT, self.run(route)).await else {
+        let Ok(Ok(Tried::Answered(outcome))) =
+            timeout(CONFIRM_TIMEOUT, self.run(route, Names::Changed)).await
+        else {
             return false;
         };
         if matches!(outcome, Outcome::Challenge(_)) || outcome.response().is_some_and(|it| it.status() == 412)
@@ -133,8 +136,9 @@ impl<'a> Trial<'a> {
         receipt_of(&outcome).is_some_and(|receipt| receipt.is_success())
     }
 
-    async fn run(&self, route: PaidRoute) -> Result<Tried, NoAnswer> {
-        let Some(request) = self.body.clone().and_then(|body| spoil_request(self.head.clone(), body)) else {
+    async fn run(&self, route: PaidRoute, names: Names) -> Result<Tried, NoAnswer> {
+        let Some(request) = self.body.clone().and_then(|body| spoil_request(self.head.clone(), body, names))
+        else {
             return Ok(Tried::Impossible);
         };
         let worthless = payment_of(request.headers(), request.extensions());
@@ -156,7 +160,7 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn payment_of(headers: &HeaderMap, extensions: &http::Extensions) -> Option<Authorization> {
+pub(crate) fn payment_of(headers: &HeaderMap, extensions: &http::Extensions) -> Option<Authorization> {
     match extensions.get::<Relay>() {
         Some(relay) => relay.call.authorization(headers),
         None => Authorization::from_headers(headers),

@@ -9,8 +9,9 @@ const LAYOUT: i64 = 1;
 /// A query must say this in these very words to use its index.
 pub(crate) const UNDELIVERED: &str = "NOT is_delivered AND refund_hash IS NULL";
 
-/// It is added to a ledger that lacks it. The layout stays, since a release that does not know it can do without.
-const RESENT: &str = "is_resent BOOLEAN NOT NULL DEFAULT FALSE";
+/// Each is added to a ledger that lacks it. The layout stays, since a release that does not know them can do without.
+const LATER_FLAGS: [&str; 2] = ["is_resent", "is_unprotected"];
+const LATER_FLAG: &str = "BOOLEAN NOT NULL DEFAULT FALSE";
 
 /// Creates the tables or checks their layout. The caller holds a lock and a transaction, so
 /// replicas that start together take turns. An existing store needs no right to create tables.
@@ -48,13 +49,13 @@ where
         Some(LAYOUT) | None => {}
         Some(layout) => return Err(ConnectError::UnknownLayout { layout }),
     }
-    if let Tables::Ledger = settings.tables {
+    for flag in LATER_FLAGS.into_iter().filter(|_| matches!(settings.tables, Tables::Ledger)) {
         let has_column = checked(match dialect {
             Dialect::Postgres => format!(
-                "SELECT count(*) FROM pg_attribute WHERE attrelid = '\"{table}\"'::regclass AND attname = 'is_resent'"
+                "SELECT count(*) FROM pg_attribute WHERE attrelid = '\"{table}\"'::regclass AND attname = '{flag}'"
             ),
             Dialect::Sqlite => {
-                format!("SELECT count(*) FROM pragma_table_info('{table}') WHERE name = 'is_resent'")
+                format!("SELECT count(*) FROM pragma_table_info('{table}') WHERE name = '{flag}'")
             }
         });
         if sqlx::query_scalar::<D, i64>(has_column).persistent(false).fetch_one(&mut *connection).await? == 0
@@ -64,7 +65,7 @@ where
                 let limit = sqlx::query::<D>("SET LOCAL lock_timeout = '2s'");
                 limit.persistent(false).execute(&mut *connection).await?;
             }
-            let statement = format!("ALTER TABLE \"{table}\" ADD COLUMN {RESENT}");
+            let statement = format!("ALTER TABLE \"{table}\" ADD COLUMN {flag} {LATER_FLAG}");
             let adding = sqlx::query::<D>(checked(statement.clone())).persistent(false);
             let added = adding.execute(&mut *connection).await;
             added.map_err(|error| ConnectError::NotMigrated { statement, source: error.into() })?;
@@ -111,7 +112,7 @@ fn definition(dialect: Dialect, tables: Tables, table: &str) -> Vec<String> {
                      method TEXT, route TEXT, label TEXT,
                      scheme TEXT, network TEXT, asset TEXT, amount TEXT, recipient TEXT,
                      payer TEXT, transaction_hash TEXT, refund_hash TEXT,
-                     payer_search TEXT, transaction_search TEXT, {RESENT}
+                     payer_search TEXT, transaction_search TEXT, is_resent {LATER_FLAG}, is_unprotected {LATER_FLAG}
                  )"
             ),
             format!("CREATE INDEX \"{table}_time\" ON \"{table}\" (made_at)"),

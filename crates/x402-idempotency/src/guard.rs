@@ -8,5 +8,5 @@ pub use crate::{
     http::{Checkpoint, Guard, GuardLayer, GuardedRoute, McpMessage, run_handler},
     mcp::ToolCall,
     purchase::{NoAnswer, Problem},
-    x402::{has_payment, settle_refusal, verify_refusal},
+    x402::{has_payment, is_passed_call, settle_refusal, verify_refusal},
 };

@@ -370,7 +370,6 @@ async fn what_the_guard_cannot_take_is_refused_before_any_charge() {
             ("/payload/authorization/validBefore", json!("9".repeat(70)), "stays valid for more than"),
             ("/payload/authorization/nonce", json!("not hex"), "cannot be read"),
             ("/payload/authorization", json!(["as", "a", "list"]), "cannot be read"),
-            ("/accepted/extra", json!({ "paymentFlow": "escrow" }), "flows"),
         ] {
             let mut payment = good.clone();
             *payment.pointer_mut(pointer).unwrap() = value;

@@ -123,8 +123,9 @@ async fn postgres_finds_a_sale_by_its_index() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_ledger_of_320a8ce_gains_the_mark_of_a_resent_payment_and_keeps_its_sales() {
-    const UNDO: &str = "ALTER TABLE x402_sales DROP COLUMN is_resent";
+async fn a_ledger_of_320a8ce_gains_the_later_marks_and_keeps_its_sales() {
+    const UNDO: &str =
+        "ALTER TABLE x402_sales DROP COLUMN is_resent; ALTER TABLE x402_sales DROP COLUMN is_unprotected";
     let (server, (_folder, file)) = (Postgres::start(), sqlite());
     for url in [server.url(), file] {
         let mut sale = Sale::new(Key::from_bytes([1; 32]), Key::from_bytes([2; 32]), SystemTime::UNIX_EPOCH);

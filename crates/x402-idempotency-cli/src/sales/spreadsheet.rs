@@ -8,7 +8,7 @@ use crate::report::date;
 
 type Cell = fn(&Sale) -> Option<String>;
 
-const COLUMNS: [(&str, Cell); 23] = [
+const COLUMNS: [(&str, Cell); 24] = [
     ("time", |sale| Some(date(sale.time))),
     ("amount", |sale| sale.amount.clone()),
     ("token_amount", |sale| tokens(sale).map(|(amount, _)| amount)),
@@ -32,6 +32,7 @@ const COLUMNS: [(&str, Cell); 23] = [
     ("key", |sale| Some(sale.key.to_string())),
     ("id", |sale| Some(sale.id.to_string())),
     ("resent", |sale| Some(sale.resent.to_string())),
+    ("unprotected", |sale| Some(sale.unprotected.to_string())),
 ];
 
 pub fn rows(page: &[Sale], with_headings: bool) -> Result<Vec<u8>, BoxError> {

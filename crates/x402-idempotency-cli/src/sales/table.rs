@@ -94,6 +94,7 @@ fn row(sale: &Sale) -> [String; 8] {
         // Its buyer may have what the hook gave, which matters to whoever refunds it.
         (None, Some(false)) if sale.fulfilled => "undelivered, fulfilled",
         (None, Some(false)) => "undelivered",
+        (None, None) if sale.unprotected => "paid, unprotected",
         (None, None) => "paid",
     };
     [

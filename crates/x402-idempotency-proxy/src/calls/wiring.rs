@@ -69,7 +69,8 @@ impl Wiring {
 
     /// Whether `receipt` may be of `payment`, and is not one that the app repeats or relays.
     pub(crate) async fn is_unexplained(&self, payment: &Authorization, receipt: &Receipt) -> bool {
-        let payers = receipt.payer().zip(payment.payer());
+        // On Solana a facilitator may name another of the transaction's accounts.
+        let payers = receipt.payer().zip(payment.payer()).filter(|_| payment.solana_message().is_none());
         // Under v1 it has a short name.
         let network = receipt.network().filter(|name| name.contains(':'));
         if payers.is_some_and(|(theirs, ours)| search_form(theirs) != search_form(ours))

@@ -11,10 +11,10 @@ use crate::{error::CallError, row::Row, statement::Parameter};
 
 pub(super) const COLUMNS: &str = "id, key, made_at, status, is_delivered, is_recovered, is_orphaned, is_fulfilled, \
     refund_hash, namespace, method, route, label, scheme, network, asset, amount, recipient, payer, transaction_hash, \
-    is_resent";
+    is_resent, is_unprotected";
 
 /// The values of [`COLUMNS`] after the id, and then the payer and the transaction as they are searched for.
-pub(super) fn values(sale: &Sale) -> [Parameter; 22] {
+pub(super) fn values(sale: &Sale) -> [Parameter; 23] {
     let text = |text: &Option<String>| Parameter::text(text.as_deref());
     [
         Parameter::copy_of(sale.key.as_bytes()),
@@ -37,6 +37,7 @@ pub(super) fn values(sale: &Sale) -> [Parameter; 22] {
         text(&sale.payer),
         text(&sale.transaction),
         Parameter::Flag(Some(sale.resent)),
+        Parameter::Flag(Some(sale.unprotected)),
         text(&sale.payer.as_deref().map(search_form)),
         text(&sale.transaction.as_deref().map(search_form)),
     ]
@@ -64,6 +65,7 @@ pub(super) fn sale(row: &(dyn Row + 'static)) -> Result<Sale, CallError> {
     sale.payer = row.text(18)?;
     sale.transaction = row.text(19)?;
     sale.resent = row.integer(20)? != 0;
+    sale.unprotected = row.integer(21)? != 0;
     Ok(sale)
 }
 

@@ -32,7 +32,7 @@ pub(super) struct Statements {
 impl Statements {
     pub(super) fn new(dialect: Dialect, table: &str) -> Self {
         let (table, now) = (format!("\"{table}\""), dialect.now());
-        let values = (1..=23).map(|number| format!("column{number}")).collect::<Vec<_>>().join(", ");
+        let values = (1..=24).map(|number| format!("column{number}")).collect::<Vec<_>>().join(", ");
         Self {
             append: Grouped::new(Access::Write, format!(
                 "INSERT INTO {table} AS found ({COLUMNS}, payer_search, transaction_search, due_at)

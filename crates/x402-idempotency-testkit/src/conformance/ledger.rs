@@ -68,7 +68,7 @@ pub(super) async fn sale_comes_back_unchanged(ledger: Subject) -> Outcome {
             (Some("0xAa".into()), Some("0xBb".into()), Some("0xCc".into()));
         (sale.amount, sale.label) = (Some("9".repeat(78)), Some("'; -- $1 \\ \"\u{1f4b0}\n".into()));
         (sale.status, sale.delivered, sale.resent) = (Some(201), Some(true), true);
-        (sale.recovered, sale.orphaned, sale.fulfilled) = (true, true, true);
+        (sale.recovered, sale.orphaned, sale.fulfilled, sale.unprotected) = (true, true, true, true);
     });
     for sale in [bare, full] {
         ledger.append(&sale).await?;

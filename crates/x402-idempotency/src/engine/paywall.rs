@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use axum::{extract::Request, response::Response};
+use http::StatusCode;
 
 use crate::{
     purchase::{Charged, NoAnswer, Problem},
@@ -14,6 +15,11 @@ pub trait Paywall: Send + Sync + 'static {
     /// Runs the request through the paywall, which calls the guard on this task. It is called at most once, and is dropped
     /// at one of those calls if the request turns out to be a retry.
     async fn sell(&self, request: Request) -> Outcome;
+
+    /// Runs a request whose payment cannot be protected, in place of [`sell`](Self::sell).
+    async fn pass(&self, request: Request) -> Outcome {
+        self.sell(request).await
+    }
 
     /// Runs the handler for a purchase that is paid, and charges nothing. The request has the
     /// [`Purchase`](crate::Purchase) and its [`Receipt`](crate::Receipt) among its extensions.
@@ -111,6 +117,11 @@ impl Outcome {
         }
     }
 
+    /// As the ledger has it. A tool's challenge comes with a status of success.
+    pub(crate) fn status(&self) -> Option<StatusCode> {
+        Some(booked_status(self.response()?, matches!(self, Self::Challenge(_))))
+    }
+
     pub(crate) fn receipt(&self) -> Option<ReceiptHeader> {
         own_receipt(self.response()?)
     }
@@ -123,9 +134,21 @@ impl Outcome {
             Self::NoAnswer(cause) => Err(Problem::no_answer(cause, charged)),
         }
     }
+
+    /// The same for a request that has no record, so that nothing is known of its money or makes a retry safe.
+    pub(crate) fn pass_unprotected(self) -> Answer {
+        match self {
+            Self::NoAnswer(cause) => Err(Problem::unprotected(cause)),
+            answered => answered.pass(Charged::Unknown),
+        }
+    }
 }
 
 impl Served {
+    pub(crate) fn status(&self) -> StatusCode {
+        booked_status(&self.response, self.source == Source::Challenge)
+    }
+
     pub(crate) fn paid_receipt(&self) -> Option<ReceiptHeader> {
         own_receipt(&self.response).filter(ReceiptHeader::is_success)
     }
@@ -139,6 +162,14 @@ impl Served {
 impl Source {
     pub(crate) fn of(self, response: Response) -> Served {
         Served { response, source: self }
+    }
+}
+
+fn booked_status(response: &Response, is_challenge: bool) -> StatusCode {
+    if is_challenge && response.status().is_success() {
+        StatusCode::PAYMENT_REQUIRED
+    } else {
+        response.status()
     }
 }
 

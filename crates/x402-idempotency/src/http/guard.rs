@@ -20,6 +20,7 @@ use crate::{
     mcp::{ToolCall, screen},
     payment::InvalidPayment,
     purchase::{Charged, Problem},
+    x402::is_passed_call,
 };
 
 /// Writes a purchase's record before its money can move, and recovers it when an answer is lost.
@@ -31,6 +32,8 @@ use crate::{
 ///   the request's task, and before it answers;
 /// - be added to routes through [`protect`](Self::protect), or, if it is no tower layer, be given to a
 ///   [`route`](Self::route). Anywhere else, both calls are refused.
+///
+/// A call of a scheme or a flow that [passes](crate::guard::is_passed_call) goes straight to the facilitator, from anywhere.
 #[derive(Clone, derive_more::Debug)]
 #[debug("Guard {{ .. }}")]
 pub struct Guard(Arc<GuardCore>);
@@ -68,12 +71,18 @@ impl Guard {
 
     /// Verifies a payment, and binds its authorization to the purchase.
     pub async fn verify(&self, request: &str) -> Result<Value, GuardError> {
-        GuardSession::current(&self.0)?.verify(request).await
+        match is_passed_call(request) {
+            true => self.0.facilitator.verify(request).await.map_err(GuardError::Facilitator),
+            false => GuardSession::current(&self.0)?.verify(request).await,
+        }
     }
 
     /// Settles a payment, once its record says that it may have been.
     pub async fn settle(&self, request: &str) -> Result<Value, GuardError> {
-        GuardSession::current(&self.0)?.settle(request).await
+        match is_passed_call(request) {
+            true => self.0.facilitator.settle(request).await.map_err(GuardError::Facilitator),
+            false => GuardSession::current(&self.0)?.settle(request).await,
+        }
     }
 }
 

@@ -243,6 +243,7 @@ impl IdempotencyBuilder {
             started: Instant::now(),
             short_ttl_noted_at: Mutex::default(),
             has_scoped_route: AtomicBool::new(false),
+            unprotected_kinds: Default::default(),
         }))
     }
 }

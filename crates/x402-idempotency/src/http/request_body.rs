@@ -11,7 +11,7 @@ use crate::{
     base::{BodyBuffer, BufferedBody, Permit, Uploads, data_len, fits, is_encoded},
     engine::{BodyData, Endpoint, RequestBody},
     mcp::Call,
-    payment::{InvalidPayment, Name, Payment},
+    payment::Name,
     purchase::{Content, Part, Problem, TooDeep},
 };
 
@@ -24,16 +24,12 @@ const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// The body, and the `id` that a reply must have if it is a call. One that nothing needs is left unread.
 pub(super) async fn read_body(
     endpoint: &Endpoint,
-    payment: &Payment,
     name: Option<&Name>,
     headers: &HeaderMap,
     body: Body,
 ) -> Result<(RequestBody, Option<Bytes>), Problem> {
-    let Endpoint { route, context, guard } = endpoint;
+    let Endpoint { route, context, .. } = endpoint;
     let is_needed = match name {
-        Some(_) if guard.is_some() && !payment.settles_once => {
-            return Err(Problem::unsupported(InvalidPayment::FLOW));
-        }
         Some(Name::Identifier(_)) => route.json_rpc || !route.fingerprint.left_out.contains(&Part::Body),
         // Both the paywall and a free run may need it.
         Some(_) => true,

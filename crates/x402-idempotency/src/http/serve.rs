@@ -10,12 +10,12 @@ use super::{detach::Detachable, idempotency_key::idempotency_key, request_body::
 use crate::{
     base::{Signals, telemetry},
     engine::{
-        Answer, Endpoint, Incoming, Outcome, Paywall, Served, Source, pass_unidentified, refuse_named,
-        serve_named,
+        Answer, Endpoint, Incoming, Outcome, Paywall, Served, Source, pass_unidentified, pass_unprotected,
+        refuse_named, serve_named,
     },
     mcp::{ReplyWatch, SESSION, WatchedPaywall, readdress},
     payment::{Name, Payment},
-    purchase::{Charged, Problem},
+    purchase::{Charged, NoAnswer, Problem},
     x402::{Payload, PaymentHeader, declare, find_identifier, identifiers},
 };
 
@@ -39,7 +39,10 @@ pub(super) fn serve_paid(
 
 /// The answer to a request with no payment.
 pub(super) async fn serve_unpaid(endpoint: &Endpoint, outcome: Outcome) -> Answer {
-    Ok(declared(endpoint, outcome.pass(Charged::None)?).await)
+    // It may be paid for in a protocol that is not read here.
+    let is_unsent = matches!(outcome, Outcome::NoAnswer(NoAnswer::Down));
+    let served = if is_unsent { outcome.pass(Charged::None) } else { outcome.pass_unprotected() };
+    Ok(declared(endpoint, served?).await)
 }
 
 async fn declared(endpoint: &Endpoint, served: Served) -> Served {
@@ -58,13 +61,19 @@ async fn read_and_serve(
 ) -> Answer {
     let (mut head, body) = request.into_parts();
     let (payment, name) = read_payment(endpoint, &mut head, in_call).await?;
-    let (body, call_id) =
-        match (read_body(endpoint, &payment, name.as_ref(), &head.headers, body).await, &name) {
-            (Err(problem), Some(name)) => {
-                return Err(refuse_named(endpoint, name, &head, &payment, problem).await);
-            }
-            (read, _) => read?,
-        };
+    if let Some(guard) = endpoint.guard.as_ref().filter(|_| payment.is_passed) {
+        let (body, _) = read_body(endpoint, None, &head.headers, body).await?;
+        let incoming =
+            Incoming { endpoint, paywall: &paywall, signals, payment: &payment, head: &head, body: &body };
+        let identifier = if let Some(Name::Identifier(identifier)) = &name { Some(identifier) } else { None };
+        return Ok(declared(endpoint, pass_unprotected(incoming, guard, identifier).await?).await);
+    }
+    let (body, call_id) = match (read_body(endpoint, name.as_ref(), &head.headers, body).await, &name) {
+        (Err(problem), Some(name)) => {
+            return Err(refuse_named(endpoint, name, &head, &payment, problem).await);
+        }
+        (read, _) => read?,
+    };
     let watch = ReplyWatch { signals: signals.clone(), has_session: head.headers.contains_key(SESSION) };
     let paywall = &if call_id.is_some() { Arc::new(WatchedPaywall(paywall, watch)) } else { paywall };
     let incoming = Incoming { endpoint, paywall, signals, payment: &payment, head: &head, body: &body };
@@ -107,17 +116,20 @@ async fn read_payment(
             Ok(read) => read,
             Err(cause) => return Err(refuse(endpoint, cause.into(), None, head).await),
         };
+    let payment = payload.payment();
     let name = match find_identifier(Some(&payload), &head.headers) {
-        Ok(Some(identifier)) => Name::Identifier(identifier),
+        Ok(Some(identifier)) => Some(Name::Identifier(identifier)),
+        // No name would protect it.
+        _ if payment.is_passed && endpoint.guard.is_some() => None,
         Ok(None) if endpoint.route.required => return Err(Problem::identifier_required()),
         Ok(None) if endpoint.route.any_buyer => {
-            idempotency_key(&head.headers)?.map_or(Name::Authorization, Name::Key)
+            Some(idempotency_key(&head.headers)?.map_or(Name::Authorization, Name::Key))
         }
-        Ok(None) => return Ok((payload.payment(), None)),
+        Ok(None) => return Ok((payment, None)),
         Err(cause) => return Err(refuse(endpoint, cause.into(), Some(&payload), head).await),
     };
     header.normalize(&mut head.headers);
-    Ok((payload.payment(), Some(name)))
+    Ok((payment, name))
 }
 
 /// Refuses a request that cannot be read. It may still be a retry, so the answer says where any

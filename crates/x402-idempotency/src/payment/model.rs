@@ -21,8 +21,8 @@ pub(crate) struct Payment {
     /// Tells one signed payment from another, however it is spelled.
     pub(crate) digest: Digest,
     pub(crate) spend: Result<Spend, InvalidPayment>,
-    /// Whether its flow settles once: a purchase has room for no more.
-    pub(crate) settles_once: bool,
+    /// Whether its scheme or its flow is one that a guard cannot protect.
+    pub(crate) is_passed: bool,
     /// How long the seller asked for it to stay valid, in seconds.
     pub(crate) asked_validity: u64,
     /// As a facilitator takes it.
@@ -90,11 +90,6 @@ impl Payment {
         let address = || <[u8; 32]>::try_from(bs58::decode(payer()?).into_vec().ok()?).ok();
         !self.accounts.is_empty() && address().is_some_and(|address| !self.accounts.contains(&address))
     }
-
-    /// What it spends, if a guard can take it.
-    pub(crate) fn guarded_spend(&self) -> Result<Spend, InvalidPayment> {
-        if self.settles_once { self.spend } else { Err(InvalidPayment::FLOW) }
-    }
 }
 
 impl Spend {
@@ -105,10 +100,6 @@ impl Spend {
     pub(crate) fn former_keys(self) -> impl Iterator<Item = Key> {
         self.former.into_iter().flatten()
     }
-}
-
-impl InvalidPayment {
-    pub(crate) const FLOW: Self = Self("only the `authorization` and `upfront` flows are taken here");
 }
 
 /// Lowers the case of `0x` hex, where it means nothing. Base58 has no `0`, so it never changes.

@@ -206,9 +206,13 @@ fn sale(key: Key, began: Duration, payment: Digest, origin: Origin, terms: Terms
 
 /// The facilitator's word counts over what was asked.
 fn charged(receipt: Option<&Receipt>, asked: Option<&str>) -> Option<String> {
-    let is_number =
-        |text: &&str| (1..=78).contains(&text.len()) && text.bytes().all(|it| it.is_ascii_digit());
-    receipt.and_then(Receipt::amount).filter(is_number).or(asked.filter(is_number)).map(String::from)
+    amount(receipt.and_then(Receipt::amount)).or_else(|| amount(asked))
+}
+
+/// As the ledger keeps it, if it is a number.
+pub(crate) fn amount(text: Option<&str>) -> Option<String> {
+    text.filter(|text| (1..=78).contains(&text.len()) && text.bytes().all(|it| it.is_ascii_digit()))
+        .map(String::from)
 }
 
 fn short(text: Option<&str>) -> Option<String> {

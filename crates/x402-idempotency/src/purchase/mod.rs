@@ -24,6 +24,7 @@ mod transitions;
 
 pub(crate) use self::{
     binding::Binding,
+    booking::amount,
     delivery::{Late, Sending, Showing, Successor, is_delivery},
     fingerprint::{
         Caller, Content, FORMER_CREDENTIALS, Fingerprint, FingerprintSettings, Mark, Naming, Subject,

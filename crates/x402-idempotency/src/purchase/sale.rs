@@ -50,6 +50,9 @@ pub struct Sale {
     /// Whether it counts as delivered because a request that only sent its payment again was served. Anybody can
     /// read a payment off the chain, so that may not have been its buyer.
     pub resent: bool,
+    /// Whether its payment is of a kind that passes with no protection. Only a receipt shows that it was paid, and
+    /// its buyer may have paid for the same thing twice.
+    pub unprotected: bool,
     /// Whether a retry, a sweep or an operator found the payment. The paywall's own hooks did not fire.
     pub recovered: bool,
     /// Whether its record was gone when it settled, so that the buyer may have paid twice.
@@ -81,6 +84,7 @@ impl Sale {
             status: None,
             delivered: None,
             resent: false,
+            unprotected: false,
             recovered: false,
             orphaned: false,
             fulfilled: false,

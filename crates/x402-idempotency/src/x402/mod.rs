@@ -7,6 +7,7 @@ mod facilitator;
 pub mod headers;
 mod judge;
 mod network;
+mod passed;
 mod payload;
 mod payment_header;
 mod rail;
@@ -19,6 +20,7 @@ pub use self::{
     facilitator::{settle_refusal, verify_refusal},
     headers::{CACHE, IDEMPOTENCY_KEY, PAYMENT_RESPONSE},
     judge::Verdict,
+    passed::is_passed_call,
     payment_header::has_payment,
     receipt::Receipt,
 };
@@ -30,6 +32,7 @@ pub(crate) use self::{
     },
     headers::OF_PAYMENT,
     judge::judge,
+    passed::{Charge, charge_of},
     payload::Payload,
     payment_header::{
         IDENTIFIER_PLACE, META_PAYMENT, META_RECEIPT, PAYMENT_PLACE, PaymentHeader, find_identifier,

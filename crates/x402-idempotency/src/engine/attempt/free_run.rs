@@ -44,7 +44,7 @@ pub(crate) async fn free_run(attempt: Attempt<'_>, incoming: Incoming<'_>, is_sa
         }
         Ok(run) => {
             if let FreeRun::Ran(outcome) = &run
-                && let Some(status) = outcome.response().map(Response::status)
+                && let Some(status) = outcome.status()
             {
                 lease.with_record(|record| record.note_status(status)).await;
             }

@@ -176,7 +176,7 @@ pub(crate) async fn pass_unidentified(incoming: Incoming<'_>) -> Answer {
     let (Incoming { endpoint, paywall, payment, .. }, origin) = (incoming, incoming.origin());
     let answering = paywall.sell(incoming.request());
     let Some(guard) = &endpoint.guard else {
-        let served = answering.await.pass(Charged::Unknown)?;
+        let served = answering.await.pass_unprotected()?;
         if let Some(origin) = origin
             && let Some(receipt) = Receipt::from_headers(served.response.headers())
         {
@@ -189,7 +189,7 @@ pub(crate) async fn pass_unidentified(incoming: Incoming<'_>) -> Answer {
     let outcome = session.around(answering).await;
     match session.close().await.phase {
         Phase::Stopped(problem) => Err(problem.after_release()),
-        _ => outcome.pass(Charged::Unknown),
+        _ => outcome.pass_unprotected(),
     }
 }
 

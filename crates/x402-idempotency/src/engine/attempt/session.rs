@@ -25,7 +25,7 @@ use crate::{
         lease::{Lease, Recorded, WriteError},
         route::Policy,
     },
-    payment::{Identifier, Payment, Spend},
+    payment::{Identifier, InvalidPayment, Payment, Spend},
     purchase::{Caller, Charged, Origin, Presentation, Problem, Record, Settlement},
     x402::{
         Authorization, Receipt, ReceiptHeader, Verification, payment_in, refused_settlement, requirements_in,
@@ -64,6 +64,8 @@ pub(super) enum Traffic {
     Purchase,
     /// An optional route lets it through. With what the ledger needs, if there is one.
     Unidentified(Option<Origin>),
+    /// It cannot be protected, and its calls go round the session.
+    Passed,
 }
 
 /// The purchase that a session's request owns.
@@ -111,7 +113,7 @@ pub(super) struct Closed {
 
 impl GuardSession {
     pub(super) fn new(guard: &Arc<GuardCore>, endpoint: &Arc<Endpoint>, traffic: Traffic) -> Arc<Self> {
-        let binds = matches!(traffic, Traffic::Purchase) || endpoint.route.bind_unidentified;
+        let binds = !matches!(traffic, Traffic::Unidentified(_)) || endpoint.route.bind_unidentified;
         let observed = Mutex::new(Observed {
             phase: if binds { Phase::Unverified } else { Phase::Unwatched },
             spend: None,
@@ -330,7 +332,13 @@ impl GuardSession {
 
     /// What the payment spends, if a guard can take it.
     fn admit(&self, payment: &Payment) -> Result<Spend, Problem> {
-        let spend = payment.guarded_spend().map_err(Problem::unsupported)?;
+        // Only protected calls come here, so the buyer has named other terms than the seller's.
+        if matches!(self.traffic, Traffic::Passed) {
+            return Err(Problem::unsupported(InvalidPayment(
+                "the seller does not offer its scheme or its flow",
+            )));
+        }
+        let spend = payment.spend.map_err(Problem::unsupported)?;
         let latest = self.endpoint.context.now().saturating_add(MAX_EXTRA_VALIDITY).as_secs();
         match spend.expires_at {
             Some(expiry) if expiry > latest.saturating_add(payment.asked_validity) => {

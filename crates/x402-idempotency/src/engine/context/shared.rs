@@ -1,4 +1,5 @@
 use std::{
+    collections::HashSet,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex, atomic::AtomicBool},
     time::Duration,
@@ -32,6 +33,8 @@ pub(crate) struct Context {
     pub(crate) books: Option<Arc<Books>>,
     /// Whether a lookup with no scope could miss a purchase.
     pub(crate) has_scoped_route: AtomicBool,
+    /// Those that have been logged.
+    pub(crate) unprotected_kinds: Mutex<HashSet<String>>,
     pub(crate) background: Background,
 }
 

@@ -24,7 +24,7 @@ impl Attempt<'_> {
     /// `outcome` is its name in the metrics.
     pub(crate) async fn deliver(&self, served: Served, outcome: &'static str) -> Answer {
         let Endpoint { context, route, .. } = &**self.endpoint;
-        let status = served.response.status();
+        let status = served.status();
         self.lease.with_record(|record| record.note_status(status)).await;
         if served.source == Source::Challenge || !route.retry.keeps(status) {
             let problem = self.leave_owed().await;

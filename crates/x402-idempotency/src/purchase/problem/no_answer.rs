@@ -60,6 +60,13 @@ impl Problem {
         Self::new(refusal, payment, format!("{what} {advice}")).advising("")
     }
 
+    pub(crate) fn unprotected(cause: NoAnswer) -> Self {
+        let (refusal, what) = cause.in_words();
+        let advice =
+            "If this request had a payment, it may have been charged. Ask the seller before you pay again.";
+        Self::new(refusal, Charged::Unknown, format!("{what} {advice}")).advising("")
+    }
+
     /// Names `cause` as the reason why a purchase has no answer yet. What is said of the money stays.
     pub(crate) fn caused_by(self, cause: NoAnswer) -> Self {
         let (refusal, what) = cause.in_words();

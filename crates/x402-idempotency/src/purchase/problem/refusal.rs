@@ -11,7 +11,7 @@ pub enum Refusal {
     IdentifierInvalid,
     /// 400: the payment is undecodable, ambiguous or too long.
     PaymentMalformed,
-    /// 400: the guard does not take this flow or this validity period.
+    /// 400: the guard does not take these terms or this validity period.
     PaymentUnsupported,
     /// 400: the proxy cannot be sure how its app would read the request.
     RequestMalformed,

@@ -7,6 +7,7 @@ mod solana;
 
 use super::{
     network,
+    passed::is_passed,
     payload::{Payload, scalar},
     solana::{Address, Message},
 };
@@ -29,7 +30,6 @@ impl Payload<'_> {
     /// All that the engine needs of it.
     pub(crate) fn payment(&self) -> Payment {
         let term = |name| scalar(&self.terms[name]).map(String::from);
-        let flow = &self.terms["paymentFlow"];
         Payment {
             protocol: if self.v1 { Protocol::X402V1 } else { Protocol::X402V2 },
             scheme: term("scheme").unwrap_or_default(),
@@ -47,7 +47,7 @@ impl Payload<'_> {
             signer: self.signer(),
             digest: self.digest(),
             spend: self.spend(),
-            settles_once: flow.is_null() || flow == "authorization" || flow == "upfront",
+            is_passed: is_passed(&self.terms, &self.terms),
             asked_validity: evm::seconds(&self.terms["maxTimeoutSeconds"]).unwrap_or(0),
             text: self.text.to_owned(),
             pin: self.to_pin(),

@@ -1,0 +1,95 @@
+//! Lets through a payment that cannot be protected, and books what its receipt shows.
+
+use std::sync::Arc;
+
+use super::{
+    phase::Phase,
+    session::{GuardSession, Traffic},
+};
+use crate::{
+    base::{lock, telemetry},
+    engine::{
+        context::Context,
+        guard::GuardCore,
+        incoming::Incoming,
+        paywall::{Answer, Outcome},
+    },
+    payment::Identifier,
+    purchase::{Charged, NoAnswer, Problem, Sale, amount},
+    store::Fetch,
+    x402::{Authorization, Charge, charge_of},
+};
+
+/// A buyer can have a say in what a kind is called.
+const MAX_LOGGED_KINDS: usize = 64;
+
+pub(crate) async fn pass_unprotected(
+    incoming: Incoming<'_>,
+    guard: &Arc<GuardCore>,
+    identifier: Option<&Identifier>,
+) -> Answer {
+    let Incoming { endpoint, paywall, signals, .. } = incoming;
+    if let Some(identifier) = identifier {
+        refuse_second_payment(incoming, identifier).await?;
+    }
+    // An app settles whether or not its buyer is still there, and only its answer has the receipt.
+    signals.set_must_finish(paywall.is_inside_app());
+    signals.set_may_give_way(true);
+    let session = GuardSession::new(guard, endpoint, Traffic::Passed);
+    let passing = session.around(paywall.pass(incoming.request()));
+    let outcome = signals.unless_hung_up(passing, || signals.must_give_way()).await;
+    signals.set_may_give_way(false);
+    if let Phase::Stopped(problem) = session.close().await.phase {
+        return Err(problem.after_release());
+    }
+    let outcome = outcome.unwrap_or(Outcome::NoAnswer(NoAnswer::Slow));
+    book(incoming, &outcome);
+    outcome.pass_unprotected().inspect(|_| telemetry::outcome("passed"))
+}
+
+/// Tells the seller, once for each `kind`, of sales that are not protected.
+pub(crate) fn warn_of_unprotected(context: &Context, kind: &str) {
+    let mut logged = lock(&context.unprotected_kinds);
+    if logged.len() < MAX_LOGGED_KINDS && logged.insert(kind.to_owned()) {
+        tracing::warn!(?kind, "payments of this kind pass unprotected, so a retry can be charged again");
+    }
+}
+
+/// A purchase that was begun with a protected payment must not be paid for again with this one.
+async fn refuse_second_payment(incoming: Incoming<'_>, identifier: &Identifier) -> Result<(), Problem> {
+    let Incoming { endpoint, head, .. } = incoming;
+    let key = identifier.key(&endpoint.context.settings.namespace, endpoint.scope(head).as_deref());
+    match endpoint.context.store.get(&key, Fetch::Record).await? {
+        // Nothing has shown that it is this buyer's, so it is not told whether that is paid.
+        Some(_) => Err(Problem::conflict(vec!["scheme".into()], Charged::Unknown)),
+        None => Ok(()),
+    }
+}
+
+fn book(incoming: Incoming<'_>, outcome: &Outcome) -> Option<()> {
+    let Incoming { endpoint, payment, signals, .. } = incoming;
+    let (context, status) = (&endpoint.context, outcome.response()?.status());
+    let receipt = outcome.receipt()?.decode()?;
+    let charge = charge_of(&payment.pin, &receipt, !matches!(outcome, Outcome::Goods(_)));
+    let paid = Authorization::from_payment(&payment.pin).ok().filter(|_| charge != Charge::Nothing)?;
+    let sale = incoming.origin().unwrap_or_default().sale(
+        &context.settings.namespace,
+        context.now(),
+        &paid,
+        &receipt,
+    );
+    let named = |text: &Option<String>| text.clone().unwrap_or_default();
+    warn_of_unprotected(context, &format!("{} on {}", named(&sale.scheme), named(&sale.network)));
+    context.book_unrecorded(Sale {
+        amount: if let Charge::Apart(spent) = charge {
+            amount(spent.as_deref())
+        } else {
+            sale.amount.clone()
+        },
+        status: Some(status.as_u16()),
+        delivered: signals.has_hung_up().then_some(false),
+        unprotected: true,
+        ..sale
+    });
+    Some(())
+}
