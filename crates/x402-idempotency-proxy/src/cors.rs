@@ -1,7 +1,76 @@
 //! Gives an answer that the app did not make for this request the CORS headers that the app would have.
 
-use http::{HeaderMap, HeaderName, HeaderValue, header};
+use std::{collections::HashMap, sync::Mutex, time::Duration};
+
+use axum::{body::Body, extract::Request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use tokio::time::timeout;
 use x402_idempotency::headers::cors_exposed;
+
+use crate::{app::App, lock::lock};
+
+const MAX_ORIGINS: usize = 1024;
+const MAX_ORIGIN_BYTES: usize = 512;
+const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The origins that the app has allowed, for when it has not answered the request itself.
+#[derive(Default)]
+pub(crate) struct Origins(Mutex<HashMap<HeaderValue, HeaderMap>>);
+
+/// The request that a browser sends before one from another origin.
+pub(crate) struct Preflight {
+    origin: HeaderValue,
+    request: http::Request<()>,
+}
+
+impl Preflight {
+    /// `None` for a request that is not from a page.
+    pub(crate) fn of(request: &Request) -> Option<Self> {
+        let origin = request.headers().get(header::ORIGIN).filter(|it| it.len() <= MAX_ORIGIN_BYTES)?;
+        let mut preflight = http::Request::builder()
+            .method(Method::OPTIONS)
+            .uri(request.uri().clone())
+            .header(header::ORIGIN, origin)
+            .header(header::ACCESS_CONTROL_REQUEST_METHOD, request.method().as_str());
+        if let Some(host) = request.headers().get(header::HOST) {
+            preflight = preflight.header(header::HOST, host);
+        }
+        // A copy, since the header holds on to its connection's whole buffer.
+        Some(Self { origin: origin.as_bytes().try_into().ok()?, request: preflight.body(()).ok()? })
+    }
+}
+
+impl Origins {
+    /// Learns from the headers of the app's answer to the request that `preflight` is of.
+    pub(crate) fn note(&self, preflight: &Preflight, apps: &HeaderMap) {
+        let copy = |name: HeaderName| {
+            Some((name.clone(), HeaderValue::from_bytes(apps.get(name)?.as_bytes()).ok()?))
+        };
+        let Some(allowed) = copy(header::ACCESS_CONTROL_ALLOW_ORIGIN) else { return };
+        let headers = [allowed].into_iter().chain(copy(header::ACCESS_CONTROL_ALLOW_CREDENTIALS)).collect();
+        let mut origins = lock(&self.0);
+        if origins.len() >= MAX_ORIGINS {
+            origins.clear();
+        }
+        origins.insert(preflight.origin.clone(), headers);
+    }
+
+    /// What the app has said of this origin, if anything.
+    pub(crate) fn known(&self, preflight: &Preflight) -> Option<HeaderMap> {
+        lock(&self.0).get(&preflight.origin).cloned()
+    }
+
+    /// The same, for which `app` is asked if it has to be. The browser may have asked another replica.
+    pub(crate) async fn ask(&self, preflight: &Preflight, app: &App) -> HeaderMap {
+        if self.known(preflight).is_none()
+            && let (asking, _) = app.send(preflight.request.clone().map(|()| Body::empty()))
+            && let Ok(Ok(answer)) = timeout(PREFLIGHT_TIMEOUT, asking).await
+        {
+            self.note(preflight, answer.headers());
+        }
+        self.known(preflight).unwrap_or_default()
+    }
+}
 
 pub(crate) fn headers_of(response: &HeaderMap) -> HeaderMap {
     let fields = response.iter().filter(|(name, _)| is_cors(name));

@@ -6,10 +6,7 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-use http::{
-    Method, StatusCode,
-    header::{ORIGIN, UPGRADE},
-};
+use http::{Method, StatusCode, header::UPGRADE};
 use metrics::Counter;
 use tower::ServiceExt;
 use x402_idempotency::{
@@ -19,7 +16,7 @@ use x402_idempotency::{
 
 use crate::{
     app::{Peer, admit},
-    cors,
+    cors::{self, Origins, Preflight},
     exchange::{Exchange, Upstream},
     mcp::{Mcp, Relay},
     paths::{Paths, Rule, Table},
@@ -30,6 +27,7 @@ pub(crate) struct Front {
     targets: Table<Target>,
     upstream: Arc<Upstream>,
     mcp: Mcp,
+    origins: Origins,
     paid: Counter,
     unpaid: Counter,
 }
@@ -58,6 +56,7 @@ impl Front {
             targets,
             upstream: Arc::new(upstream),
             mcp: Mcp::new(),
+            origins: Origins::default(),
             paid: count("present"),
             unpaid: count("absent"),
         }
@@ -96,12 +95,22 @@ impl Front {
 
     async fn call(&self, path: &AppPath, mut request: Request) -> Response {
         let call = request.extensions().get::<Relay>().map(|relay| relay.call.clone());
+        let (app, preflight) = (&self.upstream.app, Preflight::of(&request));
         if call.is_none() && !has_payment(request.headers()) {
             self.unpaid.increment(1);
-            return path.route.pass(self.upstream.app.pass(request).await).await.into_response();
+            let answer = path.route.pass(app.pass(request).await).await;
+            let is_from_app = answer.is_ok();
+            let mut response = answer.into_response();
+            match &preflight {
+                Some(preflight) if is_from_app => self.origins.note(preflight, response.headers()),
+                Some(preflight) => {
+                    cors::apply(self.origins.known(preflight).unwrap_or_default(), response.headers_mut())
+                }
+                None => {}
+            }
+            return response;
         }
         self.paid.increment(1);
-        let has_origin = request.headers().contains_key(ORIGIN);
         let exchange = Exchange::begin(self.upstream.clone(), path.rule.leaves_body_unread(), &mut request);
         let answer = match self.targets.is_ambiguous(request.uri().path()) {
             true => Err(Problem::malformed_request(
@@ -110,13 +119,18 @@ impl Front {
             false => path.route.serve(request, call.as_ref(), exchange.clone()).await,
         };
         let is_paid_for = answer.as_ref().is_ok_and(Served::is_paid_for);
-        let is_from_app = answer.as_ref().is_ok_and(|served| served.source != Source::Replayed);
+        let source = answer.as_ref().ok().map(|served| served.source);
         let mut response = match (answer, call) {
             (Err(problem), Some(call)) => problem.into_tool_error(&call),
             (answer, _) => answer.into_response(),
         };
-        if has_origin && !is_from_app {
-            cors::apply(exchange.cors().await, response.headers_mut());
+        if let Some(preflight) = preflight.filter(|_| matches!(source, None | Some(Source::Replayed))) {
+            let mut apps = exchange.cors().await;
+            // A stored response is shown on no weaker word than the app's answer to this very request.
+            if apps.is_empty() && (source.is_none() || !exchange.has_visited()) {
+                apps = self.origins.ask(&preflight, app).await;
+            }
+            cors::apply(apps, response.headers_mut());
         }
         if is_paid_for {
             response.extensions_mut().insert(MayBePaid);

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::{Router, body::Bytes, routing::get};
 use http::{Request, Response, StatusCode};
-use r402_evm::Eip155Exact;
+use r402_evm::{Eip155AuthCapture, Eip155Exact};
 use r402_facilitator::Facilitator;
 use r402_http::server::{GateHooks, ProtectedRequestOutcome};
 use r402_protocol::{
@@ -44,8 +44,9 @@ impl Facilitator for Local {
     }
 
     async fn supported(&self) -> Result<SupportedResponse, FacilitatorError> {
-        let kind = json!({ "x402Version": 2, "scheme": "exact", "network": "eip155:84532" });
-        Ok(serde_json::from_value(json!({ "kinds": [kind], "extensions": [], "signers": {} })).unwrap())
+        let kinds = ["exact", "auth-capture"]
+            .map(|it| json!({ "x402Version": 2, "scheme": it, "network": "eip155:84532" }));
+        Ok(serde_json::from_value(json!({ "kinds": kinds, "extensions": [], "signers": {} })).unwrap())
     }
 }
 
@@ -194,5 +195,18 @@ async fn settings_of_a_route_reach_the_paywall_and_the_layer() {
     let paid = buyer.send(request("/25"), Some(&payment)).await.unwrap();
     assert!(Receipt::from_headers(paid.headers()).unwrap().is_success());
     assert_eq!(buyer.send(request("/25?member"), None).await.unwrap().status(), 200);
+    assert_eq!(mock.settlements().len(), 1);
+}
+
+#[tokio::test]
+async fn a_scheme_that_cannot_be_protected_sells_as_it_does_alone() {
+    let mock = MockFacilitator::new();
+    let mut tag = price("1000", "authorization");
+    tag.requirements.scheme = "auth-capture".into();
+    let paywall = paywall(&mock).with_scheme(ChainIdPattern::wildcard("eip155"), Eip155AuthCapture);
+    let app = Router::new().route("/", get(async || "goods").layer(paywall.with_price_tag(tag).unwrap()));
+    let sold = TestBuyer::new(app).get("/", ID).await.unwrap();
+    assert_eq!((sold.status(), &sold.body()[..]), (StatusCode::OK, &b"goods"[..]));
+    assert!(!sold.headers().contains_key("x-payment-identifier-cache"));
     assert_eq!(mock.settlements().len(), 1);
 }

@@ -152,35 +152,26 @@ fn is_binding((record, _): &(String, Option<String>)) -> bool {
     record.starts_with(&hex::encode("B"))
 }
 
-/// So an old replica finds each purchase, although it cannot read it, and each of its bindings.
+/// So an old replica finds each purchase, although it cannot read it. An altered copy has the original's binding.
 #[tokio::test(start_paused = true)]
-async fn this_release_writes_where_the_old_one_wrote_and_only_bindings_beside_that() {
-    let mut written = written(|transaction| transaction).await;
-    for (key, old) in fixture() {
-        let new = written.remove(&key).unwrap();
-        assert!(if is_binding(&old) { new == old } else { new.0.starts_with("5004") }, "{key}");
+async fn this_release_writes_each_purchase_where_the_old_one_did_and_one_binding_for_each_message() {
+    for spell in [|transaction| transaction, with_junk] {
+        let mut written = written(spell).await;
+        let (old_bindings, purchases): (Stored, Stored) =
+            fixture().into_iter().partition(|(_, it)| is_binding(it));
+        for key in purchases.keys() {
+            assert!(written.remove(key).unwrap().0.starts_with("5004"), "{key}");
+        }
+        assert!(written.values().all(|binding| old_bindings.values().any(|old| old == binding)));
+        assert_eq!(
+            written.keys().collect::<Vec<_>>(),
+            [
+                "7456eda466f89f96ad3f7ba42f0865c3678a9478b6a996cfcee76ca51f9f10b8",
+                "9b5024620e6c0b076137c08bc2eab4dedd6098967e45cafa0f3f3f8e0ed62605"
+            ],
+            "these are part of the stored format too"
+        );
     }
-    assert!(written.values().all(is_binding));
-    let message_keys: Vec<_> = written.keys().collect();
-    assert_eq!(
-        message_keys,
-        [
-            "7456eda466f89f96ad3f7ba42f0865c3678a9478b6a996cfcee76ca51f9f10b8",
-            "9b5024620e6c0b076137c08bc2eab4dedd6098967e45cafa0f3f3f8e0ed62605"
-        ],
-        "these are part of the stored format too"
-    );
-}
-
-#[tokio::test(start_paused = true)]
-async fn altered_copy_is_bound_where_an_old_replica_looks_for_the_original() {
-    let written = written(with_junk).await;
-    let old: Vec<_> = fixture().into_iter().filter(|(_, stored)| is_binding(stored)).collect();
-    assert_eq!(old.len(), 2);
-    for (key, binding) in old {
-        assert_eq!(written.get(&key), Some(&binding));
-    }
-    assert_eq!(written.values().filter(|stored| is_binding(stored)).count(), 2 * 3, "and as it was sent");
 }
 
 #[tokio::test(start_paused = true)]

@@ -24,7 +24,7 @@ async fn six_hundred_replays_of_a_mebibyte_keep_redis_under_200_mib() {
     let (server, mock) = (Redis::start(), MockFacilitator::new());
     let facilitator = mock.serve().await.unwrap();
     let replica = async || {
-        let store = redis_store(&format!("{}?timeout_ms=60000", server.url())).await;
+        let store = redis_store(&server.url()).await;
         let wiring = Wiring::new(
             Paywall::X402Axum,
             facilitator.url(),

@@ -30,6 +30,7 @@ mod shapes;
 mod soak;
 mod socket;
 mod streams;
+mod unprotected;
 mod unresolved;
 mod upgrade;
 mod versions;

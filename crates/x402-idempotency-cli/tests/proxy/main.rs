@@ -15,4 +15,5 @@ mod purchases;
 mod settings;
 mod solana;
 mod support;
+mod unprotected;
 mod wiring;

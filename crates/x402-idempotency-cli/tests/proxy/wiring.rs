@@ -140,6 +140,14 @@ async fn a_receipt_that_the_app_repeats_or_relays_is_not_booked_as_a_sale() {
 }
 
 #[tokio::test]
+async fn a_charge_that_went_round_the_proxy_is_booked_although_the_app_replays_by_name() {
+    let shop = Proxied::start(&[]).await;
+    shop.app.point_at(shop.market.facilitator_url());
+    assert_served(&shop.buy(&[("x-test-replays", "1")]).await, "MISS");
+    assert_eq!((shop.proxy.sales(|sales| !sales.is_empty()).await.len(), shop.settlements()), (1, 1));
+}
+
+#[tokio::test]
 async fn a_receipt_that_follows_a_call_stops_no_sale() {
     let shop = Proxied::start(&[]).await;
     let relayed = receipt(shop.buyer.payer(), NETWORK);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::{body::Body, response::Response};
-use http::{HeaderMap, StatusCode, header::CONTENT_LENGTH};
+use http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_LENGTH};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::{encoding, headers::PAYMENT_REQUIRED};
@@ -13,6 +13,10 @@ const EXTENSION: &str = "payment-identifier";
 
 /// A challenge that a body repeats is no longer than a header can be.
 const MAX_REPEATED_BYTES: usize = 64 * 1024;
+
+const SMALLEST_HEAD_LIMIT: usize = 4096;
+/// For the status line, and the headers of the server and of a CORS layer.
+const ADDED_LATER: usize = 320;
 
 /// Whether a response asks for a payment in a v2 header.
 pub(super) fn has_header(status: StatusCode, headers: &HeaderMap) -> bool {
@@ -35,18 +39,26 @@ pub(crate) fn has_terms(error: &str) -> bool {
 pub(crate) async fn declare(response: Response, required: bool) -> Response {
     let (mut head, mut content) = response.into_parts();
     let challenge = head.headers.get(PAYMENT_REQUIRED).and_then(|value| encoding::decode(value.as_bytes()));
-    match challenge.and_then(|challenge| with_declaration(&challenge, required)) {
-        Some(declared) => _ = head.headers.insert(PAYMENT_REQUIRED, encoding::encode(&declared)),
-        None if head.status.is_success() => {}
+    let longest = head.headers.get(PAYMENT_REQUIRED).map_or(0, HeaderValue::len) + room_in(&head.headers);
+    let fitting = [SCHEMA, "{}"].into_iter().find_map(|schema| {
+        let declared = encoding::encode(&with_declaration(challenge.as_ref()?, required, schema)?);
+        (declared.len() <= longest).then_some((schema, declared))
+    });
+    let schema = match fitting {
+        Some((schema, declared)) => {
+            head.headers.insert(PAYMENT_REQUIRED, declared);
+            schema
+        }
+        None if head.status.is_success() => SCHEMA,
         None => return Response::from_parts(head, content),
-    }
+    };
     // Some paywalls repeat the challenge in the body.
     if body::fits(&content, MAX_REPEATED_BYTES) {
         let Ok(whole) = body::read(content).await else {
             head.headers.remove(CONTENT_LENGTH);
             return Response::from_parts(head, Body::empty());
         };
-        content = match with_declaration(&whole.data, required) {
+        content = match with_declaration(&whole.data, required, schema) {
             Some(repeated) => {
                 head.headers.remove(CONTENT_LENGTH);
                 repeated.into()
@@ -57,8 +69,16 @@ pub(crate) async fn declare(response: Response, required: bool) -> Response {
     Response::from_parts(head, content)
 }
 
+/// How much a response's head can grow. Load balancers and clients take 4, 8 or 16 KiB, and answer a longer one with an
+/// error, so a head never grows past the next such size.
+fn room_in(headers: &HeaderMap) -> usize {
+    let size: usize =
+        headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len()).sum();
+    size.next_power_of_two().max(SMALLEST_HEAD_LIMIT).saturating_sub(size + ADDED_LATER)
+}
+
 /// Values stay raw, because a client echoes them and the paywall compares the echo.
-fn with_declaration(challenge: &[u8], required: bool) -> Option<Vec<u8>> {
+fn with_declaration(challenge: &[u8], required: bool, schema: &str) -> Option<Vec<u8>> {
     type Object<'a> = BTreeMap<String, &'a RawValue>;
 
     let mut challenge: Object<'_> = serde_json::from_slice(challenge).ok()?;
@@ -70,7 +90,7 @@ fn with_declaration(challenge: &[u8], required: bool) -> Option<Vec<u8>> {
         return None;
     }
     let declaration =
-        RawValue::from_string(format!(r#"{{"info":{{"required":{required}}},"schema":{SCHEMA}}}"#)).ok()?;
+        RawValue::from_string(format!(r#"{{"info":{{"required":{required}}},"schema":{schema}}}"#)).ok()?;
     extensions.insert(EXTENSION.to_owned(), &declaration);
     let extensions = to_raw_value(&extensions).ok()?;
     challenge.insert("extensions".to_owned(), &extensions);
@@ -83,3 +103,31 @@ const SCHEMA: &str = concat!(
     r#""id":{"type":"string","minLength":16,"maxLength":128,"pattern":"^[a-zA-Z0-9_-]+$"}"#,
     r#"},"required":["required"]}"#,
 );
+
+#[cfg(test)]
+mod tests {
+    use axum::response::IntoResponse;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_declaration_never_takes_a_head_over_a_common_limit() {
+        let mut schemas = Vec::new();
+        for length in (2000..13_000).step_by(25) {
+            let given =
+                encoding::encode(json!({ "accepts": [], "a": "a".repeat(length) }).to_string().as_bytes());
+            let response =
+                (StatusCode::PAYMENT_REQUIRED, [(PAYMENT_REQUIRED, given.clone())]).into_response();
+            let response = declare(response, false).await;
+            let sent = &response.headers()[PAYMENT_REQUIRED];
+            for limit in [4096, 8192, 16_384].into_iter().filter(|limit| given.len() + 100 < *limit) {
+                assert!(sent == given || sent.len() + ADDED_LATER < limit, "{length}");
+            }
+            let sent: Value = serde_json::from_slice(&encoding::decode(sent.as_bytes()).unwrap()).unwrap();
+            schemas.push(sent["extensions"][EXTENSION]["schema"].as_object().map(|it| !it.is_empty()));
+        }
+        schemas.dedup();
+        assert_eq!(schemas[..4], [Some(true), Some(false), None, Some(true)]);
+    }
+}

@@ -10,14 +10,21 @@
 //! | `x-test-other` | it answers 503 with no receipt, as if its calls had been another request's |
 //! | `x-test-closes` | once a verify call has been answered, it shows a page in place of its paywall |
 //! | `x-test-repeats` | it answers with this receipt, in place of its paywall |
+//! | `x-test-replays` | it answers an identifier that it has seen with that receipt, in place of its paywall |
 //! | `x-test-relays` | the handler answers with this receipt |
 //! | `x-test-checks` | before all else, it challenges a signature of zeros with no call |
 //! | `x-test-dies` | it drops the connection after its calls |
+//! | `x-test-aborts` | it drops the connection before all else |
+//! | `x-test-terms` | JSON that replaces some of its terms |
+//! | `x-test-lenient` | it does not compare a payment's terms with its own |
 //! | `x-test-price` | the amount in both calls, whatever the payment shows, as under v1 |
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use axum::{
@@ -33,7 +40,7 @@ use e2e::{
     seller::serve,
     wire::identifier,
 };
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -44,18 +51,26 @@ pub struct App {
     facilitator: Mutex<String>,
     gate: Semaphore,
     events: Mutex<Vec<String>>,
+    receipts: Mutex<HashMap<String, HeaderValue>>,
 }
 
 impl App {
     pub async fn start() -> (Arc<Self>, String) {
-        let (facilitator, events) = Default::default();
-        let app =
-            Arc::new(Self { price: AtomicU64::new(1000), facilitator, gate: Semaphore::new(0), events });
+        let (facilitator, events, receipts) = Default::default();
+        let app = Arc::new(Self {
+            price: AtomicU64::new(1000),
+            facilitator,
+            gate: Semaphore::new(0),
+            events,
+            receipts,
+        });
         // Spawned, because Express goes on when its caller hangs up.
         let answer = async |State(app): State<Arc<Self>>, headers: HeaderMap, body: Body| {
             _ = to_bytes(body, usize::MAX).await;
-            let allowed =
-                headers.get("origin").map(|origin| [("access-control-allow-origin", origin.clone())]);
+            let allowed = headers
+                .get("origin")
+                .filter(|it| *it != "https://refused.example")
+                .map(|origin| [("access-control-allow-origin", origin.clone())]);
             (allowed, tokio::spawn(async move { app.answer(&headers).await }).await.unwrap())
         };
         (app.clone(), serve(Router::new().fallback(answer).with_state(app)).await)
@@ -80,10 +95,17 @@ impl App {
     }
 
     async fn answer(&self, headers: &HeaderMap) -> Result<Response, Response> {
-        let terms = json!({
+        if headers.contains_key("x-test-aborts") {
+            std::panic::resume_unwind(Box::new(()));
+        }
+        let mut terms = json!({
             "scheme": "exact", "network": "eip155:84532", "asset": TOKEN, "payTo": SELLER, "maxTimeoutSeconds": 300,
             "amount": self.price.load(Relaxed).to_string(), "extra": { "name": "USDC", "version": "2" },
         });
+        if let Some(others) = headers.get("x-test-terms") {
+            let others: serde_json::Map<_, _> = serde_json::from_slice(others.as_bytes()).unwrap();
+            terms.as_object_mut().unwrap().extend(others);
+        }
         let challenge = || refusal("payment-required", &json!({ "x402Version": 2, "accepts": [terms] }));
         let payment = headers.get("payment-signature").map(|it| BASE64_STANDARD.decode(it).unwrap());
         let payment = payment.map(|json| serde_json::from_slice::<Value>(&json).unwrap());
@@ -93,10 +115,16 @@ impl App {
         {
             return Err(challenge());
         }
-        if let Some(receipt) = headers.get("x-test-repeats") {
+        let name =
+            payment.as_ref().and_then(|it| it["extensions"]["payment-identifier"]["info"]["id"].as_str());
+        let name = name.filter(|_| headers.contains_key("x-test-replays")).map(String::from);
+        let replayed = name.as_ref().and_then(|name| self.receipts.lock().unwrap().get(name).cloned());
+        if let Some(receipt) = headers.get("x-test-repeats").or(replayed.as_ref()) {
             return Ok([("payment-response", receipt.clone())].into_response());
         }
-        let payment = payment.filter(|payment| payment["accepted"] == terms).ok_or_else(challenge)?;
+        let payment = payment
+            .filter(|payment| payment["accepted"] == terms || headers.contains_key("x-test-lenient"))
+            .ok_or_else(challenge)?;
         let mut call = json!({ "x402Version": 2, "paymentPayload": payment, "paymentRequirements": terms });
         if let Some(price) = headers.get("x-test-price") {
             call["paymentRequirements"]["amount"] = price.to_str().unwrap().into();
@@ -128,6 +156,10 @@ impl App {
         }
         if let Some(receipt) = receipt {
             response.headers_mut().insert("payment-response", encode(&receipt).try_into().unwrap());
+            self.receipts
+                .lock()
+                .unwrap()
+                .extend(name.zip(response.headers().get("payment-response").cloned()));
         }
         Ok(response)
     }

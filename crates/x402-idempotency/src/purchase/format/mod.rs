@@ -15,6 +15,7 @@ use super::{
     binding::Binding,
     lifetimes::Lifetimes,
     line::Line,
+    problem::Problem,
     record::Record,
     response::{Object, ResponseHead, SavedResponse},
 };
@@ -109,5 +110,12 @@ impl SavedResponse {
         };
         let saved = head.with_body(bytes.slice_ref(data)).ok_or(Unreadable::Corrupt)?;
         Ok(Self { object: pointer.map(Object::from), audience: made_for.map(Into::into), ..saved })
+    }
+}
+
+impl From<Unreadable> for Problem {
+    fn from(cause: Unreadable) -> Self {
+        tracing::error!(%cause, "a stored record cannot be read");
+        Self::unreadable_record()
     }
 }

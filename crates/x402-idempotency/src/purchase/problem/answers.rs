@@ -9,7 +9,6 @@ use super::refusal::{Charged, Refusal};
 use crate::{
     base::MAX_DEPTH,
     payment::{InvalidIdentifier, InvalidPayment},
-    purchase::format::Unreadable,
     store::StoreError,
     x402::{IDENTIFIER_PLACE, PAYMENT_PLACE, ReceiptHeader},
 };
@@ -249,6 +248,11 @@ impl Problem {
         Self { pause, ..Self::new(Refusal::InProgress, Charged::Settled, detail) }
     }
 
+    pub(crate) fn unreadable_record() -> Self {
+        let detail = "The seller cannot read its record of this purchase.";
+        Self::new(Refusal::StoreUnavailable, Charged::Unknown, detail)
+    }
+
     pub(crate) fn unresolved() -> Self {
         Self::new(Refusal::PaymentUnresolved, Charged::Unknown, "The payment may have settled.")
             .advising(format!("Do not pay under a new identifier. {RETRY}"))
@@ -281,13 +285,5 @@ impl From<StoreError> for Problem {
             _ => (Refusal::StoreUnavailable, Charged::Unknown, "cannot reach its record of purchases"),
         };
         Self::new(refusal, payment, format!("The seller {cause}."))
-    }
-}
-
-impl From<Unreadable> for Problem {
-    fn from(cause: Unreadable) -> Self {
-        tracing::error!(%cause, "a stored record cannot be read");
-        let detail = "The seller cannot read its record of this purchase.";
-        Self::new(Refusal::StoreUnavailable, Charged::Unknown, detail)
     }
 }
