@@ -1,12 +1,13 @@
 //! The `proxy` subcommand: opens the stores, and runs the sidecar until it is told to stop.
 
+mod facilitators;
 mod telemetry;
 
 use std::{fs, io, io::Write, time::Duration};
 
 use tokio::{net::TcpListener, time::timeout};
 use x402_idempotency::BoxError;
-use x402_idempotency_proxy::{Facilitator, Limits, Paths, Proxy, Webhook};
+use x402_idempotency_proxy::{Limits, Paths, Proxy, Webhook};
 use x402_idempotency_seller::{Seller, SellerBuilder, is_sql, stop_signal};
 
 use crate::arguments::{Arguments, ProxyOptions};
@@ -52,7 +53,10 @@ fn proxy(options: &ProxyOptions) -> Result<Proxy, BoxError> {
     let files = usize::try_from(rlimit::increase_nofile_limit(u64::MAX)?).unwrap_or(usize::MAX);
     let fitting = (files.saturating_sub(OTHER_FILES) / FILES_A_CONNECTION).clamp(1, limits.max_connections);
     limits.max_connections = options.max_connections.unwrap_or(fitting);
-    let mut proxy = Proxy::new(&options.upstream, facilitator(options)?)?.limits(limits)?;
+    let mut facilitators = facilitators::of(options)?.into_iter();
+    let first = facilitators.next().ok_or("give --facilitator the URL that the app's paywall had before")?;
+    let mut proxy =
+        facilitators.fold(Proxy::new(&options.upstream, first)?, Proxy::add_facilitator).limits(limits)?;
     if let Some(file) = &options.config {
         let read = || Ok::<_, BoxError>(Paths::from_toml(&fs::read_to_string(file)?)?);
         proxy = proxy.paths(read().map_err(|error| format!("{}: {error}", file.display()))?);
@@ -60,18 +64,6 @@ fn proxy(options: &ProxyOptions) -> Result<Proxy, BoxError> {
     Ok(proxy
         .trust_forwarded(options.trust_forwarded)
         .expose_inner_listener(options.expose_facilitator_listener))
-}
-
-fn facilitator(options: &ProxyOptions) -> Result<Facilitator, BoxError> {
-    let mut facilitator = Facilitator::new(&options.facilitator)?;
-    for header in options.facilitator_header.iter().filter(|header| !header.trim().is_empty()) {
-        let (name, value) = header.split_once(':').ok_or("write --facilitator-header as 'Name: value'")?;
-        facilitator = facilitator.header(name.trim(), value.trim())?;
-    }
-    if let (Some(id), Some(secret)) = (&options.coinbase_key_id, &options.coinbase_key_secret) {
-        facilitator = facilitator.coinbase_key(id, secret)?;
-    }
-    Ok(facilitator)
 }
 
 fn seller(arguments: &Arguments, options: &ProxyOptions) -> Result<SellerBuilder, BoxError> {

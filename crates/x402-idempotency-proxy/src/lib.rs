@@ -16,7 +16,7 @@
 //! | `cors` | puts the app's CORS headers on a replay or a refusal |
 //! | `calls` | the inner listener, and the match of a call to its request |
 //! | `app` | HTTP to the app |
-//! | `facilitator` | HTTP to the real facilitator |
+//! | `facilitator` | HTTP to the real facilitators, and the choice among them |
 
 mod app;
 mod calls;

@@ -62,7 +62,7 @@ impl Exchange {
             has_settled |= operation == Operation::Settle;
             // The guard drops this future here if the request is a retry.
             self.hold(Held { forwarded, operation, reply });
-            let (answer, extension_responses) = match operation {
+            let (answer, heard) = match operation {
                 Operation::Verify => on_behalf_of(headers, self.upstream.guard.verify(&body)).await,
                 Operation::Settle => on_behalf_of(headers, self.upstream.guard.settle(&body)).await,
             };
@@ -70,7 +70,7 @@ impl Exchange {
                 self.upstream.wiring.remember(transaction);
             }
             let held = self.take_held().ok_or(NoAnswer::Broken)?;
-            _ = held.reply.send(Reply { answer, extension_responses });
+            _ = held.reply.send(Reply { answer, heard });
             forwarded = held.forwarded;
         }
     }
@@ -108,7 +108,7 @@ impl Exchange {
                 && let Some(answer) =
                     if operation == Operation::Verify { validity.take() } else { settlement.take() }
             {
-                _ = reply.send(Reply { answer: Ok(answer), extension_responses: None });
+                _ = reply.send(Reply { answer: Ok(answer), heard: None });
             }
             call = match forwarded.next().await {
                 Event::Call(call) => Some((call.operation, call.reply)),

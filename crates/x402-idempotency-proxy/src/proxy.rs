@@ -17,7 +17,7 @@ use crate::{
     calls::{InnerListener, RenderMetrics, Switchboard, Wiring},
     error::SetupError,
     exchange::Upstream,
-    facilitator::Facilitator,
+    facilitator::{Facilitator, Facilitators, Guarded},
     front::Front,
     paths::Paths,
     server::Server,
@@ -32,7 +32,7 @@ const MOST_CONNECTIONS: usize = 1_000_000;
 #[must_use]
 pub struct Proxy {
     origin: Uri,
-    facilitator: Facilitator,
+    facilitators: Facilitators,
     paths: Paths,
     limits: Limits,
     trusts_forwarded: bool,
@@ -77,13 +77,22 @@ impl Proxy {
     pub fn new(upstream: &str, facilitator: Facilitator) -> Result<Self, SetupError> {
         Ok(Self {
             origin: App::origin(upstream)?,
-            facilitator,
+            facilitators: Facilitators::new(facilitator),
             paths: Paths::default(),
             limits: Limits::default(),
             trusts_forwarded: false,
             may_expose: false,
             metrics: None,
         })
+    }
+
+    /// Adds a facilitator after the others. The inner listener stands for all of them.
+    ///
+    /// A call goes to the first whose `/supported` lists its version, scheme and network, and never to another
+    /// because that one is down. None of them then gets the paywall's headers, so give each its own credentials.
+    pub fn add_facilitator(mut self, facilitator: Facilitator) -> Self {
+        self.facilitators.push(facilitator);
+        self
     }
 
     /// Settings by path. By default every path takes any buyer.
@@ -134,16 +143,14 @@ impl Proxy {
     async fn check_for_loops(&self, outer: &TcpListener, inner: &TcpListener) -> Result<(), SetupError> {
         let own: Vec<_> = [outer, inner].iter().flat_map(|listener| listener.local_addr()).collect();
         let app = (self.origin.host().unwrap_or_default(), self.origin.port_u16().unwrap_or(80));
-        for (of, target, problem) in [
-            ("upstream", app, "is this proxy itself. Give the address where the app listens"),
-            (
-                "facilitator",
-                self.facilitator.address(),
-                "is this proxy itself. Give the URL that the app's paywall had before",
-            ),
-        ] {
-            if leads_to(target, &own).await {
-                return Err(SetupError::Url { of, problem });
+        if leads_to(app, &own).await {
+            let problem = "is this proxy itself. Give the address where the app listens";
+            return Err(SetupError::Url { of: "upstream", problem });
+        }
+        for facilitator in self.facilitators.iter() {
+            if leads_to(facilitator.address(), &own).await {
+                let problem = "is this proxy itself. Give the URL that the app's paywall had before";
+                return Err(SetupError::Url { of: "facilitator", problem });
             }
         }
         Ok(())
@@ -161,14 +168,15 @@ impl Proxy {
     ) -> Result<(), SetupError> {
         self.check_for_loops(&outer, &inner).await?;
         let wiring = Wiring::new(self.check_inner_listener(&inner)?, idempotency.operator());
-        let Self { origin, facilitator, paths, limits, trusts_forwarded, metrics, .. } = self;
-        let (facilitator, switchboard) = (Arc::new(facilitator), Switchboard::new(limits.max_connections));
+        let Self { origin, facilitators, paths, limits, trusts_forwarded, metrics, .. } = self;
+        let (facilitators, switchboard) = (Arc::new(facilitators), Switchboard::new(limits.max_connections));
         let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
-        let guard = Guard::new(idempotency.clone(), facilitator.clone(), resolver);
+        let guard = Guard::new(idempotency.clone(), Guarded::new(facilitators.clone()), resolver);
         let app = App::new(origin, limits.upstream_timeout);
         let upstream = Upstream { app, guard, switchboard: switchboard.clone(), wiring };
         let front = Arc::new(Front::new(paths, &idempotency, upstream));
-        let calls = Arc::new(InnerListener { switchboard, facilitator, metrics, draining: draining.clone() });
+        let calls =
+            Arc::new(InnerListener { switchboard, facilitators, metrics, draining: draining.clone() });
 
         let buyers = Server {
             name: "buyers",
@@ -182,9 +190,10 @@ impl Proxy {
         let paywall = Server {
             name: "facilitator",
             max_connections: 2 * limits.max_connections + 64,
-            draining: closing.clone(),
+            draining: closing.child_token(),
             ..buyers.clone()
         };
+        let drained = paywall.draining.clone();
         let serving_paywall = paywall.run(inner, |_, _| {
             let calls = calls.clone();
             move |request| {
@@ -202,6 +211,11 @@ impl Proxy {
         let finishing = async {
             serving_buyers.await;
             closing.run_until_cancelled(idempotency.shutdown()).await;
+            drained.cancel();
+        };
+        // A claim or a refund belongs to no buyer, and its answer is waited for here.
+        let serving_paywall = async {
+            serving_paywall.await;
             closing.cancel();
         };
         let stopping = async {

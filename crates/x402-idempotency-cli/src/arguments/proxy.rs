@@ -13,9 +13,10 @@ pub struct ProxyOptions {
     /// The app, such as http://127.0.0.1:3000
     #[arg(long, value_name = "URL", env = "X402_IDEMPOTENCY_UPSTREAM", hide_env_values = true)]
     pub upstream: String,
-    /// The real facilitator
-    #[arg(long, value_name = "URL", env = "X402_IDEMPOTENCY_FACILITATOR", hide_env_values = true)]
-    pub facilitator: String,
+    /// The real facilitator. Repeat it for each that the paywall had, in the same order
+    #[arg(long, value_name = "URL", required = true, value_delimiter = ' ')]
+    #[arg(env = "X402_IDEMPOTENCY_FACILITATOR", hide_env_values = true)]
+    pub facilitator: Vec<String>,
     /// What the app's paywall takes for its facilitator, such as 127.0.0.1:8403. It also has /health and /metrics
     #[arg(long, value_name = "ADDRESS", env = "X402_IDEMPOTENCY_FACILITATOR_LISTEN")]
     pub facilitator_listen: String,
@@ -47,11 +48,12 @@ pub struct ProxyOptions {
     #[arg(long, env = "X402_IDEMPOTENCY_EXPOSE_FACILITATOR_LISTENER", value_parser = BoolishValueParser::new())]
     pub expose_facilitator_listener: bool,
 
-    /// A header for each call to the facilitator, as 'Name: value'. Repeat it, or give one to a line
+    /// A header for each call to the facilitator, as 'Name: value'. Repeat it, or give one to a line. With several
+    /// facilitators, write 'URL Name: value'
     #[arg(long, value_name = "HEADER", help_heading = SECRETS, value_delimiter = '\n')]
     #[arg(env = "X402_IDEMPOTENCY_FACILITATOR_HEADER", hide_env_values = true)]
     pub facilitator_header: Vec<String>,
-    /// The id of an API key for Coinbase's facilitator
+    /// The id of an API key for Coinbase's facilitator. With several facilitators, write 'URL ID'
     #[arg(long, value_name = "ID", help_heading = SECRETS, requires = "coinbase_key_secret")]
     #[arg(env = "X402_IDEMPOTENCY_COINBASE_KEY_ID", hide_env_values = true)]
     pub coinbase_key_id: Option<String>,

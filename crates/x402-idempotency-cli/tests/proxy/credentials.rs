@@ -5,8 +5,12 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use axum::{Json, Router, extract::State, response::IntoResponse};
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
 use e2e::{
     chain::node_build,
     seller::serve,
@@ -15,7 +19,11 @@ use e2e::{
 use http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Value, json};
 
-use crate::support::{Sidecar, app::App};
+use crate::support::{
+    Sidecar,
+    app::App,
+    facilitator::{BASE, POLYGON, Scripted, buy_on, start_before},
+};
 
 /// Each call's path, `Authorization` and `X-Key`.
 type Seen = Arc<Mutex<Vec<[String; 3]>>>;
@@ -63,6 +71,67 @@ async fn fixed_headers_replace_the_paywalls() {
         calls,
         ["verify", "settle", "settle"].map(|name| [format!("/v2/x402/{name}"), "".into(), "hunter2".into()])
     );
+}
+
+fn coinbase_secret() -> String {
+    let key = Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap();
+    BASE64_STANDARD.encode([&[7; 32], key.public_key().as_ref()].concat())
+}
+
+/// Asserts that each request had a Coinbase token for its own method and URL, and no `X-Key`.
+fn assert_only_tokens(facilitator: &Scripted) {
+    let (seen, host) = (facilitator.take_seen(), facilitator.origin.strip_prefix("http://").unwrap());
+    assert!(!seen.is_empty());
+    for request in seen {
+        let [_, claims] = shape(request.headers()["authorization"].to_str().unwrap());
+        assert_eq!(claims["uris"], json!([format!("{} {host}{}", request.method(), request.uri().path())]));
+        assert!(!request.headers().contains_key("x-key"));
+    }
+}
+
+/// The `Authorization` and `X-Key` values that it got, each once.
+fn credentials_at(facilitator: &Scripted) -> Vec<String> {
+    let seen = facilitator.take_seen();
+    let values = seen.iter().flat_map(|it| ["authorization", "x-key"].map(|name| it.headers().get(name)));
+    let mut values: Vec<_> = values.flatten().map(|value| value.to_str().unwrap().to_owned()).collect();
+    values.dedup();
+    values
+}
+
+#[tokio::test]
+async fn each_of_several_facilitators_gets_only_its_own_credentials() {
+    let networks = [BASE, POLYGON, "eip155:10"];
+    let (coinbase, keyed, open) =
+        tokio::join!(Scripted::start(&[BASE]), Scripted::start(&[POLYGON]), Scripted::start(&["eip155:10"]));
+    let (id, header) = (format!("{} key/1", coinbase.url), format!("{}/ X-Key: hunter2", keyed.url));
+    let secret = coinbase_secret();
+    let flags = ["--coinbase-key-id", &id, "--coinbase-key-secret", &secret, "--facilitator-header", &header];
+    let (proxy, _) = start_before(&[&coinbase, &keyed, &open], &flags).await;
+    for network in networks {
+        assert_served(&buy_on(&proxy, network, &identifier()).await, "MISS");
+    }
+    assert_only_tokens(&coinbase);
+    assert_eq!(credentials_at(&keyed), ["hunter2"]);
+    assert_eq!(credentials_at(&open), [""; 0]);
+    proxy.logs("none gets the paywall's headers").await;
+}
+
+#[tokio::test]
+async fn a_redirect_takes_credentials_only_within_their_origin() {
+    let secret = coinbase_secret();
+    let coinbase = ["--coinbase-key-id", "key/1", "--coinbase-key-secret", &secret];
+    for flags in [&coinbase[..], &["--facilitator-header", "X-Key: hunter2"], &[]] {
+        let (old, new) = tokio::join!(Scripted::start(&[BASE]), Scripted::start(&[BASE]));
+        old.redirect("/x402/verify", 307, "/moved/verify");
+        old.redirect("/x402/settle", 308, &format!("{}/settle", new.url));
+        new.redirect("/x402/settle", 308, "/moved/settle");
+        let (proxy, _) = start_before(&[&old], flags).await;
+        assert_served(&buy_on(&proxy, BASE, &identifier()).await, "MISS");
+        assert_eq!((new.settlements(), credentials_at(&new)), (1, vec![]));
+        if flags == coinbase {
+            assert_only_tokens(&old);
+        }
+    }
 }
 
 fn sdk(arguments: &[&str]) -> Value {

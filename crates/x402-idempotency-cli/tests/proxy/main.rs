@@ -2,6 +2,7 @@
 
 mod credentials;
 mod crowds;
+mod facilitators;
 mod free_runs;
 mod fulfilment;
 mod kills;

@@ -83,9 +83,13 @@ async fn it_starts_with_no_node_only_when_told_to() {
 async fn it_does_not_start_with_itself_as_its_app_or_its_facilitator() {
     let folder = tempfile::tempdir().unwrap();
     for listener in ["--listen", "--facilitator-listen"] {
-        for (target, host) in [("upstream", "127.0.0.1"), ("facilitator", "localhost")] {
+        for (target, start) in [
+            ("upstream", "http://127.0.0.1"),
+            ("facilitator", "http://localhost"),
+            ("facilitator", "http://127.0.0.1:1 http://127.0.0.1"),
+        ] {
             let port = crate::support::free_port();
-            let flags = [format!("{listener}=127.0.0.1:{port}"), format!("--{target}=http://{host}:{port}/")];
+            let flags = [format!("{listener}=127.0.0.1:{port}"), format!("--{target}={start}:{port}/")];
             let mut proxy = Process::spawn(command(&folder).arg("proxy").envs(VARIABLES).args(flags));
             assert!(!proxy.wait().await.success());
             assert!(
@@ -102,12 +106,17 @@ async fn a_wrong_setting_is_named_before_anything_is_made_and_no_secret_is_shown
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("wrong.toml"), "[paths.'/a']\nidentifer = 'required'").unwrap();
     let webhook = "--webhook=http://127.0.0.1:1";
+    let two = "--facilitator=http://127.0.0.1:1 http://127.0.0.1:2";
     for (flags, named) in [
         (&["--config=wrong.toml"][..], "wrong.toml: line 2, `identifer = 'required'`: unknown field"),
         (&["--config=absent.toml"], "absent.toml: "),
         (&["--upstream=https://hunter2@127.0.0.1"], "the upstream URL must be plain HTTP"),
         (&["--upstream=http://127.0.0.1/hunter2"], "the upstream URL must have only a host and a port"),
         (&["--facilitator=hunter2"], "the facilitator URL"),
+        (&["--facilitator= "], "give --facilitator"),
+        (&[two, "--facilitator-header=X-Key: hunter2"], "write it as 'URL Name: value'"),
+        (&[two, "--coinbase-key-id=a", "--coinbase-key-secret=hunter2"], "write it as 'URL ID'"),
+        (&["--facilitator-header=http://127.0.0.1:2/hunter2 X-Key: a"], "Spell it as in --facilitator"),
         (&["--facilitator-header=hunter2"], "--facilitator-header"),
         (&["--facilitator-header=a b: hunter2"], "a facilitator header"),
         (&["--coinbase-key-id=a", "--coinbase-key-secret=hunter2"], "the Coinbase key's secret"),

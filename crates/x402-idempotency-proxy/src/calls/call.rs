@@ -1,9 +1,9 @@
-use http::{HeaderMap, HeaderValue};
+use http::HeaderMap;
 use serde_json::Value;
 use tokio::sync::oneshot;
 use x402_idempotency::{Authorization, guard::GuardError};
 
-use crate::facilitator::Operation;
+use crate::facilitator::{Heard, Operation};
 
 /// A paywall's call to verify or settle. Dropping it refuses it.
 pub(crate) struct Call {
@@ -17,7 +17,8 @@ pub(crate) struct Call {
 
 pub(crate) struct Reply {
     pub(crate) answer: Result<Value, GuardError>,
-    pub(crate) extension_responses: Option<HeaderValue>,
+    /// The last that a facilitator said while the guard had the call.
+    pub(crate) heard: Option<Heard>,
 }
 
 /// What a call's body says that it is about.

@@ -1,6 +1,7 @@
 //! The inner listener, which the app's paywall takes for its facilitator. It also has health and metrics.
 
 mod call;
+mod path;
 mod switchboard;
 mod terms;
 mod wiring;
@@ -15,39 +16,50 @@ pub(crate) use self::{
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    body::to_bytes,
+    body::{Body, to_bytes},
     extract::Request,
     response::{IntoResponse, Response},
 };
-use http::{Method, StatusCode, header::CONTENT_TYPE};
+use bytes::Bytes;
+use http::{
+    HeaderMap, Method, StatusCode,
+    header::{CONTENT_LENGTH, CONTENT_TYPE},
+};
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, time::timeout};
 use tokio_util::sync::CancellationToken;
-use x402_idempotency::guard::GuardError;
+use x402_idempotency::{
+    BoxError,
+    guard::{GuardError, is_passed_call},
+};
 
-use self::call::Subject;
-use crate::facilitator::{EXTENSION_RESPONSES, Facilitator, Operation};
+use self::{call::Subject, path::Path};
+use crate::facilitator::{Facilitators, Operation};
 
-const MAX_CALL_BYTES: usize = 256 * 1024;
+/// A protected call is kept in its purchase's record.
+const MAX_PROTECTED_BYTES: usize = 256 * 1024;
+/// A channel manager's claim takes about 700 bytes a voucher, so this is over 10,000 of them.
+const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) type RenderMetrics = Box<dyn Fn() -> String + Send + Sync>;
 
 pub(crate) struct InnerListener {
     pub(crate) switchboard: Arc<Switchboard>,
-    pub(crate) facilitator: Arc<Facilitator>,
+    pub(crate) facilitators: Arc<Facilitators>,
     pub(crate) metrics: Option<RenderMetrics>,
     pub(crate) draining: CancellationToken,
 }
 
 impl InnerListener {
     pub(crate) async fn answer(&self, request: Request) -> Response {
-        // A paywall's URL may have kept the path of the real facilitator's.
-        let name = request.uri().path().rsplit('/').next().unwrap_or_default();
-        match (request.method(), name, &self.metrics) {
+        let path = Path::new(request.uri().path());
+        match (request.method(), path.name(), &self.metrics) {
             (&Method::POST, "verify", _) => self.call(Operation::Verify, request).await,
             (&Method::POST, "settle", _) => self.call(Operation::Settle, request).await,
-            (&Method::GET, "supported", _) => self.supported(request).await,
+            (&Method::GET, "supported", _) => {
+                relayed(self.facilitators.supported(request.into_parts().0.headers).await)
+            }
             (&Method::GET | &Method::HEAD, "health" | "healthz", _) => match self.draining.is_cancelled() {
                 true => json_response(StatusCode::SERVICE_UNAVAILABLE, &json!({ "status": "draining" })),
                 false => json_response(StatusCode::OK, &json!({ "status": "ok" })),
@@ -55,18 +67,27 @@ impl InnerListener {
             (&Method::GET, "metrics", Some(render)) => {
                 ([(CONTENT_TYPE, "text/plain; version=0.0.4")], render()).into_response()
             }
-            _ => error(
-                StatusCode::NOT_FOUND,
-                "this listener has POST /verify and /settle, and GET /supported, /health and /metrics",
-            ),
+            (_, "verify" | "settle" | "metrics", _) => not_found(),
+            _ => self.relay(&path, request).await,
         }
     }
 
-    async fn supported(&self, request: Request) -> Response {
-        self.facilitator.supported(request.into_parts().0.headers).await.unwrap_or_else(|cause| {
-            tracing::warn!(error = ?cause.to_string(), "the facilitator did not say what it supports");
-            error(StatusCode::BAD_GATEWAY, "the facilitator gave no answer")
-        })
+    /// Passes on a request for another of the facilitator's endpoints, unless it could settle behind the guard's back.
+    async fn relay(&self, path: &Path, request: Request) -> Response {
+        let (head, body) = request.into_parts();
+        let body = match head.method {
+            _ if !path.stays_below() => return not_found(),
+            Method::GET | Method::HEAD => Some(Bytes::new()),
+            Method::POST | Method::PUT | Method::PATCH | Method::DELETE if !path.may_settle() => {
+                read(body).await
+            }
+            _ => return not_found(),
+        };
+        let Some(body) = body else { return error(StatusCode::BAD_REQUEST, "send at most 8 MiB") };
+        if str::from_utf8(&body).is_ok_and(|text| Subject::of(text).is_some() && !is_passed_call(text)) {
+            return error(StatusCode::CONFLICT, "this payment may go only to /verify and /settle");
+        }
+        relayed(self.facilitators.relay(head, body).await)
     }
 
     async fn call(&self, operation: Operation, request: Request) -> Response {
@@ -79,10 +100,14 @@ impl InnerListener {
     /// The outcome, for metrics, and the paywall's answer. A refusal has no verdict, since none is known.
     async fn put_through(&self, operation: Operation, request: Request) -> (&'static str, Response) {
         let (head, body) = request.into_parts();
-        let body = timeout(BODY_TIMEOUT, to_bytes(body, MAX_CALL_BYTES)).await.ok().and_then(Result::ok);
-        let body = body.and_then(|body| String::from_utf8(body.into()).ok()).unwrap_or_default();
-        let Some(subject) = Subject::of(&body) else {
-            let problem = "send JSON of at most 256 KiB, with `paymentPayload` and `paymentRequirements`";
+        let body = read(body).await.and_then(|body| String::from_utf8(body.into()).ok()).unwrap_or_default();
+        if is_passed_call(&body) {
+            return ("passed", relayed(self.facilitators.call(operation, head.headers, body).await));
+        }
+        let Some(subject) = Some(&*body).filter(|it| it.len() <= MAX_PROTECTED_BYTES).and_then(Subject::of)
+        else {
+            let problem = "send JSON with `paymentPayload` and `paymentRequirements`, of at most 256 KiB for a \
+                           protected payment and 8 MiB for any other";
             return ("malformed", error(StatusCode::BAD_REQUEST, problem));
         };
         let Some(channel) = self.switchboard.channel(&turn_of(&subject.authorization)) else {
@@ -101,21 +126,53 @@ impl InnerListener {
             headers: head.headers,
             reply,
         });
-        match channel.cut.run_until_cancelled(replied).await {
-            Some(Ok(Reply { answer: Ok(mut answer), extension_responses })) => {
-                if operation == Operation::Settle {
-                    subject.complete(&mut answer);
-                }
-                let mut response = json_response(StatusCode::OK, &answer);
-                response.headers_mut().extend(extension_responses.map(|value| (EXTENSION_RESPONSES, value)));
-                ("answered", response)
-            }
-            Some(Ok(Reply { answer: Err(GuardError::Timeout | GuardError::Facilitator(_)), .. })) => {
-                ("failed", error(StatusCode::BAD_GATEWAY, "the facilitator gave no answer"))
-            }
-            _ => ("refused", error(StatusCode::CONFLICT, "the proxy answers this buyer by itself")),
-        }
+        let reply = channel.cut.run_until_cancelled(replied).await.and_then(Result::ok);
+        tell(operation, &subject, reply.unwrap_or(Reply { answer: Err(GuardError::Refused), heard: None }))
     }
+}
+
+/// What the paywall hears of a call that the guard has had, with its outcome.
+fn tell(operation: Operation, subject: &Subject, Reply { answer, heard }: Reply) -> (&'static str, Response) {
+    let outcome = match answer {
+        Ok(_) => "answered",
+        Err(GuardError::Timeout | GuardError::Facilitator(_)) => "failed",
+        Err(_) => return ("refused", error(StatusCode::CONFLICT, "the proxy answers this buyer by itself")),
+    };
+    let own = heard.filter(|heard| heard.operation == operation).map(|heard| heard.response);
+    let response = match (answer, own) {
+        // A paywall throws on these. Under any other status it might take for a success what the guard did not.
+        (_, Some(own)) if own.status().as_u16() >= 400 => own.map(Body::from),
+        (Ok(mut answer), own) => {
+            if operation == Operation::Settle {
+                subject.complete(&mut answer);
+            }
+            let mut headers = own.map_or_else(HeaderMap::new, |own| own.into_parts().0.headers);
+            headers.remove(CONTENT_LENGTH);
+            headers.remove(CONTENT_TYPE);
+            (headers, json_response(StatusCode::OK, &answer)).into_response()
+        }
+        (Err(_), _) => no_answer(),
+    };
+    (outcome, response)
+}
+
+async fn read(body: Body) -> Option<Bytes> {
+    timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await.ok()?.ok()
+}
+
+fn relayed(response: Result<Response, BoxError>) -> Response {
+    response.unwrap_or_else(|cause| {
+        tracing::warn!(error = ?cause.to_string(), "a request that was passed to the facilitator got no answer");
+        no_answer()
+    })
+}
+
+fn no_answer() -> Response {
+    error(StatusCode::BAD_GATEWAY, "the facilitator gave no answer")
+}
+
+fn not_found() -> Response {
+    error(StatusCode::NOT_FOUND, "this listener neither has that method and path, nor relays it")
 }
 
 fn error(status: StatusCode, message: &str) -> Response {

@@ -1,29 +1,33 @@
-//! Carries a paywall's headers through the guard to the facilitator, and one of the facilitator's back.
+//! Carries a paywall's headers through the guard to the facilitator, and the facilitator's response back.
 //! The guard passes only bodies, and makes its calls on the caller's task.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use bytes::Bytes;
+use http::{HeaderMap, Response};
 
-/// How a facilitator reports on extensions, such as a listing in the Bazaar.
-pub(crate) const EXTENSION_RESPONSES: HeaderName = HeaderName::from_static("extension-responses");
+use super::Operation;
 
 tokio::task_local! {
     static CALLER: Caller;
 }
 
-struct Caller {
-    headers: HeaderMap,
-    extension_responses: RefCell<Option<HeaderValue>>,
+/// A facilitator's response as it came.
+pub(crate) struct Heard {
+    /// The guard may verify a payment that it was asked to settle.
+    pub(crate) operation: Operation,
+    pub(crate) response: Response<Bytes>,
 }
 
-/// Runs `call` for a paywall that sent `headers`. Also returns the facilitator's report on extensions.
-pub(crate) async fn on_behalf_of<T>(
+struct Caller {
     headers: HeaderMap,
-    call: impl Future<Output = T>,
-) -> (T, Option<HeaderValue>) {
-    let calling = async { (call.await, CALLER.with(|caller| caller.extension_responses.take())) };
-    CALLER.scope(Caller { headers, extension_responses: RefCell::default() }, calling).await
+    heard: Cell<Option<Heard>>,
+}
+
+/// Runs `call` for a paywall that sent `headers`. Also returns the last response that a facilitator gave meanwhile.
+pub(crate) async fn on_behalf_of<T>(headers: HeaderMap, call: impl Future<Output = T>) -> (T, Option<Heard>) {
+    let calling = async { (call.await, CALLER.with(|caller| caller.heard.take())) };
+    CALLER.scope(Caller { headers, heard: Cell::default() }, calling).await
 }
 
 /// `None` in a recovery, which no paywall asked for.
@@ -31,7 +35,6 @@ pub(super) fn headers() -> Option<HeaderMap> {
     CALLER.try_with(|caller| caller.headers.clone()).ok()
 }
 
-pub(super) fn pass_back(answer: &HeaderMap) {
-    _ = CALLER
-        .try_with(|caller| caller.extension_responses.replace(answer.get(EXTENSION_RESPONSES).cloned()));
+pub(super) fn pass_back(heard: Heard) {
+    _ = CALLER.try_with(|caller| caller.heard.set(Some(heard)));
 }

@@ -13,6 +13,7 @@
 //! | `x-test-relays` | the handler answers with this receipt |
 //! | `x-test-checks` | before all else, it challenges a signature of zeros with no call |
 //! | `x-test-dies` | it drops the connection after its calls |
+//! | `x-test-network` | the network that it takes |
 //! | `x-test-price` | the amount in both calls, whatever the payment shows, as under v1 |
 
 use std::sync::{
@@ -80,8 +81,9 @@ impl App {
     }
 
     async fn answer(&self, headers: &HeaderMap) -> Result<Response, Response> {
+        let network = headers.get("x-test-network").map_or("eip155:84532", |it| it.to_str().unwrap());
         let terms = json!({
-            "scheme": "exact", "network": "eip155:84532", "asset": TOKEN, "payTo": SELLER, "maxTimeoutSeconds": 300,
+            "scheme": "exact", "network": network, "asset": TOKEN, "payTo": SELLER, "maxTimeoutSeconds": 300,
             "amount": self.price.load(Relaxed).to_string(), "extra": { "name": "USDC", "version": "2" },
         });
         let challenge = || refusal("payment-required", &json!({ "x402Version": 2, "accepts": [terms] }));

@@ -1,4 +1,5 @@
 pub mod app;
+pub mod facilitator;
 pub mod raw;
 pub mod replica;
 mod sidecar;
