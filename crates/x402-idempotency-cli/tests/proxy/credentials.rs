@@ -83,7 +83,7 @@ fn assert_only_tokens(facilitator: &Scripted) {
     let (seen, host) = (facilitator.take_seen(), facilitator.origin.strip_prefix("http://").unwrap());
     assert!(!seen.is_empty());
     for request in seen {
-        let [_, claims] = shape(request.headers()["authorization"].to_str().unwrap());
+        let [_, claims] = shape(&request.headers()["authorization"].to_str().unwrap()["Bearer ".len()..]);
         assert_eq!(claims["uris"], json!([format!("{} {host}{}", request.method(), request.uri().path())]));
         assert!(!request.headers().contains_key("x-key"));
     }

@@ -161,9 +161,12 @@ impl Member {
         let (host, port) = self.facilitator.address();
         match listed {
             Ok(listed) => Ok(lock(&self.supported).insert(Arc::new(listed)).clone()),
-            Err(cause) => self
-                .last()
-                .ok_or_else(|| format!("{host}:{port} has not said what it supports: {cause}").into()),
+            Err(cause) => {
+                let error = format!("{host}:{port} did not say what it supports: {cause}");
+                self.last()
+                    .inspect(|_| tracing::warn!(?error, "a facilitator's last list stands"))
+                    .ok_or(error.into())
+            }
         }
     }
 }
