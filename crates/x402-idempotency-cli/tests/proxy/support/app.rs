@@ -17,6 +17,7 @@
 //! | `x-test-aborts` | it drops the connection before all else |
 //! | `x-test-terms` | JSON that replaces some of its terms |
 //! | `x-test-lenient` | it does not compare a payment's terms with its own |
+//! | `x-test-network` | the network that it takes |
 //! | `x-test-price` | the amount in both calls, whatever the payment shows, as under v1 |
 
 use std::{
@@ -98,8 +99,9 @@ impl App {
         if headers.contains_key("x-test-aborts") {
             std::panic::resume_unwind(Box::new(()));
         }
+        let network = headers.get("x-test-network").map_or("eip155:84532", |it| it.to_str().unwrap());
         let mut terms = json!({
-            "scheme": "exact", "network": "eip155:84532", "asset": TOKEN, "payTo": SELLER, "maxTimeoutSeconds": 300,
+            "scheme": "exact", "network": network, "asset": TOKEN, "payTo": SELLER, "maxTimeoutSeconds": 300,
             "amount": self.price.load(Relaxed).to_string(), "extra": { "name": "USDC", "version": "2" },
         });
         if let Some(others) = headers.get("x-test-terms") {
