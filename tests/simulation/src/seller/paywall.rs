@@ -47,7 +47,7 @@ where
 impl Paywall {
     async fn charge(&self, mut request: Request, handler: App) -> Result<Response, Box<Response>> {
         let exchange = wire::number_in(request.headers(), wire::EXCHANGE).expect("an exchange");
-        let _visit = Visit { world: self.world().clone(), exchange };
+        let _running = Running { world: self.world().clone(), exchange };
         let payment = wire::decode(&request.headers()[PAYMENT_SIGNATURE]).expect("a payment");
         // It honours the terms that it quoted.
         let terms = serde_json::from_str::<Value>(&payment).expect("JSON")["accepted"].take();
@@ -126,12 +126,12 @@ impl Paywall {
 }
 
 /// Notes when a request leaves the paywall, even by a panic or at the deadline.
-struct Visit {
+struct Running {
     world: Arc<World>,
     exchange: usize,
 }
 
-impl Drop for Visit {
+impl Drop for Running {
     fn drop(&mut self) {
         let mut state = self.world.state();
         state.history.exchanges[self.exchange].left_paywall = Some(state.moment());
