@@ -10,6 +10,7 @@ mod mcp_wire;
 mod official;
 mod operating;
 mod ordinary;
+mod parity;
 mod passing;
 mod purchases;
 mod settings;

@@ -1,0 +1,99 @@
+// A facilitator's answers with no chain behind them, in the shapes that those of @x402/evm have. It checks no signature.
+
+import { createHash } from "node:crypto";
+
+import type { PaymentRequirements, SettleResponse, SupportedResponse, VerifyResponse } from "@x402/core/types";
+
+import { DRAINED_WALLET, EMPTY_WALLET, NETWORK } from "./terms.js";
+
+const SIGNER = "0x00000000000000000000000000000000000fac17";
+
+/** The fields that are read here, of the payloads of all schemes. */
+export interface Payload {
+  type?: string;
+  amount?: string;
+  authorization?: { from: string };
+  permit2Authorization?: { from: string };
+  paymentInfo?: { payer: string };
+  channelConfig?: { payer: string };
+  voucher?: { channelId: string };
+  deposit?: { amount: string };
+  claims?: { signature: string; totalClaimed: string }[];
+}
+
+export const supported: SupportedResponse = {
+  kinds: [
+    { scheme: "exact" },
+    { scheme: "upto", extra: { facilitatorAddress: SIGNER } },
+    { scheme: "batch-settlement", extra: { receiverAuthorizer: SIGNER } },
+    { scheme: "auth-capture", extra: { captureAuthorizer: SIGNER, receiverAuthorizer: SIGNER } },
+  ].map((kind) => ({ x402Version: 2, network: NETWORK, ...kind })),
+  extensions: ["bazaar"],
+  signers: { "eip155:*": [SIGNER] },
+};
+
+/** The one channel that a run opens. */
+const channel = { balance: 0, claimed: 0, paidOut: 0, refunds: 0 };
+
+function channelState({ voucher }: Payload): Record<string, unknown> {
+  return {
+    channelId: voucher?.channelId,
+    balance: String(channel.balance),
+    totalClaimed: String(channel.claimed),
+    withdrawRequestedAt: 0,
+    refundNonce: String(channel.refunds),
+  };
+}
+
+function payerOf(payload: Payload): string | undefined {
+  const signed = payload.authorization ?? payload.permit2Authorization;
+  return signed?.from ?? (payload.paymentInfo ?? payload.channelConfig)?.payer;
+}
+
+export function verify(payload: Payload): VerifyResponse {
+  const payer = payerOf(payload);
+  if (payer === EMPTY_WALLET) {
+    return { isValid: false, invalidReason: "insufficient_funds", invalidMessage: "The wallet is empty.", payer };
+  }
+  return { isValid: true, payer, extra: payload.voucher && channelState(payload) };
+}
+
+function settleChannel(payload: Payload): Partial<SettleResponse> {
+  channel.claimed = Number(payload.claims?.at(-1)?.totalClaimed ?? channel.claimed);
+  switch (payload.type) {
+    case "deposit":
+      channel.balance += Number(payload.deposit?.amount);
+      return { amount: payload.deposit?.amount, extra: { channelState: channelState(payload) } };
+    case "refund":
+      channel.balance -= Number(payload.amount);
+      channel.refunds += 1;
+      return { amount: payload.amount, extra: { channelState: channelState(payload) } };
+    case "settle": {
+      const amount = String(channel.claimed - channel.paidOut);
+      channel.paidOut = channel.claimed;
+      return { amount };
+    }
+    default:
+      return {};
+  }
+}
+
+export function settle(payload: Payload, { scheme, network, amount }: PaymentRequirements): SettleResponse {
+  const payer = payerOf(payload);
+  if (payer === DRAINED_WALLET) {
+    const errorMessage = "The wallet has been emptied.";
+    return { success: false, errorReason: "insufficient_funds", errorMessage, transaction: "", network, payer };
+  }
+  const transaction = `0x${createHash("sha256").update(JSON.stringify(payload)).digest("hex")}`;
+  const receipt = { success: true, transaction, network, payer };
+  switch (scheme) {
+    case "upto":
+      return { ...receipt, transaction: amount === "0" ? "" : transaction, amount };
+    case "batch-settlement":
+      return { ...receipt, ...settleChannel(payload) };
+    case "auth-capture":
+      return payload.type === "void" ? receipt : { ...receipt, amount: payload.amount ?? amount };
+    default:
+      return receipt;
+  }
+}
