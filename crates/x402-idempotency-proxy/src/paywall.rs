@@ -8,6 +8,7 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
+use http::header::ACCEPT_ENCODING;
 use serde_json::json;
 use x402_idempotency::{
     Purchase, Receipt, async_trait,
@@ -19,7 +20,7 @@ use crate::{
     calls::{Call, Reply},
     exchange::{Event, Exchange, Held},
     facilitator::{Operation, on_behalf_of},
-    trial::{Trial, receipt_of},
+    trial::{Trial, payment_of, receipt_of},
 };
 
 #[async_trait]
@@ -28,6 +29,10 @@ impl Paywall for Exchange {
         let outcome = self.relay_calls(request).await.unwrap_or_else(Outcome::NoAnswer);
         self.note_cors(&outcome);
         outcome
+    }
+
+    async fn pass(&self, request: Request) -> Outcome {
+        self.pass_untouched(request).await.unwrap_or_else(Outcome::NoAnswer)
     }
 
     async fn run_free(&self, request: Request) -> FreeRun {
@@ -40,6 +45,21 @@ impl Paywall for Exchange {
 }
 
 impl Exchange {
+    /// Its own calls never come here. It takes its turn, since a protected call of its could pass for another request's.
+    async fn pass_untouched(&self, mut request: Request) -> Result<Outcome, NoAnswer> {
+        let payment = payment_of(request.headers(), request.extensions());
+        request.headers_mut().remove(ACCEPT_ENCODING);
+        request.headers_mut().extend(self.encodings.iter().map(|value| (ACCEPT_ENCODING, value.clone())));
+        let mut forwarded = self.forward(request, payment).await?;
+        loop {
+            match forwarded.next().await {
+                // The guard refuses it, and tells the buyer why.
+                Event::Call(call) => drop(self.upstream.guard.verify(&call.body).await),
+                Event::Ended(outcome) => return Ok(outcome),
+            }
+        }
+    }
+
     async fn relay_calls(&self, request: Request) -> Result<Outcome, NoAnswer> {
         let (trial, request) = Trial::of(self, request).await?;
         if let Some(response) = trial.run_if_in_doubt().await? {
@@ -62,7 +82,7 @@ impl Exchange {
             has_settled |= operation == Operation::Settle;
             // The guard drops this future here if the request is a retry.
             self.hold(Held { forwarded, operation, reply });
-            let (answer, extension_responses) = match operation {
+            let (answer, heard) = match operation {
                 Operation::Verify => on_behalf_of(headers, self.upstream.guard.verify(&body)).await,
                 Operation::Settle => on_behalf_of(headers, self.upstream.guard.settle(&body)).await,
             };
@@ -70,7 +90,7 @@ impl Exchange {
                 self.upstream.wiring.remember(transaction);
             }
             let held = self.take_held().ok_or(NoAnswer::Broken)?;
-            _ = held.reply.send(Reply { answer, extension_responses });
+            _ = held.reply.send(Reply { answer, heard });
             forwarded = held.forwarded;
         }
     }
@@ -108,7 +128,7 @@ impl Exchange {
                 && let Some(answer) =
                     if operation == Operation::Verify { validity.take() } else { settlement.take() }
             {
-                _ = reply.send(Reply { answer: Ok(answer), extension_responses: None });
+                _ = reply.send(Reply { answer: Ok(answer), heard: None });
             }
             call = match forwarded.next().await {
                 Event::Call(call) => Some((call.operation, call.reply)),
