@@ -60,7 +60,9 @@ def client(wallet: str, identifier: str | None) -> x402Client:
     payer.register(NETWORK, ExactEvmClientScheme(EthAccountSigner(account)))
     payer.register(NETWORK, UptoEvmClientScheme(EthAccountSigner(account)))
     payer.register(NETWORK, channel(wallet))
-    payer.register_extension(siwx.create_siwx_client_extension(siwx.CreateSIWxClientExtensionOptions([account])))
+    payer.register_extension(
+        siwx.create_siwx_client_extension(siwx.CreateSIWxClientExtensionOptions([account]))
+    )
     payer.on_before_payment_creation(add_identifier)
     return payer
 
@@ -80,7 +82,9 @@ async def take(step: Step) -> None:
         return
     plain = NotingTransport("buyer is answered")
     transport = x402AsyncTransport(client(wallet, step["identifier"]), plain) if wallet else plain
-    async with httpx.AsyncClient(transport=transport, timeout=60, follow_redirects=step["follows_redirects"]) as http:
+    async with httpx.AsyncClient(
+        transport=transport, timeout=60, follow_redirects=step["follows_redirects"]
+    ) as http:
         await http.request(step["method"], url, headers=step["headers"], content=step["body"])
 
 

@@ -99,9 +99,9 @@ def add_paywall(url: str) -> None:
     facilitator = HTTPFacilitatorClient(FacilitatorConfig(url=url, http_client=http))
     batch = BatchSettlementEvmScheme(SELLER)
     server = x402ResourceServer(facilitator)
-    server.register(NETWORK, ExactEvmServerScheme())
-    server.register(NETWORK, UptoEvmServerScheme())
-    server.register(NETWORK, batch)
+    # The SDK's schemes do not fit its own types.
+    for scheme in [ExactEvmServerScheme(), UptoEvmServerScheme(), batch]:  # type: ignore[no-untyped-call]
+        server.register(NETWORK, scheme)  # type: ignore[arg-type]
     members = siwx.CreateSIWxHookOptions(storage=siwx.InMemorySIWxStorage(), origin=os.environ["ORIGIN"])
     server.register_extension(siwx.create_siwx_resource_server_extension(members))
     named = payment_identifier.declare_payment_identifier_extension(required=True)

@@ -9,7 +9,7 @@ import { text } from "node:stream/consumers";
 import type { PaymentPayload, PaymentRequirements } from "@x402/core/types";
 import type { DiscoveryResource } from "@x402/extensions/bazaar";
 
-import { settle, supported, verify } from "./books.js";
+import { settle, supported, verify } from "./answers.js";
 import { noteRequest } from "./journal.js";
 
 interface Call {

@@ -31,7 +31,8 @@ function paid(scheme: string, extra: Record<string, unknown> = {}): RouteConfig 
   return { accepts: { scheme, network: NETWORK, payTo: SELLER, price: "$0.001", maxTimeoutSeconds: 3600, extra } };
 }
 
-const hold = { captureDeadlineSeconds: 7200, refundDeadlineSeconds: 9000, feeRecipient: SELLER, minFeeBps: 0, maxFeeBps: 0 };
+const fee = { feeRecipient: SELLER, minFeeBps: 0, maxFeeBps: 0 };
+const hold = { ...fee, captureDeadlineSeconds: 7200, refundDeadlineSeconds: 9000 };
 const routes = {
   "/exact/*": paid("exact"),
   "/upfront/*": paid("exact", { paymentFlow: "upfront" }),
@@ -48,13 +49,14 @@ const routes = {
 
 const facilitator = withBazaar(new HTTPFacilitatorClient({ url }));
 const [batch, escrow] = [new BatchSettlementEvmScheme(SELLER), new AuthCaptureEvmScheme()];
+const signIn = createSIWxResourceServerExtension({ storage: new InMemorySIWxStorage(), origin: setting("ORIGIN") });
 const server = new x402ResourceServer(facilitator)
   .register(NETWORK, new ExactEvmScheme())
   .register(NETWORK, new UptoEvmScheme())
   .register(NETWORK, batch)
   .register(NETWORK, escrow)
   .registerExtension(bazaarResourceServerExtension)
-  .registerExtension(createSIWxResourceServerExtension({ storage: new InMemorySIWxStorage(), origin: setting("ORIGIN") }));
+  .registerExtension(signIn);
 
 /** It has asked the facilitator what it supports, so that call cannot overlap the first request. */
 export const paywall = new x402HTTPResourceServer(server, routes);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    journal::{APP_IS_ASKED, BUYER_IS_ANSWERED, Event, FACILITATOR_IS_CALLED, compare},
+    journal::{APP_IS_ASKED, BUYER_IS_ANSWERED, Event, FACILITATOR_IS_CALLED, compare, outline},
     step::Step,
 };
 
@@ -13,31 +13,33 @@ pub fn unlisted(step: Option<&Step>, mut alone: Vec<Event>, mut proxied: Vec<Eve
         an_upfront_payment_is_verified_first(&mut proxied);
     }
     if !alone.iter().map(Event::kind).eq(proxied.iter().map(Event::kind)) {
-        let [alone, proxied] =
-            [alone, proxied].map(|events| json!(Vec::from_iter(events.iter().map(Event::summary))));
-        return vec![format!("the events are {alone} alone, and {proxied} behind the proxy")];
+        let (alone, proxied) = (outline(&alone), outline(&proxied));
+        return vec![format!("the events differ\n  alone: {alone}\n  behind the proxy: {proxied}")];
     }
-    let mut found = Vec::new();
+    let (is_protected, mut found) = (step.is_some_and(Step::is_protected), Vec::new());
     for (alone, proxied) in alone.iter_mut().zip(&mut proxied) {
-        each_hop_has_its_own_connection(alone);
-        each_hop_has_its_own_connection(proxied);
+        each_hop_frames_its_own_messages(alone);
+        each_hop_frames_its_own_messages(proxied);
         the_app_gets_forwarding_headers(alone);
-        a_challenge_declares_the_identifier(alone, proxied);
         the_facilitator_is_asked_for_no_compression(alone);
-        if step.is_some_and(Step::is_protected) {
+        if is_protected {
             a_protected_request_has_a_key_and_no_compression(alone, proxied);
             a_protected_response_is_marked(alone);
             the_facilitator_is_not_told_the_identifier(alone);
         }
+        a_challenge_declares_the_identifier(alone, proxied, is_protected);
         found.extend(compare(&format!("{}: ", alone.kind()), Some(&alone.0), Some(&proxied.0)));
     }
     found
 }
 
-fn each_hop_has_its_own_connection(event: &mut Event) {
+fn each_hop_frames_its_own_messages(event: &mut Event) {
     event.remove_headers(&["connection", "keep-alive", "transfer-encoding"]);
-    if event.is_between_paywall_and_facilitator() {
+    if event.is_between_paywall_and_facilitator() || event.status() == Some(204) {
         event.remove_headers(&["content-length"]);
+    }
+    if event.is_call("/supported") {
+        event.remove_headers(&["content-type"]);
     }
 }
 
@@ -50,9 +52,10 @@ fn the_app_gets_forwarding_headers(alone: &mut Event) {
     }
 }
 
-/// The client repeats the declaration in its payment.
-fn a_challenge_declares_the_identifier(alone: &Event, proxied: &mut Event) {
-    for place in ["/headers/payment-required/0", "/headers/payment-signature/0"] {
+/// The client repeats the declaration in its payment, and a payment that passes takes it to the facilitator.
+fn a_challenge_declares_the_identifier(alone: &Event, proxied: &mut Event, is_protected: bool) {
+    let call = (!is_protected).then_some("/body/paymentPayload");
+    for place in ["/headers/payment-required/0", "/headers/payment-signature/0"].into_iter().chain(call) {
         let (Some(alone), Some(proxied)) = (alone.0.pointer(place), proxied.0.pointer_mut(place)) else {
             continue;
         };
@@ -73,8 +76,10 @@ fn a_protected_request_has_a_key_and_no_compression(alone: &mut Event, proxied: 
 
 fn a_protected_response_is_marked(alone: &mut Event) {
     if alone.kind() == BUYER_IS_ANSWERED && alone.receipt()["success"] == true {
-        alone.0["headers"]["x-payment-identifier-cache"] = json!(["MISS"]);
         alone.0["headers"]["x-accel-buffering"] = json!(["no"]);
+        if alone.status() < Some(500) {
+            alone.0["headers"]["x-payment-identifier-cache"] = json!(["MISS"]);
+        }
     }
 }
 

@@ -17,7 +17,6 @@ pub struct Journal {
 }
 
 /// One line. The x402 headers and the bodies of calls to the facilitator are read as the JSON that they hold.
-#[derive(Debug)]
 pub struct Event(pub Value);
 
 impl Journal {
@@ -84,11 +83,15 @@ impl Event {
         }
     }
 
-    /// Enough to follow a step by.
-    pub fn summary(&self) -> String {
+    fn summary(&self) -> String {
         let detail = ["path", "status", "error"].into_iter().find_map(|field| self.0.get(field));
         detail.map_or_else(|| self.kind().into(), |detail| format!("{} {detail}", self.kind()))
     }
+}
+
+/// Enough to follow a step by.
+pub fn outline(events: &[Event]) -> String {
+    events.iter().map(Event::summary).collect::<Vec<_>>().join(", ")
 }
 
 /// Describes each place where the two differ.

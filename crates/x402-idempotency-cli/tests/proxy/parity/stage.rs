@@ -24,6 +24,13 @@ pub enum Seller {
     FastApi,
 }
 
+impl Seller {
+    /// The schemes of its SDK that the proxy cannot protect.
+    pub fn passed_schemes(self) -> &'static [&'static str] {
+        if self == Self::FastApi { &["batch-settlement"] } else { &["batch-settlement", "auth-capture"] }
+    }
+}
+
 /// What two runs share, so that they can be equal.
 pub struct Stage {
     seller: Seller,

@@ -24,8 +24,8 @@ pub struct Step {
     pub has_receipt: bool,
     /// How many settle calls the facilitator gets.
     pub settles: usize,
-    /// What the ledger books.
-    pub sale: Option<u64>,
+    /// The `amount` of the sale that the ledger books.
+    pub sale: Option<Value>,
     /// The first word of the path that asks for payment, which picks the terms.
     terms: String,
 }
@@ -74,7 +74,12 @@ impl Step {
 
     /// A sale, with one settle call and a receipt.
     pub fn costs(self, amount: u64) -> Self {
-        Self { sale: Some(amount), ..self.settles(1).receipt(true) }
+        Self { sale: Some(amount.to_string().into()), ..self.settles(1).receipt(true) }
+    }
+
+    /// A sale whose amount is decided later, out of the ledger's sight.
+    pub fn holds(self) -> Self {
+        Self { sale: Some(Value::Null), ..self.settles(1).receipt(true) }
     }
 
     /// The ledger's name for its route.

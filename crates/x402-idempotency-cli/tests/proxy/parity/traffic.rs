@@ -17,6 +17,10 @@ fn get(path: &str) -> Step {
     Step::new("GET", path)
 }
 
+fn refused(path: &str) -> Step {
+    get(path).gets(402)
+}
+
 /// Has the app call its facilitator, as it would on a timer.
 fn job(name: &str) -> Step {
     Step::new("POST", &format!("/jobs/{name}"))
@@ -60,15 +64,12 @@ fn redirects() -> Vec<Step> {
 }
 
 fn refusals() -> Vec<Step> {
-    let refused = |path| get(path).gets(402);
     let browser = refused("/exact/goods").header("accept", "text/html").header("user-agent", "Mozilla/5.0");
     vec![
         browser.with("wallet", Value::Null),
         refused("/exact/goods").wallet(Wallet::Empty),
         refused("/exact/goods").wallet(Wallet::Drained).settles(1),
         refused("/upfront/goods").wallet(Wallet::Drained).settles(1),
-        refused("/batch/goods").wallet(Wallet::Empty),
-        refused("/batch/goods").wallet(Wallet::Drained).settles(1),
     ]
 }
 
@@ -95,6 +96,8 @@ fn batch_settlement() -> Vec<Step> {
         job("settle").settles(1),
         get("/batch/goods").with("refund", "2000").settles(1).receipt(true),
         job("close").settles(1),
+        refused("/batch/goods").wallet(Wallet::Empty),
+        refused("/batch/goods").wallet(Wallet::Drained).settles(1),
     ]
 }
 
@@ -106,12 +109,12 @@ fn auth_capture() -> Vec<Step> {
         get("/escrow/metered?amount=400").costs(400).settles(2),
         // The hold is voided, and the receipt is of that.
         get("/escrow/failure").gets(500).settles(2).receipt(true),
-        get("/deferred/goods").costs(PRICE),
+        get("/deferred/goods").holds(),
         job("capture").settles(1),
         job("refund").settles(1),
-        // The ledger does not learn that this one is voided.
-        get("/deferred/goods").costs(PRICE),
+        get("/deferred/goods").holds(),
         job("void").settles(1),
+        refused("/escrow/goods").wallet(Wallet::Drained).settles(1),
         get("/charge/goods").costs(PRICE),
     ]
 }

@@ -1,4 +1,4 @@
-// A facilitator's answers with no chain behind them, in the shapes that those of @x402/evm have. It checks no signature.
+// A facilitator's answers, in the shapes of those of @x402/evm. There is no chain, and no signature is checked.
 
 import { createHash } from "node:crypto";
 
