@@ -18,7 +18,7 @@ export interface Payload {
   channelConfig?: { payer: string };
   voucher?: { channelId: string };
   deposit?: { amount: string };
-  claims?: { signature: string; totalClaimed: string }[];
+  claims?: { voucher: { channel: { payer: string } }; totalClaimed: string }[];
 }
 
 export const supported: SupportedResponse = {
@@ -32,10 +32,24 @@ export const supported: SupportedResponse = {
   signers: { "eip155:*": [SIGNER] },
 };
 
-/** The one channel that a run opens. */
-const channel = { balance: 0, claimed: 0, paidOut: 0, refunds: 0 };
+interface Channel {
+  balance: number;
+  claimed: number;
+  refunds: number;
+}
 
-function channelState({ voucher }: Payload): Record<string, unknown> {
+/** By payer, since no wallet opens two. */
+const channels = new Map<string | undefined, Channel>();
+let paidOut = 0;
+
+function channelOf(payer: string | undefined): Channel {
+  const channel = channels.get(payer) ?? { balance: 0, claimed: 0, refunds: 0 };
+  channels.set(payer, channel);
+  return channel;
+}
+
+function channelState({ voucher, channelConfig }: Payload): Record<string, unknown> {
+  const channel = channelOf(channelConfig?.payer);
   return {
     channelId: voucher?.channelId,
     balance: String(channel.balance),
@@ -59,7 +73,8 @@ export function verify(payload: Payload): VerifyResponse {
 }
 
 function settleChannel(payload: Payload): Partial<SettleResponse> {
-  channel.claimed = Number(payload.claims?.at(-1)?.totalClaimed ?? channel.claimed);
+  for (const claim of payload.claims ?? []) channelOf(claim.voucher.channel.payer).claimed = Number(claim.totalClaimed);
+  const channel = channelOf(payload.channelConfig?.payer);
   switch (payload.type) {
     case "deposit":
       channel.balance += Number(payload.deposit?.amount);
@@ -69,9 +84,9 @@ function settleChannel(payload: Payload): Partial<SettleResponse> {
       channel.refunds += 1;
       return { amount: payload.amount, extra: { channelState: channelState(payload) } };
     case "settle": {
-      const amount = String(channel.claimed - channel.paidOut);
-      channel.paidOut = channel.claimed;
-      return { amount };
+      const owed = [...channels.values()].reduce((sum, { claimed }) => sum + claimed, -paidOut);
+      paidOut += owed;
+      return { amount: String(owed) };
     }
     default:
       return {};
