@@ -110,7 +110,7 @@ pub fn compare(place: &str, alone: Option<&Value>, proxied: Option<&Value>) -> V
             .collect(),
         _ => {
             let show = |value: Option<&Value>| value.map_or_else(|| "absent".into(), Value::to_string);
-            vec![format!("{place} is {} alone, and {} behind the proxy", show(alone), show(proxied))]
+            vec![format!("{place} should be {}, but is {}", show(alone), show(proxied))]
         }
     }
 }
