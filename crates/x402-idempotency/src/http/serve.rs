@@ -16,7 +16,7 @@ use crate::{
     mcp::{ReplyWatch, SESSION, WatchedPaywall, readdress},
     payment::{Name, Payment},
     purchase::{Charged, NoAnswer, Problem},
-    x402::{Payload, PaymentHeader, declare, find_identifier, identifiers},
+    x402::{Declaration, Payload, PaymentHeader, declare, find_identifier, identifiers},
 };
 
 /// `in_call` is the payment in an MCP call. This is not generic, so the engine is compiled once, in this crate.
@@ -47,7 +47,11 @@ pub(super) async fn serve_unpaid(endpoint: &Endpoint, outcome: Outcome) -> Answe
 
 async fn declared(endpoint: &Endpoint, served: Served) -> Served {
     match served.source {
-        Source::Challenge => Source::Challenge.of(declare(served.response, endpoint.route.required).await),
+        Source::Challenge => {
+            let declaration =
+                Declaration { required: endpoint.route.required, is_guarded: endpoint.guard.is_some() };
+            Source::Challenge.of(declare(served.response, declaration).await)
+        }
         _ => served,
     }
 }

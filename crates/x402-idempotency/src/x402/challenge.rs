@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use axum::{body::Body, response::Response};
 use http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_LENGTH};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
-use super::{encoding, headers::PAYMENT_REQUIRED};
+use super::{encoding, headers::PAYMENT_REQUIRED, passed::is_passed};
 use crate::base::body;
 
 const EXTENSION: &str = "payment-identifier";
@@ -35,13 +38,21 @@ pub(crate) fn has_terms(error: &str) -> bool {
     error.contains("accepts") && ["x402Version", "x402_version"].iter().any(|it| error.contains(it))
 }
 
+/// What a route says of identifiers.
+#[derive(Clone, Copy)]
+pub(crate) struct Declaration {
+    pub(crate) required: bool,
+    /// Whether some payments pass, so that an identifier would promise nothing in a challenge that has only those.
+    pub(crate) is_guarded: bool,
+}
+
 /// Declares the extension in a challenge that does not. One with a status of success is a tool's, and has no header.
-pub(crate) async fn declare(response: Response, required: bool) -> Response {
+pub(crate) async fn declare(response: Response, declaration: Declaration) -> Response {
     let (mut head, mut content) = response.into_parts();
     let challenge = head.headers.get(PAYMENT_REQUIRED).and_then(|value| encoding::decode(value.as_bytes()));
     let longest = head.headers.get(PAYMENT_REQUIRED).map_or(0, HeaderValue::len) + room_in(&head.headers);
     let fitting = [SCHEMA, "{}"].into_iter().find_map(|schema| {
-        let declared = encoding::encode(&with_declaration(challenge.as_ref()?, required, schema)?);
+        let declared = encoding::encode(&with_declaration(challenge.as_ref()?, declaration, schema)?);
         (declared.len() <= longest).then_some((schema, declared))
     });
     let schema = match fitting {
@@ -58,7 +69,7 @@ pub(crate) async fn declare(response: Response, required: bool) -> Response {
             head.headers.remove(CONTENT_LENGTH);
             return Response::from_parts(head, Body::empty());
         };
-        content = match with_declaration(&whole.data, required, schema) {
+        content = match with_declaration(&whole.data, declaration, schema) {
             Some(repeated) => {
                 head.headers.remove(CONTENT_LENGTH);
                 repeated.into()
@@ -78,7 +89,11 @@ fn room_in(headers: &HeaderMap) -> usize {
 }
 
 /// Values stay raw, because a client echoes them and the paywall compares the echo.
-fn with_declaration(challenge: &[u8], required: bool, schema: &str) -> Option<Vec<u8>> {
+fn with_declaration(
+    challenge: &[u8],
+    Declaration { required, is_guarded }: Declaration,
+    schema: &str,
+) -> Option<Vec<u8>> {
     type Object<'a> = BTreeMap<String, &'a RawValue>;
 
     let mut challenge: Object<'_> = serde_json::from_slice(challenge).ok()?;
@@ -86,7 +101,9 @@ fn with_declaration(challenge: &[u8], required: bool, schema: &str) -> Option<Ve
         Some(raw) => serde_json::from_str::<Option<Object<'_>>>(raw.get()).ok()?.unwrap_or_default(),
         None => Object::new(),
     };
-    if extensions.contains_key(EXTENSION) || !challenge.contains_key("accepts") {
+    let offers: Vec<Value> = serde_json::from_str(challenge.get("accepts")?.get()).unwrap_or_default();
+    let all_pass = !offers.is_empty() && offers.iter().all(|terms| is_passed(terms, &terms["extra"]));
+    if extensions.contains_key(EXTENSION) || (is_guarded && all_pass) {
         return None;
     }
     let declaration =
@@ -107,7 +124,7 @@ const SCHEMA: &str = concat!(
 #[cfg(test)]
 mod tests {
     use axum::response::IntoResponse;
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -119,7 +136,7 @@ mod tests {
                 encoding::encode(json!({ "accepts": [], "a": "a".repeat(length) }).to_string().as_bytes());
             let response =
                 (StatusCode::PAYMENT_REQUIRED, [(PAYMENT_REQUIRED, given.clone())]).into_response();
-            let response = declare(response, false).await;
+            let response = declare(response, Declaration { required: false, is_guarded: true }).await;
             let sent = &response.headers()[PAYMENT_REQUIRED];
             for limit in [4096, 8192, 16_384].into_iter().filter(|limit| given.len() + 100 < *limit) {
                 assert!(sent == given || sent.len() + ADDED_LATER < limit, "{length}");

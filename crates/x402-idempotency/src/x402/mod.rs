@@ -26,7 +26,7 @@ pub use self::{
 };
 pub(crate) use self::{
     authorization::is_ceiling,
-    challenge::{declare, has_terms, is_challenge},
+    challenge::{Declaration, declare, has_terms, is_challenge},
     facilitator::{
         Verification, payment_in, refused_settlement, requirements_in, verify_request, without_identifier,
     },

@@ -27,7 +27,7 @@ pub fn unlisted(step: Option<&Step>, mut alone: Vec<Event>, mut proxied: Vec<Eve
             a_protected_response_is_marked(alone);
             the_facilitator_is_not_told_the_identifier(alone);
         }
-        a_challenge_declares_the_identifier(alone, proxied, is_protected);
+        a_challenge_declares_the_identifier(alone, proxied);
         found.extend(compare(&format!("{}: ", alone.kind()), Some(&alone.0), Some(&proxied.0)));
     }
     found
@@ -52,10 +52,9 @@ fn the_app_gets_forwarding_headers(alone: &mut Event) {
     }
 }
 
-/// The client repeats the declaration in its payment, and a payment that passes takes it to the facilitator.
-fn a_challenge_declares_the_identifier(alone: &Event, proxied: &mut Event, is_protected: bool) {
-    let call = (!is_protected).then_some("/body/paymentPayload");
-    for place in ["/headers/payment-required/0", "/headers/payment-signature/0"].into_iter().chain(call) {
+/// The client repeats the declaration in its payment.
+fn a_challenge_declares_the_identifier(alone: &Event, proxied: &mut Event) {
+    for place in ["/headers/payment-required/0", "/headers/payment-signature/0"] {
         let (Some(alone), Some(proxied)) = (alone.0.pointer(place), proxied.0.pointer_mut(place)) else {
             continue;
         };

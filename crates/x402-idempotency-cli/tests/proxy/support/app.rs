@@ -68,10 +68,12 @@ impl App {
         // Spawned, because Express goes on when its caller hangs up.
         let answer = async |State(app): State<Arc<Self>>, headers: HeaderMap, body: Body| {
             _ = to_bytes(body, usize::MAX).await;
-            let allowed = headers
-                .get("origin")
-                .filter(|it| *it != "https://refused.example")
-                .map(|origin| [("access-control-allow-origin", origin.clone())]);
+            let allowed = headers.get("origin").filter(|it| *it != "https://refused.example").map(|origin| {
+                [
+                    ("access-control-allow-origin", origin.clone()),
+                    ("vary", HeaderValue::from_static("Origin")),
+                ]
+            });
             (allowed, tokio::spawn(async move { app.answer(&headers).await }).await.unwrap())
         };
         (app.clone(), serve(Router::new().fallback(answer).with_state(app)).await)

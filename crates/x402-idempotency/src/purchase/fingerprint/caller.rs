@@ -73,7 +73,8 @@ impl Caller {
     pub(crate) fn selecting(&self, status: StatusCode, response: &HeaderMap) -> Vec<String> {
         let varying = response.get_all(header::VARY).iter().flat_map(|it| items(it.as_bytes()));
         let mut names: Vec<_> = varying.filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
-        names.retain(|name| !is_incidental(name) && name != "*");
+        // `Origin` chooses only the CORS headers, which are made anew for a replay.
+        names.retain(|name| !is_incidental(name) && name != "*" && name != header::ORIGIN);
         if let Some(own) = &self.0.selecting {
             names.extend(own.iter().cloned());
             names.extend_from_slice(&match status {
