@@ -6,6 +6,7 @@ use std::{
 };
 
 use axum::extract::Request;
+use futures_util::future::OptionFuture;
 use http::{
     HeaderMap, HeaderValue,
     header::{ACCEPT_ENCODING, HOST},
@@ -26,7 +27,7 @@ use crate::{
     cors,
     facilitator::Operation,
     lock::lock,
-    mcp::Relay,
+    mcp::{Cancellable, Relay},
 };
 
 /// How long a request waits for another with its authorization.
@@ -50,6 +51,8 @@ pub(crate) struct Exchange {
     pub(crate) upstream: Arc<Upstream>,
     /// Whether the guard may leave the request's body unread, so that nothing bounds it.
     pub(crate) is_body_unread: bool,
+    /// Whether it is a call of a tool over HTTP+SSE.
+    pub(crate) is_over_sse: bool,
     /// As the buyer sent it. The guard sees it with no port.
     host: Option<HeaderValue>,
     /// The `Accept-Encoding` that the buyer sent, for a response that is not stored.
@@ -78,6 +81,8 @@ pub(crate) struct Forwarded {
     /// Whether a call was refused for asking what the request's payment does not show.
     pub(crate) has_other_terms: bool,
     silence: SilenceTimer,
+    /// If it is a call of a tool.
+    cancellable: Option<Arc<Cancellable>>,
     /// The headers that it came with, and its purchase.
     sent: (HeaderMap, Option<Key>),
 }
@@ -89,6 +94,7 @@ pub(crate) enum Event {
 
 impl Exchange {
     pub(crate) fn begin(upstream: Arc<Upstream>, is_body_unread: bool, request: &mut Request) -> Arc<Self> {
+        let is_over_sse = request.extensions().get().is_some_and(Relay::is_over_sse);
         let headers = request.headers_mut();
         let host = headers.remove(HOST);
         headers.extend(host.as_ref().and_then(host_name).map(|name| (HOST, name)));
@@ -96,7 +102,7 @@ impl Exchange {
         // The response is stored as it comes, and a retry may not take the encodings that this request does.
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let (turn, cors, held) = Default::default();
-        Arc::new(Self { upstream, is_body_unread, host, encodings, turn, cors, held })
+        Arc::new(Self { upstream, is_body_unread, is_over_sse, host, encodings, turn, cors, held })
     }
 
     /// For a visit with another payment than this one's.
@@ -176,6 +182,7 @@ impl Exchange {
         }
 
         let relay = request.extensions_mut().remove::<Relay>();
+        let cancellable = relay.as_ref().map(|relay| relay.cancellable.clone());
         let (answering, silence) = upstream.app.send(request);
         let watching = silence.clone();
         let answering = async move {
@@ -201,7 +208,16 @@ impl Exchange {
             drop(visit);
             _ = sender.send(answer.unwrap_or_else(Outcome::NoAnswer));
         });
-        Ok(Forwarded { answer, calls, terms, has_called: false, has_other_terms: false, silence, sent })
+        Ok(Forwarded {
+            answer,
+            calls,
+            terms,
+            has_called: false,
+            has_other_terms: false,
+            silence,
+            cancellable,
+            sent,
+        })
     }
 }
 
@@ -229,6 +245,7 @@ impl Forwarded {
     pub(crate) async fn next(&mut self) -> Event {
         self.silence.renew();
         loop {
+            let dropped = OptionFuture::from(self.cancellable.as_deref().map(Cancellable::dropped_by_app));
             // The answer goes first: a call that is left over from an app that has given up must not be made.
             tokio::select! {
                 biased;
@@ -239,9 +256,13 @@ impl Forwarded {
                         tracing::warn!("refused a call on other terms than those of its request's payment");
                         self.has_other_terms = true;
                     } else if !call.reply.is_closed() {
+                        if let (Some(cancellable), Operation::Settle) = (&self.cancellable, call.operation) {
+                            cancellable.note_settle();
+                        }
                         return Event::Call(call.into());
                     }
                 }
+                Some(()) = dropped => return Event::Ended(Outcome::NoAnswer(NoAnswer::Slow)),
                 () = self.silence.run_out() => return Event::Ended(Outcome::NoAnswer(logged(NoAnswer::Slow, "no answer in time"))),
             }
         }

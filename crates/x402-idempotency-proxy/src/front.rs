@@ -18,7 +18,7 @@ use crate::{
     app::{Peer, admit},
     cors::{self, Origins, Preflight},
     exchange::{Exchange, Upstream},
-    mcp::{Mcp, Relay},
+    mcp::{Mcp, Relay, is_sse_message},
     paths::{Paths, Rule, Table},
     server::{Connection, MayBePaid},
 };
@@ -34,7 +34,8 @@ pub(crate) struct Front {
 
 enum Target {
     Lookup(OutcomeLookup),
-    App(Arc<AppPath>),
+    /// The second is for a message of MCP over HTTP+SSE, which shows by its address.
+    App(Arc<AppPath>, Arc<AppPath>),
 }
 
 struct AppPath {
@@ -44,11 +45,12 @@ struct AppPath {
 
 impl Front {
     pub(crate) fn new(paths: Paths, idempotency: &Idempotency, upstream: Upstream) -> Self {
+        let path = |rule: Rule| Arc::new(AppPath { route: upstream.guard.route(rule.route()), rule });
         let targets = paths.0.map(|rule| match rule.is_outcome_lookup() {
             true => Target::Lookup(
                 rule.scope().into_iter().fold(idempotency.outcome_lookup(), OutcomeLookup::scope),
             ),
-            false => Target::App(Arc::new(AppPath { route: upstream.guard.route(rule.route()), rule })),
+            false => Target::App(path(rule.clone()), path(rule.mcp_by_default())),
         });
         let count =
             |payment| metrics::counter!("x402_idempotency_proxy_requests_total", "payment" => payment);
@@ -80,12 +82,16 @@ impl Front {
                 self.unpaid.increment(1);
                 lookup.clone().oneshot(request).await.into_response()
             }
-            Target::App(path) if path.rule.is_mcp() && request.method() == Method::POST => {
-                let (front, own) = (self.clone(), path.clone());
-                let guarded = move |request| async move { front.call(&own, request).await };
-                Box::pin(self.mcp.answer(&path.route, request, guarded)).await
+            Target::App(usual, over_sse) => {
+                let path = if is_sse_message(&request) { over_sse } else { usual };
+                if path.rule.is_mcp() && request.method() == Method::POST {
+                    let (front, own) = (self.clone(), path.clone());
+                    let guarded = move |request| async move { front.call(&own, request).await };
+                    Box::pin(self.mcp.answer(&path.route, request, guarded)).await
+                } else {
+                    self.call(path, request).await
+                }
             }
-            Target::App(path) => self.call(path, request).await,
         };
         if let Some(buyer) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
             connection.tunnel(buyer, hyper::upgrade::on(&mut response));
@@ -121,7 +127,8 @@ impl Front {
         let is_paid_for = answer.as_ref().is_ok_and(Served::is_paid_for);
         let source = answer.as_ref().ok().map(|served| served.source);
         let mut response = match (answer, call) {
-            (Err(problem), Some(call)) => problem.into_tool_error(&call),
+            // Over HTTP+SSE a client reads a response only if its status is an error.
+            (Err(problem), Some(call)) if !exchange.is_over_sse => problem.into_tool_error(&call),
             (answer, _) => answer.into_response(),
         };
         if let Some(preflight) = preflight.filter(|_| matches!(source, None | Some(Source::Replayed))) {

@@ -8,7 +8,7 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-use http::header::ACCEPT_ENCODING;
+use http::{HeaderMap, header::ACCEPT_ENCODING};
 use serde_json::json;
 use x402_idempotency::{
     Purchase, Receipt, async_trait,
@@ -26,7 +26,11 @@ use crate::{
 #[async_trait]
 impl Paywall for Exchange {
     async fn sell(&self, request: Request) -> Outcome {
-        let outcome = self.relay_calls(request).await.unwrap_or_else(Outcome::NoAnswer);
+        let relayed = match self.is_over_sse {
+            true => self.relay_late_calls(request).await,
+            false => self.relay_calls(request).await,
+        };
+        let outcome = relayed.unwrap_or_else(Outcome::NoAnswer);
         self.note_cors(&outcome);
         outcome
     }
@@ -41,6 +45,10 @@ impl Paywall for Exchange {
 
     fn is_inside_app(&self) -> bool {
         true
+    }
+
+    fn delivers_elsewhere(&self) -> bool {
+        self.is_over_sse
     }
 }
 
@@ -82,17 +90,22 @@ impl Exchange {
             has_settled |= operation == Operation::Settle;
             // The guard drops this future here if the request is a retry.
             self.hold(Held { forwarded, operation, reply });
-            let (answer, heard) = match operation {
-                Operation::Verify => on_behalf_of(headers, self.upstream.guard.verify(&body)).await,
-                Operation::Settle => on_behalf_of(headers, self.upstream.guard.settle(&body)).await,
-            };
-            if let Some(transaction) = answer.as_ref().ok().and_then(|it| it["transaction"].as_str()) {
-                self.upstream.wiring.remember(transaction);
-            }
+            let replied = self.ask_guard(operation, headers, &body).await;
             let held = self.take_held().ok_or(NoAnswer::Broken)?;
-            _ = held.reply.send(Reply { answer, heard });
+            _ = held.reply.send(replied);
             forwarded = held.forwarded;
         }
+    }
+
+    pub(crate) async fn ask_guard(&self, operation: Operation, headers: HeaderMap, body: &str) -> Reply {
+        let (answer, heard) = match operation {
+            Operation::Verify => on_behalf_of(headers, self.upstream.guard.verify(body)).await,
+            Operation::Settle => on_behalf_of(headers, self.upstream.guard.settle(body)).await,
+        };
+        if let Some(transaction) = answer.as_ref().ok().and_then(|it| it["transaction"].as_str()) {
+            self.upstream.wiring.remember(transaction);
+        }
+        Reply { answer, heard }
     }
 
     async fn answer_calls(&self, request: Request) -> Result<FreeRun, NoAnswer> {

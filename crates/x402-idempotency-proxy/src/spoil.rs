@@ -1,16 +1,13 @@
 //! Makes a payment worthless, for a [trial](crate::trial).
 
 use axum::extract::Request;
-use base64::{
-    Engine,
-    engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
-};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use http::{HeaderValue, request::Parts};
 use serde_json::{Value, json};
 use x402_idempotency::{
     Purchase,
-    guard::ToolCall,
+    guard::{ToolCall, read_json},
     headers::{IDEMPOTENCY_KEY, PAYMENT_IDENTIFIER, PAYMENT_SIGNATURE, X_PAYMENT},
 };
 
@@ -47,15 +44,15 @@ pub(crate) fn spoil_request(mut head: Parts, mut body: Bytes, names: Names) -> O
     };
     for name in [PAYMENT_SIGNATURE, X_PAYMENT] {
         let Some(header) = head.headers.get(&name) else { continue };
-        let json = STANDARD_NO_PAD.decode(header.to_str().ok()?.trim_end_matches('=')).ok()?;
-        let mut payment = serde_json::from_slice(&json).ok()?;
+        let mut payment = read_json(header.as_bytes())?;
         spoil_payment(&mut payment)?;
         head.headers.insert(name, HeaderValue::try_from(STANDARD.encode(payment.to_string())).ok()?);
     }
     if let Some(relay) = head.extensions.get_mut::<Relay>() {
-        let mut call: Value = serde_json::from_slice(&body).ok()?;
+        let mut call = read_json(&body)?;
         relay.rename(call.get_mut("id")?);
         match call.pointer_mut("/params/_meta/x402~1payment") {
+            Some(Value::String(text)) => *text = spoil_text(text, spoil_payment)?,
             Some(payment) => spoil_payment(payment)?,
             // Under a key that is spelt otherwise, it would stay good.
             None if relay.call.has_payment() => return None,
@@ -66,6 +63,14 @@ pub(crate) fn spoil_request(mut head: Parts, mut body: Bytes, names: Names) -> O
         head.headers.insert(http::header::CONTENT_LENGTH, body.len().into());
     }
     Some(Request::from_parts(head, body.into()))
+}
+
+/// It stays JSON or base64, since a paywall may take only one of them.
+fn spoil_text(text: &str, spoil_payment: impl Fn(&mut Value) -> Option<()>) -> Option<String> {
+    let mut payment = read_json(text.as_bytes())?;
+    spoil_payment(&mut payment)?;
+    let json = payment.to_string();
+    Some(if text.trim_start().starts_with('{') { json } else { STANDARD.encode(json) })
 }
 
 /// Nothing is left of a payload whose signature cannot be found.
@@ -97,6 +102,14 @@ pub(crate) fn spoil(payload: &mut Value) -> Option<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_payment_in_text_is_spoilt_and_keeps_its_form() {
+        let good = r#"{"payload":{"signature":"0xab"}}"#;
+        let spoilt = good.replace("ab", &"00".repeat(EVM_SIGNATURE_BYTES));
+        assert_eq!(spoil_text(&STANDARD.encode(good), spoil_payment), Some(STANDARD.encode(&spoilt)));
+        assert_eq!(spoil_text(good, spoil_payment), Some(spoilt));
+    }
 
     #[test]
     fn every_signature_is_spoilt_or_nothing_is_left_of_the_payload() {

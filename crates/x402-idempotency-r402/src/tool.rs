@@ -53,7 +53,8 @@ impl Paywall {
     ///
     /// A tool cannot see whether its result arrived, so only a payment identifier names a retry. The default
     /// `route` refuses a payment that has none, and an [optional](Route::optional) one lets it through. One that
-    /// takes [any buyer](Route::any_buyer) hands a purchase over after an error or a crash, but not after a hang-up.
+    /// takes [any buyer](Route::any_buyer) hands a purchase over after an error, a crash or a cancellation within a
+    /// session, but not after a hang-up.
     ///
     /// # Errors
     ///
@@ -107,7 +108,12 @@ impl PaidTool {
         let invocation = Invocation { wrapper: self.wrapper.clone(), params, work: Mutex::new(Some(work)) };
         let request = Request::from_parts(head, body.into());
         let answer = match call.has_payment() {
-            true => self.route.serve(request, Some(&call), Arc::new(invocation)).await,
+            true => {
+                // A cancellation is a hang-up.
+                let serving = self.route.serve(request, Some(&call), Arc::new(invocation));
+                let Some(answer) = context.ct.run_until_cancelled(serving).await else { return failed() };
+                answer
+            }
             false => self.route.pass(invocation.sell(request).await).await,
         };
         match answer {

@@ -6,7 +6,7 @@
 pub use crate::{
     engine::{Facilitator, FreeRun, GuardError, OtherReceipt, Outcome, Paywall, Served, Source},
     http::{Checkpoint, Guard, GuardLayer, GuardedRoute, McpMessage, run_handler},
-    mcp::ToolCall,
+    mcp::{Cancellation, ToolCall},
     purchase::{NoAnswer, Problem},
-    x402::{has_payment, is_passed_call, settle_refusal, verify_refusal},
+    x402::{has_payment, is_passed_call, read_json, settle_refusal, verify_refusal},
 };

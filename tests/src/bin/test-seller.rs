@@ -81,6 +81,7 @@ async fn main() -> Result<(), BoxError> {
     let mut app = flags.app(&wiring)?;
     if flags.paid_tool {
         app = app.route("/tool", mcp::server::with_paid_tool(&wiring, Route::new()).await?);
+        app = app.route("/open-tool", mcp::server::with_paid_tool(&wiring, Route::new().any_buyer()).await?);
     }
     let mut terminate = signal(SignalKind::terminate())?;
     // Tests open a thousand connections at once.

@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use crate::{
-    chain::{Rail, Terms, Wallet},
+    chain::{Rail, Terms, Wallet, node_build},
     process::Process,
 };
 
@@ -33,17 +33,23 @@ pub enum Software {
     Python,
     /// The same, on the official httpx client, which answers HTTP 402.
     PythonOver402,
+    /// The official TypeScript client, paying in `_meta`.
+    TypeScript,
     /// rmcp, paying in `_meta`.
     Rmcp,
 }
 
 /// One call of `quote`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Order {
     /// Its argument.
     pub city: String,
     /// Calls that are made at once must have the same.
     pub identifier: Option<String>,
+    /// How long the TypeScript client waits for the paid call.
+    pub timeout_ms: Option<u64>,
+    /// Whether the TypeScript client sends its payment as base64 text.
+    pub in_base64: bool,
 }
 
 /// A tool's result.
@@ -60,7 +66,7 @@ impl Outcome {
 
     /// The `code` and `payment` of one of our refusals.
     pub fn refusal(&self) -> Option<(&str, &str)> {
-        let problem = &self.0["structuredContent"];
+        let problem = &self.0["_meta"]["x402-idempotency/problem"];
         let refusal = problem["code"].as_str().zip(problem["payment"].as_str())?;
         assert!(self.0["isError"] == true && !self.0.to_string().contains("accepts"), "{self:?}");
         Some(refusal)
@@ -71,7 +77,7 @@ impl Outcome {
 pub struct Agent(Kind);
 
 enum Kind {
-    Python { address: String, _process: Process },
+    Program { address: String, _process: Process },
     Rmcp(Box<(RunningService<RoleClient, Progress>, Wallet)>),
 }
 
@@ -93,14 +99,18 @@ impl Agent {
             let session = Progress::default().serve(StreamableHttpClientTransport::with_client(http, config));
             return Self(Kind::Rmcp(Box::new((session.await.unwrap(), wallet.clone()))));
         }
-        let python = std::env::var_os("TEST_PYTHON").expect("TEST_PYTHON is not set: use tests/run");
-        let mut command = Command::new(python);
-        command.args([concat!(env!("CARGO_MANIFEST_DIR"), "/python/mcp_buyer.py"), url]);
-        command
-            .arg(if software == Software::Python { "meta" } else { "http" })
-            .env("BUYER_KEY", wallet.key());
-        let mut process = Process::spawn(&mut command);
-        Self(Kind::Python { address: process.line_after("listening ").await, _process: process })
+        let mut command;
+        if software == Software::TypeScript {
+            command = Command::new("node");
+            command.arg(node_build("mcp-buyer.js")).arg(url);
+        } else {
+            let python = std::env::var_os("TEST_PYTHON").expect("TEST_PYTHON is not set: use tests/run");
+            command = Command::new(python);
+            command.args([concat!(env!("CARGO_MANIFEST_DIR"), "/python/mcp_buyer.py"), url]);
+            command.arg(if software == Software::Python { "meta" } else { "http" });
+        }
+        let mut process = Process::spawn(command.env("BUYER_KEY", wallet.key()));
+        Self(Kind::Program { address: process.line_after("listening ").await, _process: process })
     }
 
     /// Calls, and pays anew if it is asked to. It panics if the session has ended.
@@ -111,7 +121,7 @@ impl Agent {
     /// `None` if no result came.
     pub async fn try_call(&self, order: &Order) -> Option<Outcome> {
         match &self.0 {
-            Kind::Python { address, .. } => {
+            Kind::Program { address, .. } => {
                 let (mut stream, mut answer) = (TcpStream::connect(address).await.ok()?, Vec::new());
                 stream.write_all(json!(order).to_string().as_bytes()).await.ok()?;
                 stream.shutdown().await.ok()?;
@@ -144,10 +154,10 @@ impl Agent {
         }
     }
 
-    /// How many progress notifications it has had. The Python client asks for none.
+    /// How many progress notifications it has had. Only rmcp asks for them.
     pub fn progress(&self) -> Option<usize> {
         match &self.0 {
-            Kind::Python { .. } => None,
+            Kind::Program { .. } => None,
             Kind::Rmcp(client) => Some(client.0.service().0.load(SeqCst)),
         }
     }

@@ -69,7 +69,11 @@ impl Trial<'_> {
 }
 
 fn order(city: &str, is_named: bool) -> Order {
-    Order { city: format!("{city} {}", identifier()), identifier: is_named.then(identifier) }
+    Order {
+        city: format!("{city} {}", identifier()),
+        identifier: is_named.then(identifier),
+        ..Order::default()
+    }
 }
 
 impl<H: Host> Run<'_, H> {

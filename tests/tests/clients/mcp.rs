@@ -1,13 +1,17 @@
 //! MCP clients against a Rust seller: behind HTTP 402, and with the guard inside the tool.
 
+use std::time::Duration;
+
 use e2e::{
-    chain::{Chain, OfficialFacilitator},
-    mcp::{Host, Software, Trial},
+    chain::{CHAIN_ID, Chain, OfficialFacilitator, Wallet},
+    market::{Market, Network},
+    mcp::{Agent, Host, Order, Software, Trial},
     seller::Seller,
 };
 use serde_json::Value;
 use x402_idempotency::ledger::{Filter, Ledger};
 use x402_idempotency_sql::SqlLedger;
+use x402_idempotency_testkit::Fault;
 
 struct RustSeller<'a> {
     seller: Seller,
@@ -62,4 +66,21 @@ async fn python_client_and_a_rust_tool() {
 #[ignore = "needs anvil and Node.js"]
 async fn rmcp_client_and_a_rust_tool() {
     try_out(Software::Rmcp, "/tool", &[]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js"]
+async fn a_typescript_client_that_times_out_at_a_rust_tool_is_charged_once() {
+    let market = Market::served().await;
+    let seller = Seller::start(market.facilitator_url(), &["--paid-tool"]).await;
+    let url = format!("{}/open-tool", seller.url);
+    let agent = Agent::connect(Software::TypeScript, &url, &Wallet::random(CHAIN_ID)).await;
+    let order = Order { city: "Oslo".into(), ..Order::default() };
+    market.mock.fail_settle(Fault::StallAnswer);
+    assert!(agent.try_call(&Order { timeout_ms: Some(2000), ..order.clone() }).await.is_none());
+    assert_eq!(market.mock.settlements().len(), 1);
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    market.mock.resume();
+    agent.call(&order).await.goods();
+    assert_eq!(market.mock.settlements().len(), 1);
 }

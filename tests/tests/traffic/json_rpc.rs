@@ -174,7 +174,8 @@ async fn mcp_client_is_refused_in_a_result() {
         (3, &*"x".repeat(1000), "body_too_large", "settled"),
     ] {
         let refusal = shop.order(from_mcp(&call(id, city))).await;
-        let (reply, problem) = (json(&refusal), json(&refusal)["result"]["structuredContent"].take());
+        let (reply, problem) =
+            (json(&refusal), json(&refusal)["result"]["_meta"]["x402-idempotency/problem"].take());
         assert_eq!(
             (refusal.status().as_u16(), &reply["id"], &reply["result"]["isError"]),
             (200, &json!(id), &json!(true))

@@ -27,7 +27,16 @@ fn awkward(mut payment: Value) -> String {
     if json.len().is_multiple_of(3) { json + " " } else { json }
 }
 
-const SPELLINGS: [fn(Value) -> String; 9] = [
+const SPELLINGS: [fn(Value) -> String; 13] = [
+    |payment| encode(&payment).replacen("J", "J *\t", 3),
+    |payment| format!("-{}=, junk", STANDARD.encode(awkward(payment))),
+    |payment| encode(&payment).trim_end_matches('=').to_owned() + "===",
+    |payment| {
+        // The last digit has bits to spare, and they are not zero.
+        let json = payment.to_string();
+        let spaces = " ".repeat(4 - json.len() % 3);
+        STANDARD.encode(json + &spaces).replace("IA==", "IB==")
+    },
     |payment| STANDARD_NO_PAD.encode(awkward(payment)),
     |payment| URL_SAFE.encode(awkward(payment)),
     |payment| URL_SAFE_NO_PAD.encode(awkward(payment)),
@@ -90,8 +99,7 @@ async fn unreadable_payment_gets_400_with_its_cause_even_on_an_optional_route() 
         let cases = [
             (String::new(), "not valid JSON"),
             (json.clone(), "not base64"),
-            (format!("{}*{}", &good[..40], &good[40..]), "not base64"),
-            (STANDARD.encode(b"{\"\xff\":1}"), "not UTF-8"),
+            (format!("{}{}{}", STANDARD.encode("[\"a"), "--__ ", STANDARD.encode("\"]")), "two ways"),
             (STANDARD.encode(&json[..json.len() - 1]), "not valid JSON"),
             (STANDARD.encode(json.repeat(2)), "not valid JSON"),
             (STANDARD.encode(json.replacen('{', "{\"payload\":{},", 1)), "duplicate key"),

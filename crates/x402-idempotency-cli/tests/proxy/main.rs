@@ -7,6 +7,7 @@ mod free_runs;
 mod fulfilment;
 mod kills;
 mod mcp;
+mod mcp_typescript;
 mod mcp_wire;
 mod official;
 mod operating;

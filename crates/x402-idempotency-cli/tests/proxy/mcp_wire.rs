@@ -71,7 +71,10 @@ impl Tools {
         let (market, inner) = (Market::served().await, Arc::new(OnceLock::<String>::new()));
         let url = inner.clone();
         let answer = async move |headers, Json(call)| app(url.wait().clone(), headers, call).await;
-        let app = Router::new().route("/mcp", post(answer)).layer(axum::extract::DefaultBodyLimit::disable());
+        let app = Router::new()
+            .route("/mcp", post(answer))
+            .route("/messages/", post(StatusCode::ACCEPTED))
+            .layer(axum::extract::DefaultBodyLimit::disable());
         let proxy = Sidecar::start(&serve(app).await, market.facilitator_url(), &[]).await;
         inner.set(proxy.inner.clone()).unwrap();
         Shop::listening_at(&proxy.url.clone(), market, Self { proxy, wallet: Wallet::random(CHAIN_ID) })
@@ -106,7 +109,7 @@ async fn reply(response: reqwest::Response) -> Value {
 }
 
 fn refusal(reply: &Value) -> Value {
-    let problem = &reply["result"]["structuredContent"];
+    let problem = &reply["result"]["_meta"]["x402-idempotency/problem"];
     assert!(reply["result"]["isError"] == true && !reply.to_string().contains("accepts"), "{reply}");
     json!([reply["id"], problem["code"], problem["payment"]])
 }
@@ -137,6 +140,68 @@ async fn a_call_that_is_cancelled_in_its_own_session_is_handed_over() {
         let receipt = &served["result"]["_meta"]["x402/payment-response"];
         assert_eq!(receipt["transaction"], settlements[sales - 1].transaction());
     }
+}
+
+#[tokio::test]
+async fn cancelling_with_no_session_shows_goods_no_more_often_than_a_broken_response() {
+    let shop = Tools::start().await;
+    let post = async |user: &str, message: Value| {
+        let request = client().post(format!("{}/mcp", shop.proxy.url)).bearer_auth(user);
+        request.json(&message).send().await.unwrap()
+    };
+    let cancel =
+        json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": 1 } });
+    let mut seen = Vec::new();
+    for canceller in ["stranger", "own", "own", "own", "own"] {
+        shop.mock.fail_verify(Fault::StallAnswer);
+        let waiting = post("own", shop.call(1, "quote")).await;
+        shop.mock.stalled().await;
+        post(canceller, cancel.clone()).await;
+        shop.mock.resume();
+        let result = reply(waiting).await["result"].take();
+        seen.push((result["isError"] != true, shop.mock.settlements().len()));
+    }
+    assert_eq!(seen, [(true, 1), (true, 2), (true, 2), (true, 2), (false, 2)]);
+}
+
+#[tokio::test]
+async fn a_payment_over_sse_settles_only_for_its_own_call_and_buys_nothing_else() {
+    let shop = Tools::start().await;
+    // JavaScript writes a lone surrogate where text was cut within an emoji.
+    let post = async |url: String, json: Value| {
+        let request = client().post(url).header("content-type", "application/json");
+        request.body(json.to_string().replace("<cut>", r"\ud83d")).send().await.unwrap().status()
+    };
+    let accept =
+        async |call: &Value| post(format!("{}/messages/?session_id=1", shop.proxy.url), call.clone()).await;
+    let ask = async |operation: &str, call: &Value| {
+        let payment = &call["params"]["_meta"]["x402/payment"];
+        let body = json!({ "x402Version": 2, "paymentPayload": payment, "paymentRequirements": payment["accepted"] });
+        post(format!("{}/{operation}", shop.proxy.inner), body).await
+    };
+    let [mut sold, verified, mut junk] = [1, 2, 3].map(|id| shop.call(id, "quote"));
+    sold["params"]["_meta"]["x402/payment"]["resource"] = json!({ "description": "<cut>" });
+    assert_eq!(ask("settle", &sold).await, 409);
+    assert_eq!(accept(&sold).await, 202);
+    assert_eq!(ask("verify", &sold).await, 200);
+    shop.mock.fail_settle(Fault::LoseRequest);
+    assert_eq!(ask("settle", &sold).await, 502);
+    assert_eq!(ask("settle", &sold).await, 200);
+    assert_eq!(ask("settle", &sold).await, 409);
+
+    // The refusal ends its call, and leaves it unspent.
+    assert_eq!(accept(&verified).await, 202);
+    assert_eq!(ask("verify", &verified).await, 200);
+    shop.mock.fail_verify(Fault::Refuse("insufficient_funds"));
+    ask("verify", &verified).await;
+    assert_eq!(
+        refusal(&reply(shop.post("own", &verified).await).await),
+        json!([2, "authorization_reused", "unknown"])
+    );
+
+    junk["params"]["_meta"]["x402/payment"] = json!([1]);
+    assert_eq!(accept(&junk).await, 400);
+    assert_eq!((shop.mock.settle_calls(), shop.mock.settlements().len()), (2, 1));
 }
 
 #[tokio::test]
@@ -176,7 +241,7 @@ async fn what_is_unpaid_or_cannot_be_read_is_never_charged() {
     no_id["id"].take();
     let escaped = format!("[{}]", call.replace("x402/payment", r"x402\u002fpayment"));
     let overridden = call.replace(r#""name":"quote"}"#, r#""name":"quote"},"params":{}"#);
-    for hidden in [format!("\u{feff}{call}"), format!("[{call}]"), escaped, overridden, no_id.to_string()] {
+    for hidden in [format!("\u{feff}[{call}]"), format!("[{call}]"), escaped, overridden, no_id.to_string()] {
         assert_eq!(shop.post("own", &hidden).await.status(), 400, "{hidden}");
     }
     // Express would read this key as `x402/payment`.
@@ -206,8 +271,11 @@ async fn a_result_is_replayed_in_a_new_session_and_never_to_another_or_a_revoked
     let first = reply(shop.post_as("alice", "one", call()).await).await;
     assert_eq!(reply(shop.post_as("alice", "two", call()).await).await, first);
     let bobs = reply(shop.post_as("bob", "three", call()).await).await;
-    assert_eq!(bobs["result"]["structuredContent"]["code"], "identifier_conflict");
-    assert_eq!(bobs["result"]["_meta"], first["result"]["_meta"]);
+    assert_eq!(bobs["result"]["_meta"]["x402-idempotency/problem"]["code"], "identifier_conflict");
+    assert_eq!(
+        bobs["result"]["_meta"]["x402/payment-response"],
+        first["result"]["_meta"]["x402/payment-response"]
+    );
     assert_eq!(shop.post_as("revoked", "two", call()).await.status(), 404);
     assert_eq!(shop.mock.settlements().len(), 1);
 }

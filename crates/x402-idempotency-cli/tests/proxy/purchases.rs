@@ -116,7 +116,10 @@ async fn an_mcp_endpoint_may_be_behind_http_402() {
     };
     let first = buy(1, "quote").await;
     assert_replays(&buy(2, "quote").await, &first);
-    assert_eq!(json(&buy(3, "other").await)["result"]["structuredContent"]["code"], "identifier_conflict");
+    assert_eq!(
+        json(&buy(3, "other").await)["result"]["_meta"]["x402-idempotency/problem"]["code"],
+        "identifier_conflict"
+    );
     assert_eq!(shop.settlements(), 1);
 }
 

@@ -288,7 +288,7 @@ async fn a_tool_sells_once_when_miswired_and_again_when_mended() {
             let app = start_app(Command::new(&python).args([script, url, &port, framing])).await;
             (app, Agent::connect(software, &format!("{}/mcp", proxy.url), &wallet).await)
         };
-        let order = || Order { city: identifier(), identifier: None };
+        let order = || Order { city: identifier(), ..Order::default() };
         let (mut app, agent) = start(facilitator.url()).await;
         agent.call(&order()).await.goods();
         assert_eq!(agent.call(&order()).await.refusal(), Some(("upstream_misconfigured", "none")));

@@ -1,7 +1,10 @@
 use http::HeaderMap;
 use serde_json::Value;
 use tokio::sync::oneshot;
-use x402_idempotency::{Authorization, guard::GuardError};
+use x402_idempotency::{
+    Authorization,
+    guard::{GuardError, read_json},
+};
 
 use crate::facilitator::{Heard, Operation};
 
@@ -30,10 +33,8 @@ pub(super) struct Subject {
 
 impl Subject {
     pub(super) fn of(body: &str) -> Option<Self> {
-        let network = serde_json::from_str::<Value>(body)
-            .ok()?
-            .pointer_mut("/paymentRequirements/network")
-            .map(Value::take);
+        let network =
+            read_json(body.as_bytes())?.pointer_mut("/paymentRequirements/network").map(Value::take);
         Some(Self {
             authorization: Authorization::from_request(body).ok()?,
             network: network.unwrap_or_default(),

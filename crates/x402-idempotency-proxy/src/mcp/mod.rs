@@ -7,8 +7,9 @@ mod answers;
 mod cancellations;
 mod events;
 mod reply;
+mod sse;
 
-pub(crate) use self::reply::Relay;
+pub(crate) use self::{cancellations::Cancellable, reply::Relay, sse::is_sse_message};
 
 use std::sync::Arc;
 
@@ -17,10 +18,12 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use x402_idempotency::guard::{GuardedRoute, has_payment};
 
-use self::{answers::AnswerBudget, cancellations::Cancellations};
+use self::{answers::AnswerBudget, cancellations::Cancellations, sse::Acceptance};
 
 pub(crate) struct Mcp {
     answers: AnswerBudget,
@@ -46,19 +49,30 @@ impl Mcp {
             Ok(message) => message,
             Err(problem) => return problem.into_response(),
         };
-        let session = request.headers().get("mcp-session-id").cloned();
-        self.cancellations.note(session.as_ref(), &message.bytes);
+        if let Some(harmless) = self.cancellations.note(request.headers(), &message.bytes) {
+            request.headers_mut().insert(CONTENT_LENGTH, harmless.len().into());
+            *request.body_mut() = harmless.into();
+        }
         let Some(call) =
             message.call.take().filter(|call| call.has_payment() || has_payment(request.headers()))
         else {
             return guarded(request).await;
         };
         let (id, cancellable) =
-            (Bytes::copy_from_slice(call.id()), self.cancellations.watch(session, call.id()));
-        let (relay, interim) = Relay::new(call, self.answers.clone());
+            (Bytes::copy_from_slice(call.id()), self.cancellations.watch(request.headers(), call.id()));
+        let hung_up = cancellable.hung_up.clone();
+        request.extensions_mut().insert(cancellable.for_guard.clone());
+        let (mut relay, interim) = Relay::new(call, cancellable, self.answers.clone());
+        let (buyer, mut accepted) = mpsc::channel(1);
+        relay.acceptance = is_sse_message(&request).then_some(Acceptance { buyer, last_call: None });
         request.extensions_mut().insert(relay);
         // A task, so that a buyer that reads slowly holds nothing up. To drop it is to hang up.
-        let answering = tokio::spawn(cancellable.unless_cancelled(guarded(request)));
-        events::follow(id, interim, AbortOnDropHandle::new(answering)).await
+        let answering = tokio::spawn(hung_up.run_until_cancelled_owned(guarded(request)));
+        tokio::select! {
+            biased;
+            // The guard goes on by itself, as after any hang-up.
+            Some(accepted) = accepted.recv() => accepted,
+            response = events::follow(id, interim, AbortOnDropHandle::new(answering)) => response,
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Waits for the reply in the app's answer to a paid call.
 
+use std::sync::Arc;
+
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -15,7 +17,9 @@ use x402_idempotency::{
 
 use super::{
     answers::{AnswerBudget, MAX_ANSWER_BYTES, Share},
+    cancellations::Cancellable,
     events::{Interim, event, is_events},
+    sse::Acceptance,
 };
 use crate::app::{SilenceTimer, logged};
 
@@ -24,15 +28,25 @@ use crate::app::{SilenceTimer, logged};
 pub(crate) struct Relay {
     buyer: mpsc::Sender<Interim>,
     pub(crate) call: ToolCall,
+    pub(crate) cancellable: Arc<Cancellable>,
+    pub(super) acceptance: Option<Acceptance>,
     budget: AnswerBudget,
     /// The JSON of the `id` that the app is sent, and of the buyer's, where they differ.
     ids: Option<(String, String)>,
 }
 
 impl Relay {
-    pub(super) fn new(call: ToolCall, budget: AnswerBudget) -> (Self, mpsc::Receiver<Interim>) {
+    pub(super) fn new(
+        call: ToolCall,
+        cancellable: Arc<Cancellable>,
+        budget: AnswerBudget,
+    ) -> (Self, mpsc::Receiver<Interim>) {
         let (buyer, interim) = mpsc::channel(16);
-        (Self { buyer, call, budget, ids: None }, interim)
+        (Self { buyer, call, cancellable, acceptance: None, budget, ids: None }, interim)
+    }
+
+    pub(crate) fn is_over_sse(&self) -> bool {
+        self.acceptance.is_some()
     }
 
     /// Gives a copy of a call an `id` of its own. In a session, a server would send one's reply to the other.
@@ -43,6 +57,10 @@ impl Relay {
 
     /// Waits for the reply. What comes before it goes to the buyer at once, and is not stored.
     pub(crate) async fn reply(self, answer: Response, silence: SilenceTimer) -> Result<Outcome, NoAnswer> {
+        if let Some(acceptance) = self.acceptance.clone().filter(|_| answer.status() == StatusCode::ACCEPTED)
+        {
+            return Ok(silence.suspended_for(acceptance.hold(answer)).await);
+        }
         if answer.status() != StatusCode::OK {
             return Ok(Outcome::of(answer));
         }

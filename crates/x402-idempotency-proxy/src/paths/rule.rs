@@ -69,7 +69,7 @@ impl Rule {
     }
 
     /// Makes it an MCP endpoint, unless it says otherwise.
-    pub(super) fn mcp_by_default(mut self) -> Self {
+    pub(crate) fn mcp_by_default(mut self) -> Self {
         self.settings.mcp.get_or_insert(true);
         self
     }

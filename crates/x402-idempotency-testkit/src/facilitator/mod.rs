@@ -11,7 +11,10 @@ use std::{
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use x402_idempotency::{Authorization, BoxError, Resolution, Resolver, guard::Facilitator};
+use x402_idempotency::{
+    Authorization, BoxError, Resolution, Resolver,
+    guard::{Facilitator, read_json},
+};
 
 use self::chain::Chain;
 pub use self::{chain::Settlement, server::MockServer};
@@ -149,7 +152,7 @@ impl MockFacilitator {
     }
 
     fn take_in(&self, request: &str) -> Result<Authorization, BoxError> {
-        let request: Value = serde_json::from_str(request)?;
+        let request = read_json(request.as_bytes()).ok_or("the request is not JSON")?;
         let authorization =
             Authorization::new(request["paymentPayload"].clone(), request["paymentRequirements"].clone())?;
         self.state().chain.see(&authorization);

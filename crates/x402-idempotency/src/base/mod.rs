@@ -7,6 +7,7 @@ mod digest;
 pub(crate) mod json;
 mod key;
 mod lock;
+mod mend;
 mod signals;
 mod spool;
 pub(crate) mod telemetry;
@@ -22,6 +23,7 @@ pub(crate) use self::{
     digest::{Digest, Domain, Hasher},
     json::{JsonFault, MAX_DEPTH, parse_json},
     lock::lock,
+    mend::mend_json,
     signals::Signals,
     spool::Spool,
     throttle::Throttle,

@@ -19,6 +19,7 @@ pub(crate) struct Signals(Arc<Flags>);
 struct Flags {
     must_finish: AtomicBool,
     hung_up: AtomicBool,
+    may_have_left: AtomicBool,
     failed: AtomicBool,
     may_give_way: AtomicBool,
     must_give_way: AtomicBool,
@@ -65,6 +66,15 @@ impl Signals {
 
     pub(crate) fn hang_up(&self) {
         self.0.hung_up.store(true, Relaxed);
+    }
+
+    /// Whether the buyer has hung up, or may have stopped listening to a connection that stays open.
+    pub(crate) fn may_have_left(&self) -> bool {
+        self.has_hung_up() || self.0.may_have_left.load(Relaxed)
+    }
+
+    pub(crate) fn suspect_leaving(&self) {
+        self.0.may_have_left.store(true, Relaxed);
     }
 
     /// Whether it can be stopped with nothing charged, if its buyer has left and another needs its room.

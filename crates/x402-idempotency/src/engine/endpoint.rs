@@ -73,17 +73,17 @@ impl Endpoint {
         ResponseHead { status, headers, trailers, filter, caller, made_at }.encode(&body.data)
     }
 
-    /// Books a payment that an optional route let through, if `receipt` says that it settled.
+    /// Books a payment that has no record, if `receipt` says that it settled.
     pub(super) fn book_unidentified(
         &self,
         origin: Origin,
         paid: Result<Authorization, InvalidPayment>,
         receipt: &Receipt,
-        status: Option<StatusCode>,
+        complete: impl FnOnce(Sale) -> Sale,
     ) {
         if let (Ok(paid), true) = (paid, receipt.is_success()) {
             let sale = origin.sale(&self.context.settings.namespace, self.context.now(), &paid, receipt);
-            self.context.book_unrecorded(Sale { status: status.map(u16::from), ..sale });
+            self.context.book_unrecorded(complete(sale));
         }
     }
 

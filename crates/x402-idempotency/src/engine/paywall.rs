@@ -30,6 +30,12 @@ pub trait Paywall: Send + Sync + 'static {
     fn is_inside_app(&self) -> bool {
         false
     }
+
+    /// Whether its goods reach the buyer by a way that the guard cannot see. The payment then passes unprotected, but its
+    /// calls still go through the guard, which binds its authorization and books its sale.
+    fn delivers_elsewhere(&self) -> bool {
+        false
+    }
 }
 
 /// What came of running a request. Any receipt is in the response's headers. None of this says whether money moved.

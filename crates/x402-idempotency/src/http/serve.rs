@@ -13,7 +13,7 @@ use crate::{
         Answer, Endpoint, Incoming, Outcome, Paywall, Served, Source, pass_unidentified, pass_unprotected,
         refuse_named, serve_named,
     },
-    mcp::{ReplyWatch, SESSION, WatchedPaywall, readdress},
+    mcp::{Cancellation, ReplyWatch, SESSION, WatchedPaywall, readdress},
     payment::{Name, Payment},
     purchase::{Charged, NoAnswer, Problem},
     x402::{Payload, PaymentHeader, declare, find_identifier, identifiers},
@@ -26,7 +26,8 @@ pub(super) fn serve_paid(
     request: Request,
     in_call: Option<String>,
 ) -> Detachable {
-    let (context, signals) = (endpoint.context.clone(), Signals::default());
+    let Cancellation(signals) = request.extensions().get().cloned().unwrap_or_default();
+    let context = endpoint.context.clone();
     Detachable::new(
         context,
         signals.clone(),
@@ -61,7 +62,8 @@ async fn read_and_serve(
 ) -> Answer {
     let (mut head, body) = request.into_parts();
     let (payment, name) = read_payment(endpoint, &mut head, in_call).await?;
-    if let Some(guard) = endpoint.guard.as_ref().filter(|_| payment.is_passed) {
+    if let Some(guard) = endpoint.guard.as_ref().filter(|_| payment.is_passed || paywall.delivers_elsewhere())
+    {
         let (body, _) = read_body(endpoint, None, &head.headers, body).await?;
         let incoming =
             Incoming { endpoint, paywall: &paywall, signals, payment: &payment, head: &head, body: &body };

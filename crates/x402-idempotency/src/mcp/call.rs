@@ -7,7 +7,7 @@ use http::HeaderMap;
 use serde_json::value::RawValue;
 
 use crate::{
-    base::{Digest, Domain, Hasher, json},
+    base::{Digest, Domain, Hasher, json, mend_json},
     x402::{Authorization, META_PAYMENT},
 };
 
@@ -29,11 +29,17 @@ pub(crate) struct Call {
 impl Call {
     /// `None` for a notification, a batch, and whatever else is not plainly one JSON-RPC 2.0 call.
     pub(crate) fn read(body: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(body).ok()?;
-        let mut message: Object<'_> = serde_json::from_str(text).ok()?;
+        let text = mend_json(body);
+        // Any other body that needs mending is fingerprinted as on a route with no calls, and records hold that.
+        if text.as_bytes() != body
+            && payment_in(&object(&serde_json::from_str(&text).ok()?, "params")?).is_none()
+        {
+            return None;
+        }
+        let mut message: Object<'_> = serde_json::from_str(&text).ok()?;
         let (id, method) = (take_id(&mut message)?, string(&message, "method")?);
         // Servers disagree on which of two equal keys counts.
-        json::digest(text).ok()?;
+        json::digest(&text).ok()?;
 
         let mut params = Object::new();
         if let Some(named) = message.get("params").filter(|params| params.get().starts_with('{')) {
@@ -61,7 +67,7 @@ pub struct ToolCall {
     pub(super) id: Bytes,
     /// The tool's name.
     pub name: Option<String>,
-    /// As JSON.
+    /// As JSON, or in base64.
     pub(crate) payment: Option<String>,
     /// Whether it has a payment, and servers could read it in two ways.
     pub(crate) is_ambiguous: bool,
@@ -70,14 +76,12 @@ pub struct ToolCall {
 impl ToolCall {
     /// `None` unless `body` is one `tools/call` with an `id`. Where a key comes twice, the last counts.
     pub fn read(body: &[u8]) -> Option<Self> {
-        let mut message: Object<'_> = serde_json::from_slice(body).ok()?;
+        let text = mend_json(body);
+        let mut message: Object<'_> = serde_json::from_str(&text).ok()?;
         let id =
             take_id(&mut message).filter(|_| string(&message, "method").as_deref() == Some(TOOL_CALL))?;
         let params = object(&message, "params").unwrap_or_default();
-        let (name, meta) = (string(&params, "name"), object(&params, "_meta").unwrap_or_default());
-        // Python's server also takes the payment's JSON in a string.
-        let payment = string(&meta, META_PAYMENT).or_else(|| Some(meta.get(META_PAYMENT)?.get().to_owned()));
-        let payment = payment.filter(|payment| !matches!(&**payment, "" | "null"));
+        let (name, payment) = (string(&params, "name"), payment_in(&params));
         Some(Self { id, name, is_ambiguous: payment.is_some() && Call::read(body).is_none(), payment })
     }
 
@@ -95,6 +99,13 @@ impl ToolCall {
     pub fn authorization(&self, headers: &HeaderMap) -> Option<Authorization> {
         Authorization::offered(headers, self.payment.as_deref())
     }
+}
+
+/// Python's server also takes the payment's JSON in a string, and Cloudflare's takes its base64.
+fn payment_in(params: &Object<'_>) -> Option<String> {
+    let meta = object(params, "_meta")?;
+    let payment = string(&meta, META_PAYMENT).or_else(|| Some(meta.get(META_PAYMENT)?.get().to_owned()));
+    payment.filter(|payment| !matches!(&**payment, "" | "null"))
 }
 
 fn take_id(message: &mut Object<'_>) -> Option<Bytes> {

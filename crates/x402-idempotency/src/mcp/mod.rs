@@ -1,6 +1,7 @@
 //! MCP and JSON-RPC: calls, replies, screening and refusals.
 
 mod call;
+mod cancellation;
 mod readdress;
 mod refusal;
 mod reply;
@@ -8,7 +9,6 @@ mod scan;
 mod screen;
 mod watch;
 
-pub use self::call::ToolCall;
 pub(crate) use self::{
     call::Call,
     readdress::readdress,
@@ -16,3 +16,4 @@ pub(crate) use self::{
     screen::screen,
     watch::{ReplyWatch, SESSION, WatchedPaywall},
 };
+pub use self::{call::ToolCall, cancellation::Cancellation};

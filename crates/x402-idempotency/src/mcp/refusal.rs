@@ -9,13 +9,17 @@ use crate::{
     x402::{META_RECEIPT, ReceiptHeader},
 };
 
+/// The key of a refusal's fields in its result's `_meta`.
+const META_PROBLEM: &str = "x402-idempotency/problem";
+
 /// Whether a request is an MCP client's.
 pub(crate) fn is_mcp_client(headers: &HeaderMap) -> bool {
     ["mcp-protocol-version", SESSION].iter().any(|name| headers.contains_key(*name))
 }
 
 impl Problem {
-    /// The JSON of a tool's result with `isError`. It has no terms, so no client takes it for a challenge.
+    /// The JSON of a tool's result with `isError`. It has no terms, so no client takes it for a challenge, and no
+    /// `structuredContent`, which a client would check against the tool's output schema.
     pub fn to_tool_result(&self) -> Value {
         let mut fields = self.to_json();
         if let Some(seconds) = self.retry_after() {
@@ -25,10 +29,10 @@ impl Problem {
             "resultType": "complete",
             "isError": true,
             "content": [{ "type": "text", "text": fields.to_string() }],
-            "structuredContent": fields,
+            "_meta": { META_PROBLEM: fields },
         });
         if let Some(receipt) = self.receipt.as_ref().and_then(ReceiptHeader::decode) {
-            result["_meta"] = json!({ META_RECEIPT: receipt.as_json() });
+            result["_meta"][META_RECEIPT] = receipt.as_json().clone();
         }
         result
     }

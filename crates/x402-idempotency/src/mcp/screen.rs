@@ -11,7 +11,7 @@ use http::{
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::call::ToolCall;
-use crate::x402::META_PAYMENT;
+use crate::{base::mend_json, x402::META_PAYMENT};
 
 const PLAIN_JSON: &str = "Send plain JSON in UTF-8, uncompressed, that nests at most 100 levels deep.";
 
@@ -35,7 +35,7 @@ pub(crate) fn screen(headers: &HeaderMap, message: &[u8]) -> Result<Option<ToolC
     if message.is_empty() {
         return Ok(None);
     }
-    let Payments(payments) = serde_json::from_slice(message).map_err(|_| PLAIN_JSON)?;
+    let Payments(payments) = serde_json::from_str(&mend_json(message)).map_err(|_| PLAIN_JSON)?;
     let call = ToolCall::read(message);
     match payments > usize::from(call.as_ref().is_some_and(ToolCall::has_payment)) {
         true => Err(

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{facilitator::FacilitatorRequest, network, payload::Payload, rail::Rail, solana::Message};
 use crate::{
-    base::{JsonFault, Key},
+    base::{JsonFault, Key, mend_json},
     payment::InvalidPayment,
 };
 
@@ -189,5 +189,5 @@ pub(crate) fn is_ceiling(scheme: &str) -> bool {
 }
 
 fn value(json: &str) -> Result<Value, InvalidPayment> {
-    serde_json::from_str(json).map_err(|_| JsonFault::Syntax.into())
+    serde_json::from_str(&mend_json(json.as_bytes())).map_err(|_| JsonFault::Syntax.into())
 }

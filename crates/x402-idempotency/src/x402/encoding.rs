@@ -32,6 +32,25 @@ pub(super) fn decode_loosely(text: &str) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
+/// Decodes as Python does, which skips what is not a digit and stops at the padding. Here that may be missing, and
+/// `has_url_digits` says whether `-` and `_` are digits.
+pub(super) fn decode_to_padding(text: &[u8], has_url_digits: bool) -> Option<Vec<u8>> {
+    let (mut digits, mut pads) = (String::new(), 0);
+    for &byte in text {
+        if byte.is_ascii_alphanumeric() || b"+/".contains(&byte) || (has_url_digits && b"-_".contains(&byte))
+        {
+            digits.push(byte.into());
+            pads = 0;
+        } else if byte == b'=' && digits.len() % 4 >= 2 {
+            pads += 1;
+            if digits.len() % 4 + pads == 4 {
+                break;
+            }
+        }
+    }
+    decode_loosely(&digits)
+}
+
 pub(super) fn encode_text(bytes: &[u8]) -> String {
     STANDARD.encode(bytes)
 }

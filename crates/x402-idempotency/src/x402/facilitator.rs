@@ -10,7 +10,10 @@ use serde_json::{
 };
 
 use super::payload::Payload;
-use crate::payment::{InvalidPayment, Payment, Protocol};
+use crate::{
+    base::mend_json,
+    payment::{InvalidPayment, Payment, Protocol},
+};
 
 /// The body of a facilitator's verify and settle calls.
 #[derive(Deserialize)]
@@ -31,7 +34,8 @@ impl<'a> FacilitatorRequest<'a> {
 
 /// The payment in a verify or settle request, under the seller's terms in place of the buyer's.
 pub(crate) fn payment_in(request: &str) -> Result<Payment, InvalidPayment> {
-    let request = FacilitatorRequest::parse(request)?;
+    let request = mend_json(request.as_bytes());
+    let request = FacilitatorRequest::parse(&request)?;
     Ok(Payload::parse(request.payment_payload.get())?.under(request.payment_requirements.get())?.payment())
 }
 

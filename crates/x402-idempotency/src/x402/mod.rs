@@ -21,7 +21,7 @@ pub use self::{
     headers::{CACHE, IDEMPOTENCY_KEY, PAYMENT_RESPONSE},
     judge::Verdict,
     passed::is_passed_call,
-    payment_header::has_payment,
+    payment_header::{has_payment, read_json},
     receipt::Receipt,
 };
 pub(crate) use self::{

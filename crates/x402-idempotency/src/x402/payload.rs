@@ -41,7 +41,7 @@ impl<'a> Payload<'a> {
         let v1 = if json["x402Version"].is_null() {
             json["accepted"].is_null()
         } else {
-            json["x402Version"].as_u64() == Some(1)
+            json["x402Version"].as_f64() == Some(1.0)
         };
         let accepted = json["accepted"].clone();
         let mut read =

@@ -1,4 +1,6 @@
 use http::{HeaderMap, HeaderName};
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::{
     authorization::Authorization,
@@ -7,7 +9,7 @@ use super::{
     payload::Payload,
 };
 use crate::{
-    base::json,
+    base::{json, mend_json},
     payment::{Identifier, InvalidIdentifier, InvalidPayment},
 };
 
@@ -29,19 +31,30 @@ pub fn has_payment(headers: &HeaderMap) -> bool {
     NAMES.iter().any(|name| headers.contains_key(name))
 }
 
+/// JSON, or JSON in base64, as loosely as a payment is read. Where a key comes twice, the last counts.
+pub fn read_json(text: &[u8]) -> Option<Value> {
+    let read = |json| serde_json::from_str(&mend_json(json)).ok();
+    read(text).or_else(|| serde_json::from_str(&PaymentHeader::decode(text).ok()?.json).ok())
+}
+
 /// A request's one payment, decoded. Some wallets send it in both headers.
 pub(crate) struct PaymentHeader {
-    json: Vec<u8>,
+    /// The JSON as the buyer wrote it, which the paywall gets, and as we read it.
+    sent: Vec<u8>,
+    json: String,
     /// Whether it came once, in the base64 that x402 prescribes.
     is_regular: bool,
 }
 
 impl PaymentHeader {
-    /// `in_call` is the JSON of a payment that an MCP call has.
+    /// `in_call` is the payment that an MCP call has, as JSON or in base64.
     pub(crate) fn read(headers: &HeaderMap, in_call: Option<&str>) -> Result<Self, InvalidPayment> {
-        let in_call = in_call.map(|json| encoding::encode(json.as_bytes()));
-        let values = NAMES.into_iter().flat_map(|name| headers.get_all(name)).chain(&in_call);
-        let mut all = values.map(|value| Self::decode(value.as_bytes()));
+        let in_call = in_call.map(|text| match text.trim_start().starts_with('{') {
+            true => encoding::encode_text(text.as_bytes()),
+            false => text.to_owned(),
+        });
+        let values = NAMES.into_iter().flat_map(|name| headers.get_all(name)).map(|value| value.as_bytes());
+        let mut all = values.chain(in_call.as_deref().map(str::as_bytes)).map(Self::decode);
         let mut first = all.next().unwrap_or(Err(InvalidPayment("the request has no payment header")))?;
         for other in all {
             if !first.is_same_as(&other?) {
@@ -53,14 +66,14 @@ impl PaymentHeader {
     }
 
     pub(crate) fn payload(&self) -> Result<Payload<'_>, InvalidPayment> {
-        Payload::parse(str::from_utf8(&self.json).map_err(|_| InvalidPayment("the payment is not UTF-8"))?)
+        Payload::parse(&self.json)
     }
 
     /// Rewrites each payment header in the prescribed form, so that the paywall reads what we read.
     pub(crate) fn normalize(&self, headers: &mut HeaderMap) {
         for name in NAMES {
             if !self.is_regular && headers.contains_key(&name) {
-                headers.insert(name, encoding::encode(&self.json));
+                headers.insert(name, encoding::encode(&self.sent));
             }
         }
     }
@@ -71,13 +84,29 @@ impl PaymentHeader {
         }
         let regular = encoding::decode_standard(value);
         let is_regular = regular.is_some();
-        let json = regular.or_else(|| encoding::decode(value.trim_ascii()));
-        Ok(Self { json: json.ok_or(InvalidPayment("the payment header is not base64"))?, is_regular })
+        let sent = regular.map_or_else(|| decode_irregular(value), Ok)?;
+        Ok(Self { json: mend_json(&sent).into_owned(), sent, is_regular })
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
-        let meaning = |it: &Self| json::digest(str::from_utf8(&it.json).ok()?).ok();
+        let meaning = |it: &Self| json::digest(&it.json).ok();
         self.json == other.json || meaning(self).is_some_and(|ours| Some(ours) == meaning(other))
+    }
+}
+
+/// Some decoders take `-` and `_` for digits, and others skip them. Whichever gives JSON is meant.
+fn decode_irregular(value: &[u8]) -> Result<Vec<u8>, InvalidPayment> {
+    let is_json = |json: &Vec<u8>| serde_json::from_str::<IgnoredAny>(&mend_json(json)).is_ok();
+    if let Some(json) = encoding::decode(value.trim_ascii()).filter(is_json) {
+        return Ok(json);
+    }
+    match [true, false]
+        .map(|has_url_digits| encoding::decode_to_padding(value, has_url_digits).filter(is_json))
+    {
+        [Some(one), Some(other)] if one != other => {
+            Err(InvalidPayment("the payment's base64 can be read in two ways"))
+        }
+        [one, other] => one.or(other).ok_or(InvalidPayment("the payment is not base64 of JSON")),
     }
 }
 

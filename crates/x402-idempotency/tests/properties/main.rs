@@ -35,6 +35,12 @@ fn respelled_payment_replays() {
 }
 
 #[test]
+fn payment_is_read_as_loosely_as_a_paywall_reads_it() {
+    holds(checks::payment::loose_spelling_is_read);
+    holds(checks::calls::payment_is_read_in_any_form);
+}
+
+#[test]
 fn duplicate_key_at_any_depth_is_refused() {
     holds(checks::payment::duplicate_key_is_refused);
 }

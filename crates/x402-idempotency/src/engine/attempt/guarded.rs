@@ -25,7 +25,7 @@ use crate::{
         paywall::{Answer, Outcome},
     },
     payment::Spend,
-    purchase::{Charged, Problem, SavedResponse},
+    purchase::{Charged, Problem, Sale, SavedResponse},
     x402::{Authorization, Receipt, ReceiptHeader},
 };
 
@@ -181,7 +181,8 @@ pub(crate) async fn pass_unidentified(incoming: Incoming<'_>) -> Answer {
             && let Some(receipt) = Receipt::from_headers(served.response.headers())
         {
             let paid = Authorization::from_payment(&payment.pin);
-            endpoint.book_unidentified(origin, paid, &receipt, Some(served.response.status()));
+            let status = Some(served.response.status().as_u16());
+            endpoint.book_unidentified(origin, paid, &receipt, |sale| Sale { status, ..sale });
         }
         return Ok(served);
     };

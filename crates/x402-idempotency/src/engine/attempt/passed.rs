@@ -28,22 +28,33 @@ pub(crate) async fn pass_unprotected(
     guard: &Arc<GuardCore>,
     identifier: Option<&Identifier>,
 ) -> Answer {
-    let Incoming { endpoint, paywall, signals, .. } = incoming;
+    let Incoming { endpoint, paywall, signals, payment, .. } = incoming;
     if let Some(identifier) = identifier {
         refuse_second_payment(incoming, identifier).await?;
     }
     // An app settles whether or not its buyer is still there, and only its answer has the receipt.
     signals.set_must_finish(paywall.is_inside_app());
     signals.set_may_give_way(true);
-    let session = GuardSession::new(guard, endpoint, Traffic::Passed);
-    let passing = session.around(paywall.pass(incoming.request()));
-    let outcome = signals.unless_hung_up(passing, || signals.must_give_way()).await;
+    let (traffic, passing) = match payment.is_passed {
+        true => (Traffic::Passed, paywall.pass(incoming.request())),
+        false => (
+            Traffic::DeliveredElsewhere(incoming.origin().unwrap_or_default()),
+            paywall.sell(incoming.request()),
+        ),
+    };
+    let session = GuardSession::new(guard, endpoint, traffic);
+    let may_stop = || signals.must_give_way() && !session.has_presented();
+    let outcome = signals.unless_hung_up(session.around(passing), may_stop).await;
     signals.set_may_give_way(false);
     if let Phase::Stopped(problem) = session.close().await.phase {
         return Err(problem.after_release());
     }
     let outcome = outcome.unwrap_or(Outcome::NoAnswer(NoAnswer::Slow));
-    book(incoming, &outcome);
+    if payment.is_passed {
+        book(incoming, &outcome);
+    } else if session.has_presented() {
+        warn_of_unprotected(&endpoint.context, "MCP over HTTP+SSE");
+    }
     outcome.pass_unprotected().inspect(|_| telemetry::outcome("passed"))
 }
 

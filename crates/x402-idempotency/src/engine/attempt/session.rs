@@ -26,7 +26,7 @@ use crate::{
         route::Policy,
     },
     payment::{Identifier, InvalidPayment, Payment, Spend},
-    purchase::{Caller, Charged, Origin, Presentation, Problem, Record, Settlement},
+    purchase::{Caller, Charged, Origin, Presentation, Problem, Record, Sale, Settlement},
     x402::{
         Authorization, Receipt, ReceiptHeader, Verification, payment_in, refused_settlement, requirements_in,
     },
@@ -66,6 +66,8 @@ pub(super) enum Traffic {
     Unidentified(Option<Origin>),
     /// It cannot be protected, and its calls go round the session.
     Passed,
+    /// It has no record, and is bound and booked at its calls.
+    DeliveredElsewhere(Origin),
 }
 
 /// The purchase that a session's request owns.
@@ -220,13 +222,7 @@ impl GuardSession {
         }
         match (observed.phase.on_settle(spends), self.purchase.get(), payment) {
             (Settle::Refuse | Settle::VerifyFirst, ..) => Err(GuardError::Refused),
-            (_, None, _) => self.guard.call_settle(request, None).await.inspect(|answer| {
-                if let Traffic::Unidentified(Some(origin)) = &self.traffic {
-                    let (paid, receipt) =
-                        (Authorization::from_request(request), Receipt::new(answer.clone()));
-                    self.endpoint.book_unidentified(origin.clone(), paid, &receipt, None);
-                }
-            }),
+            (_, None, _) => self.present_with_no_record(request).await,
             (_, _, Err(cause)) => Err(observed.phase.stop(cause.into())),
             (Settle::Present, Some(purchase), Ok(payment)) => {
                 self.pin(purchase, observed, request, &payment).await?;
@@ -373,6 +369,18 @@ impl GuardSession {
             WriteError::Lost => observed.phase.stop(Problem::in_progress(Charged::Unknown)),
             WriteError::Store(error) => observed.phase.stop(error.into()),
         })
+    }
+
+    async fn present_with_no_record(&self, request: &str) -> Result<Value, GuardError> {
+        self.has_presented.store(true, Relaxed);
+        let answer = self.guard.call_settle(request, None).await?;
+        if let Traffic::Unidentified(Some(origin)) | Traffic::DeliveredElsewhere(origin) = &self.traffic {
+            let (paid, receipt) = (Authorization::from_request(request), Receipt::new(answer.clone()));
+            let unprotected = matches!(self.traffic, Traffic::DeliveredElsewhere(_));
+            self.endpoint
+                .book_unidentified(origin.clone(), paid, &receipt, |sale| Sale { unprotected, ..sale });
+        }
+        Ok(answer)
     }
 
     async fn present(

@@ -82,8 +82,9 @@ impl Waiting {
     pub(crate) fn request(&self) -> LineRequest {
         let intent = match &self.request.intent {
             Intent::Ask(_) if self.signals.has_hung_up() => Intent::Leave(Departure::Withdraw),
-            Intent::Stay(_) if self.signals.has_hung_up() => {
-                Intent::Leave(Departure::Abandon { was_shown: false })
+            Intent::Stay(_) if self.signals.may_have_left() => {
+                // A connection that is still open will be sent the response, when this place is no longer its own.
+                Intent::Leave(Departure::Abandon { was_shown: !self.signals.has_hung_up() })
             }
             intent => intent.clone(),
         };

@@ -33,7 +33,7 @@ impl Attempt<'_> {
         if route.retry.guarded {
             self.lease.begin_sending(self.caller.credentials()).await;
         }
-        if self.signals.has_hung_up() && !self.caller.is_safe() {
+        if self.signals.may_have_left() && !self.caller.is_safe() {
             // Or its buyer could hang up on purpose, send the payment again, and have the work done twice.
             self.lease.with_record(Record::note_resent).await;
         }

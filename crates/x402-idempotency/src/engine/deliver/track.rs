@@ -64,7 +64,7 @@ impl Tracked {
     /// Returns whether the connection may have the end.
     fn end(&mut self) -> bool {
         self.begin();
-        let is_goods = self.is_delivery && !self.has_failed();
+        let is_goods = self.is_delivery && !self.has_failed() && !self.buyer.may_have_left();
         let report = self.report.take().filter(|_| !self.buyer.has_hung_up());
         report.is_none_or(|mut report| report(if is_goods { Showing::Whole } else { Showing::Part }))
     }

@@ -135,6 +135,10 @@ impl<'a> StockBuyer<'a> {
                 Ok(Decision::Nothing) => ticket.leave(Departure::Void(offer)),
                 decision => return Ok((ticket, Earlier::Purchase(offer.purchase, decision))),
             }
+            if self.incoming.signals.may_have_left() {
+                // Its own retry may have had that purchase, and then it must not make another.
+                return Err(Problem::in_progress(Charged::Unknown));
+            }
             asking.passed_over.push(offer.purchase);
         }
     }

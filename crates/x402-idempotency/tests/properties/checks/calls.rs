@@ -3,14 +3,16 @@
 use std::convert::Infallible;
 
 use axum::body::Body;
+use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use futures_util::stream;
-use http::Response;
+use http::{HeaderMap, Response};
 use serde_json::json;
-use x402_idempotency::{Route, guard::ToolCall};
+use x402_idempotency::{Authorization, Route, guard::ToolCall};
 
 use super::{
     dice::Dice,
+    payment::LOOSE,
     plain_layer::{self, Answer, PlainLayer},
 };
 
@@ -66,6 +68,26 @@ pub fn any_call_and_reply_are_taken(bytes: &[u8]) {
     }
     let retry = retry([call.clone().into(), call.into()], reply.into(), dice.flip(), 1 + dice.below(40));
     assert!(["HIT", "response_unavailable", "body_too_large"].contains(&&*retry.outcome()), "{retry:?}");
+}
+
+/// A payment in `_meta` is the same as an object, as JSON text and in base64, and a retry must repeat its arguments.
+pub fn payment_is_read_in_any_form(bytes: &[u8]) {
+    let dice = &mut Dice(bytes);
+    let json = plain_layer::payment().to_string();
+    let mut base64 = STANDARD.encode(&json);
+    base64.insert_str(dice.below(base64.len()), dice.pick(&["", "\r\n", " "]));
+    let payment = dice.pick(&[json.clone(), json!(json).to_string(), json!(base64).to_string()]);
+    let loose = [dice.pick(&LOOSE), dice.pick(&LOOSE)];
+    let calls = [0, 1].map(|id| {
+        let start = format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"_meta":{{"x402/payment":{payment}}},"a":"#
+        );
+        Bytes::from([start.as_bytes(), loose[id], b"}}"].concat())
+    });
+    let read = ToolCall::read(&calls[0]).unwrap().authorization(&HeaderMap::new()).unwrap();
+    assert_eq!(read.digest(), Authorization::new(plain_layer::payment(), json!(null)).unwrap().digest());
+    let retry = retry(calls, r#"{"id":0,"result":{}}"#.into(), false, 40);
+    assert_eq!(retry.outcome(), if loose[0] == loose[1] { "HIT" } else { "identifier_conflict" });
 }
 
 fn retry(calls: [Bytes; 2], reply: Bytes, in_events: bool, chunk: usize) -> Answer {

@@ -17,6 +17,9 @@ use super::{
 /// Every object of [`plain_layer::payment`].
 const OBJECTS: [&str; 5] = ["", "/accepted", "/accepted/extra", "/payload", "/payload/authorization"];
 
+pub const LOOSE: [&[u8]; 7] =
+    [br#""\ud83d""#, br#"{"\udc00a":1}"#, b"1e999", b"[-1E+400]", b"NaN", b"-Infinity", b"\"caf\xe9\""];
+
 /// Junk gets 400 and goes no further. Anything else means to the layer what it means to a JSON library.
 pub fn read_or_refused(bytes: &[u8]) {
     let dice = &mut Dice(bytes);
@@ -81,6 +84,30 @@ pub fn respelling_replays(bytes: &[u8]) {
         assert_eq!(layer.send(first).await.outcome(), "MISS");
         let retry = layer.send(plain_layer::with_header(header).body(Body::empty()).unwrap()).await;
         assert_eq!(retry.outcome(), "HIT", "{retry:?}");
+    });
+}
+
+/// What Python or JavaScript reads, and serde does not. The paywall gets the buyer's own JSON.
+pub fn loose_spelling_is_read(bytes: &[u8]) {
+    let dice = &mut Dice(bytes);
+    let mut payment = plain_layer::payment();
+    payment.pointer_mut(dice.pick(&OBJECTS)).unwrap()["loose"] = "here".into();
+    let text = payment.to_string();
+    let (before, after) = text.split_once(r#""here""#).unwrap();
+    let json =
+        [dice.pick(&["", "\u{feff}"]).as_bytes(), before.as_bytes(), dice.pick(&LOOSE), after.as_bytes()]
+            .concat();
+    let mut header = base64(&json, dice);
+    for _ in 0..dice.below(4) {
+        header.insert(dice.below(header.len() + 1), dice.pick(&[' ', '\t', '*', '"', '.']));
+    }
+    PlainLayer::run(async |layer| {
+        let first = layer.send(plain_layer::with_header(header).body(Body::empty()).unwrap()).await;
+        assert_eq!(first.outcome(), "MISS", "{first:?}");
+        let seen = layer.reached.lock().unwrap()[0].clone();
+        assert_eq!(STANDARD.decode(&seen.headers[headers::PAYMENT_SIGNATURE]).unwrap(), json);
+        let retry = plain_layer::paying(plain_layer::payment().to_string()).body(Body::empty()).unwrap();
+        assert_eq!(layer.send(retry).await.outcome(), "HIT");
     });
 }
 
