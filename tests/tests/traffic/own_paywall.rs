@@ -47,7 +47,7 @@ impl Facilitator for Guarded {
     }
 
     async fn supported(&self) -> Result<proto::SupportedResponse, GuardError> {
-        Facilitator::supported(&self.1).await.map_err(|error| GuardError::Facilitator(error))
+        Facilitator::supported(&self.1).await.map_err(GuardError::Facilitator)
     }
 }
 
