@@ -167,13 +167,13 @@ async fn a_retry_that_times_out_too_makes_no_purchase_of_its_own() {
     let seller = Seller::proxied(market.facilitator_url(), &[]).await;
     for path in STREAMABLE {
         let agent = seller.client(path).await;
-        // Either of the two that wait may be served first.
-        for in_base64 in [false, true, false] {
+        // If the first payment fails, both of those that wait find nothing to take over.
+        for (in_base64, first) in [(true, Fault::StallAnswer), (false, Fault::StallRequest)] {
             let (order, before) = (Order { in_base64, ..order("Oslo") }, market.mock.settlements().len());
-            market.mock.fail_settle(Fault::StallAnswer);
-            for _ in 0..2 {
-                assert!(agent.try_call(&impatient(&order)).await.is_none());
-            }
+            market.mock.fail_settle(first);
+            assert!(agent.try_call(&impatient(&order)).await.is_none());
+            market.mock.expire();
+            assert!(agent.try_call(&impatient(&order)).await.is_none());
             let resuming = async {
                 sleep(Duration::from_secs(1)).await;
                 market.mock.resume();

@@ -153,10 +153,16 @@ async fn cancelling_with_no_session_shows_goods_no_more_often_than_a_broken_resp
         json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": 1 } });
     let mut seen = Vec::new();
     for canceller in ["stranger", "own", "own", "own", "own"] {
-        shop.mock.fail_verify(Fault::StallAnswer);
+        // Only the first two get as far as settle.
+        match seen.len() {
+            0 | 1 => shop.mock.fail_settle(Fault::StallAnswer),
+            _ => shop.mock.fail_verify(Fault::StallAnswer),
+        }
         let waiting = post("own", shop.call(1, "quote")).await;
         shop.mock.stalled().await;
         post(canceller, cancel.clone()).await;
+        // So that the line learns of it before the response is made.
+        tokio::time::sleep(std::time::Duration::from_millis(600)).await;
         shop.mock.resume();
         let result = reply(waiting).await["result"].take();
         seen.push((result["isError"] != true, shop.mock.settlements().len()));
