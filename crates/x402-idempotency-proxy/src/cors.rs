@@ -1,6 +1,11 @@
 //! Gives an answer that the app did not make for this request the CORS headers that the app would have.
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    sync::Mutex,
+    time::Duration,
+};
 
 use axum::{body::Body, extract::Request};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
@@ -9,19 +14,16 @@ use x402_idempotency::headers::cors_exposed;
 
 use crate::{app::App, lock::lock};
 
-const MAX_ORIGINS: usize = 1024;
+const MAX_ORIGINS: usize = 4096;
 const MAX_ORIGIN_BYTES: usize = 512;
 const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The origins that the app has allowed, for when it has not answered the request itself.
+/// The origins that the app has allowed at each URL, for when it has not answered the request itself.
 #[derive(Default)]
-pub(crate) struct Origins(Mutex<HashMap<HeaderValue, HeaderMap>>);
+pub(crate) struct Origins(Mutex<HashMap<u64, HeaderMap>>, RandomState);
 
 /// The request that a browser sends before one from another origin.
-pub(crate) struct Preflight {
-    origin: HeaderValue,
-    request: http::Request<()>,
-}
+pub(crate) struct Preflight(http::Request<()>);
 
 impl Preflight {
     /// `None` for a request that is not from a page.
@@ -35,14 +37,14 @@ impl Preflight {
         if let Some(host) = request.headers().get(header::HOST) {
             preflight = preflight.header(header::HOST, host);
         }
-        // A copy, since the header holds on to its connection's whole buffer.
-        Some(Self { origin: origin.as_bytes().try_into().ok()?, request: preflight.body(()).ok()? })
+        preflight.body(()).ok().map(Self)
     }
 }
 
 impl Origins {
     /// Learns from the headers of the app's answer to the request that `preflight` is of.
     pub(crate) fn note(&self, preflight: &Preflight, apps: &HeaderMap) {
+        // Copies, since a header holds on to its connection's whole buffer.
         let copy = |name: HeaderName| {
             Some((name.clone(), HeaderValue::from_bytes(apps.get(name)?.as_bytes()).ok()?))
         };
@@ -52,23 +54,30 @@ impl Origins {
         if origins.len() >= MAX_ORIGINS {
             origins.clear();
         }
-        origins.insert(preflight.origin.clone(), headers);
+        origins.insert(self.key(preflight), headers);
     }
 
     /// What the app has said of this origin, if anything.
     pub(crate) fn known(&self, preflight: &Preflight) -> Option<HeaderMap> {
-        lock(&self.0).get(&preflight.origin).cloned()
+        lock(&self.0).get(&self.key(preflight)).cloned()
     }
 
     /// The same, for which `app` is asked if it has to be. The browser may have asked another replica.
     pub(crate) async fn ask(&self, preflight: &Preflight, app: &App) -> HeaderMap {
         if self.known(preflight).is_none()
-            && let (asking, _) = app.send(preflight.request.clone().map(|()| Body::empty()))
+            && let (asking, _) = app.send(preflight.0.clone().map(|()| Body::empty()))
             && let Ok(Ok(answer)) = timeout(PREFLIGHT_TIMEOUT, asking).await
         {
             self.note(preflight, answer.headers());
         }
         self.known(preflight).unwrap_or_default()
+    }
+
+    fn key(&self, Preflight(request): &Preflight) -> u64 {
+        self.1.hash_one((
+            [header::ORIGIN, header::HOST].map(|name| request.headers().get(name)),
+            request.uri().path(),
+        ))
     }
 }
 

@@ -80,7 +80,7 @@ pub(crate) struct Forwarded {
     pub(crate) has_called: bool,
     /// Whether a call was refused for asking what the request's payment does not show.
     pub(crate) has_other_terms: bool,
-    silence: SilenceTimer,
+    pub(crate) silence: SilenceTimer,
     /// If it is a call of a tool.
     cancellable: Option<Arc<Cancellable>>,
     /// The headers that it came with, and its purchase.

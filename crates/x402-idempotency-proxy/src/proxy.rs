@@ -88,8 +88,9 @@ impl Proxy {
 
     /// Adds a facilitator after the others. The inner listener stands for all of them.
     ///
-    /// A call goes to the first whose `/supported` lists its version, scheme and network, and never to another
-    /// because that one is down. None of them then gets the paywall's headers, so give each its own credentials.
+    /// A call goes to the first whose `/supported` lists its version, scheme and network, or else to the first with
+    /// a pattern that matches, or else to the first of all. It never goes to another because that one is down.
+    /// None of them then gets the paywall's headers, so give each its own credentials.
     pub fn add_facilitator(mut self, facilitator: Facilitator) -> Self {
         self.facilitators.push(facilitator);
         self

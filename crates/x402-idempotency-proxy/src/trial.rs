@@ -87,7 +87,7 @@ impl<'a> Trial<'a> {
             Tried::Answered(Outcome::Goods(response) | Outcome::Failure(response))
                 if !matches!(response.status().as_u16(), 400 | 412 | 500..) =>
             {
-                Ok(Some((Extension(OtherReceipt), response).into_response()))
+                Ok(Some(with_other_receipt(response)))
             }
             _ => Err(logged(
                 NoAnswer::Miswired,
@@ -174,6 +174,10 @@ async fn duplicate(body: Body) -> Result<(Bytes, Body), NoAnswer> {
     let Some(trailers) = trailers else { return Ok((data.clone(), data.into())) };
     let frames = [Frame::data(data.clone()), Frame::trailers(trailers)].map(Ok::<_, Infallible>);
     Ok((data, Body::new(StreamBody::new(stream::iter(frames)))))
+}
+
+pub(crate) fn with_other_receipt(response: Response) -> Response {
+    (Extension(OtherReceipt), response).into_response()
 }
 
 pub(crate) fn receipt_of(outcome: &Outcome) -> Option<Receipt> {

@@ -205,6 +205,21 @@ async fn a_payment_over_sse_settles_only_for_its_own_call_and_buys_nothing_else(
         json!([2, "authorization_reused", "unknown"])
     );
 
+    // Nor can it be sent again this way, to this replica or another.
+    assert_eq!(accept(&verified).await, 202);
+    assert_eq!(ask("verify", &verified).await, 409);
+
+    // A payment that only claims to pass keeps its turn, so its calls are taken for no other request's.
+    let mut mislabelled = shop.call(4, "quote");
+    let honest = mislabelled.clone();
+    mislabelled["params"]["_meta"]["x402/payment"]["accepted"]["extra"]["paymentFlow"] = "other".into();
+    assert_eq!(accept(&mislabelled).await, 202);
+    let (_, asked) = tokio::join!(accept(&honest), async {
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        ask("verify", &honest).await
+    });
+    assert_eq!(asked, 409);
+
     junk["params"]["_meta"]["x402/payment"] = json!([1]);
     assert_eq!(accept(&junk).await, 400);
     assert_eq!((shop.mock.settle_calls(), shop.mock.settlements().len()), (2, 1));

@@ -1,10 +1,14 @@
 //! Payments that the proxy cannot protect, and so lets pass.
 
+use std::time::Duration;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
 use e2e::{
     shop::{ID, Shop},
     wire::{assert_problem, assert_served, header},
 };
 use serde_json::Value;
+use x402_idempotency_testkit::Fault;
 
 use crate::support::Proxied;
 
@@ -64,6 +68,46 @@ async fn a_buyer_cannot_take_a_protected_payment_round_the_guard() {
         assert_problem(&refused, 400, "payment_unsupported", "none");
     }
     assert_eq!((shop.mock.verify_calls(), shop.mock.settle_calls()), (0, 0));
+}
+
+#[tokio::test]
+async fn a_buyer_cannot_have_a_payment_that_passes_booked_as_a_protected_one() {
+    let shop = Proxied::start(&[]).await;
+    let mut payment = sign(&shop, OTHER, None).await;
+    payment["x402Version"] = 1.into();
+    (payment["scheme"], payment["network"]) = ("exact".into(), "base-sepolia".into());
+    let encoded = BASE64_STANDARD.encode(payment.to_string());
+    assert_problem(
+        &shop.send(&[OTHER, ("payment-signature", &encoded)]).await,
+        400,
+        "payment_malformed",
+        "none",
+    );
+    assert_eq!(shop.settlements(), 0);
+}
+
+#[tokio::test]
+async fn a_receipt_that_the_app_repeats_is_no_sale_of_a_payment_that_passes() {
+    let shop = Proxied::start(&[]).await;
+    let first = shop.buy(&[]).await;
+    let repeats = ("x-test-repeats", header(&first, "payment-response"));
+    for steer in [repeats, OTHER] {
+        assert_eq!(shop.pay(&sign(&shop, OTHER, None).await, &[steer]).await.status(), 200);
+    }
+    let last = shop.mock.settlements()[1].transaction().to_owned();
+    assert_eq!(shop.proxy.sales(|sales| sales.iter().any(|sale| sale["transaction"] == last)).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_slow_settlement_that_passes_is_not_taken_for_a_silent_app() {
+    let shop = Proxied::start(&["--upstream-timeout", "1s"]).await;
+    let payment = sign(&shop, OTHER, None).await;
+    shop.mock.fail_settle(Fault::StallAnswer);
+    let buying = shop.start_paying(&payment, &[OTHER]);
+    shop.mock.stalled().await;
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    shop.mock.resume();
+    assert_eq!((buying.await.unwrap().status().as_u16(), shop.settlements()), (200, 1));
 }
 
 #[tokio::test]

@@ -21,6 +21,10 @@ impl SilenceTimer {
         Self { limit, since: Arc::new(Mutex::new(Instant::now())) }
     }
 
+    pub(crate) fn extend(&mut self, more: Duration) {
+        self.limit += more;
+    }
+
     pub(crate) fn renew(&self) {
         *lock(&self.since) = Instant::now();
     }

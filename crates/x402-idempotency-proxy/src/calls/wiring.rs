@@ -67,21 +67,24 @@ impl Wiring {
         transactions.push_back(self.hasher.hash_one(search_form(transaction)));
     }
 
-    /// Whether `receipt` may be of `payment`, and is not one that the app repeats or relays.
-    pub(crate) async fn is_unexplained(&self, payment: &Authorization, receipt: &Receipt) -> bool {
+    /// Whether `receipt` is plainly one that the app repeats or relays, and not of `payment`.
+    pub(crate) fn is_of_another(&self, payment: &Authorization, receipt: &Receipt) -> bool {
         // On Solana a facilitator may name another of the transaction's accounts.
         let payers = receipt.payer().zip(payment.payer()).filter(|_| payment.solana_message().is_none());
         // Under v1 it has a short name.
         let network = receipt.network().filter(|name| name.contains(':'));
-        if payers.is_some_and(|(theirs, ours)| search_form(theirs) != search_form(ours))
+        let is_known = |hash| lock(&self.transactions).contains(&self.hasher.hash_one(search_form(hash)));
+        payers.is_some_and(|(theirs, ours)| search_form(theirs) != search_form(ours))
             || network.is_some_and(|theirs| theirs != payment.network())
-        {
+            || receipt.transaction().is_some_and(is_known)
+    }
+
+    /// Whether `receipt` may be of `payment`, and is in no sale.
+    pub(crate) async fn is_unexplained(&self, payment: &Authorization, receipt: &Receipt) -> bool {
+        if self.is_of_another(payment, receipt) {
             return false;
         }
         let Some(transaction) = receipt.transaction() else { return true };
-        if lock(&self.transactions).contains(&self.hasher.hash_one(search_form(transaction))) {
-            return false;
-        }
         let mut filter = Filter::default();
         filter.transaction = Some(transaction.to_owned());
         let booked = timeout(LEDGER_TIMEOUT, self.operator.sales(&filter, None)).await;

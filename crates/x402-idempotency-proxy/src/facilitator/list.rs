@@ -17,7 +17,7 @@ use http::{
     request::Parts,
 };
 use tokio::time::timeout;
-use x402_idempotency::BoxError;
+use x402_idempotency::{BoxError, guard::read_json};
 
 use super::{
     Facilitator, Operation,
@@ -107,7 +107,7 @@ impl Facilitators {
         if self.others.is_empty() {
             return Ok(&self.first.facilitator);
         }
-        let call = serde_json::from_str(call).unwrap_or_default();
+        let call = read_json(call.as_bytes()).unwrap_or_default();
         let (kind, mut by_pattern) = (Kind::of_call(&call), None);
         for member in self.members() {
             let supported = match member.last() {

@@ -48,6 +48,11 @@ impl SoleBindings {
         Ok(())
     }
 
+    /// Whether no other attempt has held the binding of `spend`.
+    pub(crate) fn has(&self, spend: Spend) -> bool {
+        self.0.iter().any(|(key, ..)| *key == spend.key)
+    }
+
     /// Lets the authorizations buy another purchase. Call it only if they were never presented, and
     /// their purchase is released. If it fails they stay bound, and the buyer signs anew.
     pub(crate) async fn give_back(self, context: &Context) {

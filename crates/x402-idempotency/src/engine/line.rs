@@ -157,7 +157,7 @@ async fn write_while_in_use(context: Arc<Context>, key: Key, rules: LineRules, n
     }
 }
 
-/// Brings the stored line up to date with this process's requests, and gives them ttaker assignments.
+/// Brings the stored line up to date with this process's requests, and gives them their assignments.
 async fn update_line(
     context: &Context,
     key: Key,
@@ -178,7 +178,7 @@ async fn update_line(
         };
         match write(context, key, view.version, line).await? {
             Written::Ours(view) => break (requests, view),
-            Written::Outraced(ttakers) => known = ttakers,
+            Written::Outraced(theirs) => known = theirs,
         }
     };
     context.lines.with_requests(key, |waiting| {
@@ -212,7 +212,7 @@ async fn write(context: &Context, key: Key, at: Option<Version>, line: Line) -> 
         Some(at) => store.swap(&key, at, write).await?,
         None if line.is_empty() => true,
         None => match store.insert(&key, write).await? {
-            Some(ttakers) => return Ok(Written::Outraced(Some(View::of(Some(ttakers))?))),
+            Some(theirs) => return Ok(Written::Outraced(Some(View::of(Some(theirs))?))),
             None => true,
         },
     };

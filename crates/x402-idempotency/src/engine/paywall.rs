@@ -16,7 +16,7 @@ pub trait Paywall: Send + Sync + 'static {
     /// at one of those calls if the request turns out to be a retry.
     async fn sell(&self, request: Request) -> Outcome;
 
-    /// Runs a request whose payment cannot be protected, in place of [`sell`](Self::sell).
+    /// Runs a request whose scheme or flow cannot be protected, in place of [`sell`](Self::sell).
     async fn pass(&self, request: Request) -> Outcome {
         self.sell(request).await
     }

@@ -1,6 +1,7 @@
 use crate::base::Signals;
 
-/// In a paid request's extensions, it lets a server pass on a cancellation that may be another client's.
+/// In a paid request's extensions, it lets a server pass on a cancellation that may be another client's. Make one
+/// for each request.
 #[derive(Clone, Debug, Default)]
 pub struct Cancellation(pub(crate) Signals);
 

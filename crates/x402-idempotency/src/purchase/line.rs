@@ -1,6 +1,6 @@
 //! One payer's identical purchases that are not yet delivered, and who is waiting for each.
 //!
-//! A line only finds purchases and shares them out. Ttaker records say what is paid and delivered.
+//! A line only finds purchases and shares them out. Their records say what is paid and delivered.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -133,8 +133,8 @@ impl Line {
         self.places.is_empty()
     }
 
-    /// How long it is kept if nobody writes it again. Only ttaker records say when its purchases were paid, and so
-    /// when ttaker time runs out. A sweep writes it again for one that stays unresolved.
+    /// How long it is kept if nobody writes it again. Only their records say when its purchases were paid, and so
+    /// when their time runs out. A sweep writes it again for one that stays unresolved.
     pub(crate) fn ttl(record_ttl: Duration) -> Duration {
         record_ttl.max(USUAL_TTL)
     }

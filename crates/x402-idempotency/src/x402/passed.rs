@@ -49,13 +49,19 @@ pub(crate) enum Charge {
 /// `payment` is its JSON, and `has_failed` is about the response.
 pub(crate) fn charge_of(payment: &str, receipt: &Receipt, has_failed: bool) -> Charge {
     let payment: Value = serde_json::from_str(payment).unwrap_or_default();
-    let (kind, extra) = (&payment["payload"]["type"], &payment["accepted"]["extra"]);
+    let extra = &payment["accepted"]["extra"];
+    // A buyer writes these, so each counts only in the scheme whose paywall goes by it.
+    let in_scheme =
+        |scheme: &str, value: &Value, word: &str| payment["accepted"]["scheme"] == scheme && *value == word;
+    let is_kind = |kind| in_scheme("batch-settlement", &payment["payload"]["type"], kind);
     // When its handler fails, an escrow's receipt is that of giving the deposit back.
-    if !receipt.is_success() || kind == "refund" || (has_failed && extra["paymentFlow"] == "escrow") {
+    if !receipt.is_success() || is_kind("refund") || (has_failed && extra["paymentFlow"] == "escrow") {
         return Charge::Nothing;
     }
     match receipt.as_json()["extra"]["chargedAmount"].as_str() {
-        None if kind != "deposit" && extra["captureMode"] != "deferred" => Charge::AsUsual,
+        None if !is_kind("deposit") && !in_scheme("auth-capture", &extra["captureMode"], "deferred") => {
+            Charge::AsUsual
+        }
         spent => Charge::Apart(spent.map(String::from)),
     }
 }
@@ -108,7 +114,10 @@ mod tests {
 
     #[test]
     fn a_deposit_and_a_refund_are_no_charge() {
-        let of = |kind: &str, extra| json!({ "payload": { "type": kind }, "accepted": { "extra": extra } });
+        let of = |kind: &str, extra: Value| {
+            let scheme = if extra.is_null() { "batch-settlement" } else { "auth-capture" };
+            json!({ "payload": { "type": kind }, "accepted": { "scheme": scheme, "extra": extra } })
+        };
         let spent = json!({ "success": true, "amount": "9000", "extra": { "chargedAmount": "1000" } });
         let (plain, escrow) = (json!({ "success": true }), json!({ "paymentFlow": "escrow" }));
         for (payment, receipt, has_failed, expected) in [
@@ -118,7 +127,7 @@ mod tests {
             (of("", json!({ "captureMode": "deferred" })), &plain, false, Charge::Apart(None)),
             (of("refund", Value::Null), &plain, false, Charge::Nothing),
             (of("", escrow.clone()), &plain, true, Charge::Nothing),
-            (of("", escrow), &plain, false, Charge::AsUsual),
+            (of("refund", escrow), &plain, false, Charge::AsUsual),
             (of("", Value::Null), &json!({ "success": false }), false, Charge::Nothing),
         ] {
             let charge = charge_of(&payment.to_string(), &Receipt::new(receipt.clone()), has_failed);

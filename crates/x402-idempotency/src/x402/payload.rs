@@ -2,7 +2,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::{Value, json, value::RawValue};
 
-use super::network;
+use super::{network, passed::is_passed};
 use crate::{
     base::{JsonFault, parse_json},
     payment::{InvalidPayment, lower_hex},
@@ -67,6 +67,15 @@ impl<'a> Payload<'a> {
             return Err(InvalidPayment("the payment holds two authorizations"));
         }
         Ok(read)
+    }
+
+    /// Whether it is a v1 payment that passes by one of its two sets of terms, and not by the other. A v2 paywall goes by
+    /// its `accepted`.
+    pub(super) fn is_of_both_classes(&self) -> bool {
+        let accepted = &self.json["accepted"];
+        self.v1
+            && accepted["scheme"].is_string()
+            && is_passed(accepted, &Value::Null) != is_passed(&self.terms, &Value::Null)
     }
 
     pub(super) fn under(self, requirements: &str) -> Result<Self, InvalidPayment> {

@@ -32,6 +32,7 @@ pub fn has_payment(headers: &HeaderMap) -> bool {
 }
 
 /// JSON, or JSON in base64, as loosely as a payment is read. Where a key comes twice, the last counts.
+#[doc(hidden)]
 pub fn read_json(text: &[u8]) -> Option<Value> {
     let read = |json| serde_json::from_str(&mend_json(json)).ok();
     read(text).or_else(|| serde_json::from_str(&PaymentHeader::decode(text).ok()?.json).ok())
@@ -66,7 +67,9 @@ impl PaymentHeader {
     }
 
     pub(crate) fn payload(&self) -> Result<Payload<'_>, InvalidPayment> {
-        Payload::parse(&self.json)
+        Some(Payload::parse(&self.json)?)
+            .filter(|payload| !payload.is_of_both_classes())
+            .ok_or(InvalidPayment("the payment names two schemes"))
     }
 
     /// Rewrites each payment header in the prescribed form, so that the paywall reads what we read.

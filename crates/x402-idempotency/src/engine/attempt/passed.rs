@@ -52,14 +52,15 @@ pub(crate) async fn pass_unprotected(
     let outcome = outcome.unwrap_or(Outcome::NoAnswer(NoAnswer::Slow));
     if payment.is_passed {
         book(incoming, &outcome);
-    } else if session.has_presented() {
+    }
+    if paywall.delivers_elsewhere() && (payment.is_passed || session.has_presented()) {
         warn_of_unprotected(&endpoint.context, "MCP over HTTP+SSE");
     }
     outcome.pass_unprotected().inspect(|_| telemetry::outcome("passed"))
 }
 
 /// Tells the seller, once for each `kind`, of sales that are not protected.
-pub(crate) fn warn_of_unprotected(context: &Context, kind: &str) {
+fn warn_of_unprotected(context: &Context, kind: &str) {
     let mut logged = lock(&context.unprotected_kinds);
     if logged.len() < MAX_LOGGED_KINDS && logged.insert(kind.to_owned()) {
         tracing::warn!(?kind, "payments of this kind pass unprotected, so a retry can be charged again");

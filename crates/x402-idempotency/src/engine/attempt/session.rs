@@ -321,6 +321,10 @@ impl GuardSession {
             self.has_purchase.notified().await;
         }
         bindings.bind(context, route.deadline, spend, key()).await.map_err(|problem| phase.stop(problem))?;
+        // All payments with no record share one holder, and a buyer can choose to be one of these.
+        if matches!(self.traffic, Traffic::DeliveredElsewhere(_)) && !bindings.has(spend) {
+            return Err(phase.stop(Problem::authorization_reused(Charged::Unknown)));
+        }
         *payer = named.or_else(|| payment.payer.clone());
         *phase = Phase::Verified(spend.key);
         Ok(answer)
