@@ -28,6 +28,7 @@ use crate::{
     facilitator::Operation,
     lock::lock,
     mcp::{Cancellable, Relay},
+    paid_urls::PaidUrls,
 };
 
 /// How long a request waits for another with its authorization.
@@ -44,6 +45,7 @@ pub(crate) struct Upstream {
     pub(crate) guard: Guard,
     pub(crate) switchboard: Arc<Switchboard>,
     pub(crate) wiring: Wiring,
+    pub(crate) paid_urls: PaidUrls,
 }
 
 /// What the guard takes for the [paywall](crate::paywall) of one request.
@@ -54,7 +56,7 @@ pub(crate) struct Exchange {
     /// Whether it is a call of a tool over HTTP+SSE.
     pub(crate) is_over_sse: bool,
     /// As the buyer sent it. The guard sees it with no port.
-    host: Option<HeaderValue>,
+    pub(crate) host: Option<HeaderValue>,
     /// The `Accept-Encoding` that the buyer sent, for a response that is not stored.
     pub(crate) encodings: Vec<HeaderValue>,
     /// Kept from a first visit for a free run, so that no copy of the payment gets in between.

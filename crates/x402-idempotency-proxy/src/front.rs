@@ -104,7 +104,10 @@ impl Front {
         let (app, preflight) = (&self.upstream.app, Preflight::of(&request));
         if call.is_none() && !has_payment(request.headers()) {
             self.unpaid.increment(1);
-            let answer = path.route.pass(app.pass(request).await).await;
+            let url = self.upstream.paid_urls.url(request.method(), request.uri());
+            let outcome = app.pass(request).await;
+            self.upstream.paid_urls.note(url, &outcome);
+            let answer = path.route.pass(outcome).await;
             let is_from_app = answer.is_ok();
             let mut response = answer.into_response();
             match &preflight {

@@ -13,6 +13,7 @@
 //! | `mcp` | waits for the reply to a paid tool call, and passes on what comes before it |
 //! | `paywall`, `exchange` | forward a paid request, and answer the calls that it causes |
 //! | `trial`, `spoil` | find out whether a paywall that is in doubt calls the proxy |
+//! | `passing`, `paid_urls` | forward a payment that cannot be protected, and say whether its receipt is its own |
 //! | `cors` | puts the app's CORS headers on a replay or a refusal |
 //! | `calls` | the inner listener, and the match of a call to its request |
 //! | `app` | HTTP to the app |
@@ -28,6 +29,8 @@ mod front;
 mod lock;
 mod mcp;
 mod outbound;
+mod paid_urls;
+mod passing;
 mod paths;
 mod paywall;
 mod proxy;

@@ -3,10 +3,8 @@
 //! The app's handler lies behind its paywall. So for a free run the retry goes on to it, and the paywall is told that its
 //! payment is valid and has settled, once each. Nothing reaches the facilitator.
 
-use std::time::Duration;
-
 use axum::{extract::Request, response::Response};
-use http::{HeaderMap, header::ACCEPT_ENCODING};
+use http::HeaderMap;
 use serde_json::json;
 use x402_idempotency::{
     Purchase, Receipt, async_trait,
@@ -18,12 +16,8 @@ use crate::{
     calls::{Call, Reply},
     exchange::{Event, Exchange, Held},
     facilitator::{Operation, on_behalf_of},
-    trial::{Trial, payment_of, receipt_of, with_other_receipt},
+    trial::{Trial, receipt_of, with_other_receipt},
 };
-
-/// A request does not see the calls of a payment that passes, so the app has this much longer. The official paywalls wait
-/// as long for their facilitator.
-const PASSED_CALL_TIME: Duration = Duration::from_secs(90);
 
 #[async_trait]
 impl Paywall for Exchange {
@@ -55,31 +49,6 @@ impl Paywall for Exchange {
 }
 
 impl Exchange {
-    /// Its own calls never come here. It takes its turn, since a protected call of its could pass for another request's.
-    async fn pass_untouched(&self, mut request: Request) -> Result<Outcome, NoAnswer> {
-        let payment = payment_of(request.headers(), request.extensions());
-        request.headers_mut().remove(ACCEPT_ENCODING);
-        request.headers_mut().extend(self.encodings.iter().map(|value| (ACCEPT_ENCODING, value.clone())));
-        if self.is_over_sse {
-            return self.relay_late_calls(request).await;
-        }
-        let mut forwarded = self.forward(request, payment.clone()).await?;
-        forwarded.silence.extend(PASSED_CALL_TIME);
-        let outcome = loop {
-            match forwarded.next().await {
-                // The guard refuses it, and tells the buyer why.
-                Event::Call(call) => drop(self.upstream.guard.verify(&call.body).await),
-                Event::Ended(outcome) => break outcome,
-            }
-        };
-        Ok(match payment.zip(receipt_of(&outcome)) {
-            Some((payment, receipt)) if self.upstream.wiring.is_of_another(&payment, &receipt) => {
-                outcome.map(with_other_receipt)
-            }
-            _ => outcome,
-        })
-    }
-
     async fn relay_calls(&self, request: Request) -> Result<Outcome, NoAnswer> {
         let (trial, request) = Trial::of(self, request).await?;
         if let Some(response) = trial.run_if_in_doubt().await? {

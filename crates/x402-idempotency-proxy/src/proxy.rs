@@ -174,7 +174,8 @@ impl Proxy {
         let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
         let guard = Guard::new(idempotency.clone(), Guarded::new(facilitators.clone()), resolver);
         let app = App::new(origin, limits.upstream_timeout);
-        let upstream = Upstream { app, guard, switchboard: switchboard.clone(), wiring };
+        let upstream =
+            Upstream { app, guard, switchboard: switchboard.clone(), wiring, paid_urls: Default::default() };
         let front = Arc::new(Front::new(paths, &idempotency, upstream));
         let calls =
             Arc::new(InnerListener { switchboard, facilitators, metrics, draining: draining.clone() });

@@ -72,7 +72,7 @@ async fn an_undecodable_payment_gets_400_even_where_identifiers_are_optional() {
     let encoded = |json: &str| STANDARD.encode(json);
     let cases = [
         ("%%%".to_owned(), "not base64"),
-        (STANDARD.encode([0xff, 0xfe]), "not UTF-8"),
+        (STANDARD.encode([0xff, 0xfe]), "not valid JSON"),
         (String::new(), "not valid JSON"),
         (encoded(&good[..good.len() - 1]), "not valid JSON"),
         (encoded("[]"), "no `payload`"),

@@ -41,8 +41,17 @@ async fn a_purchase_that_may_be_paid_is_not_paid_again_in_another_scheme() {
     let (protected, passing) = (shop(&market, "exact"), shop(&market, "batch-settlement"));
     market.mock.fail_settle(Fault::LoseAnswer);
     assert_eq!(protected.buy(&[]).await.status(), 503);
-    assert_problem(&passing.buy_as(Some(ID), &[]).await, 409, "identifier_conflict", "unknown");
+    assert_problem(&passing.buy_as(Some(ID), &[]).await, 409, "identifier_conflict", "settled");
     assert_eq!(protected.buy(&[]).await.status(), 200);
+    assert_eq!(market.settlements(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_purchase_is_not_charged_again_at_another_path_that_passes() {
+    let market = Market::default();
+    assert_eq!(shop(&market, "exact").buy(&[]).await.status(), 200);
+    let elsewhere = shop(&market, "batch-settlement").buyer.get("/other", ID).await.unwrap();
+    assert_problem(&elsewhere, 409, "identifier_conflict", "settled");
     assert_eq!(market.settlements(), 1);
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use e2e::{
     shop::{ID, Shop},
-    wire::{assert_problem, assert_served, header},
+    wire::{assert_problem, assert_served, get, header},
 };
 use serde_json::Value;
 use x402_idempotency_testkit::Fault;
@@ -87,15 +87,25 @@ async fn a_buyer_cannot_have_a_payment_that_passes_booked_as_a_protected_one() {
 }
 
 #[tokio::test]
-async fn a_receipt_that_the_app_repeats_is_no_sale_of_a_payment_that_passes() {
+async fn a_receipt_that_the_app_repeats_or_relays_is_no_sale_of_a_payment_that_passes() {
     let shop = Proxied::start(&[]).await;
     let first = shop.buy(&[]).await;
-    let repeats = ("x-test-repeats", header(&first, "payment-response"));
-    for steer in [repeats, OTHER] {
+    let relayed = BASE64_STANDARD.encode(r#"{"success":true,"transaction":"0xab"}"#);
+    let free = get("/free", &[("x-test-repeats", &relayed)]);
+    assert_eq!(shop.buyer.send(free, Some(&sign(&shop, OTHER, None).await)).await.unwrap().status(), 200);
+    for steer in [("x-test-repeats", header(&first, "payment-response")), OTHER] {
         assert_eq!(shop.pay(&sign(&shop, OTHER, None).await, &[steer]).await.status(), 200);
     }
     let last = shop.mock.settlements()[1].transaction().to_owned();
     assert_eq!(shop.proxy.sales(|sales| sales.iter().any(|sale| sale["transaction"] == last)).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_sale_is_booked_although_its_challenge_came_from_another_replica() {
+    let shop = Proxied::start(&[]).await;
+    let payment = sign(&shop, OTHER, None).await;
+    assert_eq!(shop.buyer.send(get("/other", &[OTHER]), Some(&payment)).await.unwrap().status(), 200);
+    assert_eq!((shop.proxy.sales(|sales| !sales.is_empty()).await.len(), shop.settlements()), (1, 1));
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ mod resolver;
 mod route;
 
 pub(crate) use self::{
-    attempt::{GuardSession, Staged, pass_unidentified, pass_unprotected},
+    attempt::{GuardSession, Staged, pass_unidentified, pass_unprotected, passes},
     context::{Context, Limits, Lines, Settings, Streams, Waiters},
     endpoint::Endpoint,
     guard::GuardCore,

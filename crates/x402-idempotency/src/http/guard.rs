@@ -20,7 +20,6 @@ use crate::{
     mcp::{ToolCall, screen},
     payment::InvalidPayment,
     purchase::{Charged, Problem},
-    x402::is_passed_call,
 };
 
 /// Writes a purchase's record before its money can move, and recovers it when an answer is lost.
@@ -33,7 +32,8 @@ use crate::{
 /// - be added to routes through [`protect`](Self::protect), or, if it is no tower layer, be given to a
 ///   [`route`](Self::route). Anywhere else, both calls are refused.
 ///
-/// A call of a scheme or a flow that [passes](crate::guard::is_passed_call) goes straight to the facilitator, from anywhere.
+/// A call of a scheme or a flow that [passes](crate::guard::is_passed_call) goes straight to the facilitator, from anywhere but a
+/// protected purchase's request.
 #[derive(Clone, derive_more::Debug)]
 #[debug("Guard {{ .. }}")]
 pub struct Guard(Arc<GuardCore>);
@@ -71,7 +71,7 @@ impl Guard {
 
     /// Verifies a payment, and binds its authorization to the purchase.
     pub async fn verify(&self, request: &str) -> Result<Value, GuardError> {
-        match is_passed_call(request) {
+        match GuardSession::lets_pass(request) {
             true => self.0.facilitator.verify(request).await.map_err(GuardError::Facilitator),
             false => GuardSession::current(&self.0)?.verify(request).await,
         }
@@ -79,7 +79,7 @@ impl Guard {
 
     /// Settles a payment, once its record says that it may have been.
     pub async fn settle(&self, request: &str) -> Result<Value, GuardError> {
-        match is_passed_call(request) {
+        match GuardSession::lets_pass(request) {
             true => self.0.facilitator.settle(request).await.map_err(GuardError::Facilitator),
             false => GuardSession::current(&self.0)?.settle(request).await,
         }

@@ -11,7 +11,7 @@ use crate::{
     base::{Signals, telemetry},
     engine::{
         Answer, Endpoint, Incoming, Outcome, Paywall, Served, Source, pass_unidentified, pass_unprotected,
-        refuse_named, serve_named,
+        passes, refuse_named, serve_named,
     },
     mcp::{Cancellation, ReplyWatch, SESSION, WatchedPaywall, readdress},
     payment::{Name, Payment},
@@ -66,13 +66,13 @@ async fn read_and_serve(
 ) -> Answer {
     let (mut head, body) = request.into_parts();
     let (payment, name) = read_payment(endpoint, &mut head, in_call).await?;
-    if let Some(guard) = endpoint.guard.as_ref().filter(|_| payment.is_passed || paywall.delivers_elsewhere())
+    if let Some(guard) = &endpoint.guard
+        && passes(endpoint, &*paywall, &head, &payment, name.as_ref()).await?
     {
         let (body, _) = read_body(endpoint, None, &head.headers, body).await?;
         let incoming =
             Incoming { endpoint, paywall: &paywall, signals, payment: &payment, head: &head, body: &body };
-        let identifier = if let Some(Name::Identifier(identifier)) = &name { Some(identifier) } else { None };
-        return Ok(declared(endpoint, pass_unprotected(incoming, guard, identifier).await?).await);
+        return Ok(declared(endpoint, pass_unprotected(incoming, guard).await?).await);
     }
     let (body, call_id) = match (read_body(endpoint, name.as_ref(), &head.headers, body).await, &name) {
         (Err(problem), Some(name)) => {

@@ -1,8 +1,9 @@
 //! Which payments a guard cannot protect, and what their receipts say was charged.
 
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
 
-use super::{facilitator::FacilitatorRequest, network, receipt::Receipt};
+use super::{network, receipt::Receipt};
 use crate::base::parse_json;
 
 /// Whether the body of a facilitator's `POST /verify` or `POST /settle` is of a scheme or a flow that a
@@ -10,8 +11,13 @@ use crate::base::parse_json;
 ///
 /// Only the seller's terms count, or a buyer could take a protected payment round the guard.
 pub fn is_passed_call(body: &str) -> bool {
-    let terms =
-        FacilitatorRequest::parse(body).ok().and_then(|it| parse_json(it.payment_requirements.get()).ok());
+    #[derive(Deserialize)]
+    struct Call<'a> {
+        #[serde(borrow, rename = "paymentRequirements")]
+        terms: &'a RawValue,
+    }
+
+    let terms = serde_json::from_str(body).ok().and_then(|call: Call<'_>| parse_json(call.terms.get()).ok());
     terms.is_some_and(|terms| is_passed(&terms, &terms["extra"]))
 }
 

@@ -10,7 +10,7 @@ mod session;
 pub(crate) use self::{
     free_run::{ask_for_the_whole, free_run, run_for_stranger},
     guarded::{PaywallRun, Reaching, Verifying, guarded, pass_unidentified},
-    passed::pass_unprotected,
+    passed::{pass_unprotected, passes},
     plain::{plain, report_unguarded, unguarded},
     session::{GuardSession, Staged, Verified},
 };

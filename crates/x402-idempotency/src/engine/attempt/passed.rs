@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use http::request::Parts;
+
 use super::{
     phase::Phase,
     session::{GuardSession, Traffic},
@@ -10,11 +12,12 @@ use crate::{
     base::{lock, telemetry},
     engine::{
         context::Context,
+        endpoint::Endpoint,
         guard::GuardCore,
         incoming::Incoming,
-        paywall::{Answer, Outcome},
+        paywall::{Answer, Outcome, Paywall},
     },
-    payment::Identifier,
+    payment::{Name, Payment},
     purchase::{Charged, NoAnswer, Problem, Sale, amount},
     store::Fetch,
     x402::{Authorization, Charge, charge_of},
@@ -23,15 +26,31 @@ use crate::{
 /// A buyer can have a say in what a kind is called.
 const MAX_LOGGED_KINDS: usize = 64;
 
-pub(crate) async fn pass_unprotected(
-    incoming: Incoming<'_>,
-    guard: &Arc<GuardCore>,
-    identifier: Option<&Identifier>,
-) -> Answer {
-    let Incoming { endpoint, paywall, signals, payment, .. } = incoming;
-    if let Some(identifier) = identifier {
-        refuse_second_payment(incoming, identifier).await?;
+/// Whether a payment passes. One whose identifier names a purchase never does, or it would pay for that again.
+pub(crate) async fn passes(
+    endpoint: &Endpoint,
+    paywall: &dyn Paywall,
+    head: &Parts,
+    payment: &Payment,
+    name: Option<&Name>,
+) -> Result<bool, Problem> {
+    let is_unprotected = payment.is_passed || paywall.delivers_elsewhere();
+    let (true, Some(Name::Identifier(identifier))) = (is_unprotected, name) else {
+        return Ok(is_unprotected);
+    };
+    let key = identifier.key(&endpoint.context.settings.namespace, endpoint.scope(head).as_deref());
+    match endpoint.context.store.get(&key, Fetch::Record).await? {
+        None => Ok(true),
+        // A retry goes to the app first, which would charge it. Nothing has shown that the purchase is this buyer's.
+        Some(_) if paywall.is_inside_app() || paywall.delivers_elsewhere() => {
+            Err(Problem::conflict(vec!["scheme".into()], Charged::Unknown))
+        }
+        Some(_) => Ok(false),
     }
+}
+
+pub(crate) async fn pass_unprotected(incoming: Incoming<'_>, guard: &Arc<GuardCore>) -> Answer {
+    let Incoming { endpoint, paywall, signals, payment, .. } = incoming;
     // An app settles whether or not its buyer is still there, and only its answer has the receipt.
     signals.set_must_finish(paywall.is_inside_app());
     signals.set_may_give_way(true);
@@ -64,17 +83,6 @@ fn warn_of_unprotected(context: &Context, kind: &str) {
     let mut logged = lock(&context.unprotected_kinds);
     if logged.len() < MAX_LOGGED_KINDS && logged.insert(kind.to_owned()) {
         tracing::warn!(?kind, "payments of this kind pass unprotected, so a retry can be charged again");
-    }
-}
-
-/// A purchase that was begun with a protected payment must not be paid for again with this one.
-async fn refuse_second_payment(incoming: Incoming<'_>, identifier: &Identifier) -> Result<(), Problem> {
-    let Incoming { endpoint, head, .. } = incoming;
-    let key = identifier.key(&endpoint.context.settings.namespace, endpoint.scope(head).as_deref());
-    match endpoint.context.store.get(&key, Fetch::Record).await? {
-        // Nothing has shown that it is this buyer's, so it is not told whether that is paid.
-        Some(_) => Err(Problem::conflict(vec!["scheme".into()], Charged::Unknown)),
-        None => Ok(()),
     }
 }
 

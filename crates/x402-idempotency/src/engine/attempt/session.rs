@@ -28,7 +28,8 @@ use crate::{
     payment::{Identifier, InvalidPayment, Payment, Spend},
     purchase::{Caller, Charged, Origin, Presentation, Problem, Record, Sale, Settlement},
     x402::{
-        Authorization, Receipt, ReceiptHeader, Verification, payment_in, refused_settlement, requirements_in,
+        Authorization, Receipt, ReceiptHeader, Verification, is_passed_call, payment_in, refused_settlement,
+        requirements_in,
     },
 };
 
@@ -176,6 +177,12 @@ impl GuardSession {
     pub(crate) fn current(guard: &Arc<GuardCore>) -> Result<Arc<Self>, GuardError> {
         let session = CURRENT.try_with(Arc::clone).ok().filter(|session| Arc::ptr_eq(&session.guard, guard));
         session.ok_or(GuardError::Unprotected).inspect_err(|error| tracing::error!("{error}"))
+    }
+
+    /// Whether a call goes round the session of the request on this task, if there is one.
+    pub(crate) fn lets_pass(request: &str) -> bool {
+        CURRENT.try_with(|session| matches!(session.traffic, Traffic::Passed)).unwrap_or(true)
+            && is_passed_call(request)
     }
 
     /// Makes this the session that the guard's calls are about, while `paywall` runs.
@@ -332,8 +339,8 @@ impl GuardSession {
 
     /// What the payment spends, if a guard can take it.
     fn admit(&self, payment: &Payment) -> Result<Spend, Problem> {
-        // Only protected calls come here, so the buyer has named other terms than the seller's.
-        if matches!(self.traffic, Traffic::Passed) {
+        // The buyer has named terms of the other class than the seller's.
+        if payment.is_passed || matches!(self.traffic, Traffic::Passed) {
             return Err(Problem::unsupported(InvalidPayment(
                 "the seller does not offer its scheme or its flow",
             )));
