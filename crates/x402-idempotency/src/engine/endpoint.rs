@@ -5,7 +5,7 @@ use http::{HeaderMap, StatusCode, request::Parts};
 
 use super::{context::Context, guard::GuardCore, lease::Kept, route::RouteSettings};
 use crate::{
-    base::BufferedBody,
+    base::{BufferedBody, Key},
     payment::{Identifier, InvalidPayment, Payment},
     purchase::{Caller, Charged, Origin, ResponseHead, Retention, RetryOptions, Sale},
     x402::{Authorization, Receipt},
@@ -40,6 +40,11 @@ impl Endpoint {
         self.route.scope.as_ref().and_then(|scope| scope(head))
     }
 
+    /// The key of the purchase that a request names.
+    pub(crate) fn key_of(&self, identifier: &Identifier, head: &Parts) -> Key {
+        identifier.key(&self.context.settings.namespace, self.scope(head).as_deref())
+    }
+
     /// Where the purchase that a request names stands, for a refusal that has not read its record.
     pub(crate) async fn charged(
         &self,
@@ -47,7 +52,7 @@ impl Endpoint {
         head: &Parts,
         payment: Option<&Payment>,
     ) -> Charged {
-        let key = identifier.key(&self.context.settings.namespace, self.scope(head).as_deref());
+        let key = self.key_of(identifier, head);
         self.context.charged_to(&key, payment.and_then(|payment| payment.payer.as_deref())).await
     }
 

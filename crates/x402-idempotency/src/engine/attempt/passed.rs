@@ -38,8 +38,7 @@ pub(crate) async fn passes(
     let (true, Some(Name::Identifier(identifier))) = (is_unprotected, name) else {
         return Ok(is_unprotected);
     };
-    let key = identifier.key(&endpoint.context.settings.namespace, endpoint.scope(head).as_deref());
-    match endpoint.context.store.get(&key, Fetch::Record).await? {
+    match endpoint.context.store.get(&endpoint.key_of(identifier, head), Fetch::Record).await? {
         None => Ok(true),
         // A retry goes to the app first, which would charge it. Nothing has shown that the purchase is this buyer's.
         Some(_) if paywall.is_inside_app() || paywall.delivers_elsewhere() => {
