@@ -13,7 +13,9 @@ use e2e::{
 
 use self::app::App;
 
-pub use self::sidecar::{Sidecar, command, free_port};
+pub use e2e::servers::free_port;
+
+pub use self::sidecar::{Sidecar, command};
 
 /// A proxy, with a scripted app behind it.
 pub struct Proxied {

@@ -1,4 +1,4 @@
-use std::{net::TcpListener, process::Command, sync::Arc};
+use std::{process::Command, sync::Arc};
 
 use e2e::process::{Process, eventually};
 use serde_json::Value;
@@ -20,10 +20,6 @@ pub fn command(folder: &TempDir) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_x402-idempotency"));
     command.env_clear().current_dir(folder);
     command
-}
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 impl Sidecar {
