@@ -7,7 +7,9 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 pub use self::proxy::ProxyOptions;
 use crate::{
     books::{Erasing, Refund},
+    check,
     inspect::Name,
+    reconcile,
     sales::Query,
 };
 
@@ -37,12 +39,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Check that the store's settings keep records safe
-    Check {
-        /// Create the SQL file and tables if they are missing
-        #[arg(long)]
-        create: bool,
-    },
+    /// Check a set-up before money flows. It charges nothing
+    Check(check::Options),
     /// List the unresolved purchases, oldest first
     List,
     /// Show one purchase
@@ -51,6 +49,8 @@ pub enum Command {
     Resolve(ResolveOptions),
     /// List sales, oldest first, with totals
     Sales(Box<Query>),
+    /// Compare the sales of a period with the transfers on the chain
+    Reconcile(Box<reconcile::Options>),
     /// Record that you refunded a sale. It sends no money
     Refunded(Refund),
     /// Delete a payer's stored responses and labels

@@ -35,18 +35,6 @@ impl Name {
     }
 }
 
-pub async fn check(seller: &Seller, output: Output) -> Result<Ending, BoxError> {
-    let age = seller.store().age().await?;
-    let mut lines = vec![format!("The store answers. It was created or last wiped {} ago.", span(age))];
-    lines.extend(seller.warnings().iter().map(|warning| format!("warning: {warning}.")));
-    if seller.warnings().is_empty() {
-        lines.push("No setting that it shows puts records at risk.".to_owned());
-    }
-    output
-        .print(&json!({ "age_seconds": age.as_secs(), "warnings": seller.warnings() }), &lines.join("\n"))?;
-    Ok(if seller.warnings().is_empty() { Ending::Done } else { Ending::NeedsAttention })
-}
-
 pub async fn list(seller: &Seller, output: Output) -> Result<Ending, BoxError> {
     let (mut purchases, unreadable) = scan(&seller.idempotency().operator()).await?;
     purchases.sort_by_key(Inspection::claimed_at);

@@ -3,11 +3,13 @@
 mod arguments;
 mod books;
 mod chain;
+mod check;
 mod inspect;
 mod output;
 mod pasted;
 mod progress;
 mod proxy;
+mod reconcile;
 mod report;
 mod resolve;
 mod sales;
@@ -51,17 +53,20 @@ async fn run(arguments: Arguments) -> Result<Ending, BoxError> {
         return proxy::run(&arguments, options).await.map(|()| Ending::Done);
     }
     let output = if arguments.json { Output::Json } else { Output::Table };
+    if let Command::Check(options) = &arguments.command {
+        return check::run(&arguments, options, output).await;
+    }
     let seller = store::open(&arguments).await?;
     let operator = seller.idempotency().operator();
     let ending = match &arguments.command {
-        Command::Check { .. } => inspect::check(&seller, output).await,
         Command::List => inspect::list(&seller, output).await,
         Command::Show(name) => inspect::show(&operator, name, output).await,
         Command::Resolve(options) => resolve::run(&operator, options, output).await,
         Command::Sales(query) => sales::list(&operator, query, output).await,
+        Command::Reconcile(options) => reconcile::run(&operator, options, output).await,
         Command::Refunded(refund) => books::refunded(&operator, refund, output).await,
         Command::Erase(erasing) => books::erase(&operator, erasing, output).await,
-        Command::Proxy(_) => unreachable!("the proxy opens its own stores"),
+        Command::Proxy(_) | Command::Check(_) => unreachable!("these open their own stores"),
     };
     seller.shutdown().await;
     ending

@@ -55,13 +55,15 @@ async fn open_with(
     let builder = builder
         .without_rpc()
         .accept_data_loss()
-        .create(matches!(command, Command::Check { create: true }))
+        .create(matches!(command, Command::Check(options) if options.create))
         .sweep_every(None)
         .store_timeout(TIMEOUT)
         .configure(|settings| settings.namespace(namespace));
     let builder = match (ledger, command) {
         (Some(url), _) => builder.ledger_url(url),
-        (None, Command::Sales(_) | Command::Refunded(_) | Command::Erase(_)) => builder,
+        (None, Command::Sales(_) | Command::Reconcile(_) | Command::Refunded(_) | Command::Erase(_)) => {
+            builder
+        }
         // A guess could book a sale in a ledger that the seller has left. Without one, its sweeper books it.
         (None, _) => builder.without_ledger(),
     };

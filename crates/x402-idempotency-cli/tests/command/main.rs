@@ -5,6 +5,7 @@ mod checking;
 mod looking;
 mod manual;
 mod on_chain;
+mod reconciling;
 mod releasing;
 mod searching;
 mod settling;

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod crowds;
+mod deploying;
 mod facilitators;
 mod free_runs;
 mod fulfilment;

@@ -50,6 +50,8 @@ pub struct Sale {
     /// Whether it counts as delivered because a request that only sent its payment again was served. Anybody can
     /// read a payment off the chain, so that may not have been its buyer.
     pub resent: bool,
+    /// Whether a retry was served from it, and so was not charged.
+    pub retried: bool,
     /// Whether its payment is of a kind that passes with no protection. Only a receipt shows that it was paid, and
     /// its buyer may have paid for the same thing twice.
     pub unprotected: bool,
@@ -84,6 +86,7 @@ impl Sale {
             status: None,
             delivered: None,
             resent: false,
+            retried: false,
             unprotected: false,
             recovered: false,
             orphaned: false,

@@ -1,0 +1,1 @@
+//! The packages, and the files that the page on deploying shows.
