@@ -1,17 +1,28 @@
 //! The `proxy` subcommand: opens the stores, and runs the sidecar until it is told to stop.
 
+mod app;
 mod facilitators;
+mod listeners;
+mod signals;
 mod telemetry;
 
-use std::{fs, io, io::Write, time::Duration};
+use std::{env, fs, io, io::Write, process, time::Duration};
 
-use tokio::{net::TcpListener, time::timeout};
+use tokio::time::timeout;
 use x402_idempotency::BoxError;
 use x402_idempotency_proxy::{Limits, Paths, Proxy, Webhook};
 use x402_idempotency_seller::{Seller, SellerBuilder, is_sql, stop_signal};
 
+use self::{
+    app::App,
+    listeners::{Listeners, address_of, local_address_of},
+    signals::Signals,
+};
 use crate::arguments::{Arguments, ProxyOptions};
 
+/// It has no flag, since other users of a machine can read those.
+const TOKEN_VARIABLE: &str = "X402_IDEMPOTENCY_FACILITATOR_TOKEN";
+const SHORTEST_SAFE_TOKEN: usize = 16;
 /// The proxy has already waited for its purchases, for as long as it was allowed to.
 const LAST_WAIT: Duration = Duration::from_secs(1);
 const FILES_A_CONNECTION: usize = 4;
@@ -20,30 +31,68 @@ const OTHER_FILES: usize = 128;
 
 pub async fn run(arguments: &Arguments, options: &ProxyOptions) -> Result<(), BoxError> {
     // These settings are checked before a file is made.
-    let (proxy, seller) = (proxy(options)?, seller(arguments, options)?);
-    let outer = bind("--listen", &options.listen).await?;
-    let inner = bind("--facilitator-listen", &options.facilitator_listen).await?;
-    let inner_address = proxy
-        .check_inner_listener(&inner)
-        .map_err(|error| format!("{error}; if only the app can, add --expose-facilitator-listener"))?;
-
+    let seller = seller(arguments, options)?;
+    let Listeners { outer, inner, admin, upstream } = Listeners::open(options).await?;
     telemetry::start_logs(arguments.json || options.json_logs)?;
-    let proxy = proxy.metrics(telemetry::start_metrics()?);
-    let (seller, stop) = (seller.open().await?, stop_signal()?);
-    let mut started = format!("listening http://{}\nfacilitator http://{inner_address}", outer.local_addr()?);
+    let mut proxy = proxy(options, &upstream)?.metrics(telemetry::start_metrics()?);
+    let mut started = format!("listening http://{}", address_of(&outer)?);
+    if let Some(inner) = &inner {
+        let address = proxy
+            .check_inner_listener(inner)
+            .map_err(|error| format!("{error}; if only the app can, add --expose-facilitator-listener"))?;
+        started += &format!("\nfacilitator http://{address}");
+    }
+    if let Some(admin) = admin {
+        started += &format!("\nadmin http://{}", address_of(&admin)?);
+        proxy = proxy.admin_listener(admin);
+    }
+    let seller = seller.open().await?;
     started.extend(seller.store_file().map(|file| format!("\nstore {}", file.display())));
-    // The proxy polls this only once its own checks have passed.
-    let stop = async {
+
+    let (host, port) = proxy.upstream();
+    let (host, paywalls) =
+        (host.trim_matches(['[', ']']).to_owned(), inner.as_ref().map(local_address_of).transpose()?);
+    let mut running = proxy.start(seller.idempotency(), seller.resolver(), outer, inner).await?;
+    let open = || {
+        running.open();
         // Nobody need be reading.
         _ = writeln!(io::stdout(), "{started}");
-        stop.await;
     };
-    proxy.serve(seller.idempotency(), seller.resolver(), outer, inner, stop).await?;
+    let mut exit_code = None;
+    if let Some(paywalls) = paywalls.filter(|_| !options.command.is_empty()) {
+        let mut signals = Signals::listen()?;
+        let mut app = App::start(&options.command, port, paywalls)?;
+        let opening = async {
+            app::accepts((&host, port)).await;
+            open();
+            std::future::pending().await
+        };
+        let event = tokio::select! {
+            event = app.watch(&mut signals) => event,
+            never = opening => never,
+        };
+        running.drain().await;
+        exit_code = Some(app.stop(event).await?);
+    } else {
+        let stop = stop_signal()?;
+        open();
+        stop.await;
+    }
+    running.close().await;
     _ = timeout(LAST_WAIT, seller.shutdown()).await;
-    Ok(())
+    exit_code.map_or(Ok(()), |code| process::exit(code))
 }
 
-fn proxy(options: &ProxyOptions) -> Result<Proxy, BoxError> {
+/// The URLs among the values of `--rpc`.
+pub fn nodes_in(values: &[String]) -> Vec<&str> {
+    values.iter().map(|value| value.trim()).filter(|value| !value.is_empty() && !is_none(value)).collect()
+}
+
+fn is_none(value: &str) -> bool {
+    value.trim().eq_ignore_ascii_case("none")
+}
+
+fn proxy(options: &ProxyOptions, upstream: &str) -> Result<Proxy, BoxError> {
     let mut limits = Limits::default();
     limits.upstream_timeout = options.upstream_timeout.unwrap_or(limits.upstream_timeout);
     limits.header_timeout = options.header_timeout.unwrap_or(limits.header_timeout);
@@ -55,11 +104,22 @@ fn proxy(options: &ProxyOptions) -> Result<Proxy, BoxError> {
     limits.max_connections = options.max_connections.unwrap_or(fitting);
     let mut facilitators = facilitators::of(options)?.into_iter();
     let first = facilitators.next().ok_or("give --facilitator the URL that the app's paywall had before")?;
-    let mut proxy =
-        facilitators.fold(Proxy::new(&options.upstream, first)?, Proxy::add_facilitator).limits(limits)?;
+    let mut proxy = facilitators.fold(Proxy::new(upstream, first)?, Proxy::add_facilitator).limits(limits)?;
     if let Some(file) = &options.config {
         let read = || Ok::<_, BoxError>(Paths::from_toml(&fs::read_to_string(file)?)?);
         proxy = proxy.paths(read().map_err(|error| format!("{}: {error}", file.display()))?);
+    }
+    if let Some(path) = &options.facilitator_path {
+        let lack = |_| {
+            format!(
+                "--facilitator-path needs a token in {TOKEN_VARIABLE}. Make one with `openssl rand -hex 32`"
+            )
+        };
+        let token = env::var(TOKEN_VARIABLE).map_err(lack)?;
+        proxy = proxy.facilitator_path(path, &token)?;
+        if token.trim().len() < SHORTEST_SAFE_TOKEN {
+            tracing::warn!("{TOKEN_VARIABLE} is short enough to guess. Make one with `openssl rand -hex 32`");
+        }
     }
     Ok(proxy
         .trust_forwarded(options.trust_forwarded)
@@ -67,10 +127,10 @@ fn proxy(options: &ProxyOptions) -> Result<Proxy, BoxError> {
 }
 
 fn seller(arguments: &Arguments, options: &ProxyOptions) -> Result<SellerBuilder, BoxError> {
-    let mut nodes = options.rpc.iter().filter(|url| !url.trim().is_empty()).peekable();
-    if nodes.peek().is_none() && !options.no_rpc {
+    let nodes = nodes_in(&options.rpc);
+    if nodes.is_empty() && !options.rpc.iter().any(|value| is_none(value)) {
         return Err("with no node, a buyer whose settle answer is lost has paid and can get 503 for ever. Give --rpc a \
-                    node of each chain that you take, or pass --no-rpc to resolve such purchases by hand"
+                    node of each chain that you take, or pass `--rpc none` to resolve such purchases by hand"
             .into());
     }
     let has_database = arguments.store.as_deref().is_none_or(is_sql);
@@ -79,7 +139,7 @@ fn seller(arguments: &Arguments, options: &ProxyOptions) -> Result<SellerBuilder
             "--webhook needs a ledger, and this --store cannot hold one. Name it with --ledger".into()
         );
     }
-    let mut seller = nodes.fold(Seller::builder().without_rpc(), SellerBuilder::rpc_url);
+    let mut seller = nodes.into_iter().fold(Seller::builder().without_rpc(), SellerBuilder::rpc_url);
     seller = arguments.store.iter().fold(seller, SellerBuilder::store_url);
     seller = arguments.ledger.iter().fold(seller, SellerBuilder::ledger_url);
     seller = arguments.bodies.iter().fold(seller, SellerBuilder::body_store_url);
@@ -95,10 +155,4 @@ fn seller(arguments: &Arguments, options: &ProxyOptions) -> Result<SellerBuilder
         engine = facilitator_timeout.into_iter().fold(engine, |engine, it| engine.facilitator_timeout(it));
         engine.namespace(namespace)
     }))
-}
-
-async fn bind(flag: &str, address: &str) -> Result<TcpListener, String> {
-    TcpListener::bind(address)
-        .await
-        .map_err(|error| format!("cannot listen on the HOST:PORT of {flag}: {error}"))
 }

@@ -1,18 +1,16 @@
 //! Gives an answer that the app did not make for this request the CORS headers that the app would have.
 
-use std::{
-    collections::HashMap,
-    hash::{BuildHasher, RandomState},
-    sync::Mutex,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use axum::{body::Body, extract::Request};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use tokio::time::timeout;
 use x402_idempotency::headers::cors_exposed;
 
-use crate::{app::App, lock::lock};
+use crate::{
+    app::App,
+    recent::{Hashed, Recent},
+};
 
 const MAX_ORIGINS: usize = 4096;
 const MAX_ORIGIN_BYTES: usize = 512;
@@ -20,7 +18,7 @@ const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The origins that the app has allowed at each URL, for when it has not answered the request itself.
 #[derive(Default)]
-pub(crate) struct Origins(Mutex<HashMap<u64, HeaderMap>>, RandomState);
+pub(crate) struct Origins(Recent<HeaderMap, MAX_ORIGINS>);
 
 /// The request that a browser sends before one from another origin.
 pub(crate) struct Preflight(http::Request<()>);
@@ -50,20 +48,16 @@ impl Origins {
         };
         let Some(allowed) = copy(header::ACCESS_CONTROL_ALLOW_ORIGIN) else { return };
         let headers = [allowed].into_iter().chain(copy(header::ACCESS_CONTROL_ALLOW_CREDENTIALS)).collect();
-        let mut origins = lock(&self.0);
-        if origins.len() >= MAX_ORIGINS {
-            origins.clear();
-        }
-        origins.insert(self.key(preflight), headers);
+        self.0.insert(self.key(preflight), headers);
     }
 
     /// What the app has said of this origin, if anything.
     pub(crate) fn known(&self, preflight: &Preflight) -> Option<HeaderMap> {
-        lock(&self.0).get(&self.key(preflight)).cloned()
+        self.0.get(self.key(preflight))
     }
 
     /// The same, for which `app` is asked if it has to be. The browser may have asked another replica.
-    pub(crate) async fn ask(&self, preflight: &Preflight, app: &App) -> HeaderMap {
+    pub(crate) async fn ask(&self, preflight: &Preflight, app: &Arc<App>) -> HeaderMap {
         if self.known(preflight).is_none()
             && let (asking, _) = app.send(preflight.0.clone().map(|()| Body::empty()))
             && let Ok(Ok(answer)) = timeout(PREFLIGHT_TIMEOUT, asking).await
@@ -73,8 +67,8 @@ impl Origins {
         self.known(preflight).unwrap_or_default()
     }
 
-    fn key(&self, Preflight(request): &Preflight) -> u64 {
-        self.1.hash_one((
+    fn key(&self, Preflight(request): &Preflight) -> Hashed {
+        self.0.key((
             [header::ORIGIN, header::HOST].map(|name| request.headers().get(name)),
             request.uri().path(),
         ))

@@ -8,7 +8,7 @@ pub enum SetupError {
     #[error("the {of} URL {problem}")]
     #[non_exhaustive]
     Url {
-        /// `upstream`, `facilitator` or `webhook`.
+        /// `upstream`, `facilitator`, `webhook` or `paid`.
         of: &'static str,
         /// What is wrong with it.
         problem: &'static str,

@@ -15,6 +15,7 @@ use tokio::{
     sync::{OnceCell, mpsc, oneshot},
     time::{sleep, timeout},
 };
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use x402_idempotency::{
     Authorization, Purchase, Receipt,
     guard::{Guard, NoAnswer, Outcome},
@@ -25,7 +26,7 @@ use crate::{
     app::{App, PURCHASE_KEY, SilenceTimer, host_name, logged},
     calls::{Call, Reply, ShownTerms, Switchboard, Turn, Wiring, turn_of},
     cors,
-    facilitator::Operation,
+    facilitator::{Facilitators, Operation},
     lock::lock,
     mcp::{Cancellable, Relay},
     paid_urls::PaidUrls,
@@ -41,11 +42,14 @@ const MAX_CORS_WAIT: Duration = Duration::from_secs(2);
 
 /// What all requests share on their way to the app.
 pub(crate) struct Upstream {
-    pub(crate) app: App,
+    pub(crate) app: Arc<App>,
     pub(crate) guard: Guard,
+    pub(crate) facilitators: Arc<Facilitators>,
     pub(crate) switchboard: Arc<Switchboard>,
     pub(crate) wiring: Wiring,
     pub(crate) paid_urls: PaidUrls,
+    /// Counts the requests whose paywall may yet call.
+    pub(crate) exchanges: TaskTracker,
 }
 
 /// What the guard takes for the [paywall](crate::paywall) of one request.
@@ -65,6 +69,7 @@ pub(crate) struct Exchange {
     cors: Mutex<HeaderMap>,
     /// A visit whose call is with the guard. It is left here if the guard finds that the request is a retry.
     held: Mutex<Option<Held>>,
+    _counted: TaskTrackerToken,
 }
 
 /// A request that is with the app, whose paywall is waiting for the answer to a call.
@@ -104,7 +109,8 @@ impl Exchange {
         // The response is stored as it comes, and a retry may not take the encodings that this request does.
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let (turn, cors, held) = Default::default();
-        Arc::new(Self { upstream, is_body_unread, is_over_sse, host, encodings, turn, cors, held })
+        let _counted = upstream.exchanges.token();
+        Arc::new(Self { upstream, is_body_unread, is_over_sse, host, encodings, turn, cors, held, _counted })
     }
 
     /// For a visit with another payment than this one's.
@@ -117,6 +123,7 @@ impl Exchange {
             turn,
             cors,
             held,
+            _counted: self.upstream.exchanges.token(),
             ..*self
         }
     }

@@ -6,21 +6,25 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-use http::{Method, StatusCode, header::UPGRADE};
+use http::{HeaderValue, Method, StatusCode, header::UPGRADE};
 use metrics::Counter;
+use serde_json::Value;
 use tower::ServiceExt;
 use x402_idempotency::{
     Idempotency, OutcomeLookup,
-    guard::{GuardedRoute, Problem, Served, Source, has_payment},
+    guard::{GuardedRoute, Problem, Served, Source},
 };
 
 use crate::{
     app::{Peer, admit},
+    challenges::Challenges,
+    check,
     cors::{self, Origins, Preflight},
     exchange::{Exchange, Upstream},
     mcp::{Mcp, Relay, is_sse_message},
     paths::{Paths, Rule, Table},
     server::{Connection, MayBePaid},
+    trial::has_payment,
 };
 
 pub(crate) struct Front {
@@ -28,6 +32,7 @@ pub(crate) struct Front {
     upstream: Arc<Upstream>,
     mcp: Mcp,
     origins: Origins,
+    challenges: Challenges,
     paid: Counter,
     unpaid: Counter,
 }
@@ -44,7 +49,7 @@ struct AppPath {
 }
 
 impl Front {
-    pub(crate) fn new(paths: Paths, idempotency: &Idempotency, upstream: Upstream) -> Self {
+    pub(crate) fn new(paths: Paths, idempotency: &Idempotency, upstream: Arc<Upstream>) -> Self {
         let path = |rule: Rule| Arc::new(AppPath { route: upstream.guard.route(rule.route()), rule });
         let targets = paths.0.map(|rule| match rule.is_outcome_lookup() {
             true => Target::Lookup(
@@ -56,9 +61,10 @@ impl Front {
             |payment| metrics::counter!("x402_idempotency_proxy_requests_total", "payment" => payment);
         Self {
             targets,
-            upstream: Arc::new(upstream),
+            upstream,
             mcp: Mcp::new(),
             origins: Origins::default(),
+            challenges: Challenges::default(),
             paid: count("present"),
             unpaid: count("absent"),
         }
@@ -77,7 +83,12 @@ impl Front {
         }
         let mut request = Request::from_parts(head, body);
         let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
+        let mark = request.headers_mut().remove(check::MARK);
+        let checked = mark
+            .as_ref()
+            .and_then(|kind| serde_json::from_slice(kind.as_bytes()).ok().filter(Value::is_object));
         let mut response = match self.targets.find(request.uri().path()) {
+            _ if let Some(kind) = &checked => Box::pin(check::answer(&self.upstream, kind, request)).await,
             Target::Lookup(lookup) => {
                 self.unpaid.increment(1);
                 lookup.clone().oneshot(request).await.into_response()
@@ -93,6 +104,9 @@ impl Front {
                 }
             }
         };
+        if mark.is_some() {
+            response.headers_mut().insert(check::MARK, HeaderValue::from_static("proxy"));
+        }
         if let Some(buyer) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
             connection.tunnel(buyer, hyper::upgrade::on(&mut response));
         }
@@ -105,7 +119,7 @@ impl Front {
         if call.is_none() && !has_payment(request.headers()) {
             self.unpaid.increment(1);
             let url = self.upstream.paid_urls.url(request.method(), request.uri());
-            let outcome = app.pass(request).await;
+            let outcome = self.challenges.pass(app, request).await;
             self.upstream.paid_urls.note(url, &outcome);
             let answer = path.route.pass(outcome).await;
             let is_from_app = answer.is_ok();

@@ -7,6 +7,7 @@ use http::header::{ACCEPT_ENCODING, HOST};
 use x402_idempotency::guard::{NoAnswer, Outcome};
 
 use crate::{
+    app::RequestCopy,
     exchange::{Event, Exchange},
     mcp::Relay,
     trial::{payment_of, receipt_of, with_other_receipt},
@@ -28,8 +29,9 @@ impl Exchange {
         }
         let payment = payment_of(&head.headers, &head.extensions);
         // A tool's challenge is in its reply, and the replies to unpaid calls are not read.
-        let copy = head.extensions.get::<Relay>().is_none().then(|| head.clone());
-        let mut forwarded = self.forward(Request::from_parts(head, body), payment.clone()).await?;
+        let is_tool = head.extensions.get::<Relay>().is_some();
+        let (copy, request) = RequestCopy::of(Request::from_parts(head, body));
+        let mut forwarded = self.forward(request, payment.clone()).await?;
         forwarded.silence.extend(PASSED_CALL_TIME);
         let outcome = loop {
             match forwarded.next().await {
@@ -44,9 +46,7 @@ impl Exchange {
         if upstream.wiring.is_of_another(&payment, &receipt) {
             return Ok(outcome.map(with_other_receipt));
         }
-        if let Some(head) = copy
-            && !upstream.paid_urls.has_paywall(head, &upstream.app).await
-        {
+        if !is_tool && !upstream.paid_urls.has_paywall(copy, &upstream.app).await {
             tracing::warn!(transaction = ?receipt.transaction(), "a receipt is not booked, since its URL asks for no payment");
             return Ok(outcome.map(with_other_receipt));
         }

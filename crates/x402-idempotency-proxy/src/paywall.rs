@@ -131,7 +131,10 @@ impl Exchange {
         };
         self.note_cors(&outcome);
         let (has_verified, has_settled) = (validity.is_none(), settlement.is_none());
-        if has_verified && has_settled && receipt_of(&outcome).is_none() {
+        // Some paywalls leave the receipt off what their handler answers. None gives goods or a bare 500 for a refused call.
+        let is_handlers = matches!(&outcome, Outcome::Goods(_))
+            || matches!(&outcome, Outcome::Failure(failure) if failure.status() == 500);
+        if has_verified && has_settled && !is_handlers && receipt_of(&outcome).is_none() {
             tracing::warn!(
                 "a free run's receipt is not in its response, so another request may have had the goods"
             );

@@ -1,26 +1,17 @@
 use std::{
     net::{SocketAddr, UdpSocket},
-    sync::Arc,
     time::Duration,
 };
 
-use http::Uri;
-use tokio::{
-    net::{TcpListener, lookup_host},
-    time::timeout,
-};
-use tokio_util::sync::CancellationToken;
-use x402_idempotency::{Idempotency, Resolver, guard::Guard};
+use tokio::net::{TcpListener, lookup_host};
 
 use crate::{
-    app::{App, Peer},
-    calls::{InnerListener, RenderMetrics, Switchboard, Wiring},
+    app::Origin,
     error::SetupError,
-    exchange::Upstream,
-    facilitator::{Facilitator, Facilitators, Guarded},
-    front::Front,
+    facilitator::{Facilitator, Facilitators},
+    gateway::CallsPath,
     paths::Paths,
-    server::Server,
+    probes::RenderMetrics,
 };
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -31,13 +22,15 @@ const MOST_CONNECTIONS: usize = 1_000_000;
 #[debug("Proxy {{ upstream: {origin:?}, limits: {limits:?}, .. }}")]
 #[must_use]
 pub struct Proxy {
-    origin: Uri,
-    facilitators: Facilitators,
-    paths: Paths,
-    limits: Limits,
-    trusts_forwarded: bool,
+    pub(crate) origin: Origin,
+    pub(crate) facilitators: Facilitators,
+    pub(crate) paths: Paths,
+    pub(crate) limits: Limits,
+    pub(crate) trusts_forwarded: bool,
     may_expose: bool,
-    metrics: Option<RenderMetrics>,
+    pub(crate) metrics: Option<RenderMetrics>,
+    pub(crate) admin: Option<TcpListener>,
+    pub(crate) calls_path: Option<CallsPath>,
 }
 
 /// Timeouts and limits on connections. Start from `Limits::default()`.
@@ -74,15 +67,20 @@ impl Default for Limits {
 
 impl Proxy {
     /// `upstream` is where the app listens, such as `http://127.0.0.1:3000`. It need not be up yet.
+    ///
+    /// An app at an `https://` URL gets that URL's host in `Host`. Its certificate is checked against the system's roots, or
+    /// those in `SSL_CERT_FILE`.
     pub fn new(upstream: &str, facilitator: Facilitator) -> Result<Self, SetupError> {
         Ok(Self {
-            origin: App::origin(upstream)?,
+            origin: Origin::parse(upstream)?,
             facilitators: Facilitators::new(facilitator),
             paths: Paths::default(),
             limits: Limits::default(),
             trusts_forwarded: false,
             may_expose: false,
             metrics: None,
+            admin: None,
+            calls_path: None,
         })
     }
 
@@ -129,9 +127,25 @@ impl Proxy {
         Self { may_expose, ..self }
     }
 
-    /// Answers `GET /metrics` on the inner listener with what `render` returns, in Prometheus' text format.
+    /// Answers `GET /metrics` on the inner and the admin listener with what `render` returns, in Prometheus' text format.
     pub fn metrics(self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
         Self { metrics: Some(Box::new(render)), ..self }
+    }
+
+    /// Answers `GET /health`, `/ready` and `/metrics` on `listener`, and nothing that reaches a facilitator.
+    pub fn admin_listener(self, listener: TcpListener) -> Self {
+        Self { admin: Some(listener), ..self }
+    }
+
+    /// Puts the facilitator's endpoints under `path` on the buyers' listener, for an app that runs elsewhere. They need
+    /// `Authorization: Bearer` with `token`, so make that long and random.
+    pub fn facilitator_path(self, path: &str, token: &str) -> Result<Self, SetupError> {
+        Ok(Self { calls_path: Some(CallsPath::new(path, token)?), ..self })
+    }
+
+    /// The host and the port of the app.
+    pub fn upstream(&self) -> (&str, u16) {
+        self.origin.address()
     }
 
     /// Says whether [`serve`](Self::serve) would take `inner` for its inner listener.
@@ -141,10 +155,9 @@ impl Proxy {
     }
 
     /// Refuses an app or a facilitator that is one of the proxy's own listeners.
-    async fn check_for_loops(&self, outer: &TcpListener, inner: &TcpListener) -> Result<(), SetupError> {
-        let own: Vec<_> = [outer, inner].iter().flat_map(|listener| listener.local_addr()).collect();
-        let app = (self.origin.host().unwrap_or_default(), self.origin.port_u16().unwrap_or(80));
-        if leads_to(app, &own).await {
+    pub(crate) async fn check_for_loops(&self, own: [Option<&TcpListener>; 3]) -> Result<(), SetupError> {
+        let own: Vec<_> = own.into_iter().flatten().flat_map(TcpListener::local_addr).collect();
+        if leads_to(self.origin.address(), &own).await {
             let problem = "is this proxy itself. Give the address where the app listens";
             return Err(SetupError::Url { of: "upstream", problem });
         }
@@ -154,83 +167,6 @@ impl Proxy {
                 return Err(SetupError::Url { of: "facilitator", problem });
             }
         }
-        Ok(())
-    }
-
-    /// Serves buyers on `outer` and the app's paywall on `inner`, until `stop` ends. Then it lets the
-    /// requests under way finish, and [shuts down](Idempotency::shutdown) `idempotency`.
-    pub async fn serve(
-        self,
-        idempotency: Idempotency,
-        resolver: impl Resolver,
-        outer: TcpListener,
-        inner: TcpListener,
-        stop: impl Future<Output = ()>,
-    ) -> Result<(), SetupError> {
-        self.check_for_loops(&outer, &inner).await?;
-        let wiring = Wiring::new(self.check_inner_listener(&inner)?, idempotency.operator());
-        let Self { origin, facilitators, paths, limits, trusts_forwarded, metrics, .. } = self;
-        let (facilitators, switchboard) = (Arc::new(facilitators), Switchboard::new(limits.max_connections));
-        let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
-        let guard = Guard::new(idempotency.clone(), Guarded::new(facilitators.clone()), resolver);
-        let app = App::new(origin, limits.upstream_timeout);
-        let upstream =
-            Upstream { app, guard, switchboard: switchboard.clone(), wiring, paid_urls: Default::default() };
-        let front = Arc::new(Front::new(paths, &idempotency, upstream));
-        let calls =
-            Arc::new(InnerListener { switchboard, facilitators, metrics, draining: draining.clone() });
-
-        let buyers = Server {
-            name: "buyers",
-            max_connections: limits.max_connections,
-            header_timeout: limits.header_timeout,
-            idle_timeout: limits.idle_timeout,
-            draining: draining.clone(),
-            closing: closing.clone(),
-        };
-        // Purchases that are draining still need their paywall's calls, so this one is the last to close.
-        let paywall = Server {
-            name: "facilitator",
-            max_connections: 2 * limits.max_connections + 64,
-            draining: closing.child_token(),
-            ..buyers.clone()
-        };
-        let drained = paywall.draining.clone();
-        let serving_paywall = paywall.run(inner, |_, _| {
-            let calls = calls.clone();
-            move |request| {
-                let calls = calls.clone();
-                async move { calls.answer(request).await }
-            }
-        });
-        let serving_buyers = buyers.run(outer, |address, connection| {
-            let shared = Arc::new((front.clone(), Peer::new(address, trusts_forwarded), connection));
-            move |request| {
-                let shared = shared.clone();
-                async move { shared.0.answer(request, &shared.1, &shared.2).await }
-            }
-        });
-        let finishing = async {
-            serving_buyers.await;
-            closing.run_until_cancelled(idempotency.shutdown()).await;
-            drained.cancel();
-        };
-        // A claim or a refund belongs to no buyer, and its answer is waited for here.
-        let serving_paywall = async {
-            serving_paywall.await;
-            closing.cancel();
-        };
-        let stopping = async {
-            stop.await;
-            tracing::info!("draining");
-            draining.cancel();
-            if timeout(limits.drain_timeout, closing.cancelled()).await.is_err() {
-                tracing::warn!("requests were still under way at the end of the drain timeout");
-                closing.cancel();
-            }
-        };
-        let _close_if_dropped = (draining.drop_guard_ref(), closing.drop_guard_ref());
-        tokio::join!(serving_paywall, finishing, stopping);
         Ok(())
     }
 }

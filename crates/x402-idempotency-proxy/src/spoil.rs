@@ -9,9 +9,10 @@ use x402_idempotency::{
     Purchase,
     guard::{ToolCall, read_json},
     headers::{IDEMPOTENCY_KEY, PAYMENT_IDENTIFIER, PAYMENT_SIGNATURE, X_PAYMENT},
+    mpp::Credential,
 };
 
-use crate::mcp::Relay;
+use crate::{mcp::Relay, throwaway::sign_anew};
 
 const EVM_SIGNATURE_BYTES: usize = 65;
 const SOLANA_SIGNATURE_BYTES: usize = 64;
@@ -24,7 +25,21 @@ pub(crate) enum Names {
     Changed,
 }
 
-pub(crate) fn spoil_request(mut head: Parts, mut body: Bytes, names: Names) -> Option<Request> {
+/// What takes the place of the buyer's signature.
+#[derive(Clone, Copy)]
+pub(crate) enum Signature<'a> {
+    Zeros,
+    /// On this network, under these terms, or under the payment's own where they are `null`. It is zeros unless the payment is
+    /// of EIP-3009.
+    OfEmptyWallet(&'a Value, &'a str),
+}
+
+pub(crate) fn spoil_request(
+    mut head: Parts,
+    mut body: Bytes,
+    names: Names,
+    signature: Signature<'_>,
+) -> Option<Request> {
     let new_name = (names == Names::Changed).then(|| format!("trial-{:032x}", rand::random::<u128>()));
     if let Some(new_name) = &new_name {
         head.extensions.remove::<Purchase>();
@@ -40,8 +55,22 @@ pub(crate) fn spoil_request(mut head: Parts, mut body: Bytes, names: Names) -> O
         {
             *id = name.into();
         }
-        spoil_payment(payment)
+        spoil_payment(payment)?;
+        if let Signature::OfEmptyWallet(terms, network) = signature {
+            let terms = if terms.is_null() { &payment["accepted"] } else { terms }.clone();
+            let authorization = payment["payload"].get_mut("authorization");
+            if let Some(signed) = authorization.and_then(|it| sign_anew(it, &terms, network)) {
+                payment["payload"]["signature"] = signed.into();
+            }
+        }
+        Some(())
     };
+    if let Some(credential) = Credential::read(&head.headers).ok()? {
+        let spoilt = Credential::header(&spoil_credential(credential.as_json(), signature)?);
+        for name in Credential::remove(&mut head.headers).keys() {
+            head.headers.append(name, spoilt.clone());
+        }
+    }
     for name in [PAYMENT_SIGNATURE, X_PAYMENT] {
         let Some(header) = head.headers.get(&name) else { continue };
         let mut payment = read_json(header.as_bytes())?;
@@ -63,6 +92,20 @@ pub(crate) fn spoil_request(mut head: Parts, mut body: Bytes, names: Names) -> O
         head.headers.insert(http::header::CONTENT_LENGTH, body.len().into());
     }
     Some(Request::from_parts(head, body.into()))
+}
+
+/// It loses its `source`, which would name another wallet.
+fn spoil_credential(credential: &Value, signature: Signature<'_>) -> Option<Value> {
+    // The payload of any other method may be worth something with no signature.
+    let mut payload =
+        Some(credential["payload"].clone()).filter(|payload| payload["type"] == "authorization")?;
+    spoil(&mut payload)?;
+    if let Signature::OfEmptyWallet(terms, network) = signature
+        && let Some(signed) = sign_anew(&mut payload, terms, network)
+    {
+        payload["signature"] = signed.into();
+    }
+    Some(json!({ "challenge": credential["challenge"], "payload": payload }))
 }
 
 /// It stays JSON or base64, since a paywall may take only one of them.

@@ -16,19 +16,22 @@ use futures_util::stream;
 use http::{HeaderMap, request::Parts};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
+use serde_json::Value;
 use tokio::time::timeout;
 use x402_idempotency::{
     Authorization, Receipt,
-    guard::{NoAnswer, OtherReceipt, Outcome},
+    guard::{self, NoAnswer, OtherReceipt, Outcome, read_json},
+    headers::PAYMENT_REQUIRED,
+    mpp::{self, Credential},
 };
 
 use crate::{
     app::logged,
-    calls::{PaidRoute, Wiring},
+    calls::{Call, PaidRoute, Wiring},
     exchange::{Event, Exchange, Forwarded},
     lock::lock,
     mcp::Relay,
-    spoil::{Names, spoil, spoil_request},
+    spoil::{Names, Signature, spoil, spoil_request},
 };
 
 /// The most that is held of a body that the guard has not read.
@@ -44,8 +47,9 @@ pub(crate) struct Trial<'a> {
     body: Option<Bytes>,
 }
 
-enum Tried {
-    Called,
+pub(crate) enum Tried {
+    /// With the call, unless that was on other terms. It is refused once it is dropped.
+    Called(Option<Box<Call>>),
     /// With no call.
     Answered(Outcome),
     Impossible,
@@ -70,7 +74,7 @@ impl<'a> Trial<'a> {
 
     /// `None` if the request may go to the app. A response is the app's own, and asks for no payment.
     pub(crate) async fn run_if_in_doubt(&self) -> Result<Option<Response>, NoAnswer> {
-        let Wiring { doubts, listener, .. } = &self.exchange.upstream.wiring;
+        let Wiring { doubts, url, .. } = &self.exchange.upstream.wiring;
         let Some(payment) = self.payment.as_ref().filter(|_| !lock(doubts).is_empty()) else {
             return Ok(None);
         };
@@ -82,7 +86,7 @@ impl<'a> Trial<'a> {
             return Ok(None);
         }
         match self.run(route, Names::Kept).await? {
-            Tried::Called => Ok(None),
+            Tried::Called(_) => Ok(None),
             Tried::Impossible if !is_own => Ok(None),
             Tried::Answered(Outcome::Goods(response) | Outcome::Failure(response))
                 if !matches!(response.status().as_u16(), 400 | 412 | 500..) =>
@@ -92,7 +96,7 @@ impl<'a> Trial<'a> {
             _ => Err(logged(
                 NoAnswer::Miswired,
                 &format!(
-                    "payments on {} are refused until you set the facilitator URL of the app's paywall to http://{listener}",
+                    "payments on {} are refused until you set the facilitator URL of the app's paywall to {url}",
                     payment.network()
                 ),
             )),
@@ -112,8 +116,8 @@ impl<'a> Trial<'a> {
             transaction = ?receipt.transaction(),
             payer = ?receipt.payer(),
             "the app answered with a receipt, and the proxy saw no settle call, so buyers can be charged twice; \
-             set the facilitator URL of the app's paywall to http://{}",
-            wiring.listener
+             set the facilitator URL of the app's paywall to {}",
+            wiring.url
         );
         // A failure may also be the paywall's account of a call that the proxy could not take. And a scheme that the app
         // checks by itself has no transaction.
@@ -136,21 +140,58 @@ impl<'a> Trial<'a> {
         receipt_of(&outcome).is_some_and(|receipt| receipt.is_success())
     }
 
+    /// For a [check](crate::check). It ends any doubt that it can, and raises none.
+    pub(crate) async fn run_for_check(&self) -> Result<Tried, NoAnswer> {
+        let Some(payment) = &self.payment else { return Ok(Tried::Impossible) };
+        self.run_from(
+            self.route(payment),
+            Names::Kept,
+            Signature::OfEmptyWallet(&Value::Null, payment.network()),
+        )
+        .await
+    }
+
     async fn run(&self, route: PaidRoute, names: Names) -> Result<Tried, NoAnswer> {
-        let Some(request) = self.body.clone().and_then(|body| spoil_request(self.head.clone(), body, names))
+        self.run_from(route, names, Signature::Zeros).await
+    }
+
+    async fn run_from(
+        &self,
+        route: PaidRoute,
+        names: Names,
+        signature: Signature<'_>,
+    ) -> Result<Tried, NoAnswer> {
+        let tried = self.send(route, names, signature).await?;
+        // `mppx` makes no call for a signature that is not good, and its challenge says how to make one.
+        if let (Tried::Answered(outcome), Some(payment)) = (&tried, &self.payment)
+            && let Some(terms) = offer_beside_mpp(outcome, payment)
+        {
+            return self.send(route, names, Signature::OfEmptyWallet(&terms, payment.network())).await;
+        }
+        Ok(tried)
+    }
+
+    async fn send(
+        &self,
+        route: PaidRoute,
+        names: Names,
+        signature: Signature<'_>,
+    ) -> Result<Tried, NoAnswer> {
+        let Some(request) =
+            self.body.clone().and_then(|body| spoil_request(self.head.clone(), body, names, signature))
         else {
             return Ok(Tried::Impossible);
         };
         let worthless = payment_of(request.headers(), request.extensions());
         let mut forwarded = self.exchange.beside().forward(request, worthless).await?;
-        match forwarded.next().await {
-            Event::Ended(Outcome::NoAnswer(cause)) if !forwarded.has_called => Err(cause),
-            Event::Ended(outcome) if !forwarded.has_called => Ok(Tried::Answered(outcome)),
-            _ => {
-                lock(&self.exchange.upstream.wiring.doubts).clear(route);
-                Ok(Tried::Called)
-            }
-        }
+        let call = match forwarded.next().await {
+            Event::Ended(Outcome::NoAnswer(cause)) if !forwarded.has_called => return Err(cause),
+            Event::Ended(outcome) if !forwarded.has_called => return Ok(Tried::Answered(outcome)),
+            Event::Ended(_) => None,
+            Event::Call(call) => Some(call),
+        };
+        lock(&self.exchange.upstream.wiring.doubts).clear(route);
+        Ok(Tried::Called(call))
     }
 
     /// What one paywall is taken to stand before. The tools of one path can each have their own.
@@ -161,10 +202,25 @@ impl<'a> Trial<'a> {
 }
 
 pub(crate) fn payment_of(headers: &HeaderMap, extensions: &http::Extensions) -> Option<Authorization> {
-    match extensions.get::<Relay>() {
-        Some(relay) => relay.call.authorization(headers),
-        None => Authorization::from_headers(headers),
+    match (Credential::read(headers).ok()?, extensions.get::<Relay>()) {
+        (Some(credential), _) => credential.authorization(),
+        (None, Some(relay)) => relay.call.authorization(headers),
+        (None, None) => Authorization::from_headers(headers),
     }
+}
+
+/// In either protocol.
+pub(crate) fn has_payment(headers: &HeaderMap) -> bool {
+    guard::has_payment(headers) || mpp::has_credential(headers)
+}
+
+/// The x402 offer that an MPP paywall's challenge has for the token of `payment`.
+fn offer_beside_mpp(outcome: &Outcome, payment: &Authorization) -> Option<Value> {
+    let headers = outcome.response().map(Response::headers).filter(|headers| mpp::has_challenge(headers))?;
+    let is_same = |term: &Value, ours: &str| term.as_str().is_some_and(|it| it.eq_ignore_ascii_case(ours));
+    let (challenge, asset) = (read_json(headers.get(PAYMENT_REQUIRED)?.as_bytes())?, payment.asset()?);
+    let mut offers = challenge["accepts"].as_array()?.iter();
+    offers.find(|it| is_same(&it["network"], payment.network()) && is_same(&it["asset"], asset)).cloned()
 }
 
 /// A body that the guard holds is shared, and not copied.
@@ -181,5 +237,6 @@ pub(crate) fn with_other_receipt(response: Response) -> Response {
 }
 
 pub(crate) fn receipt_of(outcome: &Outcome) -> Option<Receipt> {
-    Receipt::from_headers(outcome.response()?.headers())
+    let headers = outcome.response()?.headers();
+    Receipt::from_headers(headers).or_else(|| mpp::receipt_in(headers))
 }

@@ -31,6 +31,7 @@ pub mod guard;
 mod http;
 pub mod ledger;
 mod mcp;
+pub mod mpp;
 pub mod operator;
 mod payment;
 mod purchase;
@@ -46,8 +47,8 @@ pub use self::{
     base::BoxError,
     engine::{ByHand, ByNetwork, Event, Purchase, Resolution, Resolver},
     http::{
-        Guarded, Idempotency, IdempotencyBuilder, IdempotencyLayer, IdempotencyService, MissingPurchase,
-        OutcomeLookup, Plain, Route,
+        CheckedWrites, Guarded, Idempotency, IdempotencyBuilder, IdempotencyLayer, IdempotencyService,
+        MissingPurchase, OutcomeLookup, Plain, Route,
     },
     payment::InvalidPayment,
     purchase::{Part, Refusal},

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-const FLOORS: [&str; 13] = [
-    "base", "socket", "payment", "x402", "store", "purchase", "books", "engine", "operator", "mcp", "http",
-    "guard", "ledger",
+const FLOORS: [&str; 14] = [
+    "base", "socket", "payment", "x402", "mpp", "store", "purchase", "books", "engine", "operator", "mcp",
+    "http", "guard", "ledger",
 ];
 
 /// The segments of a path, after `crate`.
@@ -91,7 +91,7 @@ fn no_import_leads_in_a_circle() {
 }
 
 #[test]
-fn only_x402_and_the_front_name_the_headers_and_fields_of_x402() {
+fn only_the_protocols_and_the_front_name_the_headers_and_fields_of_x402() {
     let mut modules = BTreeMap::new();
     sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[], &mut modules);
     let words = [
@@ -110,7 +110,8 @@ fn only_x402_and_the_front_name_the_headers_and_fields_of_x402() {
         "\"success\"",
         "\"upto\"",
     ];
-    for (module, code) in modules.iter().filter(|(module, _)| !["x402", "http"].contains(&&*module[0])) {
+    for (module, code) in modules.iter().filter(|(module, _)| !["x402", "mpp", "http"].contains(&&*module[0]))
+    {
         let code = code.to_lowercase();
         assert_eq!(words.iter().find(|word| code.contains(**word)), None, "in {module:?}");
     }

@@ -1,26 +1,34 @@
 //! The flags of `proxy`. What can hold a secret is taken as plain text and read later, since clap quotes a value
 //! that it refuses.
 
-use std::{path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser};
 
 #[derive(Args)]
 pub struct ProxyOptions {
-    /// Where buyers connect, such as 0.0.0.0:8402
+    /// Where buyers connect, such as 0.0.0.0:8402. With a command, it is 0.0.0.0:$PORT by default
     #[arg(long, value_name = "ADDRESS", env = "X402_IDEMPOTENCY_LISTEN")]
-    pub listen: String,
-    /// The app, such as http://127.0.0.1:3000
+    pub listen: Option<String>,
+    /// An app that you start yourself, such as http://127.0.0.1:3000 or https://app.example
     #[arg(long, value_name = "URL", env = "X402_IDEMPOTENCY_UPSTREAM", hide_env_values = true)]
-    pub upstream: String,
+    pub upstream: Option<String>,
     /// The real facilitator. Repeat it for each that the paywall had, in the same order
     #[arg(long, value_name = "URL", required = true, value_delimiter = ' ')]
     #[arg(env = "X402_IDEMPOTENCY_FACILITATOR", hide_env_values = true)]
     pub facilitator: Vec<String>,
-    /// What the app's paywall takes for its facilitator, such as 127.0.0.1:8403. It also has /health and /metrics
+    /// What the paywall of an app that you start yourself takes for its facilitator, such as 127.0.0.1:8403
     #[arg(long, value_name = "ADDRESS", env = "X402_IDEMPOTENCY_FACILITATOR_LISTEN")]
-    pub facilitator_listen: String,
-    /// A node that is asked about a payment whose answer was lost. Repeat it for each chain
+    pub facilitator_listen: Option<String>,
+    /// For an app that runs elsewhere: the path, such as /_x402, at which its paywall calls the buyers' listener. Each call
+    /// needs `Authorization: Bearer` with the token in X402_IDEMPOTENCY_FACILITATOR_TOKEN
+    #[arg(long, value_name = "PATH", env = "X402_IDEMPOTENCY_FACILITATOR_PATH", conflicts_with = "command")]
+    pub facilitator_path: Option<String>,
+    /// Where probes find /health, /ready and /metrics, and nothing that settles
+    #[arg(long, value_name = "ADDRESS", env = "X402_IDEMPOTENCY_ADMIN_LISTEN")]
+    pub admin_listen: Option<String>,
+    /// A node that is asked about a payment whose answer was lost. Repeat it for each chain. `--rpc none` starts with no
+    /// node, and such a buyer can then get 503 until you resolve the purchase by hand
     #[arg(
         long,
         value_name = "URL",
@@ -29,9 +37,6 @@ pub struct ProxyOptions {
         value_delimiter = ' '
     )]
     pub rpc: Vec<String>,
-    /// Start with no node. A buyer whose settle answer is lost can then get 503 until you resolve the purchase by hand
-    #[arg(long, env = "X402_IDEMPOTENCY_NO_RPC", value_parser = BoolishValueParser::new())]
-    pub no_rpc: bool,
     /// A TOML file of settings by path
     #[arg(long, value_name = "FILE", env = "X402_IDEMPOTENCY_CONFIG")]
     pub config: Option<PathBuf>,
@@ -101,6 +106,10 @@ pub struct ProxyOptions {
     /// How many buyers' connections are served at once [default: 4096]
     #[arg(long, value_name = "COUNT", help_heading = LIMITS, env = "X402_IDEMPOTENCY_MAX_CONNECTIONS")]
     pub max_connections: Option<usize>,
+
+    /// The app's command. It is started with PORT and X402_FACILITATOR_URL set, and the proxy ends when it does
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
 }
 
 const SECRETS: &str = "Credentials and fulfilment (other users can read flags, so prefer the variables)";

@@ -1,4 +1,5 @@
 use e2e::servers::{DURABLE, PASSWORD, Postgres, Redis, free_port};
+use x402_idempotency_sql::sqlx::{AssertSqlSafe, SqlitePool, query_scalar, raw_sql};
 
 use crate::support::{Ran, command, finish, start};
 
@@ -14,8 +15,8 @@ async fn check_passes_warns_or_refuses_by_the_servers_settings() {
     run(&["check", "--store", &url]).await.assert(0, "No setting");
 
     server.run::<()>("CONFIG SET appendonly no");
-    run(&["check", "--store", &url]).await.assert(3, "Set `appendonly yes`");
-    let report = run(&["--json", "--store", &url, "check"]).await.json(3);
+    run(&["check", "--store", &url]).await.assert(1, "appendonly yes");
+    let report = run(&["--json", "--store", &format!("{url}?accept_data_loss=true"), "check"]).await.json(3);
     assert_eq!(report["warnings"].as_array().unwrap().len(), 1);
 
     server.run::<()>("CONFIG SET maxmemory-policy allkeys-lru");
@@ -27,8 +28,44 @@ async fn check_passes_warns_or_refuses_by_the_servers_settings() {
 async fn check_creates_postgres_tables_only_when_told() {
     let server = Postgres::start_with(&["fsync=off"]);
     run(&["check", "--store", &server.url()]).await.assert(1, "no store here");
-    run(&["check", "--create", "--store", &server.url()]).await.assert(3, "fsync = on");
+    let accepting = format!("{}?accept_data_loss=true", server.url());
+    run(&["check", "--create", "--store", &accepting]).await.assert(3, "fsync = on");
+    run(&["check", "--store", &server.url()]).await.assert(1, "fsync = on");
     run(&["list", "--store", &server.url()]).await.assert(0, "No unresolved purchases");
+}
+
+#[tokio::test]
+async fn check_writes_to_each_part_and_leaves_nothing() {
+    let (folder, bodies) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let store = format!("sqlite://{}/a.db", folder.path().display());
+    let in_folder = |name: &str| format!("file://{}/{name}", bodies.path().display());
+    run(&["check", "--create", "--store", &store]).await.assert(0, "The ledger takes writes");
+    run(&["check", "--store", &store, "--bodies", &in_folder("absent")])
+        .await
+        .assert(1, "there is no folder");
+    run(&["check", "--store", &store, "--bodies", &in_folder("")])
+        .await
+        .assert(0, "The body store takes writes");
+    assert_eq!(bodies.path().read_dir().unwrap().count(), 0);
+    let unreachable =
+        format!("s3://a?endpoint=http://127.0.0.1:{}&allow_http=true&skip_signature=true", free_port());
+    run(&["check", "--store", &store, "--bodies", &unreachable])
+        .await
+        .assert(1, "The body store takes no write");
+
+    let database = SqlitePool::connect(&store).await.unwrap();
+    let tables = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE '%meta%' AND name NOT LIKE 'sqlite%'";
+    for table in query_scalar::<_, String>(tables).fetch_all(&database).await.unwrap() {
+        let count = query_scalar::<_, i64>(AssertSqlSafe(format!("SELECT count(*) FROM {table}")));
+        assert_eq!(count.fetch_one(&database).await.unwrap(), 0, "{table}");
+        let refuse = format!(
+            "CREATE TRIGGER no_{table} BEFORE INSERT ON {table} BEGIN SELECT raise(FAIL, 'denied'); END"
+        );
+        raw_sql(AssertSqlSafe(refuse)).execute(&database).await.unwrap();
+    }
+    let denied = run(&["check", "--store", &store]).await;
+    denied.assert(1, "The store takes no write");
+    denied.assert(1, "The ledger takes no write");
 }
 
 #[tokio::test]

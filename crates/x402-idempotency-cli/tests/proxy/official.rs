@@ -113,8 +113,7 @@ async fn a_client_with_an_identifier_restarts(market: &Market<Evm>, replicas: &[
 }
 
 async fn a_paywall_that_goes_round_the_proxy_is_reported(market: &Market<Evm>, replica: &mut Replica) {
-    replica.app.kill();
-    replica.app = replica.framework.start(market.facilitator.url(), replica.port).await;
+    replica.restart_app(market.facilitator.url()).await;
     let (wallet, id) = (market.chain.wallet().await, identifier());
     let first = replica.buy(&wallet, "/last", Some(&id)).await;
     replica

@@ -2,13 +2,14 @@
 
 use e2e::{
     process::eventually,
-    wire::{assert_replays, assert_served, identifier},
+    servers::{DURABLE, Redis},
+    wire::{assert_replays, assert_served, identifier, json},
 };
 use serde_json::Value;
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 use x402_idempotency_testkit::Fault;
 
-use crate::support::Proxied;
+use crate::support::{Proxied, Sidecar, client, free_port, whole};
 
 #[tokio::test]
 async fn the_inner_listener_has_health_metrics_and_what_is_supported() {
@@ -20,6 +21,54 @@ async fn the_inner_listener_has_health_metrics_and_what_is_supported() {
     shop.proxy.reports(r#"requests_total{outcome="paid"} 1"#).await;
     shop.proxy.reports(r#"proxy_requests_total{payment="absent"} 1"#).await;
     shop.proxy.reports(r#"proxy_calls_total{operation="settle",outcome="answered"} 1"#).await;
+}
+
+#[tokio::test]
+async fn the_admin_listener_reaches_no_facilitator() {
+    let mut shop = Proxied::start(&["--admin-listen=127.0.0.1:0"]).await;
+    let (admin, payment) = (shop.proxy.process.line_after("admin ").await, shop.sign(None).await);
+    let buyer = shop.start_paying(&payment, &[("x-test-gate", "1")]);
+    shop.app.reaches("handler").await;
+    let call = serde_json::json!({ "paymentPayload": payment, "paymentRequirements": payment["accepted"] });
+    for path in ["settle", "verify", "supported", "discovery/resources", "health/settle"] {
+        for request in
+            [client().post(format!("{admin}/{path}")).json(&call), client().get(format!("{admin}/{path}"))]
+        {
+            assert_eq!(whole(request).await.status(), 404, "{path}");
+        }
+    }
+    for path in ["health", "ready", "metrics"] {
+        assert_eq!(whole(client().get(format!("{admin}/{path}"))).await.status(), 200, "{path}");
+    }
+    assert_eq!(shop.settlements(), 0);
+    shop.proxy.process.signal("TERM");
+    eventually("draining", async || {
+        (whole(client().get(format!("{admin}/ready"))).await.status() == 503).then_some(())
+    })
+    .await;
+    shop.app.open_gate();
+    assert_served(&buyer.await.unwrap(), "MISS");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn readiness_says_which_of_the_store_and_the_app_does_not_answer() {
+    let (mut redis, port) = (Redis::start_with(DURABLE), free_port());
+    let flags = ["--admin-listen=127.0.0.1:0", "--store", &redis.url()];
+    let mut proxy = Sidecar::start(&format!("http://127.0.0.1:{port}"), "http://127.0.0.1:1", &flags).await;
+    let admin = proxy.process.line_after("admin ").await;
+    let ready = async || {
+        let response = whole(client().get(format!("{admin}/ready"))).await;
+        (response.status().as_u16(), json(&response)["store"] == "ok", json(&response)["app"] == "ok")
+    };
+    // An app that hangs still has its connections accepted.
+    let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
+    assert_eq!(ready().await, (503, true, false));
+    tokio::spawn(axum::serve(listener, axum::Router::new()).into_future());
+    assert_eq!(ready().await, (200, true, true));
+    redis.kill();
+    assert_eq!(ready().await, (503, false, true));
+    assert_eq!(whole(client().get(format!("{admin}/health"))).await.status(), 200);
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ outcome_lookup = true
 "#;
 
 const VARIABLES: [(&str, &str); 5] = [
-    ("X402_IDEMPOTENCY_NO_RPC", "true"),
+    ("X402_IDEMPOTENCY_RPC", "None"),
     ("X402_IDEMPOTENCY_LISTEN", "127.0.0.1:0"),
     ("X402_IDEMPOTENCY_FACILITATOR_LISTEN", "127.0.0.1:0"),
     ("X402_IDEMPOTENCY_UPSTREAM", "http://127.0.0.1:1"),
@@ -72,10 +72,10 @@ async fn variables_alone_start_it_on_a_sqlite_file_with_no_app() {
 async fn it_starts_with_no_node_only_when_told_to() {
     let folder = tempfile::tempdir().unwrap();
     let mut proxy = command(&folder);
-    proxy.arg("proxy").envs(VARIABLES).env_remove("X402_IDEMPOTENCY_NO_RPC").env("X402_IDEMPOTENCY_RPC", "");
+    proxy.arg("proxy").envs(VARIABLES).env("X402_IDEMPOTENCY_RPC", "");
     let mut proxy = Process::spawn(&mut proxy);
     assert!(!proxy.wait().await.success());
-    assert!(proxy.stderr().contains("Give --rpc a node") && proxy.stderr().contains("--no-rpc"));
+    assert!(proxy.stderr().contains("Give --rpc a node") && proxy.stderr().contains("--rpc none"));
     assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
 }
 
@@ -110,7 +110,7 @@ async fn a_wrong_setting_is_named_before_anything_is_made_and_no_secret_is_shown
     for (flags, named) in [
         (&["--config=wrong.toml"][..], "wrong.toml: line 2, `identifer = 'required'`: unknown field"),
         (&["--config=absent.toml"], "absent.toml: "),
-        (&["--upstream=https://hunter2@127.0.0.1"], "the upstream URL must be plain HTTP"),
+        (&["--upstream=ftp://hunter2@127.0.0.1"], "the upstream URL must be HTTP or HTTPS"),
         (&["--upstream=http://127.0.0.1/hunter2"], "the upstream URL must have only a host and a port"),
         (&["--facilitator=hunter2"], "the facilitator URL"),
         (&["--facilitator= "], "give --facilitator"),
@@ -127,6 +127,8 @@ async fn a_wrong_setting_is_named_before_anything_is_made_and_no_secret_is_shown
         (&[webhook, "--webhook-secret=aHVudGVyMmh1bnRlcjJodW50ZXIy", "--store=memory"], "--ledger"),
         (&["--listen=8402"], "--listen"),
         (&["--facilitator-listen=0.0.0.0:0"], "not on loopback"),
+        (&["--facilitator-path=/_x402"], "X402_IDEMPOTENCY_FACILITATOR_TOKEN"),
+        (&["--admin-listen=9090"], "--admin-listen"),
         (&["--lease=0s"], "--lease"),
         (&["--upstream-timeout=1h"], "the idle timeout must be longer"),
         (&["--max-connections=0"], "the limit on connections"),

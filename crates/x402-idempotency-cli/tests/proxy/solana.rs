@@ -28,6 +28,15 @@ async fn open() -> (Market<Solana>, Sidecar, Process) {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Node.js"]
+async fn check_finds_the_paywall_and_the_node() {
+    let (market, proxy, _app) = open().await;
+    let url = format!("{}/{TOKEN}", proxy.url);
+    proxy.check(&["--url", &url, "--rpc", &market.cluster.rpc()]).await.assert(0, "came back to the proxy");
+    proxy.check(&["--url", &url]).await.assert(1, "has no node");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Node.js"]
 async fn lost_answer_or_transaction_failed_with_the_money_moved_is_served_and_booked_once() {
     let ((market, proxy, _app), mut paid) = (open().await, Vec::new());
     for mint in [TOKEN, TOKEN_2022] {

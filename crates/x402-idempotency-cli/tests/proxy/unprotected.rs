@@ -147,7 +147,7 @@ async fn a_sale_whose_buyer_has_left_is_booked_as_undelivered() {
 async fn nothing_says_that_a_request_was_not_charged_when_the_app_dies_with_it() {
     let shop = Proxied::start(&[]).await;
     let passed = shop.pay(&sign(&shop, OTHER, None).await, &[OTHER, ("x-test-dies", "1")]).await;
-    let unread = shop.send(&[("authorization", "Payment e30"), ("x-test-aborts", "1")]).await;
+    let unread = shop.send(&[("authorization", "L402 token:preimage"), ("x-test-aborts", "1")]).await;
     for response in [passed, unread] {
         assert!(
             assert_problem(&response, 502, "upstream_unavailable", "unknown")

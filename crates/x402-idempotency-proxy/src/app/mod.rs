@@ -1,14 +1,18 @@
 //! HTTP to the seller's app.
 
+mod copy;
 mod headers;
+mod origin;
 mod silence;
 
 pub(crate) use self::{
-    headers::{PURCHASE_KEY, Peer, admit, host_name, strip_hop_by_hop},
+    copy::RequestCopy,
+    headers::{FORWARDED_FOR, PURCHASE_KEY, Peer, admit, host_name, strip_hop_by_hop},
+    origin::Origin,
     silence::SilenceTimer,
 };
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, HttpBody},
@@ -16,53 +20,38 @@ use axum::{
     response::Response,
 };
 use http::{
-    HeaderValue, StatusCode, Uri, Version,
+    HeaderValue, Method, StatusCode, Version,
     header::{CONTENT_LENGTH, TRANSFER_ENCODING},
-    uri::{PathAndQuery, Scheme},
-};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
 };
 use x402_idempotency::guard::{NoAnswer, Outcome};
 
+use self::origin::Client;
 use crate::error::{SetupError, with_causes};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Shorter than the keep-alive of Node.js, uvicorn and gunicorn, so that no request meets a connection as it closes.
-const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
-
 pub(crate) struct App {
-    client: Client<HttpConnector, Body>,
-    origin: Uri,
+    client: Client,
+    origin: Origin,
     timeout: Duration,
 }
 
 impl App {
-    pub(crate) fn origin(url: &str) -> Result<Uri, SetupError> {
-        let wrong = |problem| SetupError::Url { of: "upstream", problem };
-        let origin = Uri::try_from(url).ok().filter(|origin| origin.scheme() == Some(&Scheme::HTTP));
-        let origin = origin.ok_or(wrong("must be plain HTTP, such as http://127.0.0.1:3000"))?;
-        if origin.path() != "/" || origin.query().is_some() || url.contains('@') {
-            return Err(wrong("must have only a host and a port, since requests keep their paths"));
-        }
-        Ok(origin)
+    pub(crate) fn new(origin: Origin, timeout: Duration) -> Result<Arc<Self>, SetupError> {
+        Ok(Arc::new(Self { client: origin.client()?, origin, timeout }))
     }
 
-    pub(crate) fn new(origin: Uri, timeout: Duration) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let client = Client::builder(TokioExecutor::new())
-            .pool_idle_timeout(POOL_IDLE_TIMEOUT)
-            .pool_timer(TokioTimer::new())
-            .http1_writev(false)
-            .build(connector);
-        Self { client, origin, timeout }
+    /// Whether it answers `OPTIONS /`, which has no effect. Three statuses are a platform's word that it does not.
+    pub(crate) async fn answers(&self) -> bool {
+        let mut request = Request::default();
+        *request.method_mut() = Method::OPTIONS;
+        *request.uri_mut() = self.origin.aim(Default::default(), request.headers_mut());
+        self.client
+            .request(request)
+            .await
+            .is_ok_and(|response| !matches!(response.status().as_u16(), 502..=504))
     }
 
     /// Forwards a request that causes no call to a facilitator.
-    pub(crate) async fn pass(&self, request: Request) -> Outcome {
+    pub(crate) async fn pass(self: &Arc<Self>, request: Request) -> Outcome {
         let (answer, silence) = self.send(request);
         tokio::select! {
             biased;
@@ -73,13 +62,11 @@ impl App {
 
     /// The head of the app's answer, however long that takes.
     pub(crate) fn send(
-        &self,
+        self: &Arc<Self>,
         request: Request,
     ) -> (impl Future<Output = Result<Response, NoAnswer>> + use<>, SilenceTimer) {
         let (silence, (mut head, mut body)) = (SilenceTimer::new(self.timeout), request.into_parts());
-        let mut target = self.origin.clone().into_parts();
-        target.path_and_query = head.uri.into_parts().path_and_query.or(Some(PathAndQuery::from_static("/")));
-        head.uri = Uri::from_parts(target).unwrap_or_default();
+        head.uri = self.origin.aim(head.uri, &mut head.headers);
         head.version = Version::HTTP_11;
         head.extensions.clear();
         if !body.is_end_stream() {
@@ -92,8 +79,8 @@ impl App {
             }
             body = silence.watch(body);
         }
-        let sending = self.client.request(Request::from_parts(head, body));
-        let answer = async {
+        let (sending, app) = (self.client.request(Request::from_parts(head, body)), self.clone());
+        let answer = async move {
             let mut response = sending.await.map_err(|error| {
                 logged(
                     if error.is_connect() { NoAnswer::Down } else { NoAnswer::Broken },
@@ -102,6 +89,7 @@ impl App {
             })?;
             *response.version_mut() = Version::HTTP_11;
             headers::strip_hop_by_hop(response.headers_mut());
+            app.origin.keep_redirect_here(response.headers_mut());
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 headers::add_upgrade(response.headers_mut());
             }

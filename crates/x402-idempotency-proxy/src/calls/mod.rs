@@ -1,4 +1,4 @@
-//! The inner listener, which the app's paywall takes for its facilitator. It also has health and metrics.
+//! The inner listener, which the app's paywall takes for its facilitator. It also answers probes.
 
 mod call;
 mod path;
@@ -27,14 +27,16 @@ use http::{
 };
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, time::timeout};
-use tokio_util::sync::CancellationToken;
 use x402_idempotency::{
     BoxError,
     guard::{GuardError, is_passed_call},
 };
 
 use self::{call::Subject, path::Path};
-use crate::facilitator::{Facilitators, Operation};
+use crate::{
+    facilitator::{Facilitators, Operation},
+    probes::Probes,
+};
 
 /// A protected call is kept in its purchase's record.
 const MAX_PROTECTED_BYTES: usize = 256 * 1024;
@@ -42,33 +44,27 @@ const MAX_PROTECTED_BYTES: usize = 256 * 1024;
 const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) type RenderMetrics = Box<dyn Fn() -> String + Send + Sync>;
-
 pub(crate) struct InnerListener {
     pub(crate) switchboard: Arc<Switchboard>,
     pub(crate) facilitators: Arc<Facilitators>,
-    pub(crate) metrics: Option<RenderMetrics>,
-    pub(crate) draining: CancellationToken,
+    pub(crate) probes: Arc<Probes>,
 }
 
 impl InnerListener {
     pub(crate) async fn answer(&self, request: Request) -> Response {
         let path = Path::new(request.uri().path());
-        match (request.method(), path.name(), &self.metrics) {
-            (&Method::POST, "verify", _) => self.call(Operation::Verify, request).await,
-            (&Method::POST, "settle", _) => self.call(Operation::Settle, request).await,
-            (&Method::GET, "supported", _) => {
+        match (request.method().clone(), path.name()) {
+            (Method::POST, "verify") => self.call(Operation::Verify, request).await,
+            (Method::POST, "settle") => self.call(Operation::Settle, request).await,
+            (Method::GET, "supported") => {
                 relayed(self.facilitators.supported(request.into_parts().0.headers).await)
             }
-            (&Method::GET | &Method::HEAD, "health" | "healthz", _) => match self.draining.is_cancelled() {
-                true => json_response(StatusCode::SERVICE_UNAVAILABLE, &json!({ "status": "draining" })),
-                false => json_response(StatusCode::OK, &json!({ "status": "ok" })),
+            (_, "verify" | "settle") => not_found(),
+            (method, name) => match self.probes.page(method, name).await {
+                Some(page) => page,
+                None if name == "metrics" => not_found(),
+                None => self.relay(&path, request).await,
             },
-            (&Method::GET, "metrics", Some(render)) => {
-                ([(CONTENT_TYPE, "text/plain; version=0.0.4")], render()).into_response()
-            }
-            (_, "verify" | "settle" | "metrics", _) => not_found(),
-            _ => self.relay(&path, request).await,
         }
     }
 
@@ -175,7 +171,7 @@ fn not_found() -> Response {
     error(StatusCode::NOT_FOUND, "this listener neither has that method and path, nor relays it")
 }
 
-fn error(status: StatusCode, message: &str) -> Response {
+pub(crate) fn error(status: StatusCode, message: &str) -> Response {
     json_response(status, &json!({ "error": format!("x402-idempotency proxy: {message}") }))
 }
 

@@ -1,7 +1,6 @@
 use std::{
     collections::VecDeque,
     hash::{BuildHasher, RandomState},
-    net::SocketAddr,
     sync::Mutex,
     time::Duration,
 };
@@ -21,7 +20,8 @@ const LEDGER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Whether the app's paywall calls the proxy, as far as that has shown. A paywall picks its facilitator by network.
 pub(crate) struct Wiring {
-    pub(crate) listener: SocketAddr,
+    /// What the paywall should take for its facilitator, in words for a log.
+    pub(crate) url: String,
     pub(crate) doubts: Mutex<Doubts>,
     operator: Operator,
     /// The latest that the paywall was told of. The ledger learns of them later, and there may be none.
@@ -48,9 +48,9 @@ pub(crate) struct Doubts {
 }
 
 impl Wiring {
-    pub(crate) fn new(listener: SocketAddr, operator: Operator) -> Self {
+    pub(crate) fn new(url: String, operator: Operator) -> Self {
         let (doubts, transactions, hasher) = Default::default();
-        Self { listener, doubts, operator, transactions, hasher }
+        Self { url, doubts, operator, transactions, hasher }
     }
 
     pub(crate) fn route(&self, payment: &Authorization, route: impl std::hash::Hash) -> PaidRoute {

@@ -51,7 +51,7 @@ impl guard::Facilitator for Guarded {
     fn finish_response(&self, _: &mut HeaderMap) {}
 }
 
-fn read_answer(operation: Operation, status: StatusCode, body: &[u8]) -> Result<Value, BoxError> {
+pub(super) fn read_answer(operation: Operation, status: StatusCode, body: &[u8]) -> Result<Value, BoxError> {
     let (verdict, refusal): (_, fn(_, _) -> _) = match operation {
         Operation::Verify => ("isValid", guard::verify_refusal),
         Operation::Settle => ("success", guard::settle_refusal),

@@ -16,11 +16,13 @@ use http::{
     header::{AUTHORIZATION, CONTENT_TYPE},
     request::Parts,
 };
+use serde_json::Value;
 use tokio::time::timeout;
 use x402_idempotency::{BoxError, guard::read_json};
 
 use super::{
     Facilitator, Operation,
+    guarded::read_answer,
     one::Outgoing,
     read,
     supported::{Kind, Supported},
@@ -85,6 +87,20 @@ impl Facilitators {
         let all = all.into_iter().collect::<Result<Vec<_>, _>>()?;
         let merged = Supported::merge(&all.iter().map(Arc::as_ref).collect::<Vec<_>>());
         Ok(([(CONTENT_TYPE, JSON)], merged.to_string()).into_response())
+    }
+
+    /// Whether any lists the kind of payment that `call` names. `None` if they do not say.
+    pub(crate) async fn offer(&self, paywalls: HeaderMap, call: &Value) -> Option<bool> {
+        let answer = read(self.supported(paywalls).await.ok()?).await.ok()?;
+        let (listed, kind) = (Supported::read(answer.body())?, Kind::of_call(call));
+        Some(listed.lists(&kind) || listed.covers(&kind))
+    }
+
+    /// Whether the facilitator judges the payment in a call. It is only asked to verify, and the guard hears nothing.
+    pub(crate) async fn has_verdict(&self, paywalls: HeaderMap, call: String) -> bool {
+        let asking = async { read(self.call(Operation::Verify, paywalls, call).await?).await };
+        let Ok(Ok(answer)) = timeout(SUPPORTED_TIMEOUT, asking).await else { return false };
+        read_answer(Operation::Verify, answer.status(), answer.body()).is_ok()
     }
 
     /// Relays a request for another endpoint to the facilitator whose path it has kept, or else to the first.

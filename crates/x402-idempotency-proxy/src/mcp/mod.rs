@@ -21,9 +21,10 @@ use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use x402_idempotency::guard::{GuardedRoute, has_payment};
+use x402_idempotency::guard::GuardedRoute;
 
 use self::{answers::AnswerBudget, cancellations::Cancellations, sse::Acceptance};
+use crate::trial::has_payment;
 
 pub(crate) struct Mcp {
     answers: AnswerBudget,

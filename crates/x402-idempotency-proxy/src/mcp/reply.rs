@@ -10,10 +10,7 @@ use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
 use sse_stream::SseStream;
 use tokio::sync::mpsc;
-use x402_idempotency::{
-    Receipt,
-    guard::{NoAnswer, Outcome, ToolCall},
-};
+use x402_idempotency::guard::{NoAnswer, Outcome, ToolCall};
 
 use super::{
     answers::{AnswerBudget, MAX_ANSWER_BYTES, Share},
@@ -21,7 +18,10 @@ use super::{
     events::{Interim, event, is_events},
     sse::Acceptance,
 };
-use crate::app::{SilenceTimer, logged};
+use crate::{
+    app::{SilenceTimer, logged},
+    trial::receipt_of,
+};
 
 /// In the extensions of a paid call.
 #[derive(Clone)]
@@ -99,7 +99,7 @@ impl Relay {
         if let Some((sent, buyers)) = &self.ids {
             body = String::from_utf8_lossy(&body).replacen(sent, buyers, 1).into();
         }
-        let receipt = outcome.response().and_then(|response| Receipt::from_headers(response.headers()));
+        let receipt = receipt_of(&outcome);
         let is_paid = receipt.is_some_and(|receipt| receipt.is_success());
         let kept = self.budget.keep(share, body.into(), is_paid);
         let body =

@@ -19,7 +19,7 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-use http::Version;
+use http::{Version, header::CONNECTION};
 use hyper::{body::Incoming, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -27,7 +27,7 @@ use hyper_util::{
 };
 use tokio::{
     net::{TcpListener, TcpStream},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use x402_idempotency::{guard::Problem, socket::PacedStream};
@@ -37,23 +37,30 @@ use self::{
     limit::{Limit, Slot},
     progress::Progress,
 };
+use crate::proxy::Limits;
 
 /// Room for the longest payment that the engine reads.
 const MAX_HTTP2_HEADER_BYTES: u32 = 80 * 1024;
 const MAX_HTTP2_STREAMS: u32 = 100;
 /// Bounds an HTTP/1 head.
 const MAX_BUFFER_BYTES: usize = 160 * 1024;
+/// How long a request may hold a connection that is kept for others, as it waits for its place.
+const MAX_WAIT_IN_KEPT: Duration = Duration::from_secs(2);
 
 /// Marks a response whose head left before it was known whether it is paid for.
 #[derive(Clone)]
 pub(crate) struct MayBePaid;
 
+type IsFavoured = dyn Fn(&Request<Incoming>) -> bool + Send + Sync;
+
 #[derive(Clone)]
 pub(crate) struct Server {
-    pub(crate) name: &'static str,
-    pub(crate) max_connections: usize,
-    pub(crate) header_timeout: Duration,
-    pub(crate) idle_timeout: Duration,
+    name: &'static str,
+    max_connections: usize,
+    /// The connections that are kept for some requests, and how those are known.
+    kept: Option<(usize, Arc<IsFavoured>)>,
+    header_timeout: Duration,
+    idle_timeout: Duration,
     /// Stops accepting, and closes each connection after the response that it is on.
     pub(crate) draining: CancellationToken,
     /// Closes every connection at once.
@@ -65,12 +72,35 @@ pub(crate) struct Connection {
     server: Server,
     activity: Activity,
     has_request: AtomicBool,
-    /// Shared by all connections. A request over HTTP/2 has no connection to itself, and so takes one of these.
+    /// Shared by all connections. A request over HTTP/2 has no connection to itself, and so takes one of these. Where
+    /// room is kept, so does every request that it is not kept for.
     streams: Arc<Limit>,
     slot: Arc<Slot>,
 }
 
 impl Server {
+    pub(crate) fn new(name: &'static str, max_connections: usize, limits: &Limits) -> Self {
+        let (Limits { header_timeout, idle_timeout, .. }, closing) = (*limits, CancellationToken::new());
+        Self {
+            name,
+            max_connections,
+            kept: None,
+            header_timeout,
+            idle_timeout,
+            draining: closing.child_token(),
+            closing,
+        }
+    }
+
+    /// Adds connections that only some requests can fill. Buyers would otherwise shut out the calls that they wait for.
+    pub(crate) fn keep_room(
+        &mut self,
+        connections: usize,
+        is_for: impl Fn(&Request<Incoming>) -> bool + Send + Sync + 'static,
+    ) {
+        self.kept = Some((connections, Arc::new(is_for)));
+    }
+
     /// Serves until it is draining and every connection has closed. `accept` makes a connection's handler.
     pub(crate) async fn run<H, F>(self, listener: TcpListener, accept: impl Fn(IpAddr, Arc<Connection>) -> H)
     where
@@ -78,8 +108,11 @@ impl Server {
         F: Future<Output = Response> + Send + 'static,
     {
         let (limit, streams) = (
-            Limit::new("connections", self.max_connections),
-            Limit::new("HTTP/2 requests", self.max_connections),
+            Limit::new("connections", self.max_connections + self.kept.as_ref().map_or(0, |(room, _)| *room)),
+            Limit::new(
+                if self.kept.is_some() { "requests" } else { "HTTP/2 requests" },
+                self.max_connections,
+            ),
         );
         let connections = TaskTracker::new();
         while let Some((stream, address, slot)) =
@@ -155,14 +188,19 @@ impl Connection {
         let (http, connection, pace) = (self.server.http(), self.clone(), stream.pace());
         let service = service_fn(move |request: Request<Incoming>| {
             connection.has_request.store(true, Relaxed);
-            let streams = (request.version() == Version::HTTP_2).then(|| connection.streams.clone());
+            let (is_counted, longest_wait) = match &connection.server.kept {
+                Some((_, is_favoured)) => (!is_favoured(&request), MAX_WAIT_IN_KEPT),
+                None => (request.version() == Version::HTTP_2, connection.server.idle_timeout),
+            };
+            let streams = is_counted.then(|| connection.streams.clone());
             let (progress, pace) = (Progress::on(connection.slot.clone()), pace.clone());
             let answering = handler(request.map(|body| progress.watch(body)));
             async move {
                 let response = match streams {
-                    Some(streams) => {
-                        progress.take_slot_in(&streams).await.run_until_cancelled(answering).await
-                    }
+                    Some(streams) => match timeout(longest_wait, progress.take_slot_in(&streams)).await {
+                        Ok(must_close) => must_close.run_until_cancelled(answering).await,
+                        Err(_) => Some(([(CONNECTION, "close")], Problem::busy()).into_response()),
+                    },
                     None => Some(answering.await),
                 };
                 let response = response.unwrap_or_else(|| Problem::body_incomplete().into_response());

@@ -1,19 +1,27 @@
 //! Gets sales into the ledger. No buyer waits for any of it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 
-use super::ledger::Ledger;
+use super::{filter::Filter, ledger::Ledger};
 use crate::{
-    base::{Background, BoxError, Budget, Clock, Permit, Throttle, telemetry},
+    base::{Background, BoxError, Budget, Clock, Key, Permit, Throttle, lock, telemetry},
     purchase::Sale,
 };
 
 /// How many sales may be on their way to the ledger, and how many in the fulfilment hook.
 const MAX_BOOKINGS: usize = 10_000;
 const MAX_FULFILMENTS: usize = 64;
+
+/// How many sales are remembered as retried, so that the ledger is not asked again, and for how long it is asked.
+const MAX_RETRIED: usize = 65_536;
+const RETRY_NOTED_WITHIN: Duration = Duration::from_secs(60);
 
 pub(crate) struct Books {
     pub(crate) ledger: Arc<dyn Ledger>,
@@ -25,6 +33,7 @@ pub(crate) struct Books {
     background: Background,
     bookings: Arc<Budget>,
     pub(super) fulfilments: Arc<Budget>,
+    retried: Mutex<HashSet<Key>>,
     ledger_failures: Throttle,
     pub(super) hook_failures: Throttle,
 }
@@ -47,7 +56,7 @@ impl Books {
         background: Background,
     ) -> Arc<Self> {
         let [bookings, fulfilments] = [MAX_BOOKINGS, MAX_FULFILMENTS].map(|most| Arc::new(Budget::new(most)));
-        let (ledger_failures, hook_failures) = Default::default();
+        let (retried, ledger_failures, hook_failures) = Default::default();
         Arc::new(Self {
             ledger,
             hook,
@@ -57,6 +66,7 @@ impl Books {
             background,
             bookings,
             fulfilments,
+            retried,
             ledger_failures,
             hook_failures,
         })
@@ -93,6 +103,39 @@ impl Books {
                 is_booked
             }
         });
+    }
+
+    /// Marks a sale as retried, unless the ledger says so already. It adds no sale: that is left to the record.
+    pub(crate) fn note_retry(self: &Arc<Self>, id: Key) {
+        let Some(permit) = Permit::of(&self.bookings, 1) else { return };
+        let mut retried = lock(&self.retried);
+        if retried.len() >= MAX_RETRIED {
+            retried.clear();
+        }
+        if retried.insert(id) {
+            let held = Arc::new((self.clone(), permit));
+            self.background.keep_trying(Instant::now() + RETRY_NOTED_WITHIN, move || {
+                let held = held.clone();
+                async move { held.0.mark_retried(id).await.unwrap_or(false) }
+            });
+        }
+    }
+
+    /// Returns whether the ledger has the sale yet.
+    async fn mark_retried(&self, id: Key) -> Result<bool, BoxError> {
+        let filter = Filter { id: Some(id), ..Filter::default() };
+        let Some(sale) = self.in_time(self.ledger.sales(&filter, None, 1)).await?.pop() else {
+            return Ok(false);
+        };
+        if !sale.retried {
+            // These two may have changed since they were read.
+            self.append(&Sale { retried: true, status: None, refund: None, ..sale }).await?;
+        }
+        Ok(true)
+    }
+
+    pub(crate) async fn check_write(&self) -> Result<(), BoxError> {
+        self.in_time(self.ledger.postpone(&Key::from_bytes(rand::random()), Duration::ZERO)).await
     }
 
     /// Past the limit, `work` is left to the sweeper.

@@ -33,7 +33,7 @@ pub(crate) use self::{
     identify::{refuse_named, serve_named},
     incoming::{BodyData, Incoming, RequestBody},
     lease::{Lease, WriteError},
-    paywall::Answer,
+    paywall::{Answer, FailedCall},
     recovery::{Proof, ask_resolver, record_proof},
     route::{Policy, RouteSettings},
 };

@@ -5,6 +5,7 @@ use axum::{extract::Request, response::Response};
 use http::StatusCode;
 
 use crate::{
+    mpp::has_challenge,
     purchase::{Charged, NoAnswer, Problem},
     x402::{ReceiptHeader, is_challenge},
 };
@@ -55,6 +56,10 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug)]
 pub struct OtherReceipt;
 
+/// In a response's extensions, it says that the response is a tool's error, which its status does not.
+#[derive(Clone, Copy)]
+pub(crate) struct FailedCall;
+
 /// What came of a free run.
 #[derive(Debug)]
 pub enum FreeRun {
@@ -99,6 +104,9 @@ impl Outcome {
     pub fn of(response: Response) -> Self {
         match response.status().as_u16() {
             _ if is_challenge(&response) => Self::Challenge(response),
+            // Under these two, the app has not let its caller in.
+            401 | 403 => Self::Failure(response),
+            400.. if has_challenge(response.headers()) => Self::Challenge(response),
             ..400 => Self::Goods(response),
             _ => Self::Failure(response),
         }
@@ -126,6 +134,10 @@ impl Outcome {
     /// As the ledger has it. A tool's challenge comes with a status of success.
     pub(crate) fn status(&self) -> Option<StatusCode> {
         Some(booked_status(self.response()?, matches!(self, Self::Challenge(_))))
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        !matches!(self, Self::Goods(goods) if goods.extensions().get::<FailedCall>().is_none())
     }
 
     pub(crate) fn receipt(&self) -> Option<ReceiptHeader> {

@@ -101,7 +101,7 @@ pub struct McpMessage {
 }
 
 impl GuardedRoute {
-    /// Answers a request that has a payment, in its headers or in its `call`. To drop this is to hang up.
+    /// Answers a request that has a payment, in its headers or in its `call`, or an [MPP credential](crate::mpp). To drop this is to hang up.
     pub async fn serve(
         &self,
         request: Request,

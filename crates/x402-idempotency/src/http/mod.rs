@@ -1,6 +1,7 @@
 //! The front: the tower layers and their settings. A problem is rendered here, and nowhere else.
 
 mod checkpoint;
+mod credential;
 mod detach;
 mod extract;
 mod guard;
@@ -12,6 +13,7 @@ mod request_body;
 mod route;
 mod serve;
 mod service;
+mod writes;
 
 pub use self::{
     checkpoint::{Checkpoint, run_handler},
@@ -21,4 +23,5 @@ pub use self::{
     lookup::OutcomeLookup,
     route::{Guarded, Plain, Route},
     service::{GuardLayer, IdempotencyLayer, IdempotencyService},
+    writes::CheckedWrites,
 };

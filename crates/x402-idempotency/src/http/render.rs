@@ -9,6 +9,8 @@ use http::{HeaderValue, StatusCode, header};
 use crate::{
     engine::{Served, Source},
     mcp::ToolCall,
+    mpp::from_x402,
+    payment::Protocol,
     purchase::Problem,
     x402::CACHE,
 };
@@ -41,7 +43,12 @@ impl Problem {
         response
             .headers_mut()
             .extend(self.retry_after().map(|it| (header::RETRY_AFTER, HeaderValue::from(it))));
-        self.receipt.as_ref().inspect(|receipt| receipt.add_to(response.headers_mut()));
+        if let Some(receipt) = &self.receipt {
+            receipt.add_to(response.headers_mut());
+            if receipt.protocol == Protocol::Mpp {
+                from_x402(response.headers_mut());
+            }
+        }
         response.extensions_mut().insert(self.refusal);
         response
     }

@@ -6,7 +6,12 @@ use axum::{body::Body, extract::Request};
 use futures_util::stream;
 use http::{HeaderValue, Method, header::CACHE_CONTROL, request::Parts};
 
-use super::{detach::Detachable, idempotency_key::idempotency_key, request_body::read_body};
+use super::{
+    credential::{CredentialPaywall, with_own_receipt},
+    detach::Detachable,
+    idempotency_key::idempotency_key,
+    request_body::read_body,
+};
 use crate::{
     base::{Signals, telemetry},
     engine::{
@@ -14,9 +19,10 @@ use crate::{
         passes, refuse_named, serve_named,
     },
     mcp::{Cancellation, ReplyWatch, SESSION, WatchedPaywall, readdress},
-    payment::{Name, Payment},
+    mpp::Credential,
+    payment::{InvalidPayment, Name, Payment, Protocol},
     purchase::{Charged, NoAnswer, Problem},
-    x402::{Declaration, Payload, PaymentHeader, declare, find_identifier, identifiers},
+    x402::{Declaration, Payload, PaymentHeader, declare, find_identifier, has_payment, identifiers},
 };
 
 /// `in_call` is the payment in an MCP call. This is not generic, so the engine is compiled once, in this crate.
@@ -32,7 +38,7 @@ pub(super) fn serve_paid(
         context,
         signals.clone(),
         Box::pin(async move {
-            let answer = read_and_serve(&endpoint, paywall, request, in_call.as_deref(), &signals).await;
+            let answer = serve_by_protocol(&endpoint, paywall, request, in_call.as_deref(), &signals).await;
             answer.inspect_err(|problem| telemetry::outcome(problem.refusal.code()))
         }),
     )
@@ -57,32 +63,57 @@ async fn declared(endpoint: &Endpoint, served: Served) -> Served {
     }
 }
 
-async fn read_and_serve(
+async fn serve_by_protocol(
     endpoint: &Arc<Endpoint>,
-    paywall: Arc<dyn Paywall>,
+    mut paywall: Arc<dyn Paywall>,
     request: Request,
     in_call: Option<&str>,
     signals: &Signals,
 ) -> Answer {
     let (mut head, body) = request.into_parts();
-    let (payment, name) = read_payment(endpoint, &mut head, in_call).await?;
+    let credential = Credential::read(&head.headers).and_then(|credential| match credential {
+        Some(_) if in_call.is_some() || has_payment(&head.headers) => {
+            Err(InvalidPayment("the request has a payment in each of two protocols"))
+        }
+        credential => Ok(credential),
+    });
+    let (payment, name) = match credential {
+        Ok(None) => read_payment(endpoint, &mut head, in_call).await?,
+        Ok(Some(credential)) => {
+            let own = Arc::new(CredentialPaywall::new(paywall, credential, &mut head.headers));
+            let (payment, name) = read_payment(endpoint, &mut head, Some(&own.credential.payment)).await?;
+            paywall = own;
+            (Payment { protocol: Protocol::Mpp, ..payment }, name)
+        }
+        Err(cause) => return Err(refuse(endpoint, Problem::malformed_credential(cause), None, &head).await),
+    };
+    let answer = serve(endpoint, paywall, (head, body), (&payment, name), signals).await;
+    if payment.protocol == Protocol::Mpp { with_own_receipt(answer) } else { answer }
+}
+
+async fn serve(
+    endpoint: &Arc<Endpoint>,
+    paywall: Arc<dyn Paywall>,
+    (head, body): (Parts, Body),
+    (payment, name): (&Payment, Option<Name>),
+    signals: &Signals,
+) -> Answer {
     if let Some(guard) = &endpoint.guard
-        && passes(endpoint, &*paywall, &head, &payment, name.as_ref()).await?
+        && passes(endpoint, &*paywall, &head, payment, name.as_ref()).await?
     {
         let (body, _) = read_body(endpoint, None, &head.headers, body).await?;
-        let incoming =
-            Incoming { endpoint, paywall: &paywall, signals, payment: &payment, head: &head, body: &body };
+        let incoming = Incoming { endpoint, paywall: &paywall, signals, payment, head: &head, body: &body };
         return Ok(declared(endpoint, pass_unprotected(incoming, guard).await?).await);
     }
     let (body, call_id) = match (read_body(endpoint, name.as_ref(), &head.headers, body).await, &name) {
         (Err(problem), Some(name)) => {
-            return Err(refuse_named(endpoint, name, &head, &payment, problem).await);
+            return Err(refuse_named(endpoint, name, &head, payment, problem).await);
         }
         (read, _) => read?,
     };
     let watch = ReplyWatch { signals: signals.clone(), has_session: head.headers.contains_key(SESSION) };
     let paywall = &if call_id.is_some() { Arc::new(WatchedPaywall(paywall, watch)) } else { paywall };
-    let incoming = Incoming { endpoint, paywall, signals, payment: &payment, head: &head, body: &body };
+    let incoming = Incoming { endpoint, paywall, signals, payment, head: &head, body: &body };
     let mut served = match &name {
         Some(name) => serve_named(incoming, name).await?,
         None => pass_unidentified(incoming).await?,
@@ -110,7 +141,7 @@ async fn read_and_serve(
     Ok(served)
 }
 
-/// The payment, and the name of its purchase unless the route lets it through with none.
+/// The payment, and the name of its purchase unless the route lets it through with none. `in_call` is one that is in no x402 header.
 async fn read_payment(
     endpoint: &Endpoint,
     head: &mut Parts,

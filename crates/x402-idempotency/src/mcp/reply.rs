@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::call::ToolCall;
 use crate::{
-    engine::Outcome,
+    engine::{FailedCall, Outcome},
     x402::{META_RECEIPT, Receipt, ReceiptHeader, has_terms},
 };
 
@@ -28,6 +28,9 @@ impl ToolCall {
             && Receipt::from_headers(response.headers()).is_none()
         {
             receipt.add_to(response.headers_mut());
+        }
+        if is_error {
+            response.extensions_mut().insert(FailedCall);
         }
         if is_error && has_terms(reply) { Outcome::Challenge(response) } else { Outcome::Goods(response) }
     }

@@ -36,6 +36,8 @@ pub(crate) struct Payment {
 pub(crate) enum Protocol {
     X402V1,
     X402V2,
+    /// The Machine Payments Protocol. A record keeps its receipt as it does one of x402 v2.
+    Mpp,
 }
 
 /// A term of a payment.

@@ -92,6 +92,11 @@ impl Record {
         }
     }
 
+    /// Whether it is paid, and belongs in a ledger.
+    pub(crate) fn has_sale(&self) -> bool {
+        self.paid().is_some() && self.books.is_some()
+    }
+
     /// Whether it has a sale of which the ledger may not know everything.
     pub(crate) fn is_due(&self) -> bool {
         let is_stale = |books: &Books| books.booked != Some((books.status, self.was_delivered()));

@@ -1,8 +1,10 @@
-//! The base64 that x402 headers are written in.
+//! The base64 that payment headers are written in.
 
 use base64::{
     Engine,
-    engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT},
+    engine::general_purpose::{
+        STANDARD, STANDARD_PAD_INDIFFERENT, URL_SAFE_NO_PAD, URL_SAFE_PAD_INDIFFERENT,
+    },
 };
 use http::HeaderValue;
 
@@ -53,6 +55,10 @@ pub(super) fn decode_to_padding(text: &[u8], has_url_digits: bool) -> Option<Vec
 
 pub(super) fn encode_text(bytes: &[u8]) -> String {
     STANDARD.encode(bytes)
+}
+
+pub(crate) fn encode_url_safe(bytes: &[u8]) -> String {
+    URL_SAFE_NO_PAD.encode(bytes)
 }
 
 pub(crate) fn encode(json: &[u8]) -> HeaderValue {

@@ -2,7 +2,7 @@
 
 mod authorization;
 mod challenge;
-mod encoding;
+pub(crate) mod encoding;
 mod facilitator;
 pub mod headers;
 mod judge;

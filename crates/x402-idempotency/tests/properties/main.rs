@@ -1,4 +1,4 @@
-//! Seeded properties of the payment parser, the Solana parser, the fingerprint, the record codec, the search
+//! Seeded properties of the payment and credential parsers, the Solana parser, the fingerprint, the record codec, the search
 //! in events and the reader of JSON-RPC.
 //!
 //! Each check makes its case from bytes, so that the fuzz targets in `tests/fuzz` run the same ones.
@@ -43,6 +43,12 @@ fn payment_is_read_as_loosely_as_a_paywall_reads_it() {
 #[test]
 fn duplicate_key_at_any_depth_is_refused() {
     holds(checks::payment::duplicate_key_is_refused);
+}
+
+#[test]
+fn credential_is_refused_or_read_as_the_payment_that_it_stands_for() {
+    holds(checks::credential::same_as_its_x402_payment);
+    holds(checks::credential::read_or_refused);
 }
 
 #[test]

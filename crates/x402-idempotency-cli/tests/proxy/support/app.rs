@@ -50,6 +50,7 @@ use super::client;
 pub struct App {
     pub price: AtomicU64,
     facilitator: Mutex<String>,
+    token: Mutex<Option<&'static str>>,
     gate: Semaphore,
     events: Mutex<Vec<String>>,
     receipts: Mutex<HashMap<String, HeaderValue>>,
@@ -57,10 +58,11 @@ pub struct App {
 
 impl App {
     pub async fn start() -> (Arc<Self>, String) {
-        let (facilitator, events, receipts) = Default::default();
+        let (facilitator, token, events, receipts) = Default::default();
         let app = Arc::new(Self {
             price: AtomicU64::new(1000),
             facilitator,
+            token,
             gate: Semaphore::new(0),
             events,
             receipts,
@@ -83,6 +85,11 @@ impl App {
         *self.facilitator.lock().unwrap() = facilitator.to_owned();
     }
 
+    /// The bearer token of its calls.
+    pub fn call_with(&self, token: &'static str) {
+        *self.token.lock().unwrap() = Some(token);
+    }
+
     pub fn open_gate(&self) {
         self.gate.add_permits(1);
     }
@@ -93,8 +100,12 @@ impl App {
     }
 
     pub async fn reaches(&self, event: &str) {
-        eventually(event, async || self.events.lock().unwrap().iter().any(|it| it == event).then_some(()))
-            .await;
+        self.reaches_times(event, 1).await;
+    }
+
+    pub async fn reaches_times(&self, event: &str, times: usize) {
+        let count = || self.events.lock().unwrap().iter().filter(|it| *it == event).count();
+        eventually(event, async || (count() >= times).then_some(())).await;
     }
 
     async fn answer(&self, headers: &HeaderMap) -> Result<Response, Response> {
@@ -202,7 +213,8 @@ impl App {
 
     async fn call_once(&self, name: &str, call: &Value) -> Value {
         let url = format!("{}/{name}", self.facilitator.lock().unwrap());
-        let request = client().post(url).bearer_auth(format!("paywall-{name}")).json(call);
+        let token = self.token.lock().unwrap().map_or(format!("paywall-{name}"), String::from);
+        let request = client().post(url).bearer_auth(token).json(call);
         let Ok(response) = request.send().await else { return Value::Null };
         self.events.lock().unwrap().push(format!("{name} {}", response.status().as_u16()));
         response.json().await.unwrap_or_default()

@@ -15,7 +15,7 @@ use self::app::App;
 
 pub use e2e::servers::free_port;
 
-pub use self::sidecar::{Sidecar, command};
+pub use self::sidecar::{Ran, Sidecar, command};
 
 /// A proxy, with a scripted app behind it.
 pub struct Proxied {
@@ -36,6 +36,11 @@ impl Proxied {
         std::fs::write(&file, text).unwrap();
         Self::start(&["--config", file.path().to_str().unwrap()]).await
     }
+}
+
+/// Sends a request, and reads all of its response.
+pub async fn whole(request: reqwest::RequestBuilder) -> http::Response<bytes::Bytes> {
+    e2e::wire::whole(http::Response::from(request.send().await.unwrap()).map(axum::body::Body::new)).await
 }
 
 pub fn client() -> reqwest::Client {

@@ -14,24 +14,31 @@ use http::Response;
 use serde_json::Value;
 use tokio::task::JoinHandle;
 
-use super::{Sidecar, free_port};
+use super::{Ran, Sidecar, free_port};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framework {
     Express,
     ExpressV1,
     FastApi,
+    Mppx,
+    MppAndX402,
 }
 
 impl Framework {
     /// One for each order of settling that it has.
     pub fn paths(self) -> &'static [&'static str] {
-        if self == Self::ExpressV1 { &["/last"] } else { &["/last", "/first"] }
+        match self {
+            Self::ExpressV1 => &["/last"],
+            Self::Express | Self::FastApi => &["/last", "/first"],
+            Self::Mppx | Self::MppAndX402 => &["/paid"],
+        }
     }
 
     pub async fn start(self, facilitator: &str, port: u16) -> Process {
         let (interpreter, script) = match self {
             Self::Express | Self::ExpressV1 => ("node".into(), node_build("proxied-seller.js")),
+            Self::Mppx | Self::MppAndX402 => ("node".into(), node_build("mpp-seller.js")),
             Self::FastApi => (
                 std::env::var_os("TEST_PYTHON").expect("TEST_PYTHON is not set: use tests/run"),
                 concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/python/proxied_seller.py").into(),
@@ -39,7 +46,11 @@ impl Framework {
         };
         let mut command = Command::new(interpreter);
         command.arg(script).args([facilitator, &port.to_string()]);
-        let mut app = Process::spawn(command.args((self == Self::ExpressV1).then_some("v1")));
+        let mut app = Process::spawn(command.args(match self {
+            Self::ExpressV1 => Some("v1"),
+            Self::MppAndX402 => Some("both"),
+            _ => None,
+        }));
         app.line_after("listening ").await;
         app
     }
@@ -61,6 +72,17 @@ impl Replica {
         let proxy =
             Sidecar::start_in(market.folder().clone(), &upstream, market.facilitator.url(), &flags).await;
         Self { app: framework.start(&proxy.inner, port).await, framework, proxy, port }
+    }
+
+    /// `kill -9`, and a new start with this facilitator.
+    pub async fn restart_app(&mut self, facilitator: &str) {
+        self.app.kill();
+        self.app = self.framework.start(facilitator, self.port).await;
+    }
+
+    pub async fn check(&self, market: &Market<Evm>) -> Ran {
+        let url = format!("{}{}", self.proxy.url, self.framework.paths()[0]);
+        self.proxy.check(&["--url", &url, "--rpc", market.chain.url()]).await
     }
 
     pub async fn sign(&self, wallet: &Wallet, path: &str, identifier: Option<&str>) -> Value {

@@ -22,7 +22,33 @@ pub fn command(folder: &TempDir) -> Command {
     command
 }
 
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub output: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn assert(&self, status: i32, text: &str) {
+        assert!(
+            self.status == Some(status) && self.output.contains(text),
+            "no {status} with {text:?}:\n{}",
+            self.output
+        );
+    }
+}
+
 impl Sidecar {
+    /// With just these flags. The caller fills in the URLs.
+    pub fn launch(flags: &[&str], variables: &[(&str, &str)]) -> Self {
+        let folder = Arc::new(tempfile::tempdir().unwrap());
+        let process =
+            Process::spawn(command(&folder).arg("proxy").args(flags).envs(variables.iter().copied()));
+        Self { process, url: String::new(), inner: String::new(), folder, flags: Vec::new() }
+    }
+
     pub async fn start(upstream: &str, facilitator: &str, flags: &[&str]) -> Self {
         Self::start_in(Arc::new(tempfile::tempdir().unwrap()), upstream, facilitator, flags).await
     }
@@ -41,6 +67,16 @@ impl Sidecar {
         self.process =
             spawn(&self.folder, &self.flags, [&self.url, &self.inner].map(|url| &url["http://".len()..]));
         self.process.line_after("listening ").await;
+    }
+
+    /// Runs the operator's command in its folder.
+    pub async fn run(&self, arguments: &[&str]) -> Ran {
+        let mut process = Process::spawn(command(&self.folder).args(arguments));
+        Ran { status: process.wait().await.code(), output: process.stdout().join("\n") + &process.stderr() }
+    }
+
+    pub async fn check(&self, flags: &[&str]) -> Ran {
+        self.run(&[&["check"], flags].concat()).await
     }
 
     pub fn buyer(&self) -> TestBuyer {
@@ -81,7 +117,7 @@ impl Sidecar {
 fn spawn(folder: &TempDir, flags: &[String], [outer, inner]: [&str; 2]) -> Process {
     Process::spawn(
         command(folder)
-            .args(["proxy", "--no-rpc", "--listen", outer, "--facilitator-listen", inner])
+            .args(["proxy", "--rpc", "none", "--listen", outer, "--facilitator-listen", inner])
             .args(flags),
     )
 }

@@ -36,7 +36,8 @@ pub(crate) async fn free_run(attempt: Attempt<'_>, incoming: Incoming<'_>, is_sa
         Ok(FreeRun::Ran(Outcome::Goods(response) | Outcome::Failure(response)))
             if record.accepts_free_run(response.status(), is_same_caller) =>
         {
-            attempt.deliver(Source::Passed.of(response), "free_run").await
+            let delivering = attempt.deliver(Source::Passed.of(response), "free_run");
+            delivering.await.inspect(|_| attempt.endpoint.context.note_retry(lease.key, &record))
         }
         Ok(FreeRun::Misdelivered) => {
             lease.conclude(Showing::Part, false).await;
@@ -70,7 +71,7 @@ pub(crate) async fn run_for_stranger(incoming: Incoming<'_>, key: Key, record: &
         _ => return Err(Problem::in_progress(Charged::Settled)),
     };
     let (context, status) = (endpoint.context.clone(), Some(response.status().as_u16()));
-    let sale = Sale { delivered: Some(true), resent: true, status, ..record.sale(key) };
+    let sale = Sale { delivered: Some(true), resent: true, retried: true, status, ..record.sale(key) };
     response.extensions_mut().insert(signals.clone());
     let response = track(breaking_on_panic(response), signals, move |showing| {
         if showing == Showing::Whole {

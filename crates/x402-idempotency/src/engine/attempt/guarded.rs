@@ -24,7 +24,7 @@ use crate::{
         owner::Attempt,
         paywall::{Answer, Outcome},
     },
-    payment::Spend,
+    payment::{Protocol, Spend},
     purchase::{Charged, Problem, Sale, SavedResponse},
     x402::{Authorization, Receipt, ReceiptHeader},
 };
@@ -110,13 +110,15 @@ impl PaywallRun {
 /// before settle ends it, unless a handler that does more than read may have begun. One during verify always does,
 /// or junk payments would use up the room for attempts whose buyers have left.
 pub(crate) async fn guarded(attempt: Attempt<'_>, run: PaywallRun, needs_buyer: bool) -> Answer {
-    let (Attempt { lease, caller, signals, identifier, is_head, .. }, session) = (&attempt, &run.session);
+    let (Attempt { lease, payment, caller, signals, identifier, is_head, .. }, session) =
+        (&attempt, &run.session);
     session.own(Owned {
         lease: lease.clone(),
         identifier: identifier.cloned(),
         caller: (*caller).clone(),
         signals: (*signals).clone(),
         is_head: *is_head,
+        protocol: payment.protocol,
     });
     let may_stop = || {
         let is_unwanted = needs_buyer && (caller.is_safe() || !session.has_passed_verify());
@@ -139,6 +141,8 @@ async fn conclude(attempt: Attempt<'_>, closed: Closed, ended: Result<Outcome, I
     let conclusion = phase.conclude(match &ended {
         _ if receipt.is_some() => Ending::Receipt,
         Ok(Outcome::Goods(_)) => Ending::Success,
+        // Its paywall settles first, and may leave the receipt off whatever the handler answers.
+        Ok(Outcome::Failure(_)) if payment.protocol == Protocol::Mpp => Ending::Success,
         _ => Ending::Failure,
     });
     match (conclusion, ended, receipt) {
@@ -160,8 +164,8 @@ async fn conclude(attempt: Attempt<'_>, closed: Closed, ended: Result<Outcome, I
             lease.note_paid(receipt, payment.digest, payment.payer.clone(), false).await;
             attempt.deliver(outcome.pass(Charged::Settled)?, "paid").await
         }
-        (Conclusion::DeliverWithReceipt, Ok(Outcome::Goods(goods)), _) => {
-            attempt.deliver_with_receipt(goods).await
+        (Conclusion::DeliverWithReceipt, Ok(Outcome::Goods(answer) | Outcome::Failure(answer)), _) => {
+            attempt.deliver_with_receipt(answer).await
         }
         _ => match staged.and_then(|bytes| SavedResponse::decode(&bytes).ok()).filter(|it| !it.lost_cookie())
         {

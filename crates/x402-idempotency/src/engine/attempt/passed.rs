@@ -17,10 +17,11 @@ use crate::{
         incoming::Incoming,
         paywall::{Answer, Outcome, Paywall},
     },
-    payment::{Name, Payment},
+    mpp::charge_in,
+    payment::{Name, Payment, Protocol},
     purchase::{Charged, NoAnswer, Problem, Sale, amount},
     store::Fetch,
-    x402::{Authorization, Charge, charge_of},
+    x402::{Authorization, Charge, Receipt, charge_of},
 };
 
 /// A buyer can have a say in what a kind is called.
@@ -87,28 +88,26 @@ fn warn_of_unprotected(context: &Context, kind: &str) {
 
 fn book(incoming: Incoming<'_>, outcome: &Outcome) -> Option<()> {
     let Incoming { endpoint, payment, signals, .. } = incoming;
-    let (context, status) = (&endpoint.context, outcome.response()?.status());
-    let receipt = outcome.receipt()?.decode()?;
-    let charge = charge_of(&payment.pin, &receipt, !matches!(outcome, Outcome::Goods(_)));
-    let paid = Authorization::from_payment(&payment.pin).ok().filter(|_| charge != Charge::Nothing)?;
-    let sale = incoming.origin().unwrap_or_default().sale(
-        &context.settings.namespace,
-        context.now(),
-        &paid,
-        &receipt,
-    );
-    let named = |text: &Option<String>| text.clone().unwrap_or_default();
-    warn_of_unprotected(context, &format!("{} on {}", named(&sale.scheme), named(&sale.network)));
-    context.book_unrecorded(Sale {
-        amount: if let Charge::Apart(spent) = charge {
-            amount(spent.as_deref())
-        } else {
-            sale.amount.clone()
-        },
-        status: Some(status.as_u16()),
+    let (context, receipt) = (&endpoint.context, outcome.receipt()?.decode().filter(Receipt::is_success)?);
+    let (namespace, paid) = (&context.settings.namespace, Authorization::from_payment(&payment.pin).ok()?);
+    let sale = Sale {
+        status: Some(outcome.status()?.as_u16()),
         delivered: signals.has_hung_up().then_some(false),
         unprotected: true,
-        ..sale
+        ..incoming.origin().unwrap_or_default().sale(namespace, context.now(), &paid, &receipt)
+    };
+    let named = |text: &Option<String>| text.clone().unwrap_or_default();
+    warn_of_unprotected(context, &format!("{} on {}", named(&sale.scheme), named(&sale.network)));
+    context.book_unrecorded(if payment.protocol == Protocol::Mpp {
+        let charge = charge_in(outcome.response()?.headers(), &payment.pin, namespace)?;
+        let transaction = charge.transaction.and(sale.transaction.clone());
+        Sale { id: charge.id, amount: amount(charge.amount.as_deref()), transaction, ..sale }
+    } else {
+        match charge_of(&payment.pin, &receipt, outcome.has_failed()) {
+            Charge::Nothing => return None,
+            Charge::AsUsual => sale,
+            Charge::Apart(spent) => Sale { amount: amount(spent.as_deref()), ..sale },
+        }
     });
     Some(())
 }

@@ -45,7 +45,7 @@ pub(super) enum Settle {
 pub(super) enum Ending {
     /// A response with a receipt of success, or with any receipt if the guard was never called.
     Receipt,
-    /// A response with no such receipt, and a status under 400.
+    /// A response with no such receipt that is known to be the handler's, as one with a status under 400 is.
     Success,
     /// Any other response, a panic or the deadline.
     Failure,

@@ -25,7 +25,7 @@ use crate::{
         lease::{Lease, Recorded, WriteError},
         route::Policy,
     },
-    payment::{Identifier, InvalidPayment, Payment, Spend},
+    payment::{Identifier, InvalidPayment, Payment, Protocol, Spend},
     purchase::{Caller, Charged, Origin, Presentation, Problem, Record, Sale, Settlement},
     x402::{
         Authorization, Receipt, ReceiptHeader, Verification, is_passed_call, payment_in, refused_settlement,
@@ -78,6 +78,8 @@ pub(super) struct Owned {
     pub(super) caller: Caller,
     pub(super) signals: Signals,
     pub(super) is_head: bool,
+    /// That of its request. The paywall's calls may be in another.
+    pub(super) protocol: Protocol,
 }
 
 /// A payment that the facilitator has found valid, under the paywall's own terms.
@@ -366,8 +368,8 @@ impl GuardSession {
         let is_guessable = || {
             purchase.identifier.as_ref().is_some_and(|it| it.is_guessable(payment, observed.payer.as_deref()))
         };
-        let needs_terms =
-            !payment.has_own_terms() && (self.endpoint.route.policy == Policy::FreshProof || is_guessable());
+        let needs_terms = purchase.protocol != Protocol::X402V2
+            && (self.endpoint.route.policy == Policy::FreshProof || is_guessable());
         let presentation = Presentation {
             request: request.to_owned(),
             payer: observed.payer.clone(),

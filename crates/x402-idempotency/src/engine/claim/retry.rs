@@ -165,7 +165,7 @@ impl Retrying {
         let Some(live) = self.live_response(request, record, false) else {
             return Ok(Next::Wait(Awaited::Owner));
         };
-        telemetry::outcome("replayed");
+        count_replay(request, &paid);
         let Incoming { endpoint, head, signals, .. } = request.incoming;
         Ok(Next::Decided(Decision::Replay(join(&endpoint.context, &live, &head.headers, signals)?)))
     }
@@ -222,7 +222,7 @@ async fn send(request: &PaidRequest<'_>, found: &mut Found, response: Response) 
     let was_announced = found.record.is_being_sent(found.age) && !found.record.sends_under_lease();
     let is_watched = found.record.is_owed() || found.record.sends_under_lease();
     if !is_watched {
-        telemetry::outcome("replayed");
+        count_replay(request, &found.record);
         return Ok(Next::Decided(Decision::Replay(response)));
     }
     found.record.begin_sending(caller.credentials(), endpoint.context.settings.lease);
@@ -243,8 +243,13 @@ async fn send(request: &PaidRequest<'_>, found: &mut Found, response: Response) 
         }
         lease
     };
-    telemetry::outcome("replayed");
+    count_replay(request, &found.record);
     Ok(Next::Decided(Decision::Replay(watch_delivery(endpoint, lease.replaying().await, response, signals))))
+}
+
+fn count_replay(request: &PaidRequest<'_>, record: &Record) {
+    telemetry::outcome("replayed");
+    request.incoming.endpoint.context.note_retry(request.key, record);
 }
 
 /// A new payment that is served from a purchase becomes that purchase's own, and buys nothing else.

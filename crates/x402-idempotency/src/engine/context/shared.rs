@@ -77,6 +77,13 @@ impl Context {
         self.books.as_ref().inspect(|books| books.book_within(self.settings.record_ttl, sale));
     }
 
+    /// Has the ledger remember that a retry was served from a purchase.
+    pub(crate) fn note_retry(&self, key: Key, record: &Record) {
+        if let Some(books) = self.books.as_ref().filter(|_| record.has_sale()) {
+            books.note_retry(record.sale(key).id);
+        }
+    }
+
     /// Counts an event, and builds it only if somebody listens.
     pub(crate) fn raise(&self, name: &'static str, event: impl FnOnce() -> Event) {
         telemetry::event(name);

@@ -111,6 +111,13 @@ impl Problem {
         Self::new(Refusal::PaymentUnsupported, Charged::Unknown, detail)
     }
 
+    pub(crate) fn malformed_credential(cause: InvalidPayment) -> Self {
+        let detail = format!(
+            "The payment cannot be read: {cause}. Send one `Payment` credential that answers the challenge, and no other payment."
+        );
+        Self::new(Refusal::PaymentMalformed, Charged::None, detail)
+    }
+
     pub(crate) fn replay_denied(needs: &str, charged: Charged) -> Self {
         Self::new(Refusal::ReplayDenied, charged, format!("A retry of this purchase needs {needs}."))
     }
@@ -129,6 +136,12 @@ impl Problem {
     pub(crate) fn body_too_deep() -> Self {
         let detail = format!("Send JSON that nests at most {} levels deep.", MAX_DEPTH);
         Self::new(Refusal::BodyTooLarge, Charged::Unknown, detail)
+    }
+
+    /// For a request that a server has no room for, or that comes as it stops.
+    pub fn busy() -> Self {
+        Self::new(Refusal::Overloaded, Charged::Unknown, "The seller cannot take this request now.")
+            .advising("Send the same request again later.")
     }
 
     pub(crate) fn overloaded() -> Self {

@@ -3,6 +3,7 @@
 pub mod callers;
 pub mod calls;
 pub mod codec;
+pub mod credential;
 mod dice;
 pub mod events;
 pub mod fingerprint;
