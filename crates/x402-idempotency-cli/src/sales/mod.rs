@@ -1,9 +1,9 @@
 //! Lists sales. Each page is printed before the next is read, so an export of any length takes the same memory.
 
-mod spreadsheet;
+pub mod spreadsheet;
 mod table;
-mod time;
-mod tokens;
+pub mod time;
+pub mod tokens;
 
 use std::{
     io::{self, BufWriter, Write},
