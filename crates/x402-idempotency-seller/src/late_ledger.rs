@@ -1,6 +1,7 @@
 //! A ledger that may be down at start-up. Its calls fail until it is reached, and sales wait in the store meanwhile.
 
 use std::{
+    ops::Range,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -9,7 +10,7 @@ use async_trait::async_trait;
 use tokio::time::{sleep, timeout};
 use x402_idempotency::{
     BoxError,
-    ledger::{Backlog, Filter, Ledger, Sale},
+    ledger::{Backlog, Day, Filter, Ledger, Sale, Subtotal},
     store::Key,
 };
 use x402_idempotency_sql::{ConnectError, SqlLedger, SqlStoreBuilder};
@@ -87,5 +88,22 @@ impl Ledger for LateLedger {
 
     async fn backlog(&self, namespace: &str) -> Result<Option<Backlog>, BoxError> {
         self.reached()?.backlog(namespace).await
+    }
+
+    async fn replace_refund(&self, sale: &Sale) -> Result<(), BoxError> {
+        self.reached()?.replace_refund(sale).await
+    }
+
+    async fn latest(
+        &self,
+        filter: &Filter,
+        before: Option<&Sale>,
+        limit: usize,
+    ) -> Result<Vec<Sale>, BoxError> {
+        self.reached()?.latest(filter, before, limit).await
+    }
+
+    async fn subtotals(&self, days: Option<Range<Day>>) -> Result<Vec<Subtotal>, BoxError> {
+        self.reached()?.subtotals(days).await
     }
 }

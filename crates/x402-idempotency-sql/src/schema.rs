@@ -1,16 +1,28 @@
 //! The tables, as the README lays them out. Every later release must open them.
 
-use sqlx::{ColumnIndex, Decode, Executor, IntoArguments, Type, database::HasStatementCache};
+use sqlx::{ColumnIndex, Decode, Executor, IntoArguments, SqlStr, Type, database::HasStatementCache};
 
-use crate::{ConnectError, SqlStoreBuilder, builder::Tables, database::Dialect, statement::checked};
+use crate::{
+    ConnectError, SqlStoreBuilder, builder::Tables, database::Dialect, ledger::triggers, statement::checked,
+};
 
 const LAYOUT: i64 = 1;
 
 /// A query must say this in these very words to use its index.
 pub(crate) const UNDELIVERED: &str = "NOT is_delivered AND refund_hash IS NULL";
 
+/// What the index of refunds holds. It needs no column, so it also has the refunds that an earlier release records.
+pub(crate) const REFUND_SEARCH: &str = "replace(lower(refund_hash), '0x', '')";
+
 /// Each is added to a ledger that lacks it. The layout stays, since a release that does not know them can do without.
-const LATER_FLAGS: [&str; 2] = ["is_resent", "is_unprotected"];
+const LATER_COLUMNS: [(&str, &str); 6] = [
+    ("is_resent", LATER_FLAG),
+    ("is_unprotected", LATER_FLAG),
+    ("is_retried", LATER_FLAG),
+    ("is_postponed", LATER_FLAG),
+    ("refund_amount", "TEXT"),
+    ("refunded_at", "BIGINT"),
+];
 const LATER_FLAG: &str = "BOOLEAN NOT NULL DEFAULT FALSE";
 
 /// Creates the tables or checks their layout. The caller holds a lock and a transaction, so
@@ -27,14 +39,7 @@ where
     usize: ColumnIndex<D::Row>,
 {
     let table = &settings.table;
-    let exists = checked(match dialect {
-        Dialect::Postgres => {
-            format!(
-                "SELECT count(*) FROM pg_class WHERE relname = '{table}_layout' AND pg_table_is_visible(oid)"
-            )
-        }
-        Dialect::Sqlite => format!("SELECT count(*) FROM sqlite_schema WHERE name = '{table}_layout'"),
-    });
+    let exists = has_relation(dialect, &format!("{table}_layout"));
     if sqlx::query_scalar::<D, i64>(exists).persistent(false).fetch_one(&mut *connection).await? == 0 {
         if !settings.create {
             return Err(settings.tables.missing());
@@ -49,29 +54,58 @@ where
         Some(LAYOUT) | None => {}
         Some(layout) => return Err(ConnectError::UnknownLayout { layout }),
     }
-    for flag in LATER_FLAGS.into_iter().filter(|_| matches!(settings.tables, Tables::Ledger)) {
-        let has_column = checked(match dialect {
-            Dialect::Postgres => format!(
-                "SELECT count(*) FROM pg_attribute WHERE attrelid = '\"{table}\"'::regclass AND attname = '{flag}'"
-            ),
-            Dialect::Sqlite => {
-                format!("SELECT count(*) FROM pragma_table_info('{table}') WHERE name = '{flag}'")
-            }
-        });
-        if sqlx::query_scalar::<D, i64>(has_column).persistent(false).fetch_one(&mut *connection).await? == 0
-        {
-            if let Dialect::Postgres = dialect {
-                // While this waits for a long report, every other replica's sales wait behind it.
-                let limit = sqlx::query::<D>("SET LOCAL lock_timeout = '2s'");
-                limit.persistent(false).execute(&mut *connection).await?;
-            }
-            let statement = format!("ALTER TABLE \"{table}\" ADD COLUMN {flag} {LATER_FLAG}");
-            let adding = sqlx::query::<D>(checked(statement.clone())).persistent(false);
-            let added = adding.execute(&mut *connection).await;
-            added.map_err(|error| ConnectError::NotMigrated { statement, source: error.into() })?;
+    let mut missing = Vec::new();
+    for (is_there, statements) in later_parts(dialect, settings.tables, table) {
+        if sqlx::query_scalar::<D, i64>(is_there).persistent(false).fetch_one(&mut *connection).await? == 0 {
+            missing.extend(statements);
         }
     }
+    if dialect == Dialect::Postgres && !missing.is_empty() {
+        // While this waits for a long report, every other replica's sales wait behind it.
+        sqlx::query::<D>("SET LOCAL lock_timeout = '2s'").persistent(false).execute(&mut *connection).await?;
+    }
+    for statement in &missing {
+        let added =
+            sqlx::query::<D>(checked(statement.clone())).persistent(false).execute(&mut *connection).await;
+        added.map_err(|error| ConnectError::NotMigrated {
+            statement: missing.join("; ").split_whitespace().collect::<Vec<_>>().join(" "),
+            source: error.into(),
+        })?;
+    }
     Ok(())
+}
+
+/// What the tables have gained since their first release: a query that counts each part, and what adds it.
+fn later_parts(dialect: Dialect, tables: Tables, table: &str) -> Vec<(SqlStr, Vec<String>)> {
+    let Tables::Ledger = tables else { return Vec::new() };
+    let column = |(name, kind)| {
+        (has_column(dialect, table, name), vec![format!("ALTER TABLE \"{table}\" ADD COLUMN {name} {kind}")])
+    };
+    let refunds = format!(
+        "CREATE INDEX \"{table}_refund\" ON \"{table}\" (({REFUND_SEARCH}), made_at) WHERE refund_hash IS NOT NULL"
+    );
+    let mut parts = Vec::from(LATER_COLUMNS.map(column));
+    parts.push((has_relation(dialect, &format!("{table}_refund")), vec![refunds]));
+    parts.push((has_relation(dialect, &format!("{table}_totals")), triggers::definition(dialect, table)));
+    parts
+}
+
+fn has_relation(dialect: Dialect, name: &str) -> SqlStr {
+    checked(match dialect {
+        Dialect::Postgres => {
+            format!("SELECT count(*) FROM pg_class WHERE relname = '{name}' AND pg_table_is_visible(oid)")
+        }
+        Dialect::Sqlite => format!("SELECT count(*) FROM sqlite_schema WHERE name = '{name}'"),
+    })
+}
+
+fn has_column(dialect: Dialect, table: &str, name: &str) -> SqlStr {
+    checked(match dialect {
+        Dialect::Postgres => format!(
+            "SELECT count(*) FROM pg_attribute WHERE attrelid = '\"{table}\"'::regclass AND attname = '{name}'"
+        ),
+        Dialect::Sqlite => format!("SELECT count(*) FROM pragma_table_info('{table}') WHERE name = '{name}'"),
+    })
 }
 
 fn definition(dialect: Dialect, tables: Tables, table: &str) -> Vec<String> {
@@ -112,7 +146,7 @@ fn definition(dialect: Dialect, tables: Tables, table: &str) -> Vec<String> {
                      method TEXT, route TEXT, label TEXT,
                      scheme TEXT, network TEXT, asset TEXT, amount TEXT, recipient TEXT,
                      payer TEXT, transaction_hash TEXT, refund_hash TEXT,
-                     payer_search TEXT, transaction_search TEXT, is_resent {LATER_FLAG}, is_unprotected {LATER_FLAG}
+                     payer_search TEXT, transaction_search TEXT
                  )"
             ),
             format!("CREATE INDEX \"{table}_time\" ON \"{table}\" (made_at)"),

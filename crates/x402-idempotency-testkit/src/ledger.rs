@@ -57,7 +57,10 @@ impl Ledger for MemoryLedger {
         }
         kept.orphaned |= sale.orphaned;
         kept.fulfilled |= sale.fulfilled;
-        kept.refund = kept.refund.take().or_else(|| sale.refund.clone());
+        kept.retried |= sale.retried;
+        if kept.refund.is_none() {
+            copy_refund(sale, kept);
+        }
         Ok(())
     }
 
@@ -101,6 +104,16 @@ impl Ledger for MemoryLedger {
         let theirs = state.sales.values_mut().filter(|(sale, _)| is_same(sale.payer.as_deref(), payer));
         Ok(theirs.filter_map(|(sale, _)| sale.label.take()).count() as u64)
     }
+
+    async fn replace_refund(&self, sale: &Sale) -> Result<(), BoxError> {
+        self.reach()?.sales.entry(sale.id).and_modify(|(kept, _)| copy_refund(sale, kept));
+        Ok(())
+    }
+}
+
+fn copy_refund(from: &Sale, to: &mut Sale) {
+    (to.refund, to.refund_amount, to.refunded_at) =
+        (from.refund.clone(), from.refund_amount.clone(), from.refunded_at);
 }
 
 fn is_due((sale, due_at): &(Sale, Instant)) -> bool {
@@ -118,7 +131,9 @@ fn matches(filter: &Filter, sale: &Sale) -> bool {
         && filter.key.is_none_or(|key| sale.key == key)
         && filter.payer.as_ref().is_none_or(|payer| is_same(sale.payer.as_deref(), payer))
         && filter.transaction.as_ref().is_none_or(|hash| is_same(sale.transaction.as_deref(), hash))
+        && filter.refund.as_ref().is_none_or(|hash| is_same(sale.refund.as_deref(), hash))
         && (filter.route.is_none() || filter.route == sale.route)
         && (filter.label.is_none() || filter.label == sale.label)
-        && (!filter.undelivered || (sale.delivered == Some(false) && sale.refund.is_none()))
+        && (!filter.undelivered || sale.is_owed_a_refund())
+        && (!filter.unfulfilled || (!sale.fulfilled && sale.refund.is_none()))
 }

@@ -6,6 +6,9 @@
 //! PostgreSQL.
 
 pub use crate::{
-    books::{Backlog, Filter, Ledger, is_usdc, search_form},
+    books::{
+        Amount, Backlog, ChainReader, Credit, Day, Filter, Ledger, Marks, Paid, Subtotal, Token, Tokens,
+        is_usdc, search_form,
+    },
     purchase::Sale,
 };

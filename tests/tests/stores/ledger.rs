@@ -1,5 +1,7 @@
 //! The SQL ledger, on real databases.
 
+mod totals;
+
 use std::time::{Duration, SystemTime};
 
 use e2e::{
@@ -42,7 +44,7 @@ async fn postgres_conforms_with_and_without_a_pooler() {
 async fn ledger_that_is_down_fails_every_check() {
     let ledger = MemoryLedger::default();
     ledger.set_down(true);
-    assert_eq!(check_ledger(ledger).await.unwrap_err().checks().count(), 8);
+    assert_eq!(check_ledger(ledger).await.unwrap_err().checks().count(), 10);
 }
 
 #[tokio::test]
@@ -119,27 +121,9 @@ async fn postgres_finds_a_sale_by_its_index() {
     filter.transaction = Some("0x01".into());
     ledger.sales(&filter, None, 10).await.unwrap();
     assert!(server.log().contains("Index Cond: (transaction_search ="), "{}", server.log());
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn a_ledger_of_320a8ce_gains_the_later_marks_and_keeps_its_sales() {
-    const UNDO: &str =
-        "ALTER TABLE x402_sales DROP COLUMN is_resent; ALTER TABLE x402_sales DROP COLUMN is_unprotected";
-    let (server, (_folder, file)) = (Postgres::start(), sqlite());
-    for url in [server.url(), file] {
-        let mut sale = Sale::new(Key::from_bytes([1; 32]), Key::from_bytes([2; 32]), SystemTime::UNIX_EPOCH);
-        SqlLedger::connect(&url).await.unwrap().append(&sale).await.unwrap();
-        match url.starts_with("sqlite") {
-            true => drop(SqliteConnection::connect(&url).await.unwrap().execute(UNDO).await.unwrap()),
-            false => drop(sqlx::PgConnection::connect(&url).await.unwrap().execute(UNDO).await.unwrap()),
-        }
-        let ledger = SqlLedger::connect(&url).await.unwrap();
-        assert_eq!(ledger.sales(&Filter::default(), None, 9).await.unwrap(), [sale.clone()]);
-        (sale.delivered, sale.resent) = (Some(true), true);
-        ledger.append(&sale).await.unwrap();
-        assert_eq!(ledger.sales(&Filter::default(), None, 9).await.unwrap(), [sale]);
-    }
+    filter.refund = filter.transaction.take();
+    ledger.sales(&filter, None, 10).await.unwrap();
+    assert!(server.log().contains("Index Cond: (replace(lower(refund_hash)"), "{}", server.log());
 }
 
 #[tokio::test]

@@ -1,5 +1,8 @@
 //! Every way to a settlement ends in one sale.
 
+mod figures;
+mod refunds;
+
 use std::time::Duration;
 
 use e2e::{
@@ -42,7 +45,7 @@ async fn first_attempt_makes_one_sale_with_its_terms_and_no_secret() {
             "amount": "1000", "recipient": "0x209693Bc6afc0C5328bA36FaF03C514EF312287C", "payer": json["payer"],
             "transaction": market.mock.settlements()[0].transaction(), "status": 200,
             "delivered": shop.mode.guarded.then_some(true),
-            "resent": false, "unprotected": false, "recovered": false, "orphaned": false, "fulfilled": false, "refund": null,
+            "resent": false, "retried": false, "unprotected": false, "recovered": false, "orphaned": false, "fulfilled": false, "refund": null,
         });
         assert_eq!(json, expected);
         assert!(sale.payer.unwrap().eq_ignore_ascii_case(PAYER));

@@ -1,16 +1,21 @@
 mod rows;
 mod statements;
+mod totals;
+pub(crate) mod triggers;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use x402_idempotency::{
     BoxError,
-    ledger::{Backlog, Filter, Ledger, Sale},
+    ledger::{Backlog, Day, Filter, Ledger, Sale, Subtotal},
     store::Key,
 };
 
-use self::statements::Statements;
+use self::{
+    statements::{Order, Statements},
+    totals::Totals,
+};
 use crate::{
     ConnectError, SqlStoreBuilder,
     database::{Database, Opened},
@@ -26,6 +31,7 @@ pub struct SqlLedger(Arc<Inner>);
 struct Inner {
     database: Database,
     statements: Statements,
+    totals: Arc<Totals>,
 }
 
 impl SqlLedger {
@@ -42,7 +48,9 @@ impl SqlLedger {
     pub(crate) fn start(Opened { backend, warnings }: Opened, settings: &SqlStoreBuilder) -> Self {
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let statements = Statements::new(backend.dialect(), &settings.table);
-        Self(Arc::new(Inner { database: Database { backend, timeout: settings.timeout }, statements }))
+        let database = Database { backend, timeout: settings.timeout };
+        let totals = Totals::start(database.clone(), &settings.table);
+        Self(Arc::new(Inner { database, statements, totals }))
     }
 
     async fn read(&self, statement: Statement) -> Result<Vec<Sale>, BoxError> {
@@ -83,7 +91,7 @@ impl Ledger for SqlLedger {
         after: Option<&Sale>,
         limit: usize,
     ) -> Result<Vec<Sale>, BoxError> {
-        self.read(self.0.statements.sales(filter, after, limit)).await
+        self.read(self.0.statements.sales(filter, Order::OldestFirst, after, limit)).await
     }
 
     async fn due(&self, namespace: &str, limit: usize) -> Result<Vec<Sale>, BoxError> {
@@ -112,5 +120,22 @@ impl Ledger for SqlLedger {
         (backlog.undelivered, backlog.unfulfilled) =
             (row.integer(0)?.try_into()?, row.integer(1)?.try_into()?);
         Ok(Some(backlog))
+    }
+
+    async fn replace_refund(&self, sale: &Sale) -> Result<(), BoxError> {
+        self.write(self.0.statements.replace_refund(sale)).await.map(drop)
+    }
+
+    async fn latest(
+        &self,
+        filter: &Filter,
+        before: Option<&Sale>,
+        limit: usize,
+    ) -> Result<Vec<Sale>, BoxError> {
+        self.read(self.0.statements.sales(filter, Order::NewestFirst, before, limit)).await
+    }
+
+    async fn subtotals(&self, days: Option<Range<Day>>) -> Result<Vec<Subtotal>, BoxError> {
+        self.0.totals.read(days).await
     }
 }

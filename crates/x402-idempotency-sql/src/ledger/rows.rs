@@ -11,10 +11,10 @@ use crate::{error::CallError, row::Row, statement::Parameter};
 
 pub(super) const COLUMNS: &str = "id, key, made_at, status, is_delivered, is_recovered, is_orphaned, is_fulfilled, \
     refund_hash, namespace, method, route, label, scheme, network, asset, amount, recipient, payer, transaction_hash, \
-    is_resent, is_unprotected";
+    is_resent, is_unprotected, is_retried, refund_amount, refunded_at";
 
 /// The values of [`COLUMNS`] after the id, and then the payer and the transaction as they are searched for.
-pub(super) fn values(sale: &Sale) -> [Parameter; 23] {
+pub(super) fn values(sale: &Sale) -> [Parameter; 26] {
     let text = |text: &Option<String>| Parameter::text(text.as_deref());
     [
         Parameter::copy_of(sale.key.as_bytes()),
@@ -38,14 +38,16 @@ pub(super) fn values(sale: &Sale) -> [Parameter; 23] {
         text(&sale.transaction),
         Parameter::Flag(Some(sale.resent)),
         Parameter::Flag(Some(sale.unprotected)),
+        Parameter::Flag(Some(sale.retried)),
+        text(&sale.refund_amount),
+        optional_time(sale.refunded_at),
         text(&sale.payer.as_deref().map(search_form)),
         text(&sale.transaction.as_deref().map(search_form)),
     ]
 }
 
 pub(super) fn sale(row: &(dyn Row + 'static)) -> Result<Sale, CallError> {
-    let since_epoch = Duration::from_millis(row.integer(2)?.try_into().map_err(|_| CallError::Corrupt)?);
-    let time = SystemTime::UNIX_EPOCH.checked_add(since_epoch).ok_or(CallError::Corrupt)?;
+    let time = read_time(row.integer(2)?)?;
     let mut sale = Sale::new(Key::from_bytes(row.array(0)?), Key::from_bytes(row.array(1)?), time);
     sale.status = row.optional_integer(3)?.and_then(|status| status.try_into().ok());
     sale.delivered = row.optional_integer(4)?.map(|flag| flag != 0);
@@ -66,7 +68,19 @@ pub(super) fn sale(row: &(dyn Row + 'static)) -> Result<Sale, CallError> {
     sale.transaction = row.text(19)?;
     sale.resent = row.integer(20)? != 0;
     sale.unprotected = row.integer(21)? != 0;
+    sale.retried = row.integer(22)? != 0;
+    sale.refund_amount = row.text(23)?;
+    sale.refunded_at = row.optional_integer(24)?.map(read_time).transpose()?;
     Ok(sale)
+}
+
+fn read_time(millis: i64) -> Result<SystemTime, CallError> {
+    let since_epoch = Duration::from_millis(millis.try_into().map_err(|_| CallError::Corrupt)?);
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch).ok_or(CallError::Corrupt)
+}
+
+pub(super) fn optional_time(moment: Option<SystemTime>) -> Parameter {
+    moment.map_or(Parameter::Integer(None), time)
 }
 
 pub(super) fn time(time: SystemTime) -> Parameter {

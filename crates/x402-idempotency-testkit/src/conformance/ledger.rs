@@ -15,13 +15,13 @@ use x402_idempotency::{
 use super::subject::{Outcome, new_key};
 use crate::buyer::random_hex;
 
-type Subject = Arc<dyn Ledger>;
+pub(super) type Subject = Arc<dyn Ledger>;
 
-const HOUR: Duration = Duration::from_secs(3600);
+pub(super) const HOUR: Duration = Duration::from_secs(3600);
 const TICK: Duration = Duration::from_millis(1);
 
 /// Undelivered, with a namespace, a route and a payer of its own.
-fn new_sale() -> Sale {
+pub(super) fn new_sale() -> Sale {
     let mut sale =
         Sale::new(new_key(), new_key(), SystemTime::UNIX_EPOCH + Duration::from_millis(1_800_000_000_123));
     (sale.namespace, sale.route, sale.payer) =
@@ -31,26 +31,26 @@ fn new_sale() -> Sale {
     sale
 }
 
-fn changed<T: Clone>(value: &T, change: impl FnOnce(&mut T)) -> T {
+pub(super) fn changed<T: Clone>(value: &T, change: impl FnOnce(&mut T)) -> T {
     let mut value = value.clone();
     change(&mut value);
     value
 }
 
 /// Another sale that is like `sale` but for its id and `change`.
-fn sibling(sale: &Sale, change: impl FnOnce(&mut Sale)) -> Sale {
+pub(super) fn sibling(sale: &Sale, change: impl FnOnce(&mut Sale)) -> Sale {
     changed(&changed(sale, |sale| sale.id = new_key()), change)
 }
 
-fn on_route_of(sale: &Sale) -> Filter {
+pub(super) fn on_route_of(sale: &Sale) -> Filter {
     changed(&Filter::default(), |filter| filter.route = sale.route.clone())
 }
 
-async fn like(ledger: &Subject, sale: &Sale) -> Result<Vec<Sale>, BoxError> {
+pub(super) async fn like(ledger: &Subject, sale: &Sale) -> Result<Vec<Sale>, BoxError> {
     ledger.sales(&on_route_of(sale), None, 1000).await
 }
 
-fn same<T: PartialEq + Debug>(what: &str, found: T, expected: T) -> Outcome {
+pub(super) fn same<T: PartialEq + Debug>(what: &str, found: T, expected: T) -> Outcome {
     if found == expected {
         Ok(())
     } else {
@@ -69,6 +69,8 @@ pub(super) async fn sale_comes_back_unchanged(ledger: Subject) -> Outcome {
         (sale.amount, sale.label) = (Some("9".repeat(78)), Some("'; -- $1 \\ \"\u{1f4b0}\n".into()));
         (sale.status, sale.delivered, sale.resent) = (Some(201), Some(true), true);
         (sale.recovered, sale.orphaned, sale.fulfilled, sale.unprotected) = (true, true, true, true);
+        (sale.retried, sale.refund_amount, sale.refunded_at) =
+            (true, Some("8".repeat(78)), Some(sale.time + HOUR));
     });
     for sale in [bare, full] {
         ledger.append(&sale).await?;
@@ -81,7 +83,7 @@ pub(super) async fn sale_comes_back_unchanged(ledger: Subject) -> Outcome {
 
 pub(super) async fn appending_again_only_moves_forward(ledger: Subject) -> Outcome {
     type Change = fn(&mut Sale);
-    let steps: [(Change, Change); 7] = [
+    let steps: [(Change, Change); 8] = [
         (|_| {}, |_| {}),
         (|it| it.status = Some(503), |it| it.status = Some(503)),
         (|it| (it.label, it.amount, it.recovered) = (Some("other".into()), Some("7".into()), true), |_| {}),
@@ -89,12 +91,16 @@ pub(super) async fn appending_again_only_moves_forward(ledger: Subject) -> Outco
             |it| (it.status, it.delivered, it.resent) = (Some(200), Some(true), true),
             |it| (it.status, it.delivered, it.resent) = (Some(200), Some(true), true),
         ),
+        (|it| it.retried = true, |it| it.retried = true),
         (|it| (it.status, it.orphaned) = (Some(500), true), |it| it.orphaned = true),
         (
             |it| (it.fulfilled, it.refund) = (true, Some("0x1".into())),
             |it| (it.fulfilled, it.refund) = (true, Some("0x1".into())),
         ),
-        (|it| (it.delivered, it.refund) = (None, Some("0x2".into())), |_| {}),
+        (
+            |it| (it.delivered, it.refund, it.refund_amount) = (None, Some("0x2".into()), Some("1".into())),
+            |_| {},
+        ),
     ];
     let first = new_sale();
     let mut expected = first.clone();
@@ -123,7 +129,7 @@ pub(super) async fn each_filter_finds_just_its_sales(ledger: Subject) -> Outcome
     });
     let third = sibling(&first, |it| {
         (it.time, it.key, it.label, it.transaction) = (it.time + TICK * 2, new_key(), None, None);
-        it.refund = Some("0x1".into());
+        it.refund = Some("0x1A".into());
     });
     let sales = [first, second, third];
     for sale in sales.iter().chain([&new_sale()]) {
@@ -143,6 +149,8 @@ pub(super) async fn each_filter_finds_just_its_sales(ledger: Subject) -> Outcome
         (with(&|it| it.transaction = pasted(&sales[0].transaction)), &[0, 1]),
         (with(&|it| it.label = Some("label".into())), &[0, 1]),
         (with(&|it| it.label = Some("lab%".into())), &[]),
+        (with(&|it| it.refund = Some(" 1a\n".into())), &[2]),
+        (with(&|it| it.unfulfilled = true), &[0, 1]),
         (with(&|it| it.undelivered = true), &[0]),
     ];
     for (filter, places) in cases {
@@ -161,6 +169,11 @@ pub(super) async fn pages_are_ordered_and_complete(ledger: Subject) -> Outcome {
     for expected in sales.chunks(3).chain([&[][..]]) {
         same("a page", &ledger.sales(&on_route_of(&model), after, 3).await?[..], expected)?;
         after = expected.last();
+    }
+    let (newest_first, mut before) = (sales.iter().rev().cloned().collect::<Vec<_>>(), None);
+    for expected in newest_first.chunks(3).chain([&[][..]]) {
+        same("a page of the latest", &ledger.latest(&on_route_of(&model), before, 3).await?[..], expected)?;
+        before = expected.last();
     }
     Ok(())
 }
@@ -181,6 +194,28 @@ pub(super) async fn sale_is_due_until_fulfilled_or_refunded(ledger: Subject) -> 
     same("holding one that is absent", ledger.hold(&new_key(), HOUR).await?, false)?;
     same("those due in another namespace", ledger.due(&random_hex::<8>(), 10).await?, vec![])?;
     same("those due", ledger.due(&open.namespace, 10).await?, vec![open])
+}
+
+pub(super) async fn refund_can_be_replaced_and_removed(ledger: Subject) -> Outcome {
+    let (owed, fulfilled) = (new_sale(), changed(&new_sale(), |it| it.fulfilled = true));
+    for sale in [owed, fulfilled] {
+        let refunded = |hash: &str, amount: &str| {
+            changed(&sale, |it| {
+                (it.refund, it.refund_amount, it.refunded_at) =
+                    (Some(hash.into()), Some(amount.into()), Some(it.time));
+            })
+        };
+        ledger.append(&sale).await?;
+        ledger.append(&refunded("0x1", "1")).await?;
+        same("the refunded sale", like(&ledger, &sale).await?, vec![refunded("0x1", "1")])?;
+        ledger.replace_refund(&refunded("0x2", "2")).await?;
+        same("the corrected sale", like(&ledger, &sale).await?, vec![refunded("0x2", "2")])?;
+        same("holding it", ledger.hold(&sale.id, HOUR).await?, false)?;
+        ledger.replace_refund(&sale).await?;
+        same("the sale with no refund", like(&ledger, &sale).await?, vec![sale.clone()])?;
+        same("holding it again", ledger.hold(&sale.id, HOUR).await?, !sale.fulfilled)?;
+    }
+    Ok(())
 }
 
 pub(super) async fn one_holder_wins_until_its_time_is_up(ledger: Subject) -> Outcome {

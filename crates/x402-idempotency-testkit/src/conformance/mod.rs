@@ -20,6 +20,7 @@ mod ledger;
 mod listing;
 mod races;
 mod subject;
+mod subtotals;
 mod writes;
 
 use std::{sync::Arc, time::Duration};
@@ -86,7 +87,7 @@ pub async fn check_full(store: impl Store) -> Result<(), Failures> {
     Failures::from_outcomes(vec![check.await])
 }
 
-/// Checks that a ledger keeps, merges, finds and hands out sales. It leaves its sales behind.
+/// Checks that a ledger keeps, merges, finds, adds up and hands out sales. It leaves its sales behind.
 ///
 /// # Errors
 ///
@@ -100,6 +101,8 @@ pub async fn check_ledger(ledger: impl Ledger) -> Result<(), Failures> {
         ledger::each_filter_finds_just_its_sales,
         ledger::pages_are_ordered_and_complete,
         ledger::sale_is_due_until_fulfilled_or_refunded,
+        ledger::refund_can_be_replaced_and_removed,
+        subtotals::subtotals_follow_each_change_exactly,
         ledger::one_holder_wins_until_its_time_is_up,
         ledger::erasing_takes_only_the_labels_of_its_payer,
     ];

@@ -18,12 +18,16 @@ pub struct Filter {
     pub payer: Option<String>,
     /// Those that were paid in this transaction, compared in its [`search_form`].
     pub transaction: Option<String>,
+    /// Those that were refunded in this transaction, compared in its [`search_form`].
+    pub refund: Option<String>,
     /// Those with exactly this route.
     pub route: Option<String>,
     /// Those with exactly this label.
     pub label: Option<String>,
     /// Those that are known not to be delivered, and are not refunded.
     pub undelivered: bool,
+    /// Those that are neither fulfilled nor refunded.
+    pub unfulfilled: bool,
 }
 
 /// One spelling for an address or a hash, however it was pasted. Spaces round it go. Hex goes to lower case and
@@ -36,4 +40,9 @@ pub fn search_form(text: &str) -> String {
     } else {
         text.to_owned()
     }
+}
+
+/// Whether a field of a sale is known, and is `wanted` in any spelling.
+pub(crate) fn is_same(field: Option<&str>, wanted: &str) -> bool {
+    field.is_some_and(|field| search_form(field) == search_form(wanted))
 }

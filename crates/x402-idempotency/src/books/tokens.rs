@@ -1,6 +1,19 @@
 //! The tokens whose worth is known.
 
-use super::filter::search_form;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::time::{Instant, timeout};
+
+use super::{amount::Amount, chain::ChainReader, filter::search_form};
+
+const USDC_DECIMALS: u8 = 6;
+/// A node that is down must not hold up every report.
+const NODE_TIMEOUT: Duration = Duration::from_secs(5);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 /// Its network and address. One address can be another token on another network.
 const USDC: &[(&str, &str)] = &[
@@ -25,4 +38,91 @@ const USDC: &[(&str, &str)] = &[
 /// Whether `asset` is known to be USDC, with its six decimals, on the network of this CAIP-2 name.
 pub fn is_usdc(network: &str, asset: &str) -> bool {
     USDC.iter().any(|(known, address)| *known == network && search_form(address) == search_form(asset))
+}
+
+/// Finds the decimals of tokens. It knows USDC, asks a node about any other if it has one, and remembers the answer.
+#[derive(Default, derive_more::Debug)]
+#[debug("Tokens {{ .. }}")]
+pub struct Tokens {
+    chain: Option<Arc<dyn ChainReader>>,
+    answers: Mutex<Answers>,
+}
+
+/// The decimals, or when the node failed to give them, by network and asset.
+type Answers = HashMap<(String, String), Result<u8, Instant>>;
+
+/// How to write the amounts of one asset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Token {
+    /// How many digits of an amount come after the point, if that is known.
+    pub decimals: Option<u8>,
+    /// Its symbol, if it is one that this crate knows. A contract can call itself anything, so no node is asked.
+    pub symbol: Option<&'static str>,
+}
+
+impl Tokens {
+    /// With a node for the tokens that are not known.
+    pub fn asking(chain: Arc<dyn ChainReader>) -> Self {
+        Self { chain: Some(chain), answers: Mutex::default() }
+    }
+
+    /// What is known of a sale's asset.
+    pub async fn find(&self, network: Option<&str>, asset: Option<&str>) -> Token {
+        match network.zip(asset) {
+            Some((network, asset)) if is_usdc(network, asset) => {
+                Token { decimals: Some(USDC_DECIMALS), symbol: Some("USDC") }
+            }
+            Some((network, asset)) => Token { decimals: self.ask(network, asset).await, symbol: None },
+            None => Token::default(),
+        }
+    }
+
+    async fn ask(&self, network: &str, asset: &str) -> Option<u8> {
+        let (chain, name) = (self.chain.as_ref()?, (network.to_owned(), search_form(asset)));
+        let known = self.answers().get(&name).copied();
+        match known {
+            Some(Ok(decimals)) => return Some(decimals),
+            Some(Err(failed)) if failed.elapsed() < PAUSE_AFTER_FAILURE => return None,
+            _ => {}
+        }
+        let decimals = timeout(NODE_TIMEOUT, chain.decimals(network, asset)).await.ok().and_then(Result::ok);
+        self.answers().insert(name, decimals.ok_or_else(Instant::now));
+        decimals
+    }
+
+    fn answers(&self) -> MutexGuard<'_, Answers> {
+        self.answers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Token {
+    /// Such as `1.50 USDC`, `0.001 tokens` or, where the decimals are not known, `1000 units`. It never rounds.
+    pub fn show(self, amount: Amount) -> String {
+        let Some(decimals) = self.decimals else { return format!("{amount} units") };
+        let mut number = amount.in_tokens(decimals);
+        let shortest = number.len() - usize::from(decimals.saturating_sub(2));
+        number.truncate(number.trim_end_matches('0').len().max(shortest));
+        format!("{number} {}", self.symbol.unwrap_or("tokens"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_amount_loses_only_the_zeros_past_its_second_decimal() {
+        let cases = [
+            (Some(6), "1500000", "1.50 tokens"),
+            (Some(6), "1001", "0.001001 tokens"),
+            (Some(6), "0", "0.00 tokens"),
+            (Some(1), "100", "10.0 tokens"),
+            (Some(0), "100", "100 tokens"),
+            (None, "100", "100 units"),
+        ];
+        for (decimals, amount, shown) in cases {
+            assert_eq!(Token { decimals, symbol: None }.show(Amount::parse(amount).unwrap()), shown);
+        }
+    }
 }

@@ -1,15 +1,13 @@
-//! Reading the ledger, and recording refunds.
+//! Reading the ledger, and finding the record of a sale.
 
 use std::sync::Arc;
 
 use super::{actions::Operator, error::OperatorError, inspection::Inspection};
 use crate::{
     base::Version,
-    books::{Books, Filter, Ledger, search_form},
+    books::{Books, Filter, Ledger, PAGE_SIZE, for_each_sale},
     purchase::{Record, Sale},
 };
-
-const PAGE_SIZE: usize = 1000;
 
 impl Operator {
     /// Lists the sales of every namespace that match, oldest first, a page at a time. Start with `None`, and go on
@@ -31,24 +29,22 @@ impl Operator {
         self.books()?.ledger.sales(filter, after, PAGE_SIZE).await.map_err(OperatorError::Ledger)
     }
 
-    /// Records that you refunded a sale, in `transaction`. It sends no money. From then on the sale is not served or
-    /// fulfilled, and a retry that names it gets 410. After an error it is safe to call again.
-    pub async fn mark_refunded(&self, sale: &Sale, transaction: &str) -> Result<(), OperatorError> {
-        let transaction = transaction.trim();
-        let is_it = |other: &String| search_form(other) == search_form(transaction);
-        if !(1..=256).contains(&transaction.len()) || sale.transaction.as_ref().is_some_and(is_it) {
-            return Err(OperatorError::InvalidRefund);
-        }
-        let booked = self.sales(&Filter { id: Some(sale.id), ..Filter::default() }, None).await?;
-        if booked.iter().any(|booked| booked.refund.as_ref().is_some_and(|refund| !is_it(refund))) {
-            return Err(OperatorError::AlreadyRefunded);
-        }
-        // The record first: until the ledger has the refund, the sale is still listed as owed.
-        if let Some(purchase) = self.purchase_of(sale).await?.filter(|purchase| !purchase.is_refunded()) {
-            self.change(&purchase, Record::mark_refunded).await?;
-        }
-        let refunded = Sale { refund: Some(transaction.to_owned()), status: None, ..sale.clone() };
-        self.books()?.append(&refunded).await.map_err(OperatorError::Ledger)
+    /// The last `limit` sales that match, the newest first. Give the last of them as `before` for the next.
+    pub async fn latest_sales(
+        &self,
+        filter: &Filter,
+        before: Option<&Sale>,
+        limit: usize,
+    ) -> Result<Vec<Sale>, OperatorError> {
+        self.books()?.ledger.latest(filter, before, limit).await.map_err(OperatorError::Ledger)
+    }
+
+    pub(super) async fn for_each_sale(
+        &self,
+        filter: &Filter,
+        visit: impl FnMut(Sale),
+    ) -> Result<(), OperatorError> {
+        for_each_sale(&*self.books()?.ledger, filter, visit).await.map_err(OperatorError::Ledger)
     }
 
     pub(super) fn books(&self) -> Result<&Arc<Books>, OperatorError> {
@@ -56,7 +52,7 @@ impl Operator {
     }
 
     /// `None` once its record has gone, even if its key has recurred.
-    async fn purchase_of(&self, sale: &Sale) -> Result<Option<Inspection>, OperatorError> {
+    pub(super) async fn purchase_of(&self, sale: &Sale) -> Result<Option<Inspection>, OperatorError> {
         Ok(self.inspect(sale.key).await?.filter(|purchase| purchase.as_sale().id == sale.id))
     }
 

@@ -2,12 +2,14 @@ use std::time::SystemTime;
 
 use serde::{Serialize, Serializer};
 
+use super::record::Record;
 use crate::base::Key;
 
 /// One settlement. It holds no identifier, query or body.
 ///
 /// Each text is at most 256 bytes, and `None` where it is not known. Much of it comes from buyers and
-/// facilitators, so escape it before you show it. It serialises under these names, with its time in Unix seconds.
+/// facilitators, so escape it before you show it. It serialises under these names, with its times in Unix seconds,
+/// and with `refund_amount` and `refunded_at` only where they are known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Sale {
@@ -63,6 +65,12 @@ pub struct Sale {
     pub fulfilled: bool,
     /// The transaction that refunded it.
     pub refund: Option<String>,
+    /// How much of what that transaction paid counts for this sale, if a node was asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refund_amount: Option<String>,
+    /// The time of that transaction's block, if a node said it.
+    #[serde(serialize_with = "as_optional_unix_seconds", skip_serializing_if = "Option::is_none")]
+    pub refunded_at: Option<SystemTime>,
 }
 
 impl Sale {
@@ -92,7 +100,20 @@ impl Sale {
             orphaned: false,
             fulfilled: false,
             refund: None,
+            refund_amount: None,
+            refunded_at: None,
         }
+    }
+
+    /// Whether it is known not to be delivered, and is not refunded.
+    pub fn is_owed_a_refund(&self) -> bool {
+        self.delivered == Some(false) && self.refund.is_none()
+    }
+}
+
+impl Record {
+    pub(crate) fn unmark_refunded(&mut self) {
+        self.is_refunded = false;
     }
 }
 
@@ -102,4 +123,14 @@ fn as_hex<S: Serializer>(key: &Key, serializer: S) -> Result<S::Ok, S::Error> {
 
 fn as_unix_seconds<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_u64(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs())
+}
+
+fn as_optional_unix_seconds<S: Serializer>(
+    time: &Option<SystemTime>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    match time {
+        Some(time) => as_unix_seconds(time, serializer),
+        None => serializer.serialize_none(),
+    }
 }
