@@ -24,6 +24,8 @@ pub(crate) enum Error {
     Ambiguous(B256),
     #[error("the node's answers about {0} disagree")]
     Inconsistent(B256),
+    #[error("{0:.80} is not an address")]
+    NoAddress(String),
     #[error(transparent)]
     Call(#[from] CallError),
 }

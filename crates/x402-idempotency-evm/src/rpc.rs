@@ -26,7 +26,7 @@ pub(crate) struct Block {
     pub transactions: Vec<B256>,
 }
 
-/// A transaction that reverted has no logs, so its status is not needed.
+/// A transaction that reverted has no logs, so no proof rests on its status.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Receipt {
@@ -34,6 +34,7 @@ pub(crate) struct Receipt {
     pub block_hash: B256,
     #[serde(deserialize_with = "quantity")]
     pub block_number: u64,
+    pub status: Option<U64>,
     pub logs: Vec<Log>,
 }
 
@@ -42,6 +43,8 @@ pub(crate) struct Receipt {
 pub(crate) struct Log {
     pub address: Address,
     pub transaction_hash: B256,
+    pub block_number: Option<U64>,
+    pub log_index: Option<U64>,
     topics: Vec<B256>,
     data: Bytes,
 }
@@ -113,11 +116,13 @@ impl Rpc {
     }
 
     pub async fn call<C: SolCall>(&self, to: Address, call: C, at: BlockId) -> Result<C::Return, Error> {
-        let method = "eth_call";
-        let data = Bytes::from(call.abi_encode());
-        let output: Bytes = self.require(method, json!([{ "to": to, "data": data }, at])).await?;
-        C::abi_decode_returns_validate(&output)
-            .map_err(|_| Failed(method, format!("{to} gave no answer to {}", C::SIGNATURE)).into())
+        C::abi_decode_returns_validate(&self.output(to, call, at).await?)
+            .map_err(|_| Failed("eth_call", format!("{to} gave no answer to {}", C::SIGNATURE)).into())
+    }
+
+    /// It is empty where there is no contract.
+    pub async fn output(&self, to: Address, call: impl SolCall, at: BlockId) -> Result<Bytes, Error> {
+        self.require("eth_call", json!([{ "to": to, "data": Bytes::from(call.abi_encode()) }, at])).await
     }
 
     /// For calls where `null` means that the node lags.

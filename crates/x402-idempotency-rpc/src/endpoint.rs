@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::{
     sync::{Mutex, MutexGuard, watch},
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
@@ -20,6 +20,12 @@ use crate::{
 
 /// How long a node that made a call wait in vain counts as stalled.
 const STALLED_FOR: Duration = Duration::from_secs(60);
+/// How long a patient client waits for a rate limit. It outlasts the longest pause that is honoured.
+const PATIENCE: Duration = Duration::from_secs(70);
+/// A patient client's pauses before it tries a lost connection again.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
+/// A shorter part of a URL is taken for a word such as `v2`, and not for a key.
+const SHORTEST_KEY: usize = 6;
 
 /// A node's URL. Clones share their connections, their pace, and what they have learnt of the node's family.
 // The URL may hold an API key.
@@ -61,10 +67,24 @@ impl Endpoint {
     /// Starts a run of calls, with a time limit of its own.
     pub fn client(&self, family: Family) -> Client {
         let limit = self.timeout.unwrap_or(family.timeout);
-        Client { node: self.shared.clone(), family, limit, used: watch::Sender::default() }
+        Client {
+            node: self.shared.clone(),
+            family,
+            limit,
+            used: watch::Sender::default(),
+            is_patient: false,
+            max_answer_bytes: family.max_answer_bytes,
+        }
     }
 
-    pub(crate) fn family(&self) -> Option<Family> {
+    /// A client for long work that no buyer waits for. Each call has the time limit to itself, waits out a long rate
+    /// limit, and is made again if its connection is lost.
+    pub fn patient_client(&self, family: Family) -> Client {
+        Client { is_patient: true, ..self.client(family) }
+    }
+
+    /// Its kind of chain, once it has named its own.
+    pub fn family(&self) -> Option<Family> {
         self.shared.family.get().copied()
     }
 
@@ -80,21 +100,37 @@ pub struct Client {
     family: Family,
     limit: Duration,
     used: watch::Sender<Duration>,
+    is_patient: bool,
+    max_answer_bytes: usize,
 }
 
 impl Client {
     /// Makes one call, and makes it again for as long as a rate limit refuses it.
     pub async fn call<T: DeserializeOwned>(&self, method: &'static str, params: Value) -> Result<T, Error> {
+        for pause in RETRY_PAUSES.into_iter().filter(|_| self.is_patient) {
+            match self.send(method, &params).await {
+                Err(Error::Unreachable(..)) => sleep(pause).await,
+                answer => return answer,
+            }
+        }
+        self.send(method, &params).await
+    }
+
+    async fn send<T: DeserializeOwned>(&self, method: &'static str, params: &Value) -> Result<T, Error> {
         let Shared { http, url, pace, stalled_at, .. } = &*self.node;
-        let asked = Instant::now();
-        while let Some(sent) = pace.wait(self.limit.saturating_sub(asked.elapsed())).await {
+        let (asked, patience) = (Instant::now(), if self.is_patient { PATIENCE } else { self.limit });
+        while let Some(sent) = pace.wait(patience.saturating_sub(asked.elapsed())).await {
             let left = self.limit.saturating_sub(*self.used.borrow());
-            let sending =
-                transport::send(http.post(url.clone()), method, &params, self.family.max_answer_bytes);
+            let sending = transport::send(http.post(url.clone()), method, params, self.max_answer_bytes);
             let answer = timeout(left, sending).await;
-            self.used.send_modify(|used| *used += sent.elapsed());
+            if !self.is_patient {
+                self.used.send_modify(|used| *used += sent.elapsed());
+            }
             let result = match answer {
                 Ok(Ok(Answer::Result(result))) => Ok(result),
+                Ok(Err(Error::Failed(method, reason))) => {
+                    Err(Error::Failed(method, without_keys(reason, url)))
+                }
                 Ok(Err(error)) => Err(error),
                 Ok(Ok(Answer::RateLimit(pause))) => {
                     pace.refused(sent, pause);
@@ -114,6 +150,12 @@ impl Client {
         }
         stalled_at.send_replace(Some(Instant::now()));
         Err(Error::RateLimited(method))
+    }
+
+    /// Refuses longer answers, for a caller that can then ask for less.
+    #[must_use]
+    pub fn with_answers_up_to(self, max_answer_bytes: usize) -> Self {
+        Self { max_answer_bytes, ..self }
     }
 
     /// Asks for the node's chain id or genesis hash. A node that refuses is asked the other family's question, since
@@ -146,4 +188,10 @@ impl Client {
     pub async fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Result<MutexGuard<'a, T>, Error> {
         timeout(self.limit, mutex.lock()).await.map_err(|_| Error::Timeout(self.limit))
     }
+}
+
+/// A node's error can quote the URL, or the key that it refuses.
+fn without_keys(text: String, url: &Url) -> String {
+    let parts = url.as_str().split(['/', '?', '&', '=', '@', ':']).filter(|part| part.len() >= SHORTEST_KEY);
+    parts.fold(text, |text, part| text.replace(part, "..."))
 }

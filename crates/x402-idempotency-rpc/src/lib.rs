@@ -5,6 +5,7 @@ mod error;
 mod family;
 mod pace;
 mod race;
+pub mod reading;
 mod searches;
 mod transport;
 

@@ -15,6 +15,10 @@ pub(crate) enum Error {
     Inconsistent(&'static str),
     #[error("the node's URL has come to serve another cluster")]
     OtherCluster,
+    #[error("{0:.80} is not a token on this cluster")]
+    NoToken(String),
+    #[error("{0:.80} is not an address")]
+    NoAddress(String),
     #[error(transparent)]
     Call(#[from] x402_idempotency_rpc::Error),
 }

@@ -42,16 +42,8 @@ impl Walk {
         is_old_enough: impl Fn(&Entry) -> bool,
     ) -> Result<Walked, Error> {
         for _ in 0..MAX_PAGES {
-            let before = self.last.as_ref().map(|entry| entry.signature.as_str());
-            let mut page = rpc.history(account, before, final_at).await?;
-            let is_in_order =
-                self.last.iter().chain(&page).is_sorted_by(|a, b| a.status.slot >= b.status.slot);
-            let is_new_id = |entry: &Entry| {
-                Some(entry.signature.as_str()) != before && from_base58::<64>(&entry.signature).is_some()
-            };
-            if !is_in_order || !page.iter().all(is_new_id) {
-                return Err(Error::Inconsistent("getSignaturesForAddress"));
-            }
+            let before = self.last.as_ref().map(|entry| (entry.signature.as_str(), entry.status.slot));
+            let mut page = page_before(rpc, account, before, final_at).await?;
             for batch in page.chunks(BATCH) {
                 if let Some(entry) = batch.iter().find(|entry| is_id_of(&entry.signature, message)) {
                     return Ok(Walked::Found(entry.clone()));
@@ -72,6 +64,24 @@ impl Walk {
     pub fn rewind(&mut self) {
         self.last = None;
     }
+}
+
+/// The page that follows the entry with this id and slot. One that is out of order is an error.
+pub(crate) async fn page_before(
+    rpc: Rpc<'_>,
+    account: &Address,
+    before: Option<(&str, u64)>,
+    final_at: Option<u64>,
+) -> Result<Vec<Entry>, Error> {
+    let (id, slot) = before.unzip();
+    let page = rpc.history(account, id, final_at).await?;
+    let is_in_order =
+        slot.into_iter().chain(page.iter().map(|it| it.status.slot)).is_sorted_by(|a, b| a >= b);
+    let is_new_id =
+        |entry: &Entry| Some(entry.signature.as_str()) != id && from_base58::<64>(&entry.signature).is_some();
+    (is_in_order && page.iter().all(is_new_id))
+        .then_some(page)
+        .ok_or(Error::Inconsistent("getSignaturesForAddress"))
 }
 
 /// A transaction's id is its fee payer's signature of the message, so nothing more need be fetched.

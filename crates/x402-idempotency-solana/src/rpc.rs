@@ -67,6 +67,7 @@ pub(crate) struct Balances {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Balance {
+    pub account_index: Option<usize>,
     pub mint: String,
     pub owner: Option<String>,
     pub ui_token_amount: Amount,
@@ -152,7 +153,7 @@ impl Rpc<'_> {
         Ok(found.and_then(|transaction| transaction.meta))
     }
 
-    async fn call<T: DeserializeOwned>(self, method: &'static str, params: Value) -> Result<T, Error> {
+    pub async fn call<T: DeserializeOwned>(self, method: &'static str, params: Value) -> Result<T, Error> {
         Ok(self.0.call(method, params).await?)
     }
 }

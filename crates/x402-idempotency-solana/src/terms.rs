@@ -1,15 +1,11 @@
 //! Whether a transaction that landed paid what was required. On a plain route nobody has checked that.
 
-use sha2::{Digest, Sha256};
-use x402_idempotency::{
-    Authorization,
-    solana::{Address, Message},
+use x402_idempotency::{Authorization, solana::Message};
+
+use crate::{
+    associated::is_associated,
+    rpc::{Balance, Balances, from_base58},
 };
-
-use crate::rpc::{Balance, Balances, from_base58};
-
-const ASSOCIATED_TOKEN_PROGRAM: Address =
-    bs58::decode("ATokenGPvbdGVxr1b2hvZbsiqW5xWH25efTNsLJA8knL".as_bytes()).into_array_const_unwrap();
 
 /// Whether the message itself shows the required transfer.
 pub(crate) fn are_in_message(authorization: &Authorization, message: &Message) -> bool {
@@ -43,14 +39,4 @@ pub(crate) fn are_in_balances(authorization: &Authorization, balances: &Balances
 
 fn amount(authorization: &Authorization) -> Option<u64> {
     authorization.charge().or(authorization.amount())?.parse().ok()
-}
-
-/// Any bump will do, with no test of the curve: nobody can sign for the addresses of the other bumps, so
-/// none of them is a token account that a transfer could have reached.
-fn is_associated(account: &Address, owner: &Address, program: &Address, mint: &Address) -> bool {
-    let seeds = Sha256::new().chain_update(owner).chain_update(program).chain_update(mint);
-    (0..=u8::MAX).rev().any(|bump| {
-        let derived = seeds.clone().chain_update([bump]).chain_update(ASSOCIATED_TOKEN_PROGRAM);
-        derived.chain_update("ProgramDerivedAddress").finalize()[..] == account[..]
-    })
 }

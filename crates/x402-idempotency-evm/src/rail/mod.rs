@@ -13,9 +13,11 @@ use alloy_rpc_types_eth::{BlockId, Filter};
 use serde::Deserialize;
 use x402_idempotency::Authorization;
 
+pub(crate) use self::eip3009::AuthorizationUsed;
 use self::eip3009::Eip3009;
 use self::permit2::Permit2;
-pub(crate) use self::transfer::Evidence;
+pub(crate) use self::permit2::{EXACT_PROXY, UPTO_PROXY};
+pub(crate) use self::transfer::{Evidence, Transfer};
 use crate::error::Error;
 use crate::rpc::{Receipt, Rpc};
 

@@ -13,8 +13,8 @@ use crate::error::Error;
 use crate::rpc::{Call, Receipt, Rpc};
 
 const PERMIT2: Address = address!("0x000000000022D473030F116dDEE9F6B43aC78BA3");
-const EXACT_PROXY: Address = address!("0x402085c248EeA27D92E8b30b2C58ed07f9E20001");
-const UPTO_PROXY: Address = address!("0x4020A4f3b7b90ccA423B9fabCc0CE57C6C240002");
+pub(crate) const EXACT_PROXY: Address = address!("0x402085c248EeA27D92E8b30b2C58ed07f9E20001");
+pub(crate) const UPTO_PROXY: Address = address!("0x4020A4f3b7b90ccA423B9fabCc0CE57C6C240002");
 
 sol! {
     function nonceBitmap(address owner, uint256 word) view returns (uint256);

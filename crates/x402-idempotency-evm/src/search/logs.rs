@@ -115,7 +115,7 @@ pub(crate) struct Widths {
 }
 
 impl Widths {
-    fn next(&self) -> u64 {
+    pub fn next(&self) -> u64 {
         match self.refused {
             None => u64::MAX,
             Some((refused, _)) if self.accepted == 0 => refused.div_ceil(4),
@@ -126,11 +126,11 @@ impl Widths {
         }
     }
 
-    fn accept(&mut self, width: u64) {
+    pub fn accept(&mut self, width: u64) {
         self.accepted = self.accepted.max(width);
     }
 
-    fn refuse(&mut self, width: u64) {
+    pub fn refuse(&mut self, width: u64) {
         self.refused = Some((width, Instant::now()));
         if width <= self.accepted {
             self.accepted = 0;

@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use alloy_primitives::B256;
 
 pub(crate) use self::logs::{LogScan, Widths};
-pub(crate) use self::start::Start;
+pub(crate) use self::start::{CLOSE_BLOCKS, Start};
 pub(crate) use self::state::StateSearch;
 
 /// How many transactions are taken from one range of logs, and how many one call looks into. Only a Permit2

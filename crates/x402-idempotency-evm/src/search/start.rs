@@ -2,7 +2,7 @@
 
 use crate::rpc::Block;
 
-const CLOSE_BLOCKS: u64 = 8;
+pub(crate) const CLOSE_BLOCKS: u64 = 8;
 const CLOSE_SECONDS: u64 = 12;
 
 #[derive(Clone, Copy)]
