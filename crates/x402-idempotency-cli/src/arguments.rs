@@ -6,11 +6,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 
 pub use self::proxy::ProxyOptions;
 use crate::{
-    books::{Erasing, Refund},
-    check,
-    inspect::Name,
-    reconcile,
-    sales::Query,
+    books::Erasing, check, dashboard, inspect::Name, payout, reconcile, refund, sales::Query, status,
 };
 
 /// Looks after the purchases and the books of an x402-idempotency seller.
@@ -41,6 +37,10 @@ pub struct Arguments {
 pub enum Command {
     /// Check a set-up before money flows. It charges nothing
     Check(check::Options),
+    /// Show the figures of a period, and what needs attention
+    Status(status::Options),
+    /// Serve the same as read-only pages for a browser
+    Dashboard(dashboard::Options),
     /// List the unresolved purchases, oldest first
     List,
     /// Show one purchase
@@ -51,8 +51,10 @@ pub enum Command {
     Sales(Box<Query>),
     /// Compare the sales of a period with the transfers on the chain
     Reconcile(Box<reconcile::Options>),
-    /// Record that you refunded a sale. It sends no money
-    Refunded(Refund),
+    /// Write the refunds that are owed as a file for a wallet's batch tool
+    Payout(payout::Options),
+    /// Record that you refunded a sale, or correct that record. It sends no money
+    Refunded(refund::Options),
     /// Delete a payer's stored responses and labels
     Erase(Erasing),
     /// Stand in front of a seller's app in any language, so that a purchase is charged once

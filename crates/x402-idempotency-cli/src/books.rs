@@ -1,10 +1,9 @@
-//! The commands that change the books.
+//! Erases a payer's stored responses and labels.
 
 use clap::Args;
 use serde_json::json;
 use x402_idempotency::{
     BoxError,
-    ledger::{Filter, Sale, search_form},
     operator::{Erasure, Operator},
     store::Key,
 };
@@ -14,21 +13,7 @@ use crate::{
     output::{Ending, Output, as_text},
     pasted::Kind,
     report::{date, unix_seconds},
-    sales::describe,
-    transaction,
 };
-
-#[derive(Args)]
-pub struct Refund {
-    /// The purchase's key, or the sale's id
-    key: String,
-    /// The hash of the refund itself
-    #[arg(long, value_name = "HASH")]
-    transaction: String,
-    /// Do not ask first
-    #[arg(long, short)]
-    yes: bool,
-}
 
 #[derive(Args)]
 pub struct Erasing {
@@ -38,43 +23,6 @@ pub struct Erasing {
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
-}
-
-pub async fn refunded(operator: &Operator, refund: &Refund, output: Output) -> Result<Ending, BoxError> {
-    let key: Key = search_form(&refund.key).parse().map_err(|_| "a key or an id is 64 hex digits")?;
-    let sale = find_sale(operator, key).await?;
-    let hash =
-        transaction::for_network(&refund.transaction, sale.network.as_deref().unwrap_or("other:"), true)?;
-    if [sale.key, sale.id].iter().any(|name| name.to_string() == search_form(&hash)) {
-        return Err("that names the sale, not the refund's transaction".into());
-    }
-    let question = format!(
-        "{}\nIt will not be served or fulfilled from now on. Record that {hash} refunded it?",
-        describe(&sale)
-    );
-    if !refund.yes && !confirm(&question)? {
-        return Err("nothing was recorded. Answer y, or pass --yes".into());
-    }
-    operator.mark_refunded(&sale, &hash).await?;
-    let text = format!("Recorded as refunded by {hash}. A retry that names the purchase gets 410.");
-    output
-        .print(&json!({ "id": sale.id.to_string(), "key": sale.key.to_string(), "refund": hash }), &text)?;
-    Ok(Ending::Done)
-}
-
-async fn find_sale(operator: &Operator, name: Key) -> Result<Sale, BoxError> {
-    let (mut by_key, mut by_id) = (Filter::default(), Filter::default());
-    (by_key.key, by_id.id) = (Some(name), Some(name));
-    let mut sales = [operator.sales(&by_key, None).await?, operator.sales(&by_id, None).await?].concat();
-    if let Some(unbooked) = operator.inspect(name).await?.filter(|purchase| purchase.awaits_ledger()) {
-        let sale = unbooked.as_sale();
-        sales.extend(sales.iter().all(|booked| booked.id != sale.id).then_some(sale));
-    }
-    if sales.len() > 1 {
-        let ids: Vec<_> = sales.iter().map(|sale| format!("{} of {}", sale.id, date(sale.time))).collect();
-        return Err(format!("that key has several sales. Give one of their ids: {}", ids.join(", ")).into());
-    }
-    Ok(sales.pop().ok_or_else(|| format!("there is no sale under {name}"))?)
 }
 
 pub async fn erase(operator: &Operator, erasing: &Erasing, output: Output) -> Result<Ending, BoxError> {

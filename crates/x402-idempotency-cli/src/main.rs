@@ -4,15 +4,20 @@ mod arguments;
 mod books;
 mod chain;
 mod check;
+mod dashboard;
 mod inspect;
+mod nodes;
 mod output;
 mod pasted;
+mod payout;
 mod progress;
 mod proxy;
 mod reconcile;
+mod refund;
 mod report;
 mod resolve;
 mod sales;
+mod status;
 mod store;
 mod transaction;
 
@@ -59,12 +64,15 @@ async fn run(arguments: Arguments) -> Result<Ending, BoxError> {
     let seller = store::open(&arguments).await?;
     let operator = seller.idempotency().operator();
     let ending = match &arguments.command {
+        Command::Status(options) => status::run(&operator, options, output).await,
+        Command::Dashboard(options) => dashboard::run(operator, options).await,
         Command::List => inspect::list(&seller, output).await,
         Command::Show(name) => inspect::show(&operator, name, output).await,
         Command::Resolve(options) => resolve::run(&operator, options, output).await,
         Command::Sales(query) => sales::list(&operator, query, output).await,
         Command::Reconcile(options) => reconcile::run(&operator, options, output).await,
-        Command::Refunded(refund) => books::refunded(&operator, refund, output).await,
+        Command::Payout(options) => payout::run(&operator, options, output).await,
+        Command::Refunded(options) => refund::run(&operator, options, output).await,
         Command::Erase(erasing) => books::erase(&operator, erasing, output).await,
         Command::Proxy(_) | Command::Check(_) => unreachable!("these open their own stores"),
     };

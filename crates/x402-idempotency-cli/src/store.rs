@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use x402_idempotency::{BoxError, store::MemoryStore};
-use x402_idempotency_seller::{Seller, SellerBuilder};
+use x402_idempotency_seller::{OpenError, Seller, SellerBuilder};
 
 use crate::{
     arguments::{Arguments, Command},
@@ -21,7 +21,7 @@ pub async fn open(arguments: &Arguments) -> Result<Seller, BoxError> {
     let usual = Path::new(USUAL_FILE).exists().then(|| format!("sqlite://{USUAL_FILE}"));
     let at_store = async || {
         match store.clone().or(usual.clone()) {
-        Some(url) => open_with(Seller::builder().store_url(url), arguments).await,
+        Some(url) => open_store(&url, arguments).await,
         None => Err(format!(
             "there is no {USUAL_FILE} in this folder. Name the store with --store URL, or in X402_IDEMPOTENCY_STORE"
         )
@@ -39,6 +39,18 @@ pub async fn open(arguments: &Arguments) -> Result<Seller, BoxError> {
         }
     }
     open_with(Seller::builder().store(MemoryStore::default()), arguments).await
+}
+
+async fn open_store(url: &str, arguments: &Arguments) -> Result<Seller, BoxError> {
+    let builder = || Seller::builder().store_url(url);
+    let opened = open_with(builder(), arguments).await;
+    // A store with no ledger beside it still has its stuck purchases to show.
+    let can_do_without = matches!(arguments.command, Command::Status(_) | Command::Dashboard(_));
+    let has_none = |error: &BoxError| error.downcast_ref().is_some_and(OpenError::is_missing_ledger);
+    if can_do_without && arguments.ledger.is_none() && opened.as_ref().is_err_and(has_none) {
+        return open_with(builder().without_ledger(), arguments).await;
+    }
+    opened
 }
 
 async fn open_with(
@@ -61,7 +73,8 @@ async fn open_with(
         .configure(|settings| settings.namespace(namespace));
     let builder = match (ledger, command) {
         (Some(url), _) => builder.ledger_url(url),
-        (None, Command::Sales(_) | Command::Reconcile(_) | Command::Refunded(_) | Command::Erase(_)) => {
+        (None, Command::Sales(_) | Command::Reconcile(_) | Command::Erase(_)) => builder,
+        (None, Command::Status(_) | Command::Dashboard(_) | Command::Payout(_) | Command::Refunded(_)) => {
             builder
         }
         // A guess could book a sale in a ledger that the seller has left. Without one, its sweeper books it.

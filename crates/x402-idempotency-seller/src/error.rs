@@ -12,6 +12,16 @@ pub struct OpenError {
 }
 
 impl OpenError {
+    /// Whether the database was reached and has no ledger, which was not to be [created](crate::SellerBuilder::create).
+    pub fn is_missing_ledger(&self) -> bool {
+        cfg_select! {
+            any(feature = "postgres", feature = "sqlite") => {
+                matches!(self.cause.downcast_ref(), Some(x402_idempotency_sql::ConnectError::MissingLedger))
+            }
+            _ => false,
+        }
+    }
+
     pub(crate) fn of(part: &'static str) -> impl Fn(BoxError) -> Self {
         move |cause| Self { part, cause }
     }

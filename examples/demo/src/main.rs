@@ -1,6 +1,9 @@
 //! Starts a real `x402-axum` seller and a local facilitator, buys from them over HTTP, and prints
 //! what the facilitator settled. Exits non-zero if a row is not as promised.
+//!
+//! `cargo run -p demo -- dashboard [ADDRESS]` shows such a seller's dashboard instead.
 
+mod dashboard;
 mod seller;
 
 use std::process::ExitCode;
@@ -19,6 +22,13 @@ const ID: &str = "order_5f2c9a7e41d8b306";
 
 #[tokio::main]
 async fn main() -> Result<ExitCode, BoxError> {
+    match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
+        [] => {}
+        [word, address @ ..] if word == "dashboard" && address.len() <= 1 => {
+            return dashboard::show(address.first().map_or("127.0.0.1:8404", String::as_str)).await;
+        }
+        _ => return Err("the demo takes no argument, or `dashboard` and perhaps an address".into()),
+    }
     println!("{:<38}{:>12}{:>14}   the buyer got", "", "settlements", "handler runs");
     let rows = [
         row("buyer restarts, without the layer", (2, 2, "200, 200"), restart_without_the_layer).await?,

@@ -11,13 +11,14 @@ use axum::{Router, routing::get};
 use tokio::runtime::Runtime;
 use x402_axum::{X402Middleware, facilitator_client::FacilitatorClient};
 use x402_idempotency::{BoxError, Idempotency, Route, store::MemoryStore};
-use x402_idempotency_testkit::{MockFacilitator, MockServer, TestBuyer, price_tag};
+use x402_idempotency_testkit::{MemoryLedger, MockFacilitator, MockServer, TestBuyer, price_tag};
 use x402_idempotency_x402rs::Guard;
 
-/// What outlives a seller. The memory store stands in for Redis, and the ledger for the chain.
+/// What outlives a seller. The memory store stands in for Redis, and the facilitator for the chain.
 pub struct Shop {
     pub facilitator: MockFacilitator,
     server: MockServer,
+    pub ledger: MemoryLedger,
     store: MemoryStore,
     runs: Arc<AtomicUsize>,
 }
@@ -26,11 +27,19 @@ impl Shop {
     pub async fn open() -> Result<Self, BoxError> {
         let facilitator = MockFacilitator::new();
         let server = facilitator.serve().await?;
-        Ok(Self { facilitator, server, store: MemoryStore::default(), runs: Arc::default() })
+        let (ledger, store, runs) = Default::default();
+        Ok(Self { facilitator, server, ledger, store, runs })
     }
 
     pub fn handler_runs(&self) -> usize {
         self.runs.load(SeqCst)
+    }
+
+    pub fn idempotency(&self) -> Idempotency {
+        Idempotency::builder(self.store.clone())
+            .ledger(self.ledger.clone())
+            .lease(Duration::from_secs(2))
+            .build()
     }
 
     fn app(&self) -> Result<Router, BoxError> {
@@ -43,8 +52,7 @@ impl Shop {
         let client = Arc::new(FacilitatorClient::try_from(self.server.url())?);
         let unprotected = X402Middleware::from_facilitator(client.clone()).with_price_tag(price_tag(1000));
 
-        let idempotency = Idempotency::builder(self.store.clone()).lease(Duration::from_secs(2)).build();
-        let guard = Guard::new(idempotency, client, self.facilitator.clone());
+        let guard = Guard::new(self.idempotency(), client, self.facilitator.clone());
         let paywall = X402Middleware::from_facilitator(guard.facilitator()).with_price_tag(price_tag(1000));
         Ok(Router::new()
             .route("/unprotected", weather.clone().layer(unprotected))

@@ -1,14 +1,12 @@
 //! Lists sales. Each page is printed before the next is read, so an export of any length takes the same memory.
 
+mod period;
 pub mod spreadsheet;
 mod table;
 pub mod time;
 pub mod tokens;
 
-use std::{
-    io::{self, BufWriter, Write},
-    time::{Duration, SystemTime},
-};
+use std::io::{self, BufWriter, Write};
 
 use clap::Args;
 use serde_json::json;
@@ -19,7 +17,7 @@ use x402_idempotency::{
 };
 
 use self::table::Table;
-pub use self::table::describe;
+pub use self::{period::Period, table::describe};
 use crate::{
     inspect::{rows_of, scan},
     output::{Ending, Output, ascii_json},
@@ -28,19 +26,9 @@ use crate::{
 };
 
 #[derive(Args)]
-#[command(
-    after_help = "A TIME is in UTC: a date such as 2026-12-25, RFC 3339, or a span back from now such as 24h."
-)]
 pub struct Query {
-    /// From this time on
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    since: Option<SystemTime>,
-    /// Before this time. A date means its first moment
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    until: Option<SystemTime>,
-    /// On this day, in UTC: a date, today or yesterday
-    #[arg(long, value_name = "DATE", value_parser = time::day, conflicts_with_all = ["since", "until"])]
-    day: Option<SystemTime>,
+    #[command(flatten)]
+    period: Period,
     /// Paid by this wallet. Its unresolved purchases are shown too
     #[arg(long, value_name = "ADDRESS", value_parser = |text: &str| Kind::Address.parse(text))]
     payer: Option<String>,
@@ -56,6 +44,9 @@ pub struct Query {
     /// Paid, not delivered and not refunded
     #[arg(long)]
     undelivered: bool,
+    /// Not fulfilled by the seller's hook, and not refunded
+    #[arg(long)]
+    unfulfilled: bool,
     /// Print CSV in place of a table
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -83,15 +74,10 @@ impl Query {
     }
 
     fn filter(&self) -> Result<Filter, BoxError> {
-        let mut filter = Filter::default();
-        filter.since = self.day.or(self.since);
-        filter.until = self.day.map(|day| day + Duration::from_hours(24)).or(self.until);
-        if filter.since.zip(filter.until).is_some_and(|(since, until)| since >= until) {
-            return Err("--until is not after --since, so no sale could match. For one day, use --day".into());
-        }
+        let mut filter = self.period.filter()?;
         (filter.payer, filter.transaction) = (self.payer.clone(), self.transaction.clone());
         (filter.route, filter.label) = (self.route.clone(), self.label.clone());
-        filter.undelivered = self.undelivered;
+        (filter.undelivered, filter.unfulfilled) = (self.undelivered, self.unfulfilled);
         Ok(filter)
     }
 }

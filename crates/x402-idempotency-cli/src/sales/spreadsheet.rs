@@ -8,7 +8,7 @@ use crate::report::date;
 
 type Cell = fn(&Sale) -> Option<String>;
 
-const COLUMNS: [(&str, Cell); 24] = [
+const COLUMNS: [(&str, Cell); 27] = [
     ("time", |sale| Some(date(sale.time))),
     ("amount", |sale| sale.amount.clone()),
     ("token_amount", |sale| tokens(sale).map(|(amount, _)| amount)),
@@ -33,6 +33,9 @@ const COLUMNS: [(&str, Cell); 24] = [
     ("id", |sale| Some(sale.id.to_string())),
     ("resent", |sale| Some(sale.resent.to_string())),
     ("unprotected", |sale| Some(sale.unprotected.to_string())),
+    ("retried", |sale| Some(sale.retried.to_string())),
+    ("refund_amount", |sale| sale.refund_amount.clone()),
+    ("refunded_at", |sale| sale.refunded_at.map(date)),
 ];
 
 pub fn rows(page: &[Sale], with_headings: bool) -> Result<Vec<u8>, BoxError> {

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ruint::aliases::U512;
-use x402_idempotency::ledger::{Sale, search_form};
+use x402_idempotency::ledger::{Amount, Sale, search_form};
 
 use super::tokens::shown;
 use crate::{
@@ -24,8 +23,8 @@ struct Total {
     asset: Option<String>,
     sales: u64,
     without_amount: u64,
-    paid: U512,
-    refunded: U512,
+    paid: Amount,
+    refunded: Amount,
 }
 
 impl Table {
@@ -45,7 +44,7 @@ impl Table {
         }
         let mut rows = vec![["NETWORK", "ASSET", "SALES", "TOTAL", "OF WHICH REFUNDED"].map(str::to_owned)];
         for ((network, _), total) in &self.totals {
-            let amount = |sum: U512| shown(&sum.to_string(), network.as_deref(), total.asset.as_deref());
+            let amount = |sum: Amount| shown(&sum.to_string(), network.as_deref(), total.asset.as_deref());
             let sales = match total.without_amount {
                 0 => total.sales.to_string(),
                 unknown => format!("{}, {unknown} of unknown amount", total.sales),
@@ -66,15 +65,9 @@ impl Table {
             self.totals.entry((sale.network.clone(), sale.asset.as_deref().map(search_form))).or_default();
         total.asset.clone_from(&sale.asset);
         total.sales += 1;
-        let Some(amount) = sale.amount.as_ref().and_then(|amount| U512::from_str_radix(amount, 10).ok())
-        else {
-            total.without_amount += 1;
-            return;
-        };
-        total.paid = total.paid.saturating_add(amount);
-        if sale.refund.is_some() {
-            total.refunded = total.refunded.saturating_add(amount);
-        }
+        total.without_amount += u64::from(Amount::of(&sale.amount).is_none());
+        total.paid += Amount::of(&sale.amount).unwrap_or_default();
+        total.refunded += sale.refunded_amount().unwrap_or_default();
     }
 }
 

@@ -2,12 +2,18 @@
 
 use std::{path::Path, process::Command};
 
-use e2e::{chain::Chain, manual::blocks, shop::Shop, wire};
+use e2e::{
+    chain::{Chain, SELLER},
+    manual::blocks,
+    shop::Shop,
+    wire,
+};
 use x402_idempotency::{Route, ledger::Filter, operator::Standing};
 use x402_idempotency_testkit::Fault;
 
 use crate::{
     on_chain::strand,
+    refunds::transfer,
     support::{self, Ran, finish, isolated},
 };
 
@@ -24,7 +30,8 @@ async fn run(shop: &Shop, script: &str, variables: &[(&str, &str)]) -> Ran {
 #[tokio::test]
 #[ignore = "needs anvil"]
 async fn each_job_does_what_the_page_says() {
-    let [find, ask_a_node, mark_settled, release, refund, export, erase] = blocks("docs/operations.md", "sh");
+    let [status, find, ask_a_node, mark_settled, release, refund, refund_many, correct, export, erase] =
+        blocks("docs/operations.md", "sh");
     let (shop, chain) = (support::keeping_books(Route::new()).await, Chain::start().await);
     let operator = shop.idempotency.operator();
 
@@ -37,13 +44,15 @@ async fn each_job_does_what_the_page_says() {
 
     let order = shop.strand(Fault::LoseAnswer).await;
     let transaction = shop.mock.settlements().pop().unwrap().transaction().to_owned();
-    let refunded = format!("0x{}", "ab".repeat(32));
+    chain.fund(SELLER).await;
+    let refunded = chain.send(SELLER, transfer(shop.buyer.payer(), 1000)).await.to_string();
     let known = [
         ("KEY", order.key.as_str()),
         ("TRANSACTION", &transaction),
         ("PAYER", shop.buyer.payer()),
         ("IDENTIFIER", &order.identifier),
         ("REFUND", &refunded),
+        ("RPC_URL", chain.url()),
     ];
     run(&shop, &mark_settled, &known).await.assert(0, &transaction);
     operator.sweep(&x402_idempotency::ByHand).await.unwrap();
@@ -54,6 +63,9 @@ async fn each_job_does_what_the_page_says() {
     run(&shop, &export, &[]).await.assert(0, "");
     run(&shop, &format!("{this_month} cat november.csv"), &[]).await.assert(0, &transaction);
 
+    run(&shop, &status, &[]).await.assert(0, "x402-idempotency payout");
+    run(&shop, &refund_many, &known).await.assert(0, ": 1. Recorded before: 0.");
+    run(&shop, &correct, &known).await.assert(0, "no refund now");
     run(&shop, &refund, &known).await.assert(0, "Recorded");
     let sales = operator.sales(&Filter::default(), None).await.unwrap();
     assert_eq!(sales.iter().filter_map(|sale| sale.refund.as_ref()).collect::<Vec<_>>(), [&refunded]);

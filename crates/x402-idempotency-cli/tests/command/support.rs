@@ -3,18 +3,25 @@
 use std::{
     io::Write,
     process::{Child, Command, Stdio},
+    sync::atomic::{AtomicU32, Ordering},
+    time::{Duration, SystemTime},
 };
 
 use e2e::{
+    chain,
     market::Market,
     paywall::{Layering, Offers},
-    process::PATIENCE,
+    process::{PATIENCE, Process},
     seller::PAYER,
     shop::{Options, Shop},
     solana::{self, Cluster},
 };
 use serde_json::Value;
-use x402_idempotency::{Guarded, Idempotency, Route};
+use x402_idempotency::{
+    Guarded, Idempotency, Route,
+    ledger::{Ledger, Sale},
+    store::Key,
+};
 use x402_idempotency_objects::ObjectBodies;
 use x402_idempotency_sql::SqlStore;
 use x402_idempotency_testkit::price_tag;
@@ -58,6 +65,29 @@ async fn on_sqlite(layering: Layering, has_ledger: bool, options: Options) -> Sh
 
 pub async fn sql_store(market: &Market) -> SqlStore {
     SqlStore::builder().timeout(PATIENCE).connect(market.store_url()).await.unwrap()
+}
+
+/// Books a delivered sale of 1000 units of USDC from an hour ago, with a `change`.
+pub async fn book(shop: &Shop, change: impl FnOnce(&mut Sale)) -> Sale {
+    static MADE: AtomicU32 = AtomicU32::new(1);
+    let number = MADE.fetch_add(1, Ordering::Relaxed);
+    let [id, key] = [1, 2].map(|kind| format!("{kind}{number:063x}").parse::<Key>().unwrap());
+    let mut sale = Sale::new(id, key, SystemTime::now() - Duration::from_hours(1));
+    [sale.network, sale.asset, sale.amount, sale.payer, sale.route, sale.transaction] =
+        ["eip155:84532", &chain::TOKEN.to_string(), "1000", PAYER, "/paid", &format!("0x3{number:063x}")]
+            .map(|text| Some(text.to_owned()));
+    sale.delivered = Some(true);
+    change(&mut sale);
+    sql_store(&shop.market).await.ledger().await.unwrap().append(&sale).await.unwrap();
+    sale
+}
+
+/// The dashboard of a store, and its URL.
+pub async fn dashboard(store: &str) -> (Process, String) {
+    let mut process =
+        Process::spawn(command().args(["dashboard", "--listen", "127.0.0.1:0", "--store", store]));
+    let url = process.line_after("listening ").await;
+    (process, url)
 }
 
 /// The URL of the body store.
@@ -109,7 +139,7 @@ pub fn command() -> Command {
 
 /// With pipes, and with no store from the caller's environment.
 pub fn isolated(mut command: Command) -> Command {
-    for part in ["STORE", "LEDGER", "BODIES"] {
+    for part in ["STORE", "LEDGER", "BODIES", "DASHBOARD_PASSWORD"] {
         command.env_remove(format!("X402_IDEMPOTENCY_{part}"));
     }
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

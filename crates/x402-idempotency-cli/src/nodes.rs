@@ -1,0 +1,34 @@
+//! The nodes that the commands for the books may be given.
+
+use std::sync::Arc;
+
+use clap::Args;
+use x402_idempotency::{
+    BoxError,
+    ledger::{ChainReader, Tokens},
+};
+use x402_idempotency_seller::NodeReader;
+
+use crate::output::as_text;
+
+#[derive(Args)]
+pub struct NodeUrls {
+    /// An EVM or Solana node, to check refunds and find the decimals of tokens. Repeat it for each network
+    #[arg(long, value_name = "URL")]
+    rpc: Vec<String>,
+}
+
+impl NodeUrls {
+    pub async fn connect(&self) -> Result<Option<Arc<dyn ChainReader>>, BoxError> {
+        if self.rpc.is_empty() {
+            return Ok(None);
+        }
+        let nodes = NodeReader::connect(&self.rpc).await?;
+        nodes.silent().iter().for_each(|reason| eprintln!("warning: {}", as_text(reason)));
+        Ok(Some(Arc::new(nodes)))
+    }
+
+    pub async fn tokens(&self) -> Result<Tokens, BoxError> {
+        Ok(self.connect().await?.map(Tokens::asking).unwrap_or_default())
+    }
+}
