@@ -1,5 +1,6 @@
 mod rows;
 mod statements;
+mod terms;
 mod totals;
 pub(crate) mod triggers;
 

@@ -12,7 +12,7 @@ use x402_idempotency::{
     ledger::{Amount, Day, Subtotal},
 };
 
-use super::triggers::{ALL_DAYS, DAY_MILLIS, NAMES, PART_DIGITS, each_sum, parts};
+use super::terms::{ALL_DAYS, DAY_MILLIS, NAMES, PART_DIGITS, each_sum, parts};
 use crate::{
     database::{Database, Dialect},
     error::CallError,
