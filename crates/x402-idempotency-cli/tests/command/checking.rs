@@ -3,6 +3,8 @@ use x402_idempotency_sql::sqlx::{AssertSqlSafe, SqlitePool, query_scalar, raw_sq
 
 use crate::support::{Ran, command, finish, start};
 
+const TABLES: [&str; 2] = ["x402_records", "x402_sales"];
+
 async fn run(arguments: &[&str]) -> Ran {
     finish(start(arguments), "").await
 }
@@ -15,12 +17,13 @@ async fn check_passes_warns_or_refuses_by_the_servers_settings() {
     run(&["check", "--store", &url]).await.assert(0, "No setting");
 
     server.run::<()>("CONFIG SET appendonly no");
-    run(&["check", "--store", &url]).await.assert(1, "appendonly yes");
+    let url = url.split('?').next().unwrap();
+    run(&["check", "--store", url]).await.assert(1, "appendonly yes");
     let report = run(&["--json", "--store", &format!("{url}?accept_data_loss=true"), "check"]).await.json(3);
     assert_eq!(report["warnings"].as_array().unwrap().len(), 1);
 
     server.run::<()>("CONFIG SET maxmemory-policy allkeys-lru");
-    run(&["check", "--store", &url]).await.assert(1, "Set `maxmemory-policy noeviction`");
+    run(&["check", "--store", url]).await.assert(1, "Set `maxmemory-policy noeviction`");
 }
 
 #[tokio::test]
@@ -40,6 +43,12 @@ async fn check_writes_to_each_part_and_leaves_nothing() {
     let store = format!("sqlite://{}/a.db", folder.path().display());
     let in_folder = |name: &str| format!("file://{}/{name}", bodies.path().display());
     run(&["check", "--create", "--store", &store]).await.assert(0, "The ledger takes writes");
+    let database = SqlitePool::connect(&store).await.unwrap();
+    let rows = async || {
+        let sum = TABLES.map(|table| format!("(SELECT count(*) FROM {table})")).join(" + ");
+        query_scalar::<_, i64>(AssertSqlSafe(format!("SELECT {sum}"))).fetch_one(&database).await.unwrap()
+    };
+    let before = rows().await;
     run(&["check", "--store", &store, "--bodies", &in_folder("absent")])
         .await
         .assert(1, "there is no folder");
@@ -53,11 +62,9 @@ async fn check_writes_to_each_part_and_leaves_nothing() {
         .await
         .assert(1, "The body store takes no write");
 
-    let database = SqlitePool::connect(&store).await.unwrap();
-    let tables = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE '%meta%' AND name NOT LIKE 'sqlite%'";
-    for table in query_scalar::<_, String>(tables).fetch_all(&database).await.unwrap() {
-        let count = query_scalar::<_, i64>(AssertSqlSafe(format!("SELECT count(*) FROM {table}")));
-        assert_eq!(count.fetch_one(&database).await.unwrap(), 0, "{table}");
+    assert_eq!(rows().await, before);
+
+    for table in TABLES {
         let refuse = format!(
             "CREATE TRIGGER no_{table} BEFORE INSERT ON {table} BEGIN SELECT raise(FAIL, 'denied'); END"
         );

@@ -17,18 +17,19 @@ async fn passes_only_a_right_set_up(framework: Framework) {
     let market = Market::evm().await;
     let (mut replica, other_chain) =
         tokio::join!(Replica::start(&market, framework), Chain::start_with_id(8453));
+    let is_listed = framework != Framework::ExpressV1;
     for path in framework.paths() {
         let url = format!("{}{path}", replica.proxy.url);
         let ran = replica.proxy.check(&["--url", &url, "--rpc", market.chain.url()]).await;
         for line in [
             "went through the proxy",
             "is protected",
-            "facilitator offers",
+            if is_listed { "facilitator offers" } else { "does not list" },
             "came back",
             "has a node",
             "ledger takes",
         ] {
-            ran.assert(0, line);
+            ran.assert(if is_listed { 0 } else { 3 }, line);
         }
     }
     let (url, app) =

@@ -149,6 +149,10 @@ impl Check {
         })?;
         let mut findings = vec![match report.is_offered {
             Some(true) => Level::Ok.says(format!("The facilitator offers {offer}.")),
+            // A v1 paywall does not ask, so a facilitator may take more than it lists.
+            Some(false) if offer.challenge["x402Version"] == 1 => {
+                Level::Warning.says(format!("The facilitator does not list {offer} for x402 v1. Make sure that it takes it."))
+            }
             Some(false) => Level::Wrong.says(format!(
                 "The facilitator does not offer {offer}. Add a --facilitator that does, or take the offer out."
             )),
