@@ -8,11 +8,6 @@ set -euo pipefail
     node_modules/.bin/eslint --max-warnings 0 src
 )
 (
-    cd "$ROOT/examples/express"
-    node_modules/.bin/tsc --noEmit
-    ../../tests/node/node_modules/.bin/eslint --config ../../tests/node/eslint.config.js --max-warnings 0 src
-)
-(
     cd "$ROOT/tests/contracts"
     ../node/node_modules/.bin/solhint --disc --noPoster --max-warnings 0 ./*.sol
 )

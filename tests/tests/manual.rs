@@ -14,6 +14,9 @@ use x402_idempotency::{Idempotency, store::MemoryStore};
 use x402_idempotency_testkit::{Fault, MockFacilitator, TestBuyer, price_tag};
 use x402_idempotency_x402rs::Guard;
 
+/// What npm and PyPI show.
+const PACKAGE_PAGE: &str = "crates/x402-idempotency-cli/packaging/description.md";
+
 enum Cover {
     /// A diagram, with nothing to run.
     Picture,
@@ -26,30 +29,35 @@ enum Cover {
 fn cover(page: &str, language: &str, code: &str) -> Option<Cover> {
     use Cover::{ExcerptOf, Picture};
     let read_by = |path: &str| Cover::ReadBy(path.to_owned());
+    let deploying =
+        |test: &str| read_by(&format!("crates/x402-idempotency-cli/tests/proxy/deploying/{test}.rs"));
     Some(match (page, language) {
         (_, "mermaid") => Picture,
         (_, "text") if code.contains('─') => Picture,
         ("README.md", "sh") if code.starts_with("cargo run") => ExcerptOf(&["tests/release", ".ci/run"]),
-        ("README.md", "sh") => ExcerptOf(&["docs/proxy.md"]),
+        ("README.md", "sh") => deploying("packages"),
+        (PACKAGE_PAGE, "sh") => ExcerptOf(&["README.md"]),
         ("README.md", "text") => read_by("examples/demo/tests/readme.rs"),
-        ("README.md", "rust" | "toml")
-        | ("docs/proxy.md" | "crates/x402-idempotency-cli/README.md", "sh") => {
+        ("README.md", "rust" | "toml") | ("crates/x402-idempotency-cli/README.md", "sh") => {
             read_by("tests/tests/packages.rs")
         }
+        ("docs/proxy.md", "sh") => deploying("flags"),
         ("docs/buyers.md", "rust" | "ts" | "python") => read_by("tests/tests/buyer/docs.rs"),
+        ("docs/deploying.md", "ini") => ExcerptOf(&["examples/deploy/shop.service"]),
+        ("docs/deploying.md", "nginx") => ExcerptOf(&["examples/deploy/nginx.conf"]),
+        ("docs/deploying.md", "yaml") => ExcerptOf(&["examples/deploy/kubernetes.yaml"]),
+        ("docs/deploying.md", "sh" | "js") => deploying("platforms"),
         ("docs/getting-started.md", "rust") => ExcerptOf(&["examples/examples/plain.rs"]),
         ("docs/mcp.md", "rust,ignore") => ExcerptOf(&["examples/examples/mcp.rs"]),
         ("docs/mcp.md", "python") => ExcerptOf(&["tests/python/mcp_seller.py"]),
         ("docs/mcp.md" | "docs/rust.md", "rust") => read_by("examples/src/lib.rs"),
         ("docs/operations.md", "sh") => read_by("crates/x402-idempotency-cli/tests/command/manual.rs"),
-        ("docs/proxy.md", "ts") => ExcerptOf(&["examples/express/src/seller.ts"]),
+        ("docs/proxy.md", "ts") => ExcerptOf(&["examples/express/server.js"]),
         ("docs/proxy.md", "python") => ExcerptOf(&["tests/python/proxied_seller.py"]),
         ("docs/proxy.md", "toml") => read_by("crates/x402-idempotency-proxy/src/paths/mod.rs"),
         ("docs/responses.md", "json") => read_by("tests/tests/manual.rs"),
         ("docs/stores.md", "text") => read_by("tests/tests/stores/redis_start.rs"),
-        ("examples/express/README.md", "sh" | "text") => {
-            read_by("crates/x402-idempotency-cli/tests/proxy/official.rs")
-        }
+        ("examples/express/README.md" | "examples/fastapi/README.md", "sh") => deploying("examples"),
         (_, "rust" | "rust,no_run") if page.starts_with("crates/") => {
             read_by(&page.replace("README.md", "src/lib.rs"))
         }
@@ -63,8 +71,12 @@ fn pages() -> Vec<String> {
     };
     let docs = names("docs").map(|name| format!("docs/{name}"));
     let crates = names("crates").map(|name| format!("crates/{name}/README.md"));
+    let examples = names("examples").map(|name| format!("examples/{name}/README.md"));
+    let others =
+        ["README.md", "CHANGELOG.md", "crates/x402-idempotency-cli/packaging/README.md", PACKAGE_PAGE];
     docs.chain(crates)
-        .chain(["README.md", "CHANGELOG.md", "examples/express/README.md"].map(String::from))
+        .chain(examples.filter(|page| root().join(page).exists()))
+        .chain(others.map(String::from))
         .collect()
 }
 

@@ -7,24 +7,30 @@ use std::{
     process::Command,
 };
 
-use axum::{Router, routing};
 use e2e::{
-    manual::{blocks, root},
+    manual::{blocks, read, root},
     process::{Process, eventually},
     servers::free_port,
     wire::{assert_replays, assert_served, get, identifier, json},
 };
 use tempfile::TempDir;
-use x402_axum::X402Middleware;
 use x402_idempotency::ledger::{Filter, Ledger};
 use x402_idempotency_sql::SqlLedger;
-use x402_idempotency_testkit::{MockFacilitator, TestBuyer, price_tag};
+use x402_idempotency_testkit::{MockFacilitator, TestBuyer};
 
 const VERSION: &str = "0.1.0";
+const SELLER: &str = "crates/x402-idempotency-seller";
 
 fn block(language: &str) -> String {
     let [block] = blocks("README.md", language);
     block
+}
+
+/// The README's dependencies, with ours taken from `source` in place of a clone.
+fn dependencies(source: &str) -> String {
+    let (block, clone) = (block("toml"), format!("{{ path = \"../x402-idempotency/{SELLER}\" }}"));
+    assert!(block.contains(&clone) && root().join(SELLER).exists(), "{block}");
+    block.replace(&clone, source)
 }
 
 fn free_address() -> SocketAddr {
@@ -96,7 +102,7 @@ async fn runs_the_seller(dependencies: &str) {
 #[test]
 fn the_seller_is_short_and_needs_one_crate_of_ours() {
     assert!(block("rust").lines().count() <= 30);
-    assert_eq!(block("toml").matches("x402-idempotency").count(), 1);
+    assert_eq!(dependencies("").matches("x402-idempotency").count(), 1);
 }
 
 /// Packs every crate, and unpacks them as a workspace. Returns it, and the manifest lines that point at it.
@@ -137,7 +143,7 @@ fn every_package_compiles_by_itself() {
 #[ignore = "slow: builds the seller's packages"]
 async fn a_new_project_runs_the_seller_from_the_packages() {
     let (_unpacked, patches) = unpack();
-    runs_the_seller(&format!("{}{patches}", block("toml"))).await;
+    runs_the_seller(&format!("{}{patches}", dependencies(&format!("{VERSION:?}")))).await;
 }
 
 #[tokio::test]
@@ -145,50 +151,33 @@ async fn a_new_project_runs_the_seller_from_the_packages() {
 async fn a_new_project_runs_the_seller_from_a_git_url() {
     let (url, commit) = git_source();
     let source = format!("{{ git = {url:?}, rev = {commit:?} }}");
-    runs_the_seller(&block("toml").replace("\"0.1\"", &source)).await;
+    runs_the_seller(&dependencies(&source)).await;
 }
 
-#[tokio::test]
-#[ignore = "slow: builds the last commit"]
-async fn a_new_project_installs_the_command_from_a_git_url_and_runs_the_proxy() {
-    const INSTALL: &str = "cargo install x402-idempotency-cli\n";
-    let ((url, commit), folder) = (git_source(), tempfile::tempdir().unwrap());
-    let install = ["install", "x402-idempotency-cli", "--git", &url, "--rev", &commit, "--locked", "--debug"];
-    run(cargo(folder.path(), &install).args(["--root", "."]));
-    let shell = |block: String| {
-        let mut shell = Command::new("bash");
-        shell.args(["-eu", "-c", block.strip_prefix(INSTALL).unwrap()]).current_dir(folder.path());
-        shell.env("PATH", format!("{}/bin:{}", folder.path().display(), std::env::var("PATH").unwrap()));
-        shell
-    };
+/// The proxy's tests run the program that this profile builds.
+#[test]
+#[ignore = "slow: builds the command twice"]
+fn the_command_installs_from_a_clone_and_from_a_git_url() {
+    let (readme, (url, commit)) = (read("README.md"), git_source());
+    let installs: Vec<_> = readme.split('`').filter(|code| code.starts_with("cargo install ")).collect();
+    assert_eq!(installs.len(), 2);
+    for install in installs {
+        let (folder, install) =
+            (tempfile::tempdir().unwrap(), install.replace("URL", &format!("{url} --rev {commit}")));
+        let arguments: Vec<_> = install.split(' ').skip(1).collect();
+        run(cargo(root(), &arguments).arg("--root").arg(folder.path()));
+        let program = folder.path().join("bin/x402-idempotency");
+        assert!(fs::metadata(&program).unwrap().len() < 20 << 20, "the program is no longer small");
 
-    let mock = MockFacilitator::new();
-    let facilitator = mock.serve().await.unwrap();
-    let app = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
-    let (outer, inner) = (free_address(), free_address());
-    let [start] = blocks("docs/proxy.md", "sh");
-    let start = start
-        .replace("x402-idempotency proxy", "exec x402-idempotency proxy")
-        .replace("0.0.0.0:8402", &outer.to_string())
-        .replace("127.0.0.1:8403", &inner.to_string())
-        .replace("127.0.0.1:3000", &app.local_addr().unwrap().to_string());
-    // No answer is lost here, so the node is never asked.
-    let urls = [("FACILITATOR_URL", facilitator.url()), ("RPC_URL", facilitator.url())];
-    let mut proxy = Process::spawn(shell(start).envs(urls));
-    proxy.line_after("listening ").await;
-
-    let paywall =
-        X402Middleware::try_new(&format!("http://{inner}")).unwrap().with_price_tag(price_tag(1000));
-    let routes = Router::new().route("/weather", routing::get(async || "sunny").layer(paywall));
-    tokio::spawn(axum::serve(app, routes).into_future());
-    let (buyer, id) = (TestBuyer::over_http(&format!("http://{outer}")).unwrap(), identifier());
-    let first = buyer.get("/weather", &id).await.unwrap();
-    assert_served(&first, "MISS");
-    assert_replays(&buyer.get("/weather", &id).await.unwrap(), &first);
-    assert_eq!(mock.settlements().len(), 1);
-    proxy.signal("TERM");
-    assert!(proxy.wait().await.success());
-
-    let [list] = blocks("crates/x402-idempotency-cli/README.md", "sh");
-    run(&mut shell(list));
+        let [uses] = blocks("crates/x402-idempotency-cli/README.md", "sh");
+        let uses: Vec<_> = uses.lines().filter(|line| !line.starts_with("cargo install ")).collect();
+        run(Command::new(&program)
+            .args(["check", "--create", "--store", "sqlite://x402.db"])
+            .current_dir(&folder));
+        let mut shell = Command::new("/bin/sh");
+        run(shell
+            .args(["-eu", "-c", &uses.join("\n")])
+            .current_dir(&folder)
+            .env("PATH", folder.path().join("bin")));
+    }
 }

@@ -5,7 +5,7 @@ use tempfile::TempDir;
 use super::{block_until, free_port};
 use crate::process::Process;
 
-/// nginx as a reverse proxy, with its defaults.
+/// nginx as a reverse proxy.
 #[derive(Debug)]
 pub struct Nginx {
     _process: Process,
@@ -15,14 +15,20 @@ pub struct Nginx {
 }
 
 impl Nginx {
-    /// Starts one in front of `upstream`.
+    /// Starts one with its defaults, in front of `upstream`.
     pub fn start(upstream: &str) -> Self {
-        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let port = free_port();
+        let site = format!("server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {upstream}; }} }}");
+        Self::start_with(&site, &format!("http://127.0.0.1:{port}"))
+    }
+
+    /// Starts one with `site` in its `http` block, which must make it listen at `url`.
+    pub fn start_with(site: &str, url: &str) -> Self {
+        let (folder, (_, address)) = (tempfile::tempdir().unwrap(), url.split_once("://").unwrap());
         let kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
         let folders = kinds.map(|kind| format!("{kind}_temp_path {kind};")).concat();
         let settings = format!(
-            "daemon off; master_process off; pid nginx.pid; events {{}}
-             http {{ access_log off; {folders} server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {upstream}; }} }} }}"
+            "daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {folders}\n{site} }}"
         );
         fs::write(folder.path().join("nginx.conf"), settings).unwrap();
 
@@ -31,8 +37,8 @@ impl Nginx {
             Process::spawn(command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path()));
         block_until("nginx to start", || {
             assert!(process.ended().is_none(), "nginx ended:\n{}", process.stderr());
-            TcpStream::connect(("127.0.0.1", port)).is_ok()
+            TcpStream::connect(address).is_ok()
         });
-        Self { _process: process, url: format!("http://127.0.0.1:{port}"), _folder: folder }
+        Self { _process: process, url: url.to_owned(), _folder: folder }
     }
 }

@@ -1,12 +1,9 @@
 //! The official paywalls and clients, unchanged, on a chain.
 
-use std::process::Command;
-
 use e2e::{
     chain::Fault,
     clients::{Client, Order},
     market::{Evm, Market},
-    process::Process,
     wire::{assert_problem, assert_replays, assert_served, header, identifier, json},
 };
 
@@ -161,15 +158,4 @@ async fn fastapi_keeps_the_promises() {
 #[ignore = "needs anvil and Node.js"]
 async fn express_on_v1_keeps_the_promises() {
     keeps_the_promises(Framework::ExpressV1, Client::TypeScript).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Node.js"]
-async fn the_example_prints_what_its_readme_shows() {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/express");
-    let mut example = Command::new(format!("{folder}/run"));
-    let mut example = Process::spawn(example.env("X402_IDEMPOTENCY", env!("CARGO_BIN_EXE_x402-idempotency")));
-    assert!(example.wait().await.success(), "{:?}", example.stdout());
-    let shown = format!("```text\n{}\n```", example.stdout().join("\n"));
-    assert!(std::fs::read_to_string(format!("{folder}/README.md")).unwrap().contains(&shown), "{shown}");
 }

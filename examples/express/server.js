@@ -1,13 +1,13 @@
-// An ordinary x402 seller. Behind the proxy, FACILITATOR_URL is the proxy's inner listener.
+// An ordinary x402 seller. The proxy starts it, and sets PORT and X402_FACILITATOR_URL.
 
 import { HTTPFacilitatorClient } from "@x402/core/server";
 import { ExactEvmScheme } from "@x402/evm/exact/server";
 import { paymentMiddleware, x402ResourceServer } from "@x402/express";
 import express from "express";
 
-const { FACILITATOR_URL: url, PAY_TO: payTo, PORT: port = "3000" } = process.env;
-if (url === undefined || payTo === undefined) {
-  throw new Error("set FACILITATOR_URL and PAY_TO");
+const { X402_FACILITATOR_URL: url, PAY_TO: payTo, PORT: port } = process.env;
+if (!url || !payTo || !port) {
+  throw new Error("set PAY_TO, and start this through x402-idempotency proxy");
 }
 
 const network = "eip155:84532";
@@ -20,7 +20,4 @@ app.get("/weather", (request, response) => {
   response.json({ weather: "sunny", purchase: request.get("x-purchase-key") });
 });
 
-app.listen(Number(port), "127.0.0.1", (error) => {
-  if (error) throw error;
-  console.log(`listening http://127.0.0.1:${port}`);
-});
+app.listen(Number(port), "127.0.0.1");
