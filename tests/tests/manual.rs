@@ -52,7 +52,9 @@ fn cover(page: &str, language: &str, code: &str) -> Option<Cover> {
         ("docs/mcp.md", "python") => ExcerptOf(&["tests/python/mcp_seller.py"]),
         ("docs/mcp.md" | "docs/rust.md", "rust") => read_by("examples/src/lib.rs"),
         ("docs/operations.md", "sh") => read_by("crates/x402-idempotency-cli/tests/command/manual.rs"),
-        ("docs/proxy.md", "ts" | "js") => ExcerptOf(&["examples/express/server.js", "tests/node/src/gateway-seller.ts"]),
+        ("docs/proxy.md", "ts" | "js") => {
+            ExcerptOf(&["examples/express/server.js", "tests/node/src/gateway-seller.ts"])
+        }
         ("docs/proxy.md", "python") => ExcerptOf(&["examples/fastapi/server.py"]),
         ("docs/proxy.md", "toml") => read_by("crates/x402-idempotency-proxy/src/paths/mod.rs"),
         ("docs/responses.md", "json") => read_by("tests/tests/manual.rs"),
