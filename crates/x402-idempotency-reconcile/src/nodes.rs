@@ -7,7 +7,7 @@ use x402_idempotency::BoxError;
 use x402_idempotency_evm::EvmReader;
 use x402_idempotency_rpc::{
     Endpoint, Family, InvalidUrl,
-    reading::{Lookup, Reader, Token},
+    reading::{Lookup, Reader, Token, Transaction},
 };
 use x402_idempotency_solana::SolanaReader;
 
@@ -74,8 +74,18 @@ impl Nodes {
         for reader in self.of(network)? {
             match reader.transaction(hash).await {
                 Ok(Lookup::Missing) => {}
-                Ok(found) => return Ok(found),
-                Err(error) => answer = Err(NodeError::NoAnswer(error)),
+                Ok(
+                    found @ (Lookup::Failed { is_final: true }
+                    | Lookup::Succeeded(Transaction { is_final: true, .. })),
+                ) => {
+                    return Ok(found);
+                }
+                // Another node may be further.
+                Ok(found) => answer = Ok(found),
+                Err(error) if matches!(answer, Ok(Lookup::Missing)) => {
+                    answer = Err(NodeError::NoAnswer(error))
+                }
+                Err(_) => {}
             }
         }
         answer

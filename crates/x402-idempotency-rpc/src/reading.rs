@@ -66,6 +66,8 @@ pub enum Lookup {
 /// A transaction that took effect.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Transaction {
+    /// Its block's number, or its slot.
+    pub block: u64,
     /// Its block's time, in Unix seconds.
     pub time: u64,
     /// Whether its block is final. If not, it is mined on an EVM chain, or confirmed on Solana.

@@ -35,7 +35,7 @@ export type Form =
   /** No block has its blockhash. */
   | "forked";
 
-const MEMO = address("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr");
+export const MEMO = address("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr");
 const COMPUTE_BUDGET = address("ComputeBudget111111111111111111111111111111");
 const LOOKUP_TABLES = address("AddressLookupTab1e1111111111111111111111111");
 const RECENT_BLOCKHASHES = address("SysvarRecentB1ockHashes11111111111111111111");

@@ -32,6 +32,7 @@ export const MINTS = new Map<Address, Address>([
 ]);
 
 export interface Balance {
+  account: Address;
   mint: Address;
   owner: Address;
   amount: bigint;
@@ -42,6 +43,8 @@ export interface Entry {
   slot: number;
   err: unknown;
   accounts: readonly Address[];
+  /** How many of the accounts signed. */
+  signers: number;
   before: Balance[];
   after: Balance[];
 }
@@ -65,7 +68,7 @@ export class Chain {
   static async start(feePayer: Address): Promise<Chain> {
     const chain = new Chain();
     chain.svm.warpToSlot(BigInt(chain.slots.tip));
-    chain.setAccount(feePayer, SYSTEM, Buffer.alloc(0));
+    chain.giveLamports(feePayer);
     chain.note([feePayer], chain.slots.tip - 5000);
     const mint = { mintAuthority: null, freezeAuthority: null, extensions: null, isInitialized: true };
     const data = Buffer.from(getMintEncoder().encode({ ...mint, supply: 10n ** 15n, decimals: DECIMALS }));
@@ -82,17 +85,22 @@ export class Chain {
       const account = await tokenAccount(owner, mint);
       const data = getTokenEncoder().encode({ ...unused, mint, owner, amount, state: AccountState.Initialized });
       this.setAccount(account, program, Buffer.from(data));
-      this.tokenAccounts.set(account, { mint, owner });
+      this.tokenAccounts.set(account, { account, mint, owner });
       accounts.push(account);
     }
     return accounts;
+  }
+
+  giveLamports(owner: Address): void {
+    this.setAccount(owner, SYSTEM, Buffer.alloc(0));
   }
 
   /** Lists some other transaction in the history of `accounts`. */
   note(accounts: Address[], slot: number): void {
     const signature = base58(randomBytes(64));
     const place = this.history.findLastIndex((entry) => entry.slot <= slot) + 1;
-    this.history.splice(place, 0, { signature, slot: blockAtOrBefore(slot), err: null, accounts, before: [], after: [] });
+    const rest = { err: null, signers: 0, before: [], after: [] };
+    this.history.splice(place, 0, { signature, slot: blockAtOrBefore(slot), accounts, ...rest });
   }
 
   createAccount(program: Address, data: Buffer): Address {
@@ -120,7 +128,8 @@ export class Chain {
       const before = this.balances();
       const err = errorOf(this.svm.withSigverify(true).sendTransaction(transaction));
       this.processed.add(key);
-      this.history.push({ signature, slot: this.slots.advance(1), err, accounts, before, after: this.balances() });
+      const signers = Object.keys(transaction.signatures).length;
+      this.history.push({ signature, slot: this.slots.advance(1), err, accounts, signers, before, after: this.balances() });
     }
     return signature;
   }

@@ -5,12 +5,13 @@
 import { createServer, type IncomingMessage } from "node:http";
 import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
-import { type Address, createKeyPairSignerFromPrivateKeyBytes, generateKeyPairSigner } from "@solana/kit";
+import { type Address, createKeyPairSignerFromPrivateKeyBytes, generateKeyPairSigner, type KeyPairSigner } from "@solana/kit";
 import type { PaymentRequirements } from "@x402/core/types";
 import { Buyer, type Form } from "./buyer.js";
 import { Chain, NETWORK } from "./chain.js";
 import { Facilitator, type Fault, HANG_UP, type PaymentRequest } from "./facilitator.js";
 import { type Call, type Flaws, Node, RateLimit } from "./node.js";
+import { type Sending, sendTokens } from "./sending.js";
 
 type Routes = Record<string, (body: never, argument: number) => unknown>;
 
@@ -22,6 +23,7 @@ async function startCluster(rpcUrl: string): Promise<Routes> {
   const nodes = [new Node(chain, {})];
   const facilitator = new Facilitator(feePayer, rpcUrl);
   const buyers = new Map<Address, Buyer>();
+  const signers = new Map<Address, KeyPairSigner>([[feePayer.address, feePayer]]);
   return {
     rpc: (call: Call, node) => nodes[node]?.answer(call),
     node: (flaws: Flaws) => nodes.push(new Node(chain, flaws)) - 1,
@@ -44,8 +46,10 @@ async function startCluster(rpcUrl: string): Promise<Routes> {
       const accounts = await chain.fund(signer.address, 1_000_000n);
       if (hasHistory) chain.note(accounts, chain.slots.tip - 2000);
       buyers.set(signer.address, new Buyer(chain, signer, rpcUrl));
+      signers.set(signer.address, signer);
       return signer.address;
     },
+    send: (sending: Sending) => sendTokens(chain, signers, sending),
     empty: (wallet: Address) => chain.fund(wallet, 0n),
     // Lists many later transactions of the wallet, ten to a slot.
     busy: async ({ wallet, count }: { wallet: Address; count: number }) => {

@@ -11,6 +11,8 @@ export interface Flaws {
   prunedBefore?: number;
   /** Its archive fails, which shows as `null`. */
   losesTransactions?: boolean;
+  /** Its histories leave these transactions out. */
+  omits?: string[];
   /** Its clock is out by this many seconds. */
   clockAhead?: number;
   genesisHash?: string;
@@ -111,7 +113,9 @@ class View {
         return at((subject as string[]).map((id) => this.find(id)).map((entry) => entry && this.status(entry)));
       case "getTransaction": {
         const entry = this.find(subject as string);
-        return entry && { slot: entry.slot, meta: meta(entry) };
+        if (entry === null) return null;
+        const message = { accountKeys: entry.accounts, header: { numRequiredSignatures: entry.signers } };
+        return { slot: entry.slot, blockTime: this.time(entry.slot), meta: meta(entry), transaction: { message } };
       }
       case "getSignaturesForAddress":
         return this.page(subject as Address, slot, config.before);
@@ -121,6 +125,8 @@ class View {
       }
       case "getBlock":
         return this.block(subject as number, slot);
+      case "getBlockTime":
+        return this.block(subject as number, this.tip).blockTime;
       default:
         throw new RpcError(-32601, "Method not found");
     }
@@ -148,12 +154,13 @@ class View {
     const end = before === undefined ? entries.length : entries.findIndex((entry) => entry.signature === before);
     return entries
       .filter((entry, index) => index < end && entry.accounts.includes(account))
+      .filter((entry) => this.flaws.omits?.includes(entry.signature) !== true)
       .reverse()
       .slice(0, this.flaws.pageSize ?? 1000)
       .map((entry) => ({ ...this.status(entry), signature: entry.signature, blockTime: this.time(entry.slot) }));
   }
 
-  private block(slot: number, last: number): object {
+  private block(slot: number, last: number): Record<string, unknown> {
     if (slot < this.first) throw new RpcError(-32001, `Block ${slot} cleaned up, does not exist on node`);
     if (slot > last) throw new RpcError(-32004, `Block not available for slot ${slot}`);
     if (!hasBlock(slot)) throw new RpcError(-32007, `Slot ${slot} was skipped`);
@@ -163,7 +170,12 @@ class View {
   }
 }
 
-function meta({ err, before, after }: Entry): object {
-  const balance = ({ mint, owner, amount }: Balance): object => ({ mint, owner, uiTokenAmount: { amount: String(amount) } });
+function meta({ err, accounts, before, after }: Entry): object {
+  const balance = ({ account, mint, owner, amount }: Balance): object => ({
+    accountIndex: accounts.includes(account) ? accounts.indexOf(account) : undefined,
+    mint,
+    owner,
+    uiTokenAmount: { amount: String(amount) },
+  });
   return { err, preTokenBalances: before.map(balance), postTokenBalances: after.map(balance) };
 }

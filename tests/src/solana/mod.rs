@@ -130,6 +130,11 @@ impl Cluster {
         self.call("submit", payment["payload"]["transaction"].clone()).await
     }
 
+    /// Makes these transfers of `mint`, each a sender, a recipient and an amount, in one transaction. Returns its id.
+    pub async fn send(&self, fee_payer: &str, mint: &str, transfers: &[(&str, &str, u64)]) -> String {
+        self.call("send", json!({ "feePayer": fee_payer, "mint": mint, "transfers": transfers })).await
+    }
+
     /// Every transfer out of a wallet.
     pub async fn transfers(&self, wallet: &str) -> Vec<Transfer> {
         self.call("transfers", json!(wallet)).await

@@ -100,7 +100,7 @@ impl Reader for EvmReader {
             return Ok(Lookup::Failed { is_final });
         }
         let transfers = receipt::transfers(&receipt.logs);
-        Ok(Lookup::Succeeded(Transaction { time: block.timestamp, is_final, transfers }))
+        Ok(Lookup::Succeeded(Transaction { block: block.number, time: block.timestamp, is_final, transfers }))
     }
 
     async fn token(&self, asset: &str) -> Result<Token, BoxError> {

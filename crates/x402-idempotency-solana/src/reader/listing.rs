@@ -51,10 +51,7 @@ pub(super) async fn stretch(reader: &SolanaReader, listing: &Listing<'_>) -> Res
     match older {
         Some(older) => {
             let time = seconds(older.block_time).unwrap_or(listing.cursor.time);
-            // No later stretch checks the balance that this one ends with.
-            if time < *listing.times.start() {
-                trail.end_at(&older).await?;
-            }
+            trail.end_at(&older).await?;
             let after = entries.last().map(|entry| entry.signature.clone()).or(listing.cursor.after.clone());
             let block = older.status.slot.max(listing.oldest_block.saturating_sub(1));
             trail.stretch.next = Some(Cursor { block, time, balance: trail.balance, after });
@@ -171,15 +168,20 @@ impl Trail<'_> {
         Ok(())
     }
 
+    /// Shows whether anything is missing between the stretch and the entry before it.
     async fn end_at(&mut self, older: &Entry) -> Result<(), Error> {
         if let Some((_, after)) = self.held_in(&older.signature).await? {
             self.expect(after);
+            self.balance = Some(after);
         }
         Ok(())
     }
 
-    async fn held_in(&self, id: &str) -> Result<Option<(U256, U256)>, Error> {
+    async fn held_in(&mut self, id: &str) -> Result<Option<(U256, U256)>, Error> {
         let fetched = Fetched::ask(self.rpc, id).await?;
+        if fetched.is_none() {
+            self.doubt(LOST);
+        }
         fetched.map_or(Ok(None), |fetched| fetched.held(self.listing.account, &self.address))
     }
 

@@ -128,7 +128,12 @@ impl Reader for SolanaReader {
             Some(time) => time,
             None => self.time(status.slot).await?,
         };
-        Ok(Lookup::Succeeded(Transaction { time, is_final, transfers: fetched.transfers()? }))
+        Ok(Lookup::Succeeded(Transaction {
+            block: status.slot,
+            time,
+            is_final,
+            transfers: fetched.transfers()?,
+        }))
     }
 
     async fn token(&self, asset: &str) -> Result<Token, BoxError> {

@@ -53,7 +53,7 @@ impl Fetched {
                 owners.map(|(owner, gain)| (*owner, gain.unsigned_abs())).collect()
             };
             let (senders, recipients) = (side(-1), side(1));
-            let is_sponsored = |sender: &str| self.account(0).is_some_and(|fee_payer| fee_payer != sender);
+            let is_sponsored = |sender: &str| self.has_signed_for_free(sender);
             let mut add = |sender: Option<&str>, recipient: &str, amount: u128| {
                 transfers.push(Transfer {
                     asset: mint.to_owned(),
@@ -93,6 +93,12 @@ impl Fetched {
             (None, None) => None,
             (before, after) => Some((before.unwrap_or_default(), after.unwrap_or_default())),
         })
+    }
+
+    /// The signers come first among the accounts, and the first of them pays the fee.
+    fn has_signed_for_free(&self, owner: &str) -> bool {
+        let signers = self.transaction["message"]["header"]["numRequiredSignatures"].as_u64().unwrap_or(0);
+        (1..signers.min(u8::MAX.into()) as usize).any(|index| self.account(index) == Some(owner))
     }
 
     /// The accounts of lookup tables come after the message's own, the writable ones first.
