@@ -22,7 +22,7 @@ use crate::{
 const STALLED_FOR: Duration = Duration::from_secs(60);
 /// How long a patient client waits for a rate limit. It outlasts the longest pause that is honoured.
 const PATIENCE: Duration = Duration::from_secs(70);
-/// A patient client's pauses before it tries a lost connection again.
+/// A patient client's pauses before it makes a call again.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
 /// A shorter part of a URL is taken for a word such as `v2`, and not for a key.
 const SHORTEST_KEY: usize = 6;
@@ -78,7 +78,7 @@ impl Endpoint {
     }
 
     /// A client for long work that no buyer waits for. Each call has the time limit to itself, waits out a long rate
-    /// limit, and is made again if its connection is lost.
+    /// limit, and is made again if its connection is lost or a gateway fails.
     pub fn patient_client(&self, family: Family) -> Client {
         Client { is_patient: true, ..self.client(family) }
     }
@@ -110,6 +110,7 @@ impl Client {
         for pause in RETRY_PAUSES.into_iter().filter(|_| self.is_patient) {
             match self.send(method, &params).await {
                 Err(Error::Unreachable(..)) => sleep(pause).await,
+                Err(Error::Failed(_, reason)) if transport::is_gateway_error(&reason) => sleep(pause).await,
                 answer => return answer,
             }
         }

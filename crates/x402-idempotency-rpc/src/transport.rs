@@ -64,6 +64,11 @@ fn read<T: DeserializeOwned>(status: StatusCode, body: &[u8], pause: Duration) -
     }
 }
 
+/// Whether a call failed for a reason that [`read`] took from a status of 500 or more.
+pub(crate) fn is_gateway_error(reason: &str) -> bool {
+    reason.starts_with("HTTP 5")
+}
+
 fn names_a_rate_limit(text: &str) -> bool {
     let text = text.to_lowercase();
     RATE_LIMITS.iter().any(|words| text.contains(words))
@@ -79,6 +84,14 @@ fn describe(error: reqwest::Error) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gateway_error_is_told_from_a_refusal() {
+        for (status, expected) in [(StatusCode::BAD_GATEWAY, true), (StatusCode::FORBIDDEN, false)] {
+            let reason = read::<Value>(status, b"<html>", Duration::ZERO).err().unwrap();
+            assert_eq!(is_gateway_error(&reason), expected, "{reason}");
+        }
+    }
 
     #[test]
     fn rate_limit_is_told_from_a_range_cap_and_from_pruned_state() {

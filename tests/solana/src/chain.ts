@@ -114,6 +114,15 @@ export class Chain {
     return found.exists ? { owner: found.programAddress, data: Buffer.from(found.data) } : undefined;
   }
 
+  /** The same, with a token account's amount as it was at the end of `slot`. */
+  accountAt(account: Address, slot: number): { owner: string; data: Buffer } | undefined {
+    const found = this.account(account);
+    const later = this.history.filter((entry) => entry.slot > slot).flatMap((entry) => entry.before);
+    const then = later.find((balance) => balance.account === account);
+    if (then !== undefined) found?.data.writeBigUInt64LE(then.amount, 64);
+    return found;
+  }
+
   /** The error that a transaction would meet, with its signatures unchecked. */
   simulate(wire: string): unknown {
     const { transaction, refusal } = this.read(wire);

@@ -101,7 +101,7 @@ class View {
       case "isBlockhashValid":
         return at(chain.slots.isValid(subject as string, slot));
       case "getAccountInfo": {
-        const account = chain.account(subject as Address);
+        const account = chain.accountAt(subject as Address, slot);
         const rest = { lamports: 1, executable: false, rentEpoch: 0, space: account?.data.length };
         return at(account ? { ...rest, owner: account.owner, data: [account.data.toString("base64"), "base64"] } : null);
       }

@@ -168,6 +168,11 @@ impl Signed {
         self.wallet.address()
     }
 
+    /// Who signed it.
+    pub fn wallet(&self) -> &Wallet {
+        &self.wallet
+    }
+
     /// A v2 payment that accepts exactly what was signed.
     pub fn payment(&self) -> Value {
         let Terms { rail, recipient, amount, nonce, valid_after, deadline, facilitator } = self.terms;

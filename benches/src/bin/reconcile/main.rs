@@ -1,0 +1,84 @@
+//! The memory and the calls that `reconcile` takes, as the sales, the blocks and the differences grow.
+
+mod node;
+
+use std::{sync::atomic::Ordering::Relaxed, time::SystemTime};
+
+use peak_alloc::PeakAlloc;
+use sqlx::{AssertSqlSafe, Connection, Executor, SqliteConnection};
+use x402_idempotency::{Idempotency, store::MemoryStore};
+use x402_idempotency_reconcile::{Kind, Nodes, Reconciliation};
+use x402_idempotency_sql::SqlLedger;
+
+use self::node::Chain;
+
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
+
+/// Payments, blocks and differences.
+const CASES: [[u64; 3]; 4] =
+    [[10_000, 100_000, 10], [10_000, 1_000_000, 10], [10_000, 100_000, 100], [1_000_000, 100_000, 10]];
+
+/// Half of the differences are payments with no sale, and half are sales with another amount.
+async fn ledger(url: &str, chain: &Chain, differences: u64) -> SqlLedger {
+    let ledger = SqlLedger::connect(&format!("{url}?timeout_ms=60000")).await.unwrap();
+    let (Chain { payments, blocks, first_time, .. }, [network, asset, recipient, payer]) =
+        (chain, chain.terms());
+    let hash =
+        if chain.is_solana { "'z' || replace(printf('%086d', n), '0', 'A')" } else { "printf('%064d', n)" };
+    let period = 2 * payments / differences;
+    let fill = format!(
+        "WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {payments})
+         INSERT INTO x402_sales (made_at, id, key, namespace, scheme, network, asset, recipient, payer, amount,
+             transaction_hash, transaction_search, is_recovered, is_orphaned, is_fulfilled)
+         SELECT ({first_time} + 2 * (n * {blocks} / {payments})) * 1000, randomblob(32), randomblob(32), '', 'exact',
+             '{network}', '{asset}', '{recipient}', '{payer}', iif(n % {period} = {period} / 2, '999', '1000'),
+             {hash}, {hash}, FALSE, FALSE, TRUE
+         FROM numbers WHERE n % {period} != 1"
+    );
+    SqliteConnection::connect(url).await.unwrap().execute(sqlx::raw_sql(AssertSqlSafe(fill))).await.unwrap();
+    ledger
+}
+
+/// The most memory that the process has had, where Linux tells.
+fn peak_resident() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse().ok()
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    for (name, is_solana) in [("evm", false), ("solana", true)] {
+        for [payments, blocks, differences] in CASES {
+            let first_time = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 2 * blocks;
+            let (chain, folder) =
+                (Chain { is_solana, payments, blocks, first_time }, tempfile::tempdir().unwrap());
+            let ledger =
+                ledger(&format!("sqlite://{}/books.db", folder.path().display()), &chain, differences).await;
+            let operator = Idempotency::builder(MemoryStore::default()).ledger(ledger).build().operator();
+            let (url, calls) = chain.serve().await;
+
+            HEAP.reset_peak_usage();
+            let running = tokio::spawn(async move {
+                let nodes = Nodes::connect([url]).await.unwrap();
+                Reconciliation::new(&operator, &nodes).keep_progress_in(folder.path().to_owned()).run().await
+            });
+            let report = running.await.unwrap().unwrap();
+            let counts = [Kind::Matched, Kind::ChainOnly, Kind::Amount].map(|kind| report.count(kind));
+            assert_eq!(counts, [payments - differences, differences / 2, differences / 2]);
+            assert_eq!(report.unchecked, []);
+            println!(
+                "reconcile on {name}, {payments} payments in {blocks} blocks with {differences} differences: \
+                 {} calls, {:.1} MiB of heap",
+                calls.load(Relaxed),
+                HEAP.peak_usage_as_mb(),
+            );
+        }
+    }
+    if let Some(kib) = peak_resident() {
+        println!(
+            "reconcile, with its node and SQLite in the same process: {} MiB resident at most",
+            kib / 1024
+        );
+    }
+}

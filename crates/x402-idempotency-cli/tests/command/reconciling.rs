@@ -1,1 +1,0 @@
-//! `reconcile`, on local chains.
