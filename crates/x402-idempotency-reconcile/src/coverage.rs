@@ -114,7 +114,8 @@ impl Coverage {
         let Reach { tip, latest_time } = match self.networks.get(&sale.network) {
             Some(Ok(reach)) => *reach,
             Some(Err(reason)) => return Absence::Unproven(reason.clone()),
-            None => return Absence::TooNew, // Its network had no sale when the run began.
+            // Its network had no sale when the run began.
+            None => return Absence::TooNew,
         };
         let (began, now, times) = (seconds(sale.time), seconds(self.period.now), payment_times(sale.time));
         let is_in_the_way = |gap: &&Gap| {

@@ -56,7 +56,8 @@ impl Kept {
     /// After an error it keeps no more.
     pub fn add(&mut self, block: u64, stretch: &Stretch) -> io::Result<()> {
         // Where the others end depends on the period.
-        let is_reusable = !stretch.is_partial && stretch.next.as_ref().is_some_and(|next| next.time > 0);
+        let is_reusable = !stretch.is_partial
+            && stretch.next.as_ref().is_some_and(|next| next.time > 0 && next.block < block);
         let Some(mut file) = self.file.take_if(|_| is_reusable) else { return Ok(()) };
         file.seek(SeekFrom::End(0))?;
         file.write_all(format!("{block} {}\n", serde_json::to_string(stretch)?).as_bytes())?;

@@ -135,21 +135,17 @@ async fn report(comparison: Comparison<'_>, final_blocks: Vec<FinalBlock>) -> Re
     }
 
     let mut unchecked = scan.coverage.into_unchecked();
-    // A node that named no network may be the one for an account that had no sale in the period.
-    let mut reasons: Vec<_> = nodes.silent().to_vec();
-    reasons.retain(|silent| unchecked.iter().all(|it| !it.reason.contains(silent)));
     if survey.accounts.all.is_empty() && unchecked.is_empty() && findings.is_empty() {
-        reasons.push("no sale names a recipient on the nodes' networks, so no transfers were listed".into());
+        unchecked.push(Unchecked {
+            network: None,
+            asset: None,
+            recipient: None,
+            since: period.since,
+            until: time_at(period.end()),
+            sales: 0,
+            reason: "no sale names a recipient on the nodes' networks, so no transfers were listed".into(),
+        });
     }
-    unchecked.extend(reasons.into_iter().map(|reason| Unchecked {
-        network: None,
-        asset: None,
-        recipient: None,
-        since: period.since,
-        until: time_at(period.end()),
-        sales: 0,
-        reason,
-    }));
     Report { since: period.since, until: period.until, final_blocks, findings, unchecked, totals }
 }
 

@@ -66,7 +66,7 @@ impl<'a> Scan<'a> {
             let found = furthest_first(nodes, network).await;
             scan.coverage.add_network(network, found.as_ref().map(|(_, tip)| *tip).map_err(String::clone));
             let Ok((mut readers, tip)) = found else {
-                scan.was_cut_off = true;
+                scan.was_cut_off |= nodes.of(network).is_ok();
                 continue;
             };
             for (number, watched) in survey.accounts.all.iter().enumerate() {

@@ -21,6 +21,8 @@ use crate::{
 /// How many pages of earlier sales are searched for accounts, and how many accounts are taken from them.
 const EARLIER_PAGES: u64 = 8;
 const EARLIER_ACCOUNTS: usize = 20;
+/// A network needs a node for this many seconds after its last sale.
+const IN_USE_FOR: u64 = 30 * 24 * 3600;
 /// How many sales of a network that name no account have theirs looked up.
 const ACCOUNT_LOOKUPS: usize = 10;
 
@@ -34,7 +36,7 @@ pub(crate) struct Unresolved {
 pub(crate) struct Survey {
     pub accounts: Accounts,
     pub index: Index,
-    /// The networks of the sales that were read, and of the accounts.
+    /// The networks to look at, some of which may have no node.
     pub networks: BTreeSet<String>,
 }
 
@@ -49,12 +51,11 @@ impl Survey {
         let (mut survey, mut lookups) = (Self::default(), HashMap::<String, usize>::new());
         let (served, mut pages) = (nodes.networks(), Pages::new(operator, period.sales(), progress));
         while let Some(page) = pages.next().await? {
-            for sale in page.iter().filter(|sale| served.contains(&*sale.network)) {
-                survey.accounts.learn(sale);
-                survey.index.add(sale);
-                if !survey.networks.contains(&sale.network) {
-                    survey.networks.insert(sale.network.clone());
+            for sale in &page {
+                if !survey.learn(sale, &served) {
+                    continue;
                 }
+                survey.index.add(sale);
                 if sale.transaction.is_some() && (sale.asset.is_none() || sale.recipient.is_none()) {
                     let count = lookups.entry(sale.network.clone()).or_default();
                     *count += 1;
@@ -65,11 +66,25 @@ impl Survey {
             }
         }
         survey.index.sort();
-        let pending = unresolved.iter().map(|purchase| &purchase.terms);
-        pending.filter(|it| served.contains(&*it.network)).for_each(|it| survey.accounts.learn(it));
+        for purchase in unresolved {
+            survey.learn(&purchase.terms, &served);
+        }
         survey.learn_from_earlier(operator, period, &served).await?;
-        survey.networks.extend(survey.accounts.all.iter().map(|watched| watched.network.clone()));
+
         Ok(survey)
+    }
+
+    /// Notes a sale's network and account, and says whether a node serves them.
+    fn learn(&mut self, sale: &Booked, served: &BTreeSet<&str>) -> bool {
+        let is_served = served.contains(&*sale.network);
+        let needs_a_node = !sale.is_passed && !sale.network.is_empty();
+        if (is_served || needs_a_node) && !self.networks.contains(&sale.network) {
+            self.networks.insert(sale.network.clone());
+        }
+        if is_served {
+            self.accounts.learn(sale);
+        }
+        is_served
     }
 
     /// A v1 payment on a plain route names no token and no recipient, but its transaction does.
@@ -101,8 +116,12 @@ impl Survey {
         for start in starts {
             filter.since = Some(time_at(start));
             for sale in operator.sales(&filter, None).await?.iter().rev().map(Booked::of) {
-                if self.accounts.all.len() < most && served.contains(&*sale.network) {
-                    self.accounts.learn(&sale);
+                let is_wanted = match served.contains(&*sale.network) {
+                    true => self.accounts.all.len() < most,
+                    false => seconds(sale.time) + IN_USE_FOR >= end,
+                };
+                if is_wanted {
+                    self.learn(&sale, served);
                 }
             }
             filter.until = filter.since;

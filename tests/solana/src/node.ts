@@ -13,6 +13,8 @@ export interface Flaws {
   losesTransactions?: boolean;
   /** Its histories leave these transactions out. */
   omits?: string[];
+  /** It fails when it is asked for the history before this transaction. */
+  failsBefore?: string;
   /** Its clock is out by this many seconds. */
   clockAhead?: number;
   genesisHash?: string;
@@ -150,6 +152,7 @@ class View {
 
   /** It is empty, with no error, if the node does not have `before`. */
   private page(account: Address, last: number, before?: string): object[] {
+    if (before !== undefined && before === this.flaws.failsBefore) throw new RpcError(-32603, "Internal error");
     const entries = this.entries(last);
     const end = before === undefined ? entries.length : entries.findIndex((entry) => entry.signature === before);
     return entries

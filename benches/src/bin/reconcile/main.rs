@@ -7,7 +7,7 @@ use std::{sync::atomic::Ordering::Relaxed, time::SystemTime};
 use peak_alloc::PeakAlloc;
 use sqlx::{AssertSqlSafe, Connection, Executor, SqliteConnection};
 use x402_idempotency::{Idempotency, store::MemoryStore};
-use x402_idempotency_reconcile::{Kind, Nodes, Reconciliation};
+use x402_idempotency_reconcile::{Kind, Nodes, Reconciliation, Report};
 use x402_idempotency_sql::SqlLedger;
 
 use self::node::Chain;
@@ -40,45 +40,48 @@ async fn ledger(url: &str, chain: &Chain, differences: u64) -> SqlLedger {
     ledger
 }
 
-/// The most memory that the process has had, where Linux tells.
+/// The most KiB that the process has had, with the node and SQLite, where Linux tells.
 fn peak_resident() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse().ok()
 }
 
+async fn measure(is_solana: bool, [payments, blocks, differences]: [u64; 3]) -> Report {
+    let first_time = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 2 * blocks;
+    let (chain, folder) = (Chain { is_solana, payments, blocks, first_time }, tempfile::tempdir().unwrap());
+    let ledger = ledger(&format!("sqlite://{}/books.db", folder.path().display()), &chain, differences).await;
+    let operator = Idempotency::builder(MemoryStore::default()).ledger(ledger).build().operator();
+    let (url, calls) = chain.serve().await;
+
+    HEAP.reset_peak_usage();
+    let running = tokio::spawn(async move {
+        let nodes = Nodes::connect([url]).await.unwrap();
+        Reconciliation::new(&operator, &nodes).keep_progress_in(folder.path().to_owned()).run().await
+    });
+    let report = running.await.unwrap().unwrap();
+    println!(
+        "reconcile on {}, {payments} payments in {blocks} blocks with {differences} differences: \
+         {} calls, {:.1} MiB of heap, {} MiB resident at most so far",
+        if is_solana { "solana" } else { "evm" },
+        calls.load(Relaxed),
+        HEAP.peak_usage_as_mb(),
+        peak_resident().map_or("?".to_owned(), |kib| (kib / 1024).to_string()),
+    );
+    report
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    for (name, is_solana) in [("evm", false), ("solana", true)] {
-        for [payments, blocks, differences] in CASES {
-            let first_time = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 2 * blocks;
-            let (chain, folder) =
-                (Chain { is_solana, payments, blocks, first_time }, tempfile::tempdir().unwrap());
-            let ledger =
-                ledger(&format!("sqlite://{}/books.db", folder.path().display()), &chain, differences).await;
-            let operator = Idempotency::builder(MemoryStore::default()).ledger(ledger).build().operator();
-            let (url, calls) = chain.serve().await;
-
-            HEAP.reset_peak_usage();
-            let running = tokio::spawn(async move {
-                let nodes = Nodes::connect([url]).await.unwrap();
-                Reconciliation::new(&operator, &nodes).keep_progress_in(folder.path().to_owned()).run().await
-            });
-            let report = running.await.unwrap().unwrap();
+    for case @ [payments, _, differences] in CASES {
+        for is_solana in [false, true] {
+            let report = measure(is_solana, case).await;
             let counts = [Kind::Matched, Kind::ChainOnly, Kind::Amount].map(|kind| report.count(kind));
             assert_eq!(counts, [payments - differences, differences / 2, differences / 2]);
             assert_eq!(report.unchecked, []);
-            println!(
-                "reconcile on {name}, {payments} payments in {blocks} blocks with {differences} differences: \
-                 {} calls, {:.1} MiB of heap",
-                calls.load(Relaxed),
-                HEAP.peak_usage_as_mb(),
-            );
         }
     }
-    if let Some(kib) = peak_resident() {
-        println!(
-            "reconcile, with its node and SQLite in the same process: {} MiB resident at most",
-            kib / 1024
-        );
-    }
+    // More differences than one run looks into.
+    let report = measure(false, [1_000_000, 100_000, 500_000]).await;
+    assert_eq!([Kind::Matched, Kind::LedgerOnly].map(|kind| report.count(kind)), [500_000, 0]);
+    assert!(!report.unchecked.is_empty());
 }

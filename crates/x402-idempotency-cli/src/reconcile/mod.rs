@@ -19,7 +19,7 @@ use x402_idempotency_reconcile::{Nodes, ReconcileError, Reconciliation};
 
 use self::progress::ProgressLine;
 use crate::{
-    output::{Ending, Output},
+    output::{Ending, Output, as_text},
     sales::time,
 };
 
@@ -32,6 +32,7 @@ It exits with 3 if anything differs or could not be checked. If it is stopped, r
 pub struct Options {
     /// An EVM or Solana node that keeps old state. Repeat it for each network, and for a node to fall back on
     #[arg(long, value_name = "URL", required = true)]
+    #[arg(env = "X402_IDEMPOTENCY_RPC", hide_env_values = true, value_delimiter = ' ')]
     rpc: Vec<String>,
     /// From this time on. By default, from an hour before the first purchase
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
@@ -48,10 +49,14 @@ pub struct Options {
 }
 
 pub async fn run(operator: &Operator, options: &Options, output: Output) -> Result<Ending, BoxError> {
-    let nodes = Nodes::connect(&options.rpc).await?;
+    let nodes = Nodes::connect(options.rpc.iter().filter(|url| !url.is_empty())).await?;
+    if nodes.networks().is_empty() && nodes.silent().is_empty() {
+        return Err("--rpc is empty. Give it the URL of a node".into());
+    }
     if nodes.networks().is_empty() {
         return Err(format!("the books could not be checked: {}", nodes.silent().join("; ")).into());
     }
+    nodes.silent().iter().for_each(|silent| eprintln!("warning: {}", as_text(silent)));
     let line = ProgressLine::default();
     let report = Reconciliation::new(operator, &nodes)
         .since(options.day.or(options.since))

@@ -11,6 +11,7 @@ use e2e::{
 use serde_json::{Value, json};
 use x402_idempotency::{Idempotency, Route};
 use x402_idempotency_reconcile::{Lookup, NodeError, Nodes, U256};
+use x402_idempotency_testkit::Fault;
 
 use super::{Books, age, ago, entries, in_hours, made_up_hash, pay};
 use crate::{on_chain::strand, support};
@@ -128,6 +129,27 @@ async fn payments_of_one_transaction_are_told_apart_and_an_unresolved_one_is_nam
 
 #[tokio::test]
 #[ignore = "needs anvil"]
+async fn unresolved_permit_explains_one_transfer_of_its_payer_and_amount() {
+    let (books, chain) = (Books::open().await, Chain::start().await);
+    let wallet = chain.wallet().await;
+    let signed = wallet.sign(Terms::new(Rail::Permit2, 300));
+    books
+        .shop
+        .strand_altered(Fault::LoseRequest, |it| it["payload"] = signed.payment()["payload"].take())
+        .await;
+    let other_amount = pay(&chain, &wallet, Rail::Permit2, 999).await;
+    let paid = chain.settle(&signed).await.to_string();
+    chain.mine_at(in_hours(0) + 30).await;
+    let again = pay(&chain, &wallet, Rail::Permit2, 1000).await;
+    age(&chain).await;
+
+    let report = books.report(chain.url(), 3).await;
+    assert_eq!(entries(&report["unresolved"]), [("unresolved", &*paid)]);
+    assert_eq!(entries(&report["differences"]), [("chain_only", &*other_amount), ("chain_only", &again)]);
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
 async fn passed_schemes_are_listed_apart() {
     let (books, chain) = (Books::open().await, Chain::start().await);
     let wallet = chain.wallet().await;
@@ -188,6 +210,15 @@ async fn period_with_no_sales_is_searched_at_the_accounts_of_earlier_ones() {
     books.add(wallet.address(), made_up_hash(), |it| it.time -= Duration::from_hours(24 * 40)).await;
     let report = books.run(&["--json", "--rpc", chain.url(), "--since", "yesterday"]).await.json(3);
     assert_eq!(entries(&report["differences"]), [("chain_only", &*missed)]);
+
+    // A network that has no node counts until it has been out of use for a month.
+    for (network, days) in [("eip155:1", 40), ("eip155:137", 5)] {
+        let terms = (Some(network.into()), ago(days * 24 * 3600));
+        books.add(wallet.address(), made_up_hash(), |it| (it.network, it.time) = terms).await;
+    }
+    let report = books.run(&["--json", "--rpc", chain.url(), "--since", "yesterday"]).await.json(3);
+    let unchecked = report["unchecked"].as_array().unwrap();
+    assert_eq!(unchecked.iter().map(|it| &it["network"]).collect::<Vec<_>>(), ["eip155:137"]);
 }
 
 #[tokio::test]

@@ -141,6 +141,32 @@ async fn many_sales_are_checked_by_their_sum_and_one_wrong_amount_is_still_found
 
 #[tokio::test]
 #[ignore = "needs Node.js"]
+async fn run_that_is_cut_off_goes_on_from_there() {
+    let (cluster, books) = (Cluster::start().await, Books::open().await);
+    let wallet = cluster.wallet().await;
+    let mut paid = Vec::new();
+    for amount in [1000, 1000, 1000, 900, 1000, 1000, 1000, 1000] {
+        paid.push(sell(&books, &cluster, &wallet, amount).await);
+    }
+    cluster.advance(HOURS).await;
+    let failing = cluster.node(json!({ "pageSize": 3, "failsBefore": paid[2] })).await;
+    assert!(books.report(&failing, 3).await["unchecked"].to_string().contains("gave no answer"));
+
+    sell(&books, &cluster, &wallet, 1000).await;
+    cluster.advance(FINALITY).await;
+    let node = cluster.node(json!({})).await;
+    let resumed = books.report(&node, 3).await;
+    let calls = cluster.calls(&node, "getTransaction").await;
+    assert_eq!(
+        (&resumed["matched"], entries(&resumed["differences"])),
+        (&json!(8), vec![("amount", &*paid[3])])
+    );
+    assert_eq!(resumed, books.report(&node, 3).await);
+    assert!(2 * calls < cluster.calls(&node, "getTransaction").await, "{calls}");
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js"]
 async fn nodes_show_the_owners_that_a_transaction_paid() {
     let cluster = Cluster::start().await;
     let (wallet, other) = (cluster.wallet().await, cluster.wallet().await);
