@@ -15,6 +15,8 @@ const MOST_LAG: u64 = 15 * 60;
 const MOST_FINALITY_LAG: u64 = 2 * 60 * 60;
 /// A chain that makes no blocks during the run counts as current for this long after its last.
 const IDLE: u64 = 2 * 60;
+/// How long a seller can take to learn of a payment, or to give it up as unresolved.
+const IN_FLIGHT: u64 = 5 * 60;
 /// Block times are whole seconds, and are set before the block is made.
 const ROUNDING: u64 = 2;
 
@@ -107,6 +109,15 @@ impl Coverage {
         let time = seconds(sale.time)..=seconds(sale.time);
         let (times, count) = self.sales.entry((sale.network.clone(), reason)).or_insert((time.clone(), 0));
         (*times, *count) = (joined(times, &time), *count + 1);
+    }
+
+    /// Whether the seller may still be waiting for the answer to a payment of this time. Where blocks are final within
+    /// seconds, a transfer can be listed before it is a sale or an unresolved purchase. A chain that makes no blocks
+    /// is settling nothing.
+    pub fn may_be_in_flight(&self, network: &str, time: u64) -> bool {
+        let is_live =
+            matches!(self.networks.get(network), Some(Ok(it)) if it.latest_time > it.tip.latest_time);
+        is_live && time >= seconds(self.period.now).saturating_sub(IN_FLIGHT)
     }
 
     /// Judges a sale that no listing had, and whose transaction, if it names one, no node knows.

@@ -63,7 +63,7 @@ pub enum Kind {
     /// A sale of a scheme that pays many sales in one later transfer, or a plain transfer to an account with such
     /// sales. They are not compared with each other.
     Passed,
-    /// A sale whose payment is not in a final block yet.
+    /// A sale whose payment is not in a final block yet, or a payment of the last minutes that may be about to be booked.
     TooNew,
     /// A sale or a transfer that could not be checked.
     Unchecked,

@@ -85,7 +85,7 @@ pub fn verdict(report: &Report) -> String {
     };
     match report.count(Kind::TooNew) {
         0 => format!("{matched} matched, {found}."),
-        too_new => format!("{matched} matched, {found}. Too new to be final: {}.", counted(too_new, "sale")),
+        too_new => format!("{matched} matched, {found}. Too new to judge: {too_new}."),
     }
 }
 

@@ -58,6 +58,11 @@ impl Comparison<'_> {
                     self.scan.coverage.add_gap(&watched.network, None, 0..=self.period.end(), TOO_MANY);
                     self.count_stray(stray, Kind::Unchecked, None);
                 }
+                (None, Kind::ChainOnly)
+                    if self.scan.coverage.may_be_in_flight(&watched.network, stray.time) =>
+                {
+                    self.count_stray(stray, Kind::TooNew, None);
+                }
                 (None, kind) => self.count_stray(stray, kind, None),
             }
         }

@@ -2,6 +2,8 @@
 
 mod bad_nodes;
 mod evm;
+mod networks;
+mod periods;
 mod printing;
 mod solana;
 
