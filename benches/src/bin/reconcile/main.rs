@@ -2,7 +2,7 @@
 
 mod node;
 
-use std::{sync::atomic::Ordering::Relaxed, time::SystemTime};
+use std::{process::Command, sync::atomic::Ordering::Relaxed, time::SystemTime};
 
 use peak_alloc::PeakAlloc;
 use sqlx::{AssertSqlSafe, Connection, Executor, SqliteConnection};
@@ -15,9 +15,20 @@ use self::node::Chain;
 #[global_allocator]
 static HEAP: PeakAlloc = PeakAlloc;
 
-/// Payments, blocks and differences.
-const CASES: [[u64; 3]; 4] =
-    [[10_000, 100_000, 10], [10_000, 1_000_000, 10], [10_000, 100_000, 100], [1_000_000, 100_000, 10]];
+/// The kind of chain, and its payments, blocks and differences.
+const CASES: [&str; 9] = [
+    "evm 10000 100000 10",
+    "evm 10000 1000000 10",
+    "evm 10000 100000 100",
+    "evm 1000000 100000 10",
+    "evm 1000000 100000 500000",
+    "solana 10000 100000 10",
+    "solana 10000 1000000 10",
+    "solana 10000 100000 100",
+    "solana 1000000 100000 10",
+];
+/// One run looks into no more differences than this.
+const MOST_DIFFERENCES: u64 = 20_000;
 
 /// Half of the differences are payments with no sale, and half are sales with another amount.
 async fn ledger(url: &str, chain: &Chain, differences: u64) -> SqlLedger {
@@ -34,7 +45,8 @@ async fn ledger(url: &str, chain: &Chain, differences: u64) -> SqlLedger {
          SELECT ({first_time} + 2 * (n * {blocks} / {payments})) * 1000, randomblob(32), randomblob(32), '', 'exact',
              '{network}', '{asset}', '{recipient}', '{payer}', iif(n % {period} = {period} / 2, '999', '1000'),
              {hash}, {hash}, FALSE, FALSE, TRUE
-         FROM numbers WHERE n % {period} != 1"
+         FROM numbers WHERE n % {period} != 1;
+         PRAGMA wal_checkpoint(TRUNCATE)"
     );
     SqliteConnection::connect(url).await.unwrap().execute(sqlx::raw_sql(AssertSqlSafe(fill))).await.unwrap();
     ledger
@@ -61,7 +73,7 @@ async fn measure(is_solana: bool, [payments, blocks, differences]: [u64; 3]) -> 
     let report = running.await.unwrap().unwrap();
     println!(
         "reconcile on {}, {payments} payments in {blocks} blocks with {differences} differences: \
-         {} calls, {:.1} MiB of heap, {} MiB resident at most so far",
+         {} calls, {:.1} MiB of heap, {} MiB resident at most",
         if is_solana { "solana" } else { "evm" },
         calls.load(Relaxed),
         HEAP.peak_usage_as_mb(),
@@ -70,18 +82,21 @@ async fn measure(is_solana: bool, [payments, blocks, differences]: [u64; 3]) -> 
     report
 }
 
+/// Each case has a process of its own, whose resident memory is then that case's alone.
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    for case @ [payments, _, differences] in CASES {
-        for is_solana in [false, true] {
-            let report = measure(is_solana, case).await;
-            let counts = [Kind::Matched, Kind::ChainOnly, Kind::Amount].map(|kind| report.count(kind));
-            assert_eq!(counts, [payments - differences, differences / 2, differences / 2]);
-            assert_eq!(report.unchecked, []);
+    let arguments: Vec<_> = std::env::args().collect();
+    let [_, kind, payments, blocks, differences] = &arguments[..] else {
+        for case in CASES {
+            let program = std::env::current_exe().unwrap();
+            assert!(Command::new(program).args(case.split(' ')).status().unwrap().success());
         }
-    }
-    // More differences than one run looks into.
-    let report = measure(false, [1_000_000, 100_000, 500_000]).await;
-    assert_eq!([Kind::Matched, Kind::LedgerOnly].map(|kind| report.count(kind)), [500_000, 0]);
-    assert!(!report.unchecked.is_empty());
+        return;
+    };
+    let case @ [payments, _, differences] = [payments, blocks, differences].map(|it| it.parse().unwrap());
+    let report = measure(kind == "solana", case).await;
+    let counts = [Kind::Matched, Kind::LedgerOnly].map(|kind| report.count(kind));
+    assert_eq!(counts, [payments - differences, 0]);
+    assert_eq!(report.unchecked.is_empty(), differences <= MOST_DIFFERENCES);
+    assert_eq!(report.differences().count() as u64, differences.min(MOST_DIFFERENCES));
 }

@@ -11,6 +11,7 @@ use self::strays::Stray;
 use crate::{
     booked::Booked,
     coverage::Absence,
+    index::Index,
     nodes::Nodes,
     period::Period,
     progress::OnProgress,
@@ -57,6 +58,8 @@ impl Comparison<'_> {
         while let Some(page) = pages.next().await? {
             page.into_iter().for_each(|sale| self.sort(sale, &mut open));
         }
+        // Its memory is needed for the findings.
+        self.survey.index = Index::default();
         self.look_up(&mut open).await?;
         self.explain_strays(&mut open);
         for sale in &open.absent {
