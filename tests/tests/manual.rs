@@ -71,7 +71,7 @@ fn pages() -> Vec<String> {
     let names = |folder: &str| {
         read_dir(root().join(folder)).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap())
     };
-    let docs = names("docs").map(|name| format!("docs/{name}"));
+    let docs = names("docs").filter(|name| name.ends_with(".md")).map(|name| format!("docs/{name}"));
     let crates = names("crates").map(|name| format!("crates/{name}/README.md"));
     let examples = names("examples").map(|name| format!("examples/{name}/README.md"));
     let others =

@@ -90,6 +90,10 @@ impl Ledger for LateLedger {
         self.reached()?.backlog(namespace).await
     }
 
+    async fn check_write(&self) -> Result<(), BoxError> {
+        self.reached()?.check_write().await
+    }
+
     async fn replace_refund(&self, sale: &Sale) -> Result<(), BoxError> {
         self.reached()?.replace_refund(sale).await
     }

@@ -165,7 +165,7 @@ async fn version_2_opens_whole() {
         "amount": "1000", "recipient": "0x209693Bc6afc0C5328bA36FaF03C514EF312287C",
         "payer": "0xA12169772DE939471c84cd5790A1D6EF2e06E2d7",
         "transaction": "0xc4d0b33b784b8ff0b0f021eafc126ad2bcf3ec6f0b68ae4c645c204232d8c443",
-        "status": 200, "delivered": true, "resent": false, "unprotected": false, "recovered": false, "orphaned": false, "fulfilled": false, "refund": null,
+        "status": 200, "delivered": true, "resent": false, "retried": false, "unprotected": false, "recovered": false, "orphaned": false, "fulfilled": false, "refund": null,
     });
     assert_eq!(json!(inspect(IN_BODY_STORE).await.as_sale()), expected);
     assert!(!inspect(IN_BODY_STORE).await.awaits_ledger());

@@ -8,7 +8,7 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
 
 import { getRequestListener } from "@hono/node-server";
-import { HTTPFacilitatorClient } from "@x402/core/server";
+import { type FacilitatorConfig, HTTPFacilitatorClient } from "@x402/core/server";
 import { ExactEvmScheme } from "@x402/evm/exact/server";
 import { paymentMiddleware, x402ResourceServer } from "@x402/hono";
 import { Hono } from "hono";
@@ -27,7 +27,8 @@ if (cluster.isPrimary) {
   for (let started = 0; started < WORKERS; started++) cluster.fork();
 } else {
   const token = { Authorization: `Bearer ${process.env.TOKEN ?? ""}` };
-  const createAuthHeaders = () => Promise.resolve({ verify: token, settle: token, supported: token });
+  const createAuthHeaders: FacilitatorConfig["createAuthHeaders"] = () =>
+    Promise.resolve({ verify: token, settle: token, supported: token });
   const network = "eip155:84532";
   const payTo = "0x209693Bc6afc0C5328bA36FaF03C514EF312287C";
   const accepts = { scheme: "exact", network, payTo, price: "$0.001", maxTimeoutSeconds: 300 } as const;

@@ -33,6 +33,7 @@ async fn check_creates_postgres_tables_only_when_told() {
     run(&["check", "--store", &server.url()]).await.assert(1, "no store here");
     let accepting = format!("{}?accept_data_loss=true", server.url());
     run(&["check", "--create", "--store", &accepting]).await.assert(3, "fsync = on");
+    run(&["check", "--store", &accepting]).await.assert(3, "The ledger takes writes");
     run(&["check", "--store", &server.url()]).await.assert(1, "fsync = on");
     run(&["list", "--store", &server.url()]).await.assert(0, "No unresolved purchases");
 }

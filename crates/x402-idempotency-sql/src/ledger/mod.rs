@@ -4,7 +4,11 @@ mod terms;
 mod totals;
 pub(crate) mod triggers;
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{
+    ops::Range,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use async_trait::async_trait;
 use x402_idempotency::{
@@ -20,6 +24,7 @@ use self::{
 use crate::{
     ConnectError, SqlStoreBuilder,
     database::{Database, Opened},
+    error::CallError,
     open,
     statement::Statement,
 };
@@ -121,6 +126,22 @@ impl Ledger for SqlLedger {
         (backlog.undelivered, backlog.unfulfilled) =
             (row.integer(0)?.try_into()?, row.integer(1)?.try_into()?);
         Ok(Some(backlog))
+    }
+
+    async fn check_write(&self) -> Result<(), BoxError> {
+        let none = Key::from_bytes([0; 32]);
+        match self
+            .0
+            .database
+            .write(self.0.statements.insert_twice(&Sale::new(none, none, SystemTime::now())))
+            .await
+        {
+            Err(CallError::Driver(sqlx::Error::Database(error))) if error.is_unique_violation() => {
+                self.postpone(&none, Duration::ZERO).await
+            }
+            Err(error) => Err(error.into()),
+            Ok(_) => Err("its table takes one sale twice".into()),
+        }
     }
 
     async fn replace_refund(&self, sale: &Sale) -> Result<(), BoxError> {

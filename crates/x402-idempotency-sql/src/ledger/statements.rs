@@ -8,7 +8,7 @@ use x402_idempotency::{
     store::Key,
 };
 
-use super::rows::{COLUMNS, millis, optional_time, time};
+use super::rows::{COLUMNS, millis, optional_time, time, values};
 use crate::{
     database::Dialect,
     grouped::{Access, Grouped},
@@ -130,6 +130,18 @@ impl Statements {
         }
         parameters.push(count(limit));
         Statement::new(&checked(format!("{sql} ORDER BY {order} LIMIT ${}", parameters.len())), parameters)
+    }
+
+    /// The second row fails, and so takes the first back before anything can see it.
+    pub(super) fn insert_twice(&self, sale: &Sale) -> Statement {
+        let parameters: Vec<_> =
+            [Parameter::copy_of(sale.id.as_bytes())].into_iter().chain(values(sale)).collect();
+        let row = (1..=parameters.len()).map(|number| format!("${number}")).collect::<Vec<_>>().join(", ");
+        let sql = format!(
+            "INSERT INTO {} ({COLUMNS}, payer_search, transaction_search) VALUES ({row}), ({row})",
+            self.table
+        );
+        Statement::new(&checked(sql), parameters)
     }
 
     pub(super) fn due(&self, namespace: &str, limit: usize) -> Statement {

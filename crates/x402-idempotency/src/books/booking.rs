@@ -135,7 +135,7 @@ impl Books {
     }
 
     pub(crate) async fn check_write(&self) -> Result<(), BoxError> {
-        self.in_time(self.ledger.postpone(&Key::from_bytes(rand::random()), Duration::ZERO)).await
+        self.in_time(self.ledger.check_write()).await
     }
 
     /// Past the limit, `work` is left to the sweeper.

@@ -55,6 +55,12 @@ pub trait Ledger: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// Fails unless a sale could be added and changed now. It leaves nothing behind. By default it only postpones a sale
+    /// that is not there.
+    async fn check_write(&self) -> Result<(), BoxError> {
+        self.postpone(&Key::from_bytes(rand::random()), Duration::ZERO).await
+    }
+
     /// Gives the sale that has this one's id its `refund`, `refund_amount` and `refunded_at`, in place of its own.
     /// One that is left with no refund is due again, unless it is fulfilled. By default it fails, so that a refund
     /// cannot be corrected.

@@ -138,6 +138,10 @@ impl Record {
         self.is_refunded = true;
     }
 
+    pub(crate) fn unmark_refunded(&mut self) {
+        self.is_refunded = false;
+    }
+
     /// From now on each write of the record also removes its response.
     pub(crate) fn erase(&mut self) {
         self.is_erased = true;

@@ -2,7 +2,6 @@ use std::time::SystemTime;
 
 use serde::{Serialize, Serializer};
 
-use super::record::Record;
 use crate::base::Key;
 
 /// One settlement. It holds no identifier, query or body.
@@ -108,12 +107,6 @@ impl Sale {
     /// Whether it is known not to be delivered, and is not refunded.
     pub fn is_owed_a_refund(&self) -> bool {
         self.delivered == Some(false) && self.refund.is_none()
-    }
-}
-
-impl Record {
-    pub(crate) fn unmark_refunded(&mut self) {
-        self.is_refunded = false;
     }
 }
 

@@ -100,7 +100,7 @@ async fn an_authorization_buys_once_in_either_protocol(stall: &Stall) {
     let credential = header(&first, "x-test-credentials");
     let resent =
         whole(client().get(format!("{}/paid", replica.proxy.url)).header("authorization", credential)).await;
-    assert_problem(&resent, 410, "response_gone", "settled");
+    assert_problem(&resent, 410, "response_unavailable", "settled");
     assert!(
         resent.headers().contains_key("payment-receipt")
             && !resent.headers().contains_key("payment-response")
