@@ -27,7 +27,7 @@ const CASES: [&str; 9] = [
     "solana 10000 100000 100",
     "solana 1000000 100000 10",
 ];
-/// One run looks into no more differences than this.
+/// With more differences than this, one run leaves some unchecked.
 const MOST_DIFFERENCES: u64 = 20_000;
 
 /// Half of the differences are payments with no sale, and half are sales with another amount.
@@ -98,5 +98,6 @@ async fn main() {
     let counts = [Kind::Matched, Kind::LedgerOnly].map(|kind| report.count(kind));
     assert_eq!(counts, [payments - differences, 0]);
     assert_eq!(report.unchecked.is_empty(), differences <= MOST_DIFFERENCES);
-    assert_eq!(report.differences().count() as u64, differences.min(MOST_DIFFERENCES));
+    let found = report.differences().count() as u64;
+    assert!((differences.min(MOST_DIFFERENCES)..=differences).contains(&found), "{found}");
 }
