@@ -61,7 +61,7 @@ async fn start_proxy(program: &str, folder: &Path, upstream: SocketAddr) -> Serv
     let (address, url, mut command) = (free_address(), format!("http://{upstream}"), Command::new(program));
     command.args(["proxy", "--listen", &address.to_string(), "--facilitator-listen", "127.0.0.1:0"]);
     // Nothing is paid for, so the facilitator is never called.
-    command.args(["--upstream", &url, "--facilitator", &url, "--no-rpc"]);
+    command.args(["--upstream", &url, "--facilitator", &url, "--rpc", "none"]);
     command.args(["--store", &format!("sqlite://{}/x402.db", folder.display())]);
     Server::start(command.env("TOKIO_WORKER_THREADS", "1").env("RUST_LOG", "error"), address).await
 }
