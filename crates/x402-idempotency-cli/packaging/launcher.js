@@ -43,7 +43,7 @@ function findProgram() {
 function supervise(program, args) {
   // Windows gives Ctrl-C to the program itself, and a signal from here would kill it at once.
   /** @type {NodeJS.Signals[]} */
-  const signals = isWindows ? ["SIGINT", "SIGBREAK"] : ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"];
+  const signals = isWindows ? ["SIGINT", "SIGBREAK"] : ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"];
   for (const signal of signals) process.on(signal, () => isWindows || child.kill(signal));
 
   // In a process group of its own, the program gets a signal to this group, such as Ctrl-C, only once.

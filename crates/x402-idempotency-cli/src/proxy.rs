@@ -122,6 +122,7 @@ fn proxy(options: &ProxyOptions, upstream: &str) -> Result<Proxy, BoxError> {
         }
     }
     Ok(proxy
+        .lacks_node(nodes_in(&options.rpc).is_empty())
         .trust_forwarded(options.trust_forwarded)
         .expose_inner_listener(options.expose_facilitator_listener))
 }

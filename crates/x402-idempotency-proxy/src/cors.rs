@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{body::Body, extract::Request};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use tokio::time::timeout;
-use x402_idempotency::headers::cors_exposed;
+use x402_idempotency::{headers::cors_exposed, mpp::PAYMENT_RECEIPT};
 
 use crate::{
     app::App,
@@ -87,7 +87,9 @@ pub(crate) fn apply(apps: HeaderMap, response: &mut HeaderMap) {
     }
     let exposed: Vec<_> = response.get_all(header::ACCESS_CONTROL_EXPOSE_HEADERS).iter().cloned().collect();
     response.extend(apps);
-    for name in exposed.into_iter().chain(cors_exposed().into_iter().map(HeaderValue::from)) {
+    let ours =
+        cors_exposed().into_iter().chain(response.contains_key(PAYMENT_RECEIPT).then_some(PAYMENT_RECEIPT));
+    for name in exposed.into_iter().chain(ours.map(HeaderValue::from)) {
         response.append(header::ACCESS_CONTROL_EXPOSE_HEADERS, name);
     }
 }

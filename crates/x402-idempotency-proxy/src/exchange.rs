@@ -48,6 +48,7 @@ pub(crate) struct Upstream {
     pub(crate) switchboard: Arc<Switchboard>,
     pub(crate) wiring: Wiring,
     pub(crate) paid_urls: PaidUrls,
+    pub(crate) lacks_node: bool,
     /// Counts the requests whose paywall may yet call.
     pub(crate) exchanges: TaskTracker,
 }

@@ -17,7 +17,6 @@ use x402_idempotency::{
 
 use crate::{
     app::{Peer, admit},
-    challenges::Challenges,
     check,
     cors::{self, Origins, Preflight},
     exchange::{Exchange, Upstream},
@@ -32,7 +31,6 @@ pub(crate) struct Front {
     upstream: Arc<Upstream>,
     mcp: Mcp,
     origins: Origins,
-    challenges: Challenges,
     paid: Counter,
     unpaid: Counter,
 }
@@ -64,7 +62,6 @@ impl Front {
             upstream,
             mcp: Mcp::new(),
             origins: Origins::default(),
-            challenges: Challenges::default(),
             paid: count("present"),
             unpaid: count("absent"),
         }
@@ -88,7 +85,10 @@ impl Front {
             .as_ref()
             .and_then(|kind| serde_json::from_slice(kind.as_bytes()).ok().filter(Value::is_object));
         let mut response = match self.targets.find(request.uri().path()) {
-            _ if let Some(kind) = &checked => Box::pin(check::answer(&self.upstream, kind, request)).await,
+            _ if let Some(kind) = &checked => {
+                self.unpaid.increment(1);
+                Box::pin(check::answer(&self.upstream, kind, request)).await
+            }
             Target::Lookup(lookup) => {
                 self.unpaid.increment(1);
                 lookup.clone().oneshot(request).await.into_response()
@@ -119,7 +119,7 @@ impl Front {
         if call.is_none() && !has_payment(request.headers()) {
             self.unpaid.increment(1);
             let url = self.upstream.paid_urls.url(request.method(), request.uri());
-            let outcome = self.challenges.pass(app, request).await;
+            let outcome = app.pass(request).await;
             self.upstream.paid_urls.note(url, &outcome);
             let answer = path.route.pass(outcome).await;
             let is_from_app = answer.is_ok();

@@ -11,13 +11,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::{
-    StatusCode, Uri,
+    HeaderName, StatusCode, Uri,
     header::{AUTHORIZATION, CONNECTION, WWW_AUTHENTICATE},
 };
 use tokio_util::sync::CancellationToken;
 use x402_idempotency::guard::Problem;
 
 use crate::{
+    app::is_forwarding,
     calls::{InnerListener, error},
     error::SetupError,
 };
@@ -99,8 +100,16 @@ impl Gateway {
             return ([(WWW_AUTHENTICATE, "Bearer")], refusal).into_response();
         };
         *request.uri_mut() = own;
-        // The paywall's headers may go on to the facilitator.
-        request.headers_mut().remove(AUTHORIZATION);
+        // The paywall's headers may go on to the facilitator, whose own CDN can refuse those of ours.
+        let is_of_this_hop = |name: &&HeaderName| {
+            *name == AUTHORIZATION
+                || is_forwarding(name)
+                || name.as_str().starts_with("cf-")
+                || *name == "cdn-loop"
+        };
+        for name in request.headers().keys().filter(is_of_this_hop).cloned().collect::<Vec<_>>() {
+            request.headers_mut().remove(name);
+        }
         self.calls.answer(request).await
     }
 }

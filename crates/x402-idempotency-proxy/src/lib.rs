@@ -18,14 +18,12 @@
 //! | `cors` | puts the app's CORS headers on a replay or a refusal |
 //! | `calls` | the inner listener, and the match of a call to its request |
 //! | `gateway`, `probes` | those calls on the buyers' listener; health, readiness and metrics |
-//! | `challenges` | keeps two requests from having one MPP challenge |
 //! | `check` | proves a set-up from outside |
 //! | `app` | HTTP to the app |
 //! | `facilitator` | HTTP to the real facilitators, and the choice among them |
 
 mod app;
 mod calls;
-mod challenges;
 pub mod check;
 mod cors;
 mod error;

@@ -28,8 +28,9 @@ impl Exchange {
             return self.relay_late_calls(Request::from_parts(head, body)).await;
         }
         let payment = payment_of(&head.headers, &head.extensions);
-        // A tool's challenge is in its reply, and the replies to unpaid calls are not read.
-        let is_tool = head.extensions.get::<Relay>().is_some();
+        // A tool's challenge is in its reply, and the replies to unpaid calls are not read. A subscriber is not challenged.
+        let hides_paywall = head.extensions.get::<Relay>().is_some()
+            || payment.as_ref().is_some_and(|payment| payment.scheme().ends_with("/subscription"));
         let (copy, request) = RequestCopy::of(Request::from_parts(head, body));
         let mut forwarded = self.forward(request, payment.clone()).await?;
         forwarded.silence.extend(PASSED_CALL_TIME);
@@ -46,7 +47,7 @@ impl Exchange {
         if upstream.wiring.is_of_another(&payment, &receipt) {
             return Ok(outcome.map(with_other_receipt));
         }
-        if !is_tool && !upstream.paid_urls.has_paywall(copy, &upstream.app).await {
+        if !hides_paywall && !upstream.paid_urls.has_paywall(copy, &upstream.app).await {
             tracing::warn!(transaction = ?receipt.transaction(), "a receipt is not booked, since its URL asks for no payment");
             return Ok(outcome.map(with_other_receipt));
         }

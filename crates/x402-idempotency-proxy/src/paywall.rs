@@ -8,7 +8,7 @@ use http::HeaderMap;
 use serde_json::json;
 use x402_idempotency::{
     Purchase, Receipt, async_trait,
-    guard::{FreeRun, NoAnswer, Outcome, Paywall},
+    guard::{FreeRun, MayLackReceipt, NoAnswer, Outcome, Paywall},
     headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
 };
 
@@ -96,6 +96,7 @@ impl Exchange {
             tracing::warn!("a purchase is owed, and has no receipt to show to the app's paywall");
             return Ok(FreeRun::Refused);
         };
+        let may_lack_receipt = extensions.get::<MayLackReceipt>().is_some();
         let mut validity = Some(match purchase.payer().or(receipt.payer()) {
             Some(payer) => json!({ "isValid": true, "payer": payer }),
             None => json!({ "isValid": true }),
@@ -116,12 +117,13 @@ impl Exchange {
                 (self.forward(request, trial.payment.clone()).await?, None)
             }
         };
+        let mut has_refused_call = false;
         let outcome = loop {
-            if let Some((operation, reply)) = call
-                && let Some(answer) =
-                    if operation == Operation::Verify { validity.take() } else { settlement.take() }
-            {
-                _ = reply.send(Reply { answer: Ok(answer), heard: None });
+            if let Some((operation, reply)) = call {
+                match if operation == Operation::Verify { validity.take() } else { settlement.take() } {
+                    Some(answer) => _ = reply.send(Reply { answer: Ok(answer), heard: None }),
+                    None => has_refused_call = true,
+                }
             }
             call = match forwarded.next().await {
                 Event::Call(call) => Some((call.operation, call.reply)),
@@ -131,10 +133,17 @@ impl Exchange {
         };
         self.note_cors(&outcome);
         let (has_verified, has_settled) = (validity.is_none(), settlement.is_none());
-        // Some paywalls leave the receipt off what their handler answers. None gives goods or a bare 500 for a refused call.
-        let is_handlers = matches!(&outcome, Outcome::Goods(_))
-            || matches!(&outcome, Outcome::Failure(failure) if failure.status() == 500);
-        if has_verified && has_settled && !is_handlers && receipt_of(&outcome).is_none() {
+        // With no receipt, another request may have made the calls. Then this one was refused, or was stopped before the
+        // paywall, which a buyer can bring about with a status under 500.
+        let is_handlers = match &outcome {
+            Outcome::Goods(_) => true,
+            Outcome::Failure(failure) => {
+                let is_suspect = has_refused_call || failure.status().is_client_error();
+                !is_suspect && (may_lack_receipt || !has_verified)
+            }
+            Outcome::Challenge(_) | Outcome::NoAnswer(_) => false,
+        };
+        if has_settled && !is_handlers && receipt_of(&outcome).is_none() {
             tracing::warn!(
                 "a free run's receipt is not in its response, so another request may have had the goods"
             );

@@ -28,6 +28,7 @@ pub struct Proxy {
     pub(crate) limits: Limits,
     pub(crate) trusts_forwarded: bool,
     may_expose: bool,
+    pub(crate) lacks_node: bool,
     pub(crate) metrics: Option<RenderMetrics>,
     pub(crate) admin: Option<TcpListener>,
     pub(crate) calls_path: Option<CallsPath>,
@@ -78,6 +79,7 @@ impl Proxy {
             limits: Limits::default(),
             trusts_forwarded: false,
             may_expose: false,
+            lacks_node: false,
             metrics: None,
             admin: None,
             calls_path: None,
@@ -141,6 +143,11 @@ impl Proxy {
     /// `Authorization: Bearer` with `token`, so make that long and random.
     pub fn facilitator_path(self, path: &str, token: &str) -> Result<Self, SetupError> {
         Ok(Self { calls_path: Some(CallsPath::new(path, token)?), ..self })
+    }
+
+    /// Whether to tell a [check](crate::check) that the resolver has no node.
+    pub fn lacks_node(self, lacks_node: bool) -> Self {
+        Self { lacks_node, ..self }
     }
 
     /// The host and the port of the app.

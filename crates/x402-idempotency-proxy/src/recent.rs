@@ -31,12 +31,11 @@ impl<T: Clone, const MOST: usize> Recent<T, MOST> {
         lock(&self.values).get(&key).cloned()
     }
 
-    /// Returns the value that it replaces.
-    pub(crate) fn insert(&self, key: Hashed, value: T) -> Option<T> {
+    pub(crate) fn insert(&self, key: Hashed, value: T) {
         let mut values = lock(&self.values);
         if values.len() >= MOST {
             values.clear();
         }
-        values.insert(key, value)
+        values.insert(key, value);
     }
 }

@@ -103,6 +103,7 @@ impl Proxy {
             switchboard: switchboard.clone(),
             wiring: Wiring::new(paywalls_url, idempotency.operator()),
             paid_urls: Default::default(),
+            lacks_node: self.lacks_node,
             exchanges: TaskTracker::new(),
         });
         let (opened, draining) = (CancellationToken::new(), CancellationToken::new());

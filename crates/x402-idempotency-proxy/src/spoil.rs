@@ -68,7 +68,10 @@ pub(crate) fn spoil_request(
     if let Some(credential) = Credential::read(&head.headers).ok()? {
         let spoilt = Credential::header(&spoil_credential(credential.as_json(), signature)?);
         for name in Credential::remove(&mut head.headers).keys() {
-            head.headers.append(name, spoilt.clone());
+            // Some servers read only the first of several lines.
+            let others = head.headers.get_all(name).iter().chain([&spoilt]).map(HeaderValue::as_bytes);
+            let joined = HeaderValue::from_bytes(&others.collect::<Vec<_>>().join(&b", "[..])).ok()?;
+            head.headers.insert(name, joined);
         }
     }
     for name in [PAYMENT_SIGNATURE, X_PAYMENT] {

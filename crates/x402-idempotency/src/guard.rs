@@ -4,7 +4,9 @@
 //! `x402-idempotency-r402`. This module is for a paywall of your own: start with [`Guard`].
 
 pub use crate::{
-    engine::{Facilitator, FreeRun, GuardError, OtherReceipt, Outcome, Paywall, Served, Source},
+    engine::{
+        Facilitator, FreeRun, GuardError, MayLackReceipt, OtherReceipt, Outcome, Paywall, Served, Source,
+    },
     http::{Checkpoint, Guard, GuardLayer, GuardedRoute, McpMessage, run_handler},
     mcp::{Cancellation, ToolCall},
     purchase::{NoAnswer, Problem},

@@ -33,7 +33,7 @@ pub struct Calls {
 
 /// The facilitator code of `@x402/evm`, for `exact` and `upto`, in a process that stops when this is dropped.
 pub struct OfficialFacilitator {
-    _node: Process,
+    node: Process,
     url: String,
     http: reqwest::Client,
 }
@@ -44,7 +44,7 @@ impl OfficialFacilitator {
         let mut command = Command::new("node");
         command.arg(node_build("facilitator.js")).arg(chain.url()).arg(FACILITATOR.to_string());
         let mut node = Process::spawn(&mut command);
-        Self { url: node.line_after("listening ").await, _node: node, http: client() }
+        Self { url: node.line_after("listening ").await, node, http: client() }
     }
 
     /// Its base URL.
@@ -66,6 +66,11 @@ impl OfficialFacilitator {
     pub async fn holding(&self) {
         eventually("the facilitator to hold a call", async || (self.calls().await.held > 0).then_some(()))
             .await;
+    }
+
+    /// Stops its process, or lets that go on.
+    pub fn set_frozen(&self, is_frozen: bool) {
+        self.node.signal(if is_frozen { "STOP" } else { "CONT" });
     }
 
     /// Lets every held call go on.

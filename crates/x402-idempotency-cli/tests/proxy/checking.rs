@@ -70,6 +70,9 @@ async fn the_facilitator_and_each_offer_are_judged() {
     check("a: b").await.assert(1, "The facilitator does not offer `exact` on eip155:84532");
 
     facilitator.support(&[BASE]);
+    let other_price = check("x-test-price: 2000").await;
+    other_price.assert(1, "has other terms than its challenge");
+    other_price.assert(1, "The proxy itself has no node for eip155:84532");
     facilitator.answer("/x402/verify", 401, &json!({ "errorType": "unauthorized" }));
     // A paywall that settles first is taken no further than verify either.
     check("x-test-first: 1").await.assert(1, "The facilitator gave no verdict");

@@ -168,6 +168,19 @@ async fn a_free_run_whose_receipt_went_elsewhere_counts() {
 }
 
 #[tokio::test]
+async fn a_free_run_counts_when_another_request_has_taken_the_call_of_a_paywall_that_settles_first() {
+    let (shop, id) = (Proxied::start(&[]).await, identifier());
+    owed(&shop, Some(&id)).await;
+    for _run in 0..3 {
+        let robbed = shop
+            .buy_as(Some(&id), &[("x-test-first", "1"), ("x-test-twice", "1"), ("x-test-other", "1")])
+            .await;
+        assert_problem(&robbed, 503, "in_progress", "settled");
+    }
+    assert_problem(&shop.buy_as(Some(&id), &[]).await, 410, "response_unavailable", "settled");
+}
+
+#[tokio::test]
 async fn a_free_run_whose_app_dies_after_its_calls_does_not_count() {
     let (shop, id) = (Proxied::start(&[]).await, identifier());
     owed(&shop, Some(&id)).await;

@@ -5,12 +5,16 @@ use std::{collections::HashSet, process::Command};
 use e2e::{
     chain::{Fault, Rail, Terms, node_build},
     market::Market,
-    process::{Process, eventually},
+    process::{PATIENCE, Process, eventually},
     servers::Tls,
     shop::Shop,
     wire::{assert_problem, assert_served, encode, get, header, identifier, json},
 };
 use futures_util::future::{join_all, try_join_all};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpListener,
+};
 
 use crate::support::{
     Proxied, Sidecar,
@@ -132,13 +136,20 @@ async fn the_endpoints_need_the_token_and_the_facilitator_never_sees_it() {
     }
     assert!(facilitator.take_seen().is_empty());
     assert_eq!(whole(client().get(format!("{base}other"))).await.status(), 402);
-    let supported =
-        client().get(format!("{base}/supported")).header("authorization", format!("bearer  {TOKEN}"));
+    let supported = client()
+        .get(format!("{base}/supported"))
+        .header("authorization", format!("bearer  {TOKEN}"))
+        .header("cf-connecting-ip", "192.0.2.1");
     assert_eq!(whole(supported).await.status(), 200);
 
     assert_served(&shop.pay(&payment, &[]).await, "MISS");
     let seen = facilitator.take_seen();
-    assert!(seen.len() == 3 && seen.iter().all(|request| !request.headers().contains_key("authorization")));
+    assert!(
+        seen.len() == 3
+            && seen.iter().all(|request| !["authorization", "cf-connecting-ip"]
+                .iter()
+                .any(|it| request.headers().contains_key(*it)))
+    );
     assert!(facilitator.settlements() == 1 && !shop.proxy.process.stderr().contains(TOKEN));
 }
 
@@ -152,6 +163,27 @@ async fn buyers_at_the_limit_do_not_shut_out_the_calls_that_they_wait_for() {
     buyers.iter().for_each(|_| shop.app.open_gate());
     try_join_all(buyers).await.unwrap().iter().for_each(|response| assert_served(response, "MISS"));
     assert_eq!(facilitator.settlements(), 2);
+}
+
+#[tokio::test]
+async fn websockets_do_not_fill_the_room_that_is_kept_for_calls() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let upstream = format!("http://{}", listener.local_addr().unwrap());
+    let proxy = start(&upstream, "http://127.0.0.1:1", &["--rpc=none", "--max-connections=1"], "").await;
+    let upgrade =
+        || client().get(&proxy.url).header("connection", "upgrade").header("upgrade", "websocket").send();
+    let accept = async {
+        let (mut app, _) = listener.accept().await.unwrap();
+        assert!(app.read(&mut [0; 1024]).await.unwrap() > 0);
+        app.write_all(b"HTTP/1.1 101 \r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\nhello")
+            .await
+            .unwrap();
+        app
+    };
+    let (first, _app) = tokio::join!(upgrade(), accept);
+    let mut tunnel = first.unwrap().upgrade().await.unwrap();
+    assert_eq!(tunnel.read_u8().await.unwrap(), b'h');
+    assert_eq!(tokio::time::timeout(PATIENCE, upgrade()).await.unwrap().unwrap().status(), 503);
 }
 
 #[tokio::test]

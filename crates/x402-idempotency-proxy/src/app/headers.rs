@@ -12,7 +12,7 @@ use x402_idempotency::headers::{PAYMENT_SIGNATURE, X_PAYMENT};
 
 /// Tells the app which purchase a request is for. The proxy removes any that a buyer sends.
 pub(crate) const PURCHASE_KEY: HeaderName = HeaderName::from_static("x-purchase-key");
-pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
@@ -63,11 +63,11 @@ pub(crate) fn admit(head: &mut Parts, peer: &Peer) -> Result<(), AmbiguousHost> 
     {
         headers.insert(COOKIE, cookies);
     }
-    let chain = match headers.contains_key(FORWARDED_FOR) {
-        true => joined(headers.get_all(FORWARDED_FOR).iter().chain([&peer.address]), b", "),
+    let chain = match headers.contains_key(FOR) {
+        true => joined(headers.get_all(FOR).iter().chain([&peer.address]), b", "),
         false => None,
     };
-    headers.insert(FORWARDED_FOR, chain.unwrap_or_else(|| peer.address.clone()));
+    headers.insert(FOR, chain.unwrap_or_else(|| peer.address.clone()));
     headers.entry(PROTO).or_insert(HeaderValue::from_static("http"));
     if let Some(host) = host {
         headers.entry(FORWARDED_HOST).or_insert_with(|| host.clone());
@@ -124,7 +124,7 @@ fn is_spelling_of(name: &HeaderName, ours: &HeaderName) -> bool {
     spelt(name).eq(ours.as_str().bytes())
 }
 
-fn is_forwarding(name: &HeaderName) -> bool {
+pub(crate) fn is_forwarding(name: &HeaderName) -> bool {
     const PREFIX: &str = "x-forwarded-";
     name == header::FORWARDED
         || spelt(name).eq("x-real-ip".bytes())

@@ -7,7 +7,7 @@ mod silence;
 
 pub(crate) use self::{
     copy::RequestCopy,
-    headers::{FORWARDED_FOR, PURCHASE_KEY, Peer, admit, host_name, strip_hop_by_hop},
+    headers::{PURCHASE_KEY, Peer, admit, host_name, is_forwarding, strip_hop_by_hop},
     origin::Origin,
     silence::SilenceTimer,
 };

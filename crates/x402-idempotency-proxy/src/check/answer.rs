@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::{
-    HeaderMap, HeaderName,
+    HeaderName,
     header::{CACHE_CONTROL, CONTENT_TYPE},
 };
 use serde::{Deserialize, Serialize};
@@ -27,12 +27,15 @@ pub(crate) const MARK: HeaderName = HeaderName::from_static("x402-idempotency-ch
 const MAX_BODY_BYTES: usize = 64 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Anybody can ask for one, so it holds nothing that a buyer could not find out.
+/// Anybody can ask for one, so it holds no address, key or message.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Report {
     /// `None` if the facilitators did not say.
     pub(super) is_offered: Option<bool>,
     pub(super) has_called: bool,
+    /// Whether that call asked for something else than the payment showed.
+    pub(super) has_other_terms: bool,
+    pub(super) lacks_node: bool,
     /// Of the app's answer, if it made no call.
     pub(super) app_status: Option<u16>,
     /// Whether the facilitator judged the payment, for better or worse.
@@ -40,7 +43,7 @@ pub(super) struct Report {
 }
 
 pub(crate) async fn answer(upstream: &Arc<Upstream>, kind: &Value, request: Request) -> Response {
-    let (mut report, mut paywalls) = (Report::default(), HeaderMap::new());
+    let (mut report, mut paywalls) = (Report { lacks_node: upstream.lacks_node, ..Report::default() }, None);
     let (head, body) = request.into_parts();
     let body = timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await.ok().and_then(Result::ok);
     let Some(body) = body.filter(|body| !ToolCall::read(body).is_some_and(|call| call.has_payment())) else {
@@ -54,11 +57,11 @@ pub(crate) async fn answer(upstream: &Arc<Upstream>, kind: &Value, request: Requ
         let exchange = Exchange::begin(upstream.clone(), false, &mut request);
         match async { Trial::of(&exchange, request).await?.0.run_for_check().await }.await {
             Ok(Tried::Called(Some(call))) => {
-                paywalls = call.headers.clone();
+                paywalls = Some(call.headers.clone());
                 report.has_called = true;
                 report.has_verdict = upstream.facilitators.has_verdict(call.headers, call.body).await;
             }
-            Ok(Tried::Called(None)) => (report.has_called, report.has_verdict) = (true, true),
+            Ok(Tried::Called(None)) => (report.has_called, report.has_other_terms) = (true, true),
             Ok(Tried::Answered(outcome)) => {
                 report.app_status = outcome.response().map(|it| it.status().as_u16())
             }

@@ -121,6 +121,8 @@ impl Check {
     async fn offers(&self) -> Result<(HeaderMap, Vec<Offer>), String> {
         let (status, headers, body) = self.send(HeaderValue::from_static("1"), HeaderMap::new()).await?;
         let mut offers = Offer::all_in(&headers, &body);
+        // The facilitator may need the credentials of a paywall's call, which only a protected offer gives the proxy.
+        offers.sort_by_key(|offer| offer.passes);
         offers.truncate(MAX_OFFERS);
         let mend = match status.as_u16() {
             402 | 412 if !offers.is_empty() => return Ok((headers, offers)),
@@ -172,7 +174,17 @@ impl Check {
             )),
             (false, None) => Level::Wrong.says(format!("The app gave no answer to a payment of {offer}. See its log.")),
         });
-        if report.has_called && !report.has_verdict {
+        if report.lacks_node {
+            findings.push(Level::Warning.says(format!(
+                "The proxy itself has no node for {}. Give it --rpc with one, in place of `none`.",
+                offer.network
+            )));
+        }
+        if report.has_other_terms {
+            findings.push(Level::Wrong.says(format!(
+                "The paywall's call for {offer} has other terms than its challenge, so the proxy refuses it. Make them the same."
+            )));
+        } else if report.has_called && !report.has_verdict {
             findings.push(Level::Wrong.says(format!(
                 "The facilitator gave no verdict on a payment of {offer}. Mend --facilitator, or give the proxy its credentials."
             )));

@@ -37,6 +37,8 @@ pub(crate) struct Facilitators {
     first: Member,
     others: Vec<Member>,
     dropped_credentials: Once,
+    /// What all of them offered at the last check.
+    last_offered: Mutex<Option<Supported>>,
 }
 
 struct Member {
@@ -47,7 +49,12 @@ struct Member {
 
 impl Facilitators {
     pub(crate) fn new(first: Facilitator) -> Self {
-        Self { first: Member::new(first), others: Vec::new(), dropped_credentials: Once::new() }
+        Self {
+            first: Member::new(first),
+            others: Vec::new(),
+            dropped_credentials: Once::new(),
+            last_offered: Mutex::default(),
+        }
     }
 
     pub(crate) fn push(&mut self, facilitator: Facilitator) {
@@ -89,11 +96,17 @@ impl Facilitators {
         Ok(([(CONTENT_TYPE, JSON)], merged.to_string()).into_response())
     }
 
-    /// Whether any lists the kind of payment that `call` names. `None` if they do not say.
-    pub(crate) async fn offer(&self, paywalls: HeaderMap, call: &Value) -> Option<bool> {
-        let answer = read(self.supported(paywalls).await.ok()?).await.ok()?;
-        let (listed, kind) = (Supported::read(answer.body())?, Kind::of_call(call));
-        Some(listed.lists(&kind) || listed.covers(&kind))
+    /// Whether any lists the kind of payment that `call` names. `None` if they do not say. With no headers of the
+    /// paywall's they may refuse to, and their last answer then stands.
+    pub(crate) async fn offer(&self, paywalls: Option<HeaderMap>, call: &Value) -> Option<bool> {
+        let may_use_last = paywalls.is_none();
+        let asking = async { read(self.supported(paywalls.unwrap_or_default()).await?).await };
+        let listed = asking.await.ok().and_then(|answer| Supported::read(answer.body()));
+        let (mut last, kind) = (lock(&self.last_offered), Kind::of_call(call));
+        if listed.is_some() || !may_use_last {
+            *last = listed;
+        }
+        last.as_ref().map(|listed| listed.lists(&kind) || listed.covers(&kind))
     }
 
     /// Whether the facilitator judges the payment in a call. It is only asked to verify, and the guard hears nothing.

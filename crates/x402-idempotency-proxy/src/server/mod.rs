@@ -168,6 +168,14 @@ impl Connection {
         let (connection, working) = (self.clone(), self.slot.work());
         tokio::spawn(async move {
             let _working = working;
+            // It goes on counting as a request, or tunnels would fill the room that is kept.
+            let _counted = match connection.server.kept {
+                Some(_) => match timeout(MAX_WAIT_IN_KEPT, connection.streams.acquire()).await {
+                    Ok(slot) => Some(slot.work()),
+                    Err(_) => return,
+                },
+                None => None,
+            };
             let copying = async {
                 let Ok((buyer, app)) = tokio::try_join!(buyer, app) else { return };
                 _ = tokio::io::copy_bidirectional(&mut TokioIo::new(buyer), &mut TokioIo::new(app)).await;

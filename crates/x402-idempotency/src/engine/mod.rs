@@ -43,6 +43,6 @@ pub use self::{
     guard::GuardError,
     handle::Purchase,
     networks::ByNetwork,
-    paywall::{FreeRun, OtherReceipt, Outcome, Paywall, Served, Source},
+    paywall::{FreeRun, MayLackReceipt, OtherReceipt, Outcome, Paywall, Served, Source},
     resolver::{ByHand, Resolution, Resolver},
 };

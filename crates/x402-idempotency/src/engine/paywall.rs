@@ -56,6 +56,10 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug)]
 pub struct OtherReceipt;
 
+/// In a free run's request, it says that the paywall may leave its receipt off the handler's response.
+#[derive(Clone, Copy, Debug)]
+pub struct MayLackReceipt;
+
 /// In a response's extensions, it says that the response is a tool's error, which its status does not.
 #[derive(Clone, Copy)]
 pub(crate) struct FailedCall;

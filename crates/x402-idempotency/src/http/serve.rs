@@ -83,7 +83,7 @@ async fn serve_by_protocol(
             let own = Arc::new(CredentialPaywall::new(paywall, credential, &mut head.headers));
             let (payment, name) = read_payment(endpoint, &mut head, Some(&own.credential.payment)).await?;
             paywall = own;
-            (Payment { protocol: Protocol::Mpp, ..payment }, name)
+            (Payment { protocol: Protocol::Mpp, may_lack_receipt: true, ..payment }, name)
         }
         Err(cause) => return Err(refuse(endpoint, Problem::malformed_credential(cause), None, &head).await),
     };

@@ -14,6 +14,6 @@ mod scheme;
 pub(crate) use self::receipt::{charge_in, from_x402, to_x402};
 pub use self::{
     credential::{Credential, has_credential},
-    receipt::receipt_in,
+    receipt::{PAYMENT_RECEIPT, receipt_in},
     scheme::has_challenge,
 };

@@ -13,7 +13,8 @@ use crate::{
     x402::{Receipt, ReceiptHeader, encoding},
 };
 
-const NAME: HeaderName = HeaderName::from_static("payment-receipt");
+/// The header of a receipt.
+pub const PAYMENT_RECEIPT: HeaderName = HeaderName::from_static("payment-receipt");
 
 /// The receipt in a response's `Payment-Receipt` header. It names no payer and no network, and a paid response may have none.
 pub fn receipt_in(headers: &HeaderMap) -> Option<Receipt> {
@@ -38,11 +39,9 @@ pub(crate) fn from_x402(headers: &mut HeaderMap) {
         let timestamp = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let receipt =
             json!({ "status": "success", "method": "evm", "reference": reference, "timestamp": timestamp });
-        headers.extend(
-            encoding::encode_url_safe(receipt.to_string().as_bytes())
-                .try_into()
-                .map(|it: http::HeaderValue| (NAME, it)),
-        );
+        if let Ok(value) = encoding::encode_url_safe(receipt.to_string().as_bytes()).try_into() {
+            headers.insert(PAYMENT_RECEIPT, value);
+        }
     }
 }
 
@@ -59,23 +58,25 @@ pub(crate) struct Charge {
 pub(crate) fn charge_in(response: &HeaderMap, payment: &str, namespace: &str) -> Option<Charge> {
     let (receipt, payment) = (success_in(response)?, serde_json::from_str::<Value>(payment).ok()?);
     let (scheme, reference) = (payment["accepted"]["scheme"].as_str()?, receipt["reference"].as_str()?);
+    // A seller may have answered for another reason than this credential, which a buyer can then make up.
+    let (method, intent) = scheme.rsplit_once('/').filter(|(method, _)| receipt["method"] == *method)?;
     let is_something = |amount: &&str| !amount.trim_start_matches('0').is_empty();
-    let (total, amount, transaction) = match scheme.rsplit_once('/')?.1 {
-        "charge" | "subscription" => {
+    let is_paying = matches!(payment["payload"]["credential"]["action"].as_str(), Some("open" | "voucher"));
+    let is_of = |field: &str| !receipt[field].is_null();
+    let (total, amount, transaction) = match (intent, is_of("subscriptionId"), is_of("spent")) {
+        ("charge", false, false) => {
             ("", Some(payment["accepted"]["amount"].as_str().filter(is_something)?), Some(reference))
         }
+        // A subscriber is given the receipt whatever its credential says.
+        ("subscription", _, false) => ("", None, Some(reference)),
         // Its receipt names a channel, and has only the total that is spent of the deposit.
-        "session"
-            if matches!(payment["payload"]["credential"]["action"].as_str(), Some("open" | "voucher")) =>
-        {
-            (receipt["spent"].as_str().filter(is_something)?, None, None)
-        }
+        ("session", ..) if is_paying => (receipt["spent"].as_str().filter(is_something)?, None, None),
         _ => return None,
     };
     let id = Hasher::new(Domain::Sale)
         .tag(2)
         .field(namespace)
-        .field(scheme)
+        .field(method)
         .field(reference)
         .field(total)
         .finish();
@@ -87,5 +88,5 @@ pub(crate) fn charge_in(response: &HeaderMap, payment: &str, namespace: &str) ->
 }
 
 fn success_in(headers: &HeaderMap) -> Option<Value> {
-    decode(headers.get(NAME)?.as_bytes(), "").ok().filter(|receipt| receipt["status"] == "success")
+    decode(headers.get(PAYMENT_RECEIPT)?.as_bytes(), "").ok().filter(|receipt| receipt["status"] == "success")
 }

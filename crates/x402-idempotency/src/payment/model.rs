@@ -23,6 +23,8 @@ pub(crate) struct Payment {
     pub(crate) spend: Result<Spend, InvalidPayment>,
     /// Whether its scheme or its flow is one that a guard cannot protect.
     pub(crate) is_passed: bool,
+    /// Whether its paywall may be one that settles first, and leaves the receipt off what its handler answers.
+    pub(crate) may_lack_receipt: bool,
     /// How long the seller asked for it to stay valid, in seconds.
     pub(crate) asked_validity: u64,
     /// As a facilitator takes it.

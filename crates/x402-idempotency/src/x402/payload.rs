@@ -98,6 +98,11 @@ impl<'a> Payload<'a> {
         &self.json["extensions"]["payment-identifier"]["info"]["id"]
     }
 
+    /// `mppx` takes x402 too, and its challenge has an extension that clients repeat.
+    pub(super) fn is_for_mppx(&self) -> bool {
+        self.json["extensions"]["mppx"].is_object()
+    }
+
     /// The part whose form depends on the scheme and the network.
     pub(super) fn signed(&self) -> &Value {
         &self.json["payload"]

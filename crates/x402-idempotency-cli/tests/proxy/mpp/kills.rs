@@ -1,5 +1,7 @@
 //! `kill -9`, with a purchase held at each step.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use e2e::{
     chain::{Fault, Wallet},
@@ -33,9 +35,29 @@ async fn hold_purchases(stall: &Stall) -> (Vec<Wallet>, Vec<JoinHandle<Response<
     held
 }
 
+/// Freezes the facilitator, so that a purchase gets no further than verify.
+async fn hold_in_verify(stall: &Stall) -> (Wallet, JoinHandle<Response<Bytes>>) {
+    let paid_requests = async || {
+        let metrics = stall.replica.proxy.page("metrics").await.1;
+        metrics.lines().find(|line| line.contains(r#"payment="present""#)).map(String::from)
+    };
+    let (wallet, before) = (stall.market.chain.wallet().await, paid_requests().await);
+    stall.market.facilitator.set_frozen(true);
+    let order = stall.order(&wallet, &[], None);
+    eventually("the payment", async || (paid_requests().await != before).then_some(())).await;
+    // Nothing shows when the call has left. Any moment before settle will do.
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    (wallet, order)
+}
+
 pub(super) async fn the_proxy_is_killed_at_each_step(stall: &mut Stall) {
     let (wallets, orders) = hold_purchases(stall).await;
+    let (unverified, _) = hold_in_verify(stall).await;
     stall.replica.proxy.restart().await;
+    stall.market.facilitator.set_frozen(false);
+    stall
+        .assert_paid_for(&unverified, &[&stall.insist(&unverified, &[]).await], "the proxy died in verify")
+        .await;
     let mut retries = Vec::new();
     for (wallet, order) in wallets.iter().zip(orders) {
         assert_eq!(order.await.unwrap().status(), 599);
@@ -50,7 +72,14 @@ pub(super) async fn the_proxy_is_killed_at_each_step(stall: &mut Stall) {
 
 pub(super) async fn the_app_is_killed_at_each_step(stall: &mut Stall) {
     let ((wallets, orders), inner) = (hold_purchases(stall).await, stall.replica.proxy.inner.clone());
+    let (unverified, order) = hold_in_verify(stall).await;
+    stall.replica.app.kill();
+    stall.market.facilitator.set_frozen(false);
+    assert_problem(&order.await.unwrap(), 502, "upstream_unavailable", "none");
     stall.replica.restart_app(&inner).await;
+    stall
+        .assert_paid_for(&unverified, &[&stall.insist(&unverified, &[]).await], "the app died in verify")
+        .await;
     stall.market.facilitator.release().await;
     for ((wallet, order), step) in wallets.iter().zip(orders).zip(STEPS) {
         let answer = order.await.unwrap();

@@ -79,6 +79,13 @@ async fn a_key_names_one_purchase_and_the_books_have_it(stall: &Stall) {
     let missing = stall.buy(&wallet, &[("x-test-status", "404"), ("x-test-text", "1")]).await;
     assert_eq!(missing.status(), 404);
     assert_eq!(header(&missing, "x-test-reference"), stall.market.transactions(&wallet).await[1]);
+    let mut payment = stall.replica.sign(&wallet, "/paid", None).await;
+    if stall.replica.framework == Framework::Mppx {
+        // Stock clients repeat the challenge's extensions.
+        payment["extensions"] = serde_json::json!({ "mppx": { "info": {}, "schema": {} } });
+    }
+    let missing = stall.replica.send(&payment, "/paid", &[("x-test-status", "404"), ("x-test-text", "1")]);
+    assert_eq!(missing.await.unwrap().unwrap().status(), 404);
 }
 
 async fn a_retry_may_come_by_the_other_protocol(stall: &Stall) {

@@ -17,11 +17,12 @@ use bytes::Bytes;
 use e2e::{
     chain::{SELLER, TOKEN},
     market::{Market, Network},
+    process::eventually,
     seller::serve,
     shop::{Headers, Shop},
     wire::{assert_problem, header, identifier, json},
 };
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
 use crate::support::{Sidecar, client, whole};
@@ -38,7 +39,12 @@ fn encode(json: &Value) -> String {
 }
 
 fn credential(method: &str, intent: &str, amount: &str, payload: &Value) -> String {
-    let request = json!({ "amount": amount, "currency": TOKEN, "recipient": SELLER, "methodDetails": { "chainId": 84532 } });
+    let request = match method {
+        "stripe" => json!({ "amount": amount, "currency": "usd", "methodDetails": { "networkId": "a" } }),
+        _ => {
+            json!({ "amount": amount, "currency": TOKEN, "recipient": SELLER, "methodDetails": { "chainId": 84532 } })
+        }
+    };
     let challenge =
         json!({ "id": identifier(), "method": method, "intent": intent, "request": encode(&request) });
     format!("Payment {}", encode(&json!({ "challenge": challenge, "payload": payload })))
@@ -63,7 +69,8 @@ async fn answer(headers: HeaderMap, facilitator: String) -> Response {
         return challenge(StatusCode::INTERNAL_SERVER_ERROR);
     }
     let body = json!({ "goods": identifier(), "authorization": text("authorization") }).to_string();
-    (text("x-test-receipt").map(|receipt| [("payment-receipt", receipt)]), body).into_response()
+    let status = text("x-test-status").map_or(StatusCode::OK, |status| status.parse().unwrap());
+    (status, text("x-test-receipt").map(|receipt| [("payment-receipt", receipt)]), body).into_response()
 }
 
 async fn open() -> Shop<Seller> {
@@ -130,7 +137,7 @@ async fn a_credential_is_no_part_of_the_caller_and_the_rest_of_its_header_is() {
 }
 
 #[tokio::test]
-async fn a_challenge_under_any_status_is_not_shown_once_money_has_moved() {
+async fn a_challenge_under_status_500_is_not_shown_once_money_has_moved() {
     let shop = open().await;
     for _ in ["the sale", "a free run"] {
         let failed = buy(&shop, ("authorization", ""), &[("x-test-fails", "1")]).await;
@@ -138,6 +145,28 @@ async fn a_challenge_under_any_status_is_not_shown_once_money_has_moved() {
         assert!(!failed.headers().contains_key("www-authenticate"));
     }
     assert_eq!(shop.settlements(), 1);
+}
+
+#[tokio::test]
+async fn failures_with_no_receipt_use_up_no_free_run_and_a_relayed_receipt_is_not_the_buyers() {
+    let shop = open().await;
+    for _try in 0..5 {
+        // The proxy's own 503 asks for a pause.
+        let failing = async || {
+            Some(buy(&shop, ("authorization", ""), &[("x-test-status", "504")]).await)
+                .filter(|it| it.status() != 503)
+        };
+        assert_eq!(eventually("the handler", failing).await.status(), 504);
+    }
+    assert_eq!(shop.settlements(), 1);
+
+    let (shop, relayed) =
+        (open().await, encode(&json!({ "status": "success", "method": "evm", "reference": "0xother" })));
+    let served = buy(&shop, ("authorization", ""), &[("x-test-receipt", &relayed)]).await;
+    let receipt: Value =
+        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(header(&served, "payment-receipt")).unwrap())
+            .unwrap();
+    assert_eq!(receipt["reference"], shop.settled_transaction());
 }
 
 #[tokio::test]
@@ -159,28 +188,40 @@ async fn a_credential_that_cannot_be_read_never_reaches_the_app() {
         let refusal = shop.send(&[&headers[..], &[("x-test-call", &call)]].concat()).await;
         assert!(assert_problem(&refusal, 400, "payment_malformed", "none").contains(cause), "{cause}");
     }
+    // A server in JavaScript takes this byte for a space, and would read the first of these.
+    let hidden = HeaderValue::from_bytes(&[b"Payment\xa0e30, ", good.as_bytes()].concat()).unwrap();
+    let refusal = whole(client().get(&shop.proxy.url).header("authorization", hidden)).await;
+    assert_problem(&refusal, 400, "payment_malformed", "none");
     assert_eq!((shop.requests.load(Relaxed), shop.settlements()), (0, 0));
 }
 
 #[tokio::test]
 async fn other_methods_pass_and_are_booked_where_a_receipt_shows_a_charge() {
     let shop = open().await;
-    let receipt =
-        |reference: &str, spent: &str| json!({ "status": "success", "reference": reference, "spent": spent });
+    let (paid, spent) = (
+        |reference: &str| json!({ "reference": reference }),
+        |total: &str| json!({ "reference": "channel", "spent": total }),
+    );
+    let subscribed = |reference: &str| json!({ "reference": reference, "subscriptionId": "s" });
     let action = |action: &str| json!({ "action": action });
-    for (method, intent, amount, payload, receipt) in [
-        ("tempo", "charge", "0", json!({ "type": "proof" }), receipt("free", "")),
+    for (method, intent, amount, payload, fields) in [
+        ("tempo", "charge", "0", json!({ "type": "proof" }), paid("free")),
         ("tempo", "charge", "7", json!({}), json!({ "status": "failed", "reference": "0xbad" })),
-        ("tempo", "session", "7", action("open"), receipt("channel", "0")),
-        ("tempo", "session", "7", action("topUp"), receipt("channel", "7")),
-        ("tempo", "authorize", "7", json!({}), receipt("hold", "")),
-        ("tempo", "session", "7", action("voucher"), receipt("channel", "14")),
-        ("tempo", "subscription", "500", json!({}), receipt("0xa", "")),
-        ("tempo", "subscription", "500", json!({}), receipt("0xa", "")),
-        ("evm", "charge", "8", json!({ "type": "hash" }), receipt("0xb", "")),
-        ("tempo", "charge", "9", json!({ "type": "transaction" }), receipt("0xc", "")),
-        ("stripe", "charge", "150", json!({ "spt": "spt_1" }), receipt("pi_1", "")),
+        ("tempo", "session", "7", action("open"), spent("0")),
+        ("tempo", "session", "7", action("topUp"), spent("7")),
+        ("tempo", "authorize", "7", json!({}), paid("hold")),
+        // A seller that does not read the credential repeats a subscriber's receipt.
+        ("made-up", "charge", "999", json!({}), json!({ "reference": "0xd", "method": "tempo" })),
+        ("tempo", "charge", "999", json!({}), subscribed("0xe")),
+        ("tempo", "session", "7", action("voucher"), spent("14")),
+        ("tempo", "subscription", "500", json!({}), subscribed("0xa")),
+        ("tempo", "subscription", "500", json!({}), subscribed("0xa")),
+        ("evm", "charge", "8", json!({ "type": "hash" }), paid("0xb")),
+        ("tempo", "charge", "9", json!({ "type": "transaction" }), paid("0xc")),
+        ("stripe", "charge", "150", json!({ "spt": "spt_1" }), paid("pi_1")),
     ] {
+        let mut receipt = json!({ "status": "success", "method": method });
+        receipt.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         let (credential, receipt) = (credential(method, intent, amount, &payload), encode(&receipt));
         let passed = shop.send(&[("authorization", &credential), ("x-test-receipt", &receipt)]).await;
         assert_eq!(
@@ -199,7 +240,7 @@ async fn other_methods_pass_and_are_booked_where_a_receipt_shows_a_charge() {
     };
     let expected = [
         r#"["tempo/session",null,null,true]"#,
-        r#"["tempo/subscription","500","0xa",true]"#,
+        r#"["tempo/subscription",null,"0xa",true]"#,
         r#"["evm/charge","8","0xb",true]"#,
         r#"["tempo/charge","9","0xc",true]"#,
         r#"["stripe/charge","150","pi_1",true]"#,
@@ -209,20 +250,4 @@ async fn other_methods_pass_and_are_booked_where_a_receipt_shows_a_charge() {
         (5, expected.map(String::from).into())
     );
     assert!(!shop.proxy.process.stderr().contains("ERROR"));
-}
-
-#[tokio::test]
-async fn one_address_is_not_given_the_same_challenge_twice() {
-    let (market, asked) = (Market::served().await, Arc::new(AtomicUsize::new(0)));
-    // It makes each challenge twice, as within one millisecond.
-    let app = Router::new().fallback(async move |body: String| {
-        let challenge = format!(r#"Payment id="{}""#, asked.fetch_add(1, Relaxed) / 2);
-        (StatusCode::PAYMENT_REQUIRED, [("www-authenticate", challenge)], body)
-    });
-    let (proxy, mut seen) =
-        (Sidecar::start(&serve(app).await, market.facilitator_url(), &[]).await, HashSet::new());
-    for body in ["", "", "a body", "another"] {
-        let challenge = whole(client().post(&proxy.url).body(body)).await;
-        assert!(seen.insert(header(&challenge, "www-authenticate").to_owned()) && challenge.body() == body);
-    }
 }

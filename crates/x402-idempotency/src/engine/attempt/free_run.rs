@@ -16,7 +16,7 @@ use crate::{
         handle::Purchase,
         incoming::Incoming,
         owner::Attempt,
-        paywall::{Answer, FreeRun, Outcome, Source},
+        paywall::{Answer, FreeRun, MayLackReceipt, Outcome, Source},
     },
     purchase::{Charged, Problem, Record, Sale, Showing},
     x402::ReceiptHeader,
@@ -116,6 +116,9 @@ async fn run_handler(incoming: Incoming<'_>, key: Key, record: &Record) -> FreeR
     guard.facilitator.prepare_request(extensions, settled.as_ref().filter(|_| record.settled_first()));
     if let Some(receipt) = settled {
         extensions.insert(receipt);
+    }
+    if incoming.payment.may_lack_receipt {
+        extensions.insert(MayLackReceipt);
     }
     match incoming.paywall.run_free(request).await {
         FreeRun::Ran(outcome) => FreeRun::Ran(outcome.map(|mut response| {

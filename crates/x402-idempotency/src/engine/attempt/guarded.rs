@@ -24,7 +24,7 @@ use crate::{
         owner::Attempt,
         paywall::{Answer, Outcome},
     },
-    payment::{Protocol, Spend},
+    payment::Spend,
     purchase::{Charged, Problem, Sale, SavedResponse},
     x402::{Authorization, Receipt, ReceiptHeader},
 };
@@ -138,11 +138,12 @@ async fn conclude(attempt: Attempt<'_>, closed: Closed, ended: Result<Outcome, I
     let (Attempt { endpoint, lease, payment, .. }, Closed { phase, spend, bindings, staged }) =
         (&attempt, closed);
     let receipt = ended.as_ref().ok().and_then(|outcome| proving_receipt(outcome, &phase, spend));
+    // A paywall that adds no receipt of its own lets through one that the handler relays.
+    let receipt = receipt.filter(|_| !(payment.may_lack_receipt && matches!(phase, Phase::Settled)));
     let conclusion = phase.conclude(match &ended {
         _ if receipt.is_some() => Ending::Receipt,
         Ok(Outcome::Goods(_)) => Ending::Success,
-        // Its paywall settles first, and may leave the receipt off whatever the handler answers.
-        Ok(Outcome::Failure(_)) if payment.protocol == Protocol::Mpp => Ending::Success,
+        Ok(Outcome::Failure(_)) if payment.may_lack_receipt => Ending::Success,
         _ => Ending::Failure,
     });
     match (conclusion, ended, receipt) {

@@ -48,6 +48,7 @@ impl Payload<'_> {
             digest: self.digest(),
             spend: self.spend(),
             is_passed: is_passed(&self.terms, &self.terms),
+            may_lack_receipt: self.is_for_mppx(),
             asked_validity: evm::seconds(&self.terms["maxTimeoutSeconds"]).unwrap_or(0),
             text: self.text.to_owned(),
             pin: self.to_pin(),
