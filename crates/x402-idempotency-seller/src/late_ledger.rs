@@ -39,7 +39,10 @@ impl LateLedger {
                         _ = waiting.upgrade().map(|late| late.set(ledger));
                         return;
                     }
-                    Err(error) if error.is_temporary() => sleep(PAUSE).await,
+                    // Each try at an upgrade holds up the other replicas' sales, so that takes the longer pause.
+                    Err(error @ ConnectError::Unavailable { .. }) if error.is_temporary() => {
+                        sleep(PAUSE).await
+                    }
                     Err(error) => {
                         tracing::error!(%error, "the ledger cannot be opened");
                         sleep(PAUSE * 15).await;

@@ -63,12 +63,15 @@ pub enum ConnectError {
 }
 
 impl ConnectError {
-    /// Whether the database gave no answer or is starting up, so that a later try may succeed with nothing changed.
+    /// Whether the database gave no answer, is starting up or has a table locked, so that a later try may succeed with
+    /// nothing changed.
     pub fn is_temporary(&self) -> bool {
-        let Self::Unavailable { source } = self else { return false };
+        let (Self::Unavailable { source } | Self::NotMigrated { source, .. }) = self else { return false };
         match source.downcast_ref() {
-            // Class 57 is a server that is starting or stopping.
-            Some(sqlx::Error::Database(error)) => error.code().is_some_and(|code| code.starts_with("57")),
+            // Class 57 is a server that is starting or stopping. The others are a lock's timeout and a deadlock.
+            Some(sqlx::Error::Database(error)) => {
+                error.code().is_some_and(|code| code.starts_with("57") || matches!(&*code, "55P03" | "40P01"))
+            }
             // rustls reports a certificate that it refuses as invalid data.
             Some(sqlx::Error::Io(error)) => error.kind() != std::io::ErrorKind::InvalidData,
             Some(error) => matches!(error, sqlx::Error::PoolTimedOut),

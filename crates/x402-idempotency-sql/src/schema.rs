@@ -86,7 +86,7 @@ fn later_parts(dialect: Dialect, tables: Tables, table: &str) -> Vec<(SqlStr, Ve
     );
     let mut parts = Vec::from(LATER_COLUMNS.map(column));
     parts.push((has_relation(dialect, &format!("{table}_refund")), vec![refunds]));
-    parts.push((has_relation(dialect, &format!("{table}_totals")), triggers::definition(dialect, table)));
+    parts.push((has_totals(dialect, table), triggers::definition(dialect, table)));
     parts
 }
 
@@ -97,6 +97,23 @@ fn has_relation(dialect: Dialect, name: &str) -> SqlStr {
         }
         Dialect::Sqlite => format!("SELECT count(*) FROM sqlite_schema WHERE name = '{name}'"),
     })
+}
+
+/// The triggers go with a sales table that is dropped, while its totals stay.
+fn has_totals(dialect: Dialect, table: &str) -> SqlStr {
+    let trigger = match dialect {
+        Dialect::Postgres => {
+            format!("pg_trigger WHERE tgrelid = '\"{table}\"'::regclass AND tgname = 'count_insert'")
+        }
+        Dialect::Sqlite => format!("sqlite_schema WHERE tbl_name = '{table}' AND name = '{table}_insert'"),
+    };
+    let [totals, recount] =
+        ["totals", "recount"].map(|name| has_relation(dialect, &format!("{table}_{name}")));
+    checked(format!(
+        "SELECT (SELECT count(*) FROM {trigger}) * ({}) * ({})",
+        totals.as_str(),
+        recount.as_str()
+    ))
 }
 
 fn has_column(dialect: Dialect, table: &str, name: &str) -> SqlStr {

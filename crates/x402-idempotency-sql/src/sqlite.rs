@@ -23,7 +23,7 @@ use crate::{
     error::{CallError, has_code, invalid_settings},
     row::{Row, Rows, boxed},
     schema,
-    statement::Statement,
+    statement::{Statement, checked},
 };
 
 /// Rows of a kilobyte or two waste a third of the usual 4 KiB page.
@@ -83,10 +83,9 @@ pub(crate) async fn open(
     writer: SqlitePool,
     settings: &SqlStoreBuilder,
 ) -> Result<Opened, ConnectError> {
-    let warnings = start_within(START_TIMEOUT, prepare(&readers, settings)).await?;
     let (queue, jobs) = mpsc::channel(MOST_WRITES_PER_COMMIT);
     tokio::spawn(write_in_groups(writer, jobs));
-    Ok(Opened { backend: Arc::new(File { readers, queue }), warnings })
+    Arc::new(File { readers, queue }).open_beside(settings).await
 }
 
 /// SQLite would make the file readable by all. Its `-wal` and `-shm` take this one's permissions.
@@ -151,6 +150,9 @@ impl Backend for File {
 
     async fn open_beside(self: Arc<Self>, settings: &SqlStoreBuilder) -> Result<Opened, ConnectError> {
         let warnings = start_within(START_TIMEOUT, prepare(&self.readers, settings)).await?;
+        // The writer would go on compiling the triggers that it knew before, and fail on a table that they lacked.
+        let reread = Statement::new(&checked("SELECT count(*) FROM sqlite_schema".into()), []);
+        self.clone().write(reread, START_TIMEOUT, START_TIMEOUT).await?;
         Ok(Opened { backend: self, warnings })
     }
 }

@@ -97,17 +97,22 @@ impl Totals {
     }
 }
 
-/// A failure costs only the speed of reports, and is usual for a role that may only read.
+/// A failure is usual for a role that may only read, so it is reported once.
 async fn keep_up(totals: Weak<Totals>, dialect: Dialect) {
-    let mut has_caught_up = false;
+    let (mut has_caught_up, mut has_warned) = (false, false);
     while !has_caught_up || dialect == Dialect::Postgres {
         tokio::time::sleep(UPKEEP_EVERY).await;
         let Some(totals) = totals.upgrade() else { return };
         has_caught_up = has_caught_up || totals.catch_up().await.is_ok();
         if dialect == Dialect::Postgres
             && let Err(error) = totals.write(&totals.merge).await
+            && !std::mem::replace(&mut has_warned, true)
         {
-            tracing::debug!(%error, "the ledger's totals were not merged");
+            tracing::warn!(
+                %error,
+                "the ledger's totals were not merged. {}_totals grows with each sale unless a seller's role may write to it",
+                totals.table
+            );
         }
     }
 }

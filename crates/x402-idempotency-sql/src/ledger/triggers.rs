@@ -10,6 +10,7 @@
 use super::terms::{ALL_DAYS, COUNTED, DAY_MILLIS, NAMES, Terms, each_sum, sums, terms};
 use crate::database::Dialect;
 
+/// It replaces whatever is left of earlier totals.
 pub(crate) fn definition(dialect: Dialect, table: &str) -> Vec<String> {
     let [sales, totals, recount] = ["", "_totals", "_recount"].map(|suffix| format!("\"{table}{suffix}\""));
     let names = "day BIGINT NOT NULL, namespace TEXT NOT NULL, network TEXT NOT NULL, asset TEXT NOT NULL,
@@ -28,6 +29,8 @@ pub(crate) fn definition(dialect: Dialect, table: &str) -> Vec<String> {
         each_sum(dialect, "-?", ", "),
     ));
     let start_recount = [
+        format!("DROP TABLE IF EXISTS {totals}"),
+        format!("DROP TABLE IF EXISTS {recount}"),
         format!("CREATE TABLE {recount} (before_day BIGINT NOT NULL PRIMARY KEY)"),
         format!("INSERT INTO {recount} SELECT coalesce(max(made_at) / {DAY_MILLIS} + 1, 0) FROM {sales}"),
     ];
@@ -35,7 +38,8 @@ pub(crate) fn definition(dialect: Dialect, table: &str) -> Vec<String> {
         let (put_in, take_out) = (add_one(&totals, "NEW", 1), add_one(&totals, "OLD", -1));
         let has_changed = COUNTED.map(|column| format!("NEW.{column} IS NOT OLD.{column}")).join(" OR ");
         let trigger = |name: &str, event: String, body: &str| {
-            format!("CREATE TRIGGER \"{table}_{name}\" AFTER {event} BEGIN {body}; END")
+            let name = format!("\"{table}_{name}\"");
+            format!("DROP TRIGGER IF EXISTS {name}; CREATE TRIGGER {name} AFTER {event} BEGIN {body}; END")
         };
         let mut statements = Vec::from(start_recount);
         statements.extend([
@@ -58,7 +62,10 @@ pub(crate) fn definition(dialect: Dialect, table: &str) -> Vec<String> {
     let [inserted, updated, deleted] =
         [new, &format!("{new} UNION ALL {old}"), old].map(|rows| add(changes(dialect, rows)));
     let trigger = |name: &str, event: String| {
-        format!("CREATE TRIGGER {name} AFTER {event} EXECUTE FUNCTION \"{table}_count\"()")
+        format!(
+            "DROP TRIGGER IF EXISTS {name} ON {sales};
+             CREATE TRIGGER {name} AFTER {event} EXECUTE FUNCTION \"{table}_count\"()"
+        )
     };
     let triggers = [
         trigger("count_insert", format!("INSERT ON {sales} REFERENCING NEW TABLE AS new_sales")),
@@ -70,9 +77,13 @@ pub(crate) fn definition(dialect: Dialect, table: &str) -> Vec<String> {
         trigger("count_truncate", format!("TRUNCATE ON {sales}")),
         trigger("catch_up", format!("UPDATE ON {recount} FOR EACH ROW")),
     ];
-    // The function has its owner's rights, so that a role that could write sales before still can.
+    // The function has its owner's rights, so that a role that could write sales before still can. All of it goes to
+    // the owner of the sales, since an admin's command can be the first to open the ledger.
     vec![format!(
-        "DO $upgrade$ DECLARE path TEXT := current_setting('search_path'); BEGIN
+        "DO $upgrade$ DECLARE path TEXT := current_setting('search_path');
+             seller TEXT := (SELECT relowner::regrole::text FROM pg_class WHERE oid = '{sales}'::regclass);
+         BEGIN
+             SET LOCAL client_min_messages = warning;
              PERFORM set_config('search_path', relnamespace::regnamespace || ', pg_temp', TRUE)
                  FROM pg_class WHERE oid = '{sales}'::regclass;
              LOCK TABLE {sales} IN SHARE ROW EXCLUSIVE MODE;
@@ -92,6 +103,9 @@ pub(crate) fn definition(dialect: Dialect, table: &str) -> Vec<String> {
              END $count$;
              REVOKE ALL ON FUNCTION \"{table}_count\"() FROM PUBLIC;
              {};
+             EXECUTE 'ALTER TABLE {totals} OWNER TO ' || seller;
+             EXECUTE 'ALTER TABLE {recount} OWNER TO ' || seller;
+             EXECUTE 'ALTER FUNCTION \"{table}_count\"() OWNER TO ' || seller;
              PERFORM set_config('search_path', path, TRUE);
          END $upgrade$",
         start_recount.join("; "),

@@ -9,7 +9,7 @@ use e2e::{
 use futures_util::future::try_join_all;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, SqliteConnection};
 use x402_idempotency::ledger::{Amount, Day, Filter, Ledger, Sale};
-use x402_idempotency_sql::SqlLedger;
+use x402_idempotency_sql::{ConnectError, SqlLedger};
 use x402_idempotency_testkit::MemoryLedger;
 
 use crate::support::{UNHURRIED, new_key, sqlite, with};
@@ -190,4 +190,57 @@ async fn no_append_waits_for_another_or_needs_a_new_right_and_their_rows_are_mer
     })
     .await;
     assert_eq!(assert_totals_fit(&ledger).await.len(), 7);
+}
+
+async fn counts_anew_after_a_table_is_dropped(url: &str) {
+    open(url).await;
+    for (tables, sales) in [(&["", "_layout"][..], 0), (&["_totals"], 2), (&["_recount"], 3)] {
+        run(url, &earlier_append(sales + 1, 3, true, "NULL")).await;
+        for suffix in tables {
+            run(url, &format!("DROP TABLE x402_sales{suffix}")).await;
+        }
+        let ledger = open(url).await;
+        run(url, &earlier_append(9, 4, true, "NULL")).await;
+        assert_eq!(assert_totals_fit(&ledger).await.len(), usize::from(sales.max(1)));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlite_ledger_counts_anew_after_a_table_is_dropped() {
+    let (_folder, url) = sqlite();
+    counts_anew_after_a_table_is_dropped(&url).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_ledger_counts_anew_after_a_table_is_dropped() {
+    let server = Postgres::start();
+    counts_anew_after_a_table_is_dropped(&server.url()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn upgrade_can_be_tried_again_after_a_lock_and_leaves_all_to_the_owner_of_the_sales() {
+    let server = Postgres::start();
+    let roles = r#"CREATE ROLE "The Seller"; ALTER TABLE x402_sales OWNER TO "The Seller";
+                   CREATE ROLE reader; GRANT SELECT ON x402_sales, x402_sales_layout TO reader;"#;
+    run(&server.url(), &format!("{FIRST_TABLES}{roles}")).await;
+    let refusal = async |url: &str| match SqlLedger::connect(url).await.unwrap_err() {
+        error @ ConnectError::NotMigrated { .. } => error,
+        other => panic!("{other}"),
+    };
+    let denied = refusal(&with(&server.url(), "options=-c%20role%3Dreader")).await;
+    assert!(!denied.is_temporary(), "{denied}");
+
+    let mut backup = PgConnection::connect(&server.url()).await.unwrap();
+    backup.execute("BEGIN; LOCK TABLE x402_sales IN ACCESS SHARE MODE").await.unwrap();
+    assert!(refusal(&server.url()).await.is_temporary());
+    backup.execute("COMMIT").await.unwrap();
+
+    // An admin does what the message says.
+    run(&server.url(), denied.to_string().split('`').nth(1).unwrap()).await;
+    let as_seller = r#"SET ROLE "The Seller"; UPDATE x402_sales_recount SET before_day = 0;
+                       DELETE FROM x402_sales_totals;"#;
+    run(&server.url(), &format!("{as_seller}{}", earlier_append(1, 3, true, "NULL"))).await;
+    assert_eq!(assert_totals_fit(&open(&server.url()).await).await.len(), 1);
 }
