@@ -9,21 +9,28 @@ use x402_idempotency::{
 };
 use x402_idempotency_seller::NodeReader;
 
-use crate::output::as_text;
+use crate::{output::as_text, proxy::nodes_in};
 
 #[derive(Args)]
 pub struct NodeUrls {
-    /// An EVM or Solana node, to check refunds and find the decimals of tokens. Repeat it for each network
-    #[arg(long, value_name = "URL")]
+    /// An EVM or Solana node, to check refunds and find the decimals of tokens. Repeat it for each network, or give `none`
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "X402_IDEMPOTENCY_RPC",
+        hide_env_values = true,
+        value_delimiter = ' '
+    )]
     rpc: Vec<String>,
 }
 
 impl NodeUrls {
     pub async fn connect(&self) -> Result<Option<Arc<dyn ChainReader>>, BoxError> {
-        if self.rpc.is_empty() {
+        let urls = nodes_in(&self.rpc);
+        if urls.is_empty() {
             return Ok(None);
         }
-        let nodes = NodeReader::connect(&self.rpc).await?;
+        let nodes = NodeReader::connect(&urls).await?;
         nodes.silent().iter().for_each(|reason| eprintln!("warning: {}", as_text(reason)));
         Ok(Some(Arc::new(nodes)))
     }

@@ -6,6 +6,7 @@ use clap::Args;
 use serde_json::{Value, json};
 use x402_idempotency::{
     BoxError,
+    ledger::Filter,
     operator::{Operator, Payout},
     store::Key,
 };
@@ -13,7 +14,7 @@ use x402_idempotency::{
 use crate::{
     nodes::NodeUrls,
     output::{Ending, Output, as_text},
-    sales::Period,
+    sales::time,
 };
 
 /// A response that is on its way counts as undelivered, and a buyer who lost one retries soon.
@@ -24,50 +25,48 @@ pub struct Options {
     /// The network to write it for, such as eip155:8453, if refunds are owed on several
     #[arg(long)]
     network: Option<String>,
-    #[command(flatten)]
-    period: Period,
+    /// For the sales before this time, in UTC: a date, RFC 3339, or a span back from now. By default, 10m
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    until: Option<SystemTime>,
     #[command(flatten)]
     nodes: NodeUrls,
 }
 
 pub async fn run(operator: &Operator, options: &Options, output: Output) -> Result<Ending, BoxError> {
-    let mut filter = options.period.filter()?;
-    let cut_off = SystemTime::now() - TOO_NEW;
-    if filter.until.is_none() {
-        let mut newest = filter.clone();
-        (newest.since, newest.undelivered, filter.until) = (Some(cut_off), true, Some(cut_off));
+    let until = options.until.unwrap_or_else(|| SystemTime::now() - TOO_NEW);
+    if options.until.is_none() {
+        let mut newest = Filter::default();
+        (newest.since, newest.undelivered) = (Some(until), true);
         if !operator.latest_sales(&newest, None, 1).await?.is_empty() {
             eprintln!(
                 "note: the sales of the last 10 minutes may yet be served, and are left out. --until 0s adds them"
             );
         }
     }
-    let Some(payout) = choose(operator.payouts(&filter).await?, options.network.as_deref())? else {
-        eprintln!("No refund is owed for this period.");
-        if let Output::Json = output {
-            output.print(&json(&Payout::default()), "")?;
-        }
-        return Ok(Ending::Done);
-    };
-    let csv = match output {
-        Output::Json => String::new(),
+    let payout = choose(operator.payouts(until).await?, options.network.as_deref())?;
+    match output {
+        Output::Json => output.print(&json(&payout), "")?,
+        Output::Table if payout.lines.is_empty() => {}
         Output::Table => {
             let csv = payout.to_csv(&options.nodes.tokens().await?).await;
-            csv.map_err(|error| format!("{error}. Name a node of {} with --rpc URL", payout.network))?
+            let csv =
+                csv.map_err(|error| format!("{error}. Name a node of {} with --rpc URL", payout.network))?;
+            output.print(&json(&payout), csv.trim_end())?;
         }
-    };
-    output.print(&json(&payout), csv.trim_end())?;
-    let sales: u64 = payout.lines.iter().map(|line| line.sales).sum();
-    eprintln!(
-        "Send these on {}. Transfers: {}. Sales: {sales}.",
-        as_text(&payout.network),
-        payout.lines.len()
-    );
+    }
+    let (transfers, sales) = (payout.lines.len(), payout.lines.iter().map(|line| line.sales).sum::<u64>());
+    if transfers > 0 {
+        eprintln!("Send these on {}. Transfers: {transfers}. Sales: {sales}.", as_text(&payout.network));
+    } else if payout.left_out.is_empty() {
+        eprintln!("No refund is owed for this period.");
+    }
     for key in &payout.fulfilled {
         eprintln!("warning: {key} is in the file, but was fulfilled, so its buyer has what your hook gave");
     }
     for key in &payout.left_out {
-        eprintln!("warning: {key} is left out, since its amount, payer or asset is unknown or malformed");
+        eprintln!(
+            "warning: {key} is left out, since it is on no chain, or its amount, payer or asset is unknown or malformed"
+        );
     }
     Ok(if payout.fulfilled.is_empty() && payout.left_out.is_empty() {
         Ending::Done
@@ -77,16 +76,20 @@ pub async fn run(operator: &Operator, options: &Options, output: Output) -> Resu
 }
 
 /// A wallet sends a file on one network, and an address can be another token on the next.
-fn choose(mut payouts: Vec<Payout>, network: Option<&str>) -> Result<Option<Payout>, String> {
-    let owed_on = payouts.iter().map(|it| format!("'{}'", it.network)).collect::<Vec<_>>().join(", ");
+fn choose(mut payouts: Vec<Payout>, network: Option<&str>) -> Result<Payout, String> {
+    let payable = payouts.iter().filter(|it| !it.lines.is_empty());
+    let owed_on = payable.map(|it| format!("'{}'", it.network)).collect::<Vec<_>>().join(", ");
     payouts.retain(|it| network.is_none_or(|network| it.network.eq_ignore_ascii_case(network.trim())));
-    if payouts.len() == 1 || owed_on.is_empty() {
-        Ok(payouts.pop())
-    } else {
-        Err(format!(
+    let is_misnamed = payouts.is_empty() && !owed_on.is_empty();
+    let (mut payable, unpayable): (Vec<_>, Vec<_>) = payouts.into_iter().partition(|it| !it.lines.is_empty());
+    if payable.len() > 1 || is_misnamed {
+        return Err(format!(
             "refunds are owed on {owed_on}. A file is for one network, so name one of those with --network"
-        ))
+        ));
     }
+    let mut payout = payable.pop().unwrap_or_default();
+    payout.left_out.extend(unpayable.into_iter().flat_map(|it| it.left_out));
+    Ok(payout)
 }
 
 fn json(payout: &Payout) -> Value {

@@ -1,12 +1,10 @@
 //! Records and corrects refunds.
 
-use std::sync::Arc;
-
 use clap::Args;
 use serde_json::{Value, json};
 use x402_idempotency::{
     BoxError,
-    ledger::{Amount, ChainReader, Filter, Sale, Tokens, search_form},
+    ledger::{Amount, Filter, Sale, Tokens, search_form},
     operator::{Mismatch, Operator, OperatorError, RefundOptions},
     store::Key,
 };
@@ -40,7 +38,7 @@ pub struct Options {
     #[arg(long)]
     replace: bool,
     /// Take back the sale's refund, which was recorded by mistake
-    #[arg(long, conflicts_with_all = ["transaction", "rpc", "replace"])]
+    #[arg(long, conflicts_with_all = ["transaction", "partial", "replace"])]
     remove: bool,
     /// Do not ask first
     #[arg(long, short)]
@@ -58,13 +56,13 @@ impl Options {
 }
 
 pub async fn run(operator: &Operator, options: &Options, output: Output) -> Result<Ending, BoxError> {
-    match (&options.key, &options.transaction, options.nodes.connect().await?) {
-        (Some(key), Some(hash), chain) => {
-            record(operator, find_sale(operator, key).await?, hash, chain, options, output).await
+    match (&options.key, &options.transaction) {
+        (Some(key), Some(hash)) => {
+            record(operator, find_sale(operator, key).await?, hash, options, output).await
         }
-        (Some(key), None, _) => remove(operator, find_sale(operator, key).await?, options, output).await,
-        (None, Some(hash), Some(chain)) => record_batch(operator, hash, chain, options, output).await,
-        (None, ..) => Err("--batch needs --transaction and --rpc".into()),
+        (Some(key), None) => remove(operator, find_sale(operator, key).await?, options, output).await,
+        (None, Some(hash)) => record_batch(operator, hash, options, output).await,
+        (None, None) => Err("--batch needs --transaction".into()),
     }
 }
 
@@ -72,11 +70,17 @@ async fn record(
     operator: &Operator,
     sale: Sale,
     hash: &str,
-    chain: Option<Arc<dyn ChainReader>>,
     options: &Options,
     output: Output,
 ) -> Result<Ending, BoxError> {
-    let hash = transaction::for_network(hash, sale.network.as_deref().unwrap_or("other:"), true)?;
+    let network = sale.network.as_deref().unwrap_or("other:");
+    // An MPP method that is on no chain, such as Stripe, has its own name for a network.
+    let is_on_chain = network.contains(':') || !sale.scheme.as_deref().is_some_and(|it| it.contains('/'));
+    let hash = transaction::for_network(hash, network, is_on_chain)?;
+    let chain = if is_on_chain { options.nodes.connect().await? } else { None };
+    if options.partial && chain.is_none() {
+        return Err("--partial needs a node of the sale's network, to say how much was refunded".into());
+    }
     if [sale.key, sale.id].iter().any(|name| name.to_string() == search_form(&hash)) {
         return Err("that names the sale, not the refund's transaction".into());
     }
@@ -91,7 +95,8 @@ async fn record(
                 refund.sale().refunded_at.map(|time| format!(" at {}", date(time))).unwrap_or_default();
             format!("A node showed {} going to the payer{time}.", token.show(amount))
         }
-        None => "No node has checked it; --rpc URL does.".to_owned(),
+        None if is_on_chain => "No node has checked it; --rpc URL does.".to_owned(),
+        None => "The sale is on no chain, so nothing has checked it.".to_owned(),
     };
     let in_place = refund.replaces().map(|old| format!(", in place of {}", as_text(old))).unwrap_or_default();
     options.ask(&format!(
@@ -124,10 +129,10 @@ async fn remove(
 async fn record_batch(
     operator: &Operator,
     hash: &str,
-    chain: Arc<dyn ChainReader>,
     options: &Options,
     output: Output,
 ) -> Result<Ending, BoxError> {
+    let chain = options.nodes.connect().await?.ok_or("--batch needs a node. Name one with --rpc URL")?;
     let networks = chain.networks().await?;
     let hash = networks.iter().find_map(|network| transaction::for_network(hash, network, true).ok());
     let hash = hash.ok_or("--transaction is not a whole hash of any network that --rpc serves")?;
@@ -171,6 +176,7 @@ fn with_advice(error: OperatorError) -> BoxError {
     let advice = match &error {
         OperatorError::AlreadyRefunded => "If that record is wrong, pass --replace",
         OperatorError::NotTheRefund(Mismatch::NeedsNode) => "Name one with --rpc URL",
+        OperatorError::NotTheRefund(Mismatch::UnknownTerms) => "To record it unchecked, pass --rpc none",
         OperatorError::NotTheRefund(Mismatch::TooLittle { .. }) => {
             "If you meant to refund only that, pass --partial"
         }

@@ -26,7 +26,10 @@ pub(crate) struct Booked {
     pub is_exact: bool,
     /// Whether its money can arrive later, together with that of other sales.
     pub is_passed: bool,
-    pub is_unprotected: bool,
+    /// Whether its transaction can be a deposit that pays the recipient nothing yet.
+    pub may_be_escrowed: bool,
+    /// Whether a part of its amount can go to other recipients.
+    pub may_be_split: bool,
 }
 
 impl Booked {
@@ -35,10 +38,15 @@ impl Booked {
         let spell = |text: &Option<String>| {
             text.as_deref().filter(|text| !text.trim().is_empty()).map(|text| spelled(&network, text))
         };
-        let is_exact = sale.scheme.as_deref() == Some("exact");
         // Circle Gateway's receipts name a transfer in its own books.
         let is_off_chain = sale.transaction.as_deref().is_some_and(is_uuid);
         let transaction = spell(&sale.transaction).filter(|_| !is_off_chain);
+        let scheme = sale.scheme.as_deref().unwrap_or_default();
+        // MPP's methods that are on no chain, such as Stripe, have references of their own.
+        let is_charge = matches!(scheme.rsplit_once('/'), Some((_, "charge" | "subscription")))
+            && network.starts_with("eip155:")
+            && transaction.as_ref().is_some_and(|hash| hash.len() == 66);
+        let is_exact = scheme == "exact" || is_charge;
         Self {
             id: sale.id,
             key: sale.key,
@@ -49,7 +57,8 @@ impl Booked {
             amount: sale.amount.as_deref().and_then(|digits| U256::from_str_radix(digits, 10).ok()),
             is_exact,
             is_passed: is_off_chain || (sale.unprotected && (!is_exact || transaction.is_none())),
-            is_unprotected: sale.unprotected,
+            may_be_escrowed: sale.unprotected && !is_charge,
+            may_be_split: is_charge,
             transaction,
             network,
         }

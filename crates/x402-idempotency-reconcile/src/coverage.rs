@@ -13,8 +13,10 @@ use crate::{
 /// A node lags if its newest block, or its newest final one, is this many seconds older than the period's end.
 const MOST_LAG: u64 = 15 * 60;
 const MOST_FINALITY_LAG: u64 = 2 * 60 * 60;
-/// A chain that makes no blocks during the run counts as current for this long after its last.
-const IDLE: u64 = 2 * 60;
+/// A node that gains no block during the run counts as current for this many seconds after its last.
+const IDLE: u64 = 30;
+/// One with this many blocks after its final block is well past any sale that is final, so it counts for `MOST_LAG`.
+const DEEP: u64 = 48;
 /// How long a seller can take to learn of a payment, or to give it up as unresolved.
 const IN_FLIGHT: u64 = 5 * 60;
 /// Block times are whole seconds, and are set before the block is made.
@@ -135,8 +137,9 @@ impl Coverage {
                 && overlap(&gap.times, &times)
         };
         // A sale is booked after its block is made, so a node that has the present has that block.
+        let idle = if tip.latest_block.saturating_sub(tip.final_block) >= DEEP { MOST_LAG } else { IDLE };
         let is_current =
-            latest_time >= now.saturating_sub(if latest_time == tip.latest_time { IDLE } else { ROUNDING });
+            latest_time >= now.saturating_sub(if latest_time == tip.latest_time { idle } else { ROUNDING });
         if sale.time >= self.period.now {
             Absence::TooNew
         } else if began > latest_time {
@@ -207,23 +210,31 @@ mod tests {
     fn missing_payment_is_proven_only_by_a_node_that_would_have_it() {
         let lags = || Absence::Unproven(LAGS.into());
         // Ages in seconds: of the sale, the final block, and the newest block before and after the listing.
-        for (ages, has_hash, expected) in [
-            ([7200, 900, 2, 0], true, Absence::Proven),
-            ([7200, 900, 2, 0], false, Absence::Proven),
-            ([1000, 900, 2, 0], true, Absence::Proven),
-            ([1000, 900, 2, 0], false, Absence::TooNew),
-            ([600, 900, 2, 0], true, Absence::TooNew),
-            ([0, 900, 9, 9], true, Absence::TooNew),
-            ([30, 20, 20, 20], true, Absence::Proven),
-            ([30, 22, 22, 20], true, lags()),
-            ([400, 300, 300, 300], true, lags()),
-            ([30, 900, 60, 58], true, lags()),
-            ([4000, 3000, 2000, 2000], true, lags()),
-            ([12_000, 10_000, 2, 0], true, Absence::Unproven(NOT_FINAL.into())),
+        // The second number is how many blocks follow the final one.
+        for (ages, depth, has_hash, expected) in [
+            ([7200, 900, 2, 0], 450, true, Absence::Proven),
+            ([7200, 900, 2, 0], 450, false, Absence::Proven),
+            ([1000, 900, 2, 0], 450, true, Absence::Proven),
+            ([1000, 900, 2, 0], 450, false, Absence::TooNew),
+            ([600, 900, 2, 0], 450, true, Absence::TooNew),
+            ([0, 900, 9, 9], 450, true, Absence::TooNew),
+            ([30, 20, 20, 20], 64, true, Absence::Proven),
+            ([400, 300, 300, 300], 64, true, Absence::Proven),
+            ([30, 5, 5, 5], 0, true, Absence::Proven),
+            ([41, 40, 40, 40], 0, true, lags()),
+            ([80, 73, 60, 60], 32, true, lags()),
+            ([30, 22, 22, 20], 0, true, lags()),
+            ([400, 300, 300, 300], 0, true, lags()),
+            ([30, 900, 60, 58], 450, true, lags()),
+            ([4000, 3000, 2000, 2000], 450, true, lags()),
+            ([12_000, 10_000, 2, 0], 450, true, Absence::Unproven(NOT_FINAL.into())),
         ] {
             let [began, final_time, before, after] = ages.map(|age| NOW - age);
             let mut coverage = Coverage::new(Period { since: time_at(0), until: None, now: time_at(NOW) });
-            coverage.add_network("", Ok(Tip { final_block: 9, final_time, latest_time: before }));
+            coverage.add_network(
+                "",
+                Ok(Tip { final_block: 9, final_time, latest_block: 9 + depth, latest_time: before }),
+            );
             coverage.networks.values_mut().flatten().for_each(|reach| reach.latest_time = after);
             let mut sale = Sale::new(Key::from_bytes([0; 32]), Key::from_bytes([0; 32]), time_at(began));
             sale.transaction = has_hash.then(|| "hash".into());

@@ -9,6 +9,8 @@ use crate::booked::Booked;
 pub(crate) enum Paid {
     /// With the sale's part of the transfer.
     InFull(Transfer),
+    /// With the recipient's share. The same sender paid the rest to others.
+    Split(Transfer),
     OtherAmount(Transfer),
     Not,
 }
@@ -30,12 +32,26 @@ pub(crate) fn pair(sales: &[Booked], transfers: &mut Vec<Transfer>) -> Vec<Paid>
         Paid::InFull,
     );
     take(sales, transfers, &mut paid, Booked::may_be_paid_by, Paid::OtherAmount);
+    for (sale, paid) in sales.iter().zip(&mut paid).filter(|(sale, _)| sale.may_be_split) {
+        if let Paid::OtherAmount(share) = paid {
+            // The sum can be more than the amount, since Tempo's fee is a transfer too.
+            let others = transfers.iter().filter(|other| is_same_source(share, other));
+            let sent = others.fold(share.amount, |sum, other| sum.saturating_add(other.amount));
+            if sale.amount.is_some_and(|amount| share.amount < amount && amount <= sent) {
+                *paid = Paid::Split(share.clone());
+            }
+        }
+    }
     // A facilitator can name a delegate or a fee payer in place of the tokens' owner.
     let from_another: Fits = |sale, it| {
         sale.recipient.is_some() && sale.may_be_to(&it.asset, &it.recipient) && sale.may_cost(it.amount)
     };
     take(sales, transfers, &mut paid, from_another, Paid::InFull);
     paid
+}
+
+pub(crate) fn is_same_source(a: &Transfer, b: &Transfer) -> bool {
+    a.asset == b.asset && a.sender == b.sender
 }
 
 fn has_amount(sale: &Booked, transfer: &Transfer) -> bool {

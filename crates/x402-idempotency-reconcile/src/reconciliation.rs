@@ -25,7 +25,7 @@ const CATCHING_UP: Duration = Duration::from_secs(2);
 /// A node whose newest block is older than this many seconds gains nothing by it.
 const RECENT: u64 = 60;
 
-/// Compares the sales of a period with the transfers to their recipients. It changes nothing in the store or the ledger.
+/// Compares the sales of a period with the transfers to their recipients. It changes no sale or purchase.
 pub struct Reconciliation<'a> {
     operator: &'a Operator,
     nodes: &'a Nodes,

@@ -16,7 +16,7 @@ pub struct Report {
     pub until: Option<SystemTime>,
     /// How far each chain was read.
     pub final_blocks: Vec<FinalBlock>,
-    /// The differences, the transfers of unresolved purchases, and the transfers that are no payments. They are in the
+    /// The differences, the transfers of purchases with no sale, and the transfers that are no payments. They are in the
     /// order of their kinds, and then of their times. Other sales are only counted, in the totals.
     pub findings: Vec<Finding>,
     /// What could not be checked. While there is any, no differences does not mean that the books are right.
@@ -26,9 +26,16 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether everything was checked, and nothing differs.
+    /// Whether nothing [needs attention](Self::needs_attention), unless that is because nothing could be compared:
+    /// no sale matched, and some are too new or passed.
     pub fn is_clear(&self) -> bool {
-        self.unchecked.is_empty() && self.differences().next().is_none()
+        let uncompared = self.count(Kind::TooNew) + self.count(Kind::Passed);
+        !self.needs_attention() && (self.count(Kind::Matched) > 0 || uncompared == 0)
+    }
+
+    /// Whether anything differs or could not be checked.
+    pub fn needs_attention(&self) -> bool {
+        !self.unchecked.is_empty() || self.differences().next().is_some()
     }
 
     /// The findings in which the books and the chain disagree.
@@ -56,12 +63,14 @@ pub enum Kind {
     Amount,
     /// The payment of an unresolved purchase. Resolving that makes it a sale.
     Unresolved,
+    /// The payment of a purchase that waits for the ledger. The seller's sweeper makes it a sale.
+    Unbooked,
     /// A plain transfer.
     TopUp,
     /// A transfer of nothing, or a plain one of less than any sale.
     Dust,
     /// A sale of a scheme that pays many sales in one later transfer, or a plain transfer to an account with such
-    /// sales. They are not compared with each other.
+    /// sales. They are not compared with each other. A further share of a split charge is one too.
     Passed,
     /// A sale whose payment is not in a final block yet, or a payment of the last minutes that may be about to be booked.
     TooNew,
@@ -83,6 +92,7 @@ impl Kind {
             Self::ChainOnly => "chain_only",
             Self::Amount => "amount",
             Self::Unresolved => "unresolved",
+            Self::Unbooked => "unbooked",
             Self::TopUp => "top_up",
             Self::Dust => "dust",
             Self::Passed => "passed",

@@ -30,6 +30,8 @@ const ACCOUNT_LOOKUPS: usize = 10;
 pub(crate) struct Unresolved {
     pub terms: Booked,
     pub authorization: Option<Authorization>,
+    /// Whether it only waits for the ledger.
+    pub is_paid: bool,
 }
 
 #[derive(Default)]
@@ -134,14 +136,21 @@ pub(crate) async fn unresolved(operator: &Operator) -> Result<Vec<Unresolved>, O
     let (mut purchases, mut after) = (Vec::new(), None);
     loop {
         let page = operator.unresolved(after).await?;
-        purchases.extend(page.purchases().iter().map(|purchase| {
+        let mut open: Vec<_> = page.purchases().iter().collect();
+        for purchase in page.unbooked() {
+            // The ledger may have its sale, and lack only the delivery.
+            let mut filter = Filter::default();
+            filter.id = Some(purchase.as_sale().id);
+            open.extend(operator.sales(&filter, None).await?.is_empty().then_some(purchase));
+        }
+        purchases.extend(open.into_iter().map(|purchase| {
             let (mut sale, authorization) = (purchase.as_sale(), purchase.authorization());
             let pinned = |field: fn(&Authorization) -> Option<&str>| {
                 authorization.as_ref().and_then(field).map(str::to_owned)
             };
             sale.payer = sale.payer.or_else(|| pinned(Authorization::payer));
             sale.transaction = sale.transaction.or_else(|| pinned(Authorization::transaction));
-            Unresolved { terms: Booked::of(&sale), authorization }
+            Unresolved { terms: Booked::of(&sale), authorization, is_paid: purchase.awaits_ledger() }
         }));
         after = page.next();
         if after.is_none() {

@@ -45,7 +45,9 @@ pub struct Tip {
     pub final_block: u64,
     /// That block's time.
     pub final_time: u64,
-    /// The time of its newest block, final or not.
+    /// The number of its newest block, final or not.
+    pub latest_block: u64,
+    /// That block's time.
     pub latest_time: u64,
 }
 

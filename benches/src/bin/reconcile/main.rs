@@ -29,6 +29,7 @@ const CASES: [&str; 9] = [
 ];
 /// With more differences than this, one run leaves some unchecked.
 const MOST_DIFFERENCES: u64 = 20_000;
+const MOST_RESIDENT_KIB: u64 = 100 * 1024;
 
 /// Half of the differences are payments with no sale, and half are sales with another amount.
 async fn ledger(url: &str, chain: &Chain, differences: u64) -> SqlLedger {
@@ -95,6 +96,7 @@ async fn main() {
     };
     let case @ [payments, _, differences] = [payments, blocks, differences].map(|it| it.parse().unwrap());
     let report = measure(kind == "solana", case).await;
+    assert!(peak_resident().is_none_or(|kib| kib < MOST_RESIDENT_KIB), "it took 100 MiB or more");
     let counts = [Kind::Matched, Kind::LedgerOnly].map(|kind| report.count(kind));
     assert_eq!(counts, [payments - differences, 0]);
     assert_eq!(report.unchecked.is_empty(), differences <= MOST_DIFFERENCES);

@@ -20,7 +20,8 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     list(out, "differences", findings(Kind::is_difference))?;
     list(out, "unchecked", report.unchecked.iter().map(fields::of_unchecked))?;
     list(out, "unresolved", findings(|kind| kind == Kind::Unresolved))?;
-    list(out, "apart", findings(|kind| !kind.is_difference() && kind != Kind::Unresolved))?;
+    list(out, "unbooked", findings(|kind| kind == Kind::Unbooked))?;
+    list(out, "apart", findings(|kind| matches!(kind, Kind::TopUp | Kind::Dust | Kind::Passed)))?;
     list(out, "totals", report.totals.iter().flat_map(fields::of_total))?;
     let blocks = report.final_blocks.iter();
     let blocks =

@@ -10,7 +10,6 @@ use std::{
     env,
     io::{self, BufWriter, Write},
     path::PathBuf,
-    time::{Duration, SystemTime},
 };
 
 use clap::Args;
@@ -20,12 +19,15 @@ use x402_idempotency_reconcile::{Nodes, ReconcileError, Reconciliation};
 use self::progress::ProgressLine;
 use crate::{
     output::{Ending, Output, as_text},
-    sales::time,
+    proxy::nodes_in,
+    sales::Period,
 };
 
 #[derive(Args)]
 #[command(
     after_help = "A TIME is in UTC: a date such as 2026-12-25, RFC 3339, or a span back from now such as 24h.
+
+The period starts by default an hour before the first purchase, and ends at the newest final block.
 
 It exits with 3 if anything differs or could not be checked. If it is stopped, run it again, and it goes on from there."
 )]
@@ -34,24 +36,18 @@ pub struct Options {
     #[arg(long, value_name = "URL", required = true)]
     #[arg(env = "X402_IDEMPOTENCY_RPC", hide_env_values = true, value_delimiter = ' ')]
     rpc: Vec<String>,
-    /// From this time on. By default, from an hour before the first purchase
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    since: Option<SystemTime>,
-    /// Before this time. By default, up to the newest final block
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    until: Option<SystemTime>,
-    /// On this day, in UTC: a date, today or yesterday
-    #[arg(long, value_name = "DATE", value_parser = time::day, conflicts_with_all = ["since", "until"])]
-    day: Option<SystemTime>,
+    #[command(flatten)]
+    period: Period,
     /// Print CSV in place of a table
     #[arg(long, conflicts_with = "json")]
     csv: bool,
 }
 
 pub async fn run(operator: &Operator, options: &Options, output: Output) -> Result<Ending, BoxError> {
-    let nodes = Nodes::connect(options.rpc.iter().filter(|url| !url.is_empty())).await?;
+    let period = options.period.filter()?;
+    let nodes = Nodes::connect(nodes_in(&options.rpc)).await?;
     if nodes.networks().is_empty() && nodes.silent().is_empty() {
-        return Err("--rpc is empty. Give it the URL of a node".into());
+        return Err("the books cannot be checked with no node. Name one with --rpc URL".into());
     }
     if nodes.networks().is_empty() {
         return Err(format!("the books could not be checked: {}", nodes.silent().join("; ")).into());
@@ -59,8 +55,8 @@ pub async fn run(operator: &Operator, options: &Options, output: Output) -> Resu
     nodes.silent().iter().for_each(|silent| eprintln!("warning: {}", as_text(silent)));
     let line = ProgressLine::default();
     let report = Reconciliation::new(operator, &nodes)
-        .since(options.day.or(options.since))
-        .until(options.day.map(|day| day + Duration::from_hours(24)).or(options.until))
+        .since(period.since)
+        .until(period.until)
         .keep_progress_in(cache_folder())
         .on_progress(move |progress| line.show(progress))
         .run()
@@ -81,7 +77,7 @@ pub async fn run(operator: &Operator, options: &Options, output: Output) -> Resu
     if !report.is_clear() && (options.csv || matches!(output, Output::Json)) {
         eprintln!("{}", table::verdict(&report));
     }
-    Ok(if report.is_clear() { Ending::Done } else { Ending::NeedsAttention })
+    Ok(if report.needs_attention() { Ending::NeedsAttention } else { Ending::Done })
 }
 
 fn cache_folder() -> Option<PathBuf> {

@@ -11,7 +11,7 @@ use x402_idempotency::BoxError;
 use x402_idempotency_reconcile::Report;
 
 use super::fields;
-use crate::{output::as_text, report::date};
+use crate::{report::date, sales::spreadsheet::inert};
 
 const COLUMNS: [&str; 15] = [
     "kind",
@@ -51,15 +51,7 @@ fn cell(name: &str, value: &Value) -> String {
         ("time" | "until", _) => {
             date(SystemTime::UNIX_EPOCH + Duration::from_secs(value.as_u64().unwrap_or(0)))
         }
-        (_, Value::String(text)) => {
-            // No address or hash has a sign that could start a formula, or a cell of its own.
-            let text = as_text(text).replace([';', ','], " ");
-            if text.starts_with(|first: char| !first.is_ascii_alphanumeric()) {
-                format!("'{text}")
-            } else {
-                text
-            }
-        }
+        (_, Value::String(text)) => inert(text),
         _ => value.to_string(),
     }
 }

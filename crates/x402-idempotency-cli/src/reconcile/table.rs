@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use x402_idempotency::ledger::Amount;
 use x402_idempotency_reconcile::{Finding, Kind, Report, Total, U256};
 
 use super::fields::sums;
@@ -14,7 +15,7 @@ use crate::{
 /// A longer list is printed in parts, each with its own headings.
 const ROWS: usize = 1000;
 
-const SECTIONS: [(Kind, &str); 7] = [
+const SECTIONS: [(Kind, &str); 8] = [
     (Kind::LedgerOnly, "Sales that are on no chain"),
     (Kind::ChainOnly, "Payments that are in no sale"),
     (Kind::Amount, "Amounts that differ"),
@@ -22,6 +23,7 @@ const SECTIONS: [(Kind, &str); 7] = [
         Kind::Unresolved,
         "Payments of unresolved purchases. Book each with `x402-idempotency resolve KEY --rpc URL`",
     ),
+    (Kind::Unbooked, "Payments that wait for the ledger. The seller's sweeper books them"),
     (Kind::TopUp, "Top-ups, which are no differences"),
     (Kind::Dust, "Dust, which is no difference"),
     (Kind::Passed, "Transfers that may pay for sales of a passed scheme, which are not compared"),
@@ -76,6 +78,7 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
 pub fn verdict(report: &Report) -> String {
     let matched = counted(report.count(Kind::Matched), "sale");
     let found = match (report.differences().count() as u64, report.unchecked.is_empty()) {
+        (0, true) if !report.is_clear() => "since nothing could be compared".to_owned(),
         (0, true) => "no differences".to_owned(),
         (0, false) => "some of the period could not be checked".to_owned(),
         (count, true) => counted(count, "difference"),
@@ -120,11 +123,9 @@ fn totals(totals: &[Total]) -> String {
 
 fn amount(units: U256, total: &Total) -> String {
     let known = shown(&units.to_string(), Some(&total.network), total.asset.as_deref());
-    let scale = |decimals: u8| U256::from(10).checked_pow(U256::from(decimals)).filter(|_| decimals > 0);
-    match total.token.as_ref().and_then(|token| Some((token, scale(token.decimals)?))) {
-        Some((token, scale)) if known.ends_with("units") => {
-            let (width, symbol) = (usize::from(token.decimals), token.symbol.as_deref().unwrap_or("tokens"));
-            format!("{}.{:0>width$} {symbol}", units / scale, (units % scale).to_string())
+    match total.token.as_ref().zip(Amount::parse(&units.to_string())) {
+        Some((token, units)) if known.ends_with("units") => {
+            format!("{} {}", units.in_tokens(token.decimals), token.symbol.as_deref().unwrap_or("tokens"))
         }
         _ => known,
     }

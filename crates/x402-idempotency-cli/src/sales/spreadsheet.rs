@@ -55,7 +55,7 @@ fn tokens(sale: &Sale) -> Option<(String, &'static str)> {
 
 /// Puts an apostrophe before each sign that could start a cell. Some spreadsheets split cells at `;` too, and a
 /// terminal acts on control characters, so those are spelled out.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let (mut inert, mut may_start_cell) = (String::with_capacity(text.len()), true);
     for character in text.chars() {
         if may_start_cell && !(character.is_alphanumeric() || matches!(character, '/' | ' ')) {

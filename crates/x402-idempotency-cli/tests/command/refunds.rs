@@ -10,7 +10,7 @@ use e2e::{
 use serde_json::{Value, json};
 use x402_idempotency::{Route, ledger::Sale};
 
-use crate::support::{self, Ran, RunCommand, book};
+use crate::support::{self, Ran, RunCommand, book, finish};
 
 const OTHER: &str = "0x00000000000000000000000000000000000000bb";
 
@@ -29,6 +29,12 @@ async fn refunded(shop: &Shop, sale: &Sale, hash: &str, flags: &[&str]) -> Ran {
 
 async fn owed(shop: &Shop) -> Value {
     shop.run(&["status", "--json"], "").await.json(0)["undelivered"].take()
+}
+
+async fn with_nodes_in_variable(shop: &Shop, nodes: &str, arguments: &[&str]) -> Ran {
+    let mut command = support::command();
+    command.args(arguments).args(["--store", shop.market.store_url()]).env("X402_IDEMPOTENCY_RPC", nodes);
+    finish(command.spawn().unwrap(), "").await
 }
 
 pub fn transfer(to: &str, units: u64) -> Call {
@@ -62,6 +68,54 @@ async fn a_node_that_is_down_records_nothing_and_its_key_is_not_printed() {
     let ran = refunded(&shop, &owe(&shop, PAYER).await, &hash("a"), &["--rpc", &node]).await;
     ran.assert(1, "could not be read");
     assert_eq!((ran.everything().contains("api-key"), owed(&shop).await), (false, json!(1)));
+}
+
+#[tokio::test]
+async fn the_nodes_in_the_variable_are_asked_and_none_is_no_node() {
+    let shop = support::keeping_books(Route::new()).await;
+    let (key, hash) = (owe(&shop, PAYER).await.key.to_string(), hash("a"));
+    let down = format!("http://127.0.0.1:{0}/a http://127.0.0.1:{0}/b", free_port());
+    let record = ["refunded", &key, "--transaction", &hash, "--yes"];
+    for (nodes, arguments, status, says) in [
+        (&*down, &record[..], 1, "could not be read"),
+        (&down, &["status"], 0, "node 2 named no network"),
+        ("none", &[&record[..], &["--partial"]].concat(), 1, "--partial needs a node"),
+        ("none", &["refunded", "--batch", "--transaction", &hash], 1, "--batch needs a node"),
+        ("none", &["reconcile"], 1, "with no node"),
+        ("none", &record, 0, "No node has checked it"),
+        (&down, &["refunded", &key, "--remove", "--yes"], 0, "no refund now"),
+        (&down, &[&record[..], &["--rpc", "none"]].concat(), 0, "No node has checked it"),
+    ] {
+        with_nodes_in_variable(&shop, nodes, arguments).await.assert(status, says);
+    }
+}
+
+#[tokio::test]
+async fn a_stripe_sale_is_left_out_of_the_payout_file_and_its_refund_is_recorded() {
+    let shop = support::keeping_books(Route::new()).await;
+    let sale = book(&shop, |it| {
+        [it.scheme, it.network, it.asset, it.transaction] =
+            ["stripe/charge", "stripe", "usd", "pi_3MtwBwLkdIwHu7ix28a3tqPa"].map(|it| Some(it.into()));
+        (it.payer, it.unprotected, it.delivered) = (None, true, Some(false));
+    })
+    .await;
+    for lines in [0, 2] {
+        let written = shop.run(&["payout"], "").await;
+        written.assert(3, &format!("{} is left out", sale.key));
+        assert_eq!(written.stdout.lines().count(), lines);
+        owe(&shop, PAYER).await;
+    }
+    let (refund, node) = ("re_1Nispe2eZvKYlo2Cd31jOCgZ", format!("http://127.0.0.1:{}", free_port()));
+    refunded(&shop, &sale, refund, &["--rpc", &node]).await.assert(0, refund);
+    shop.run(&["payout"], "").await.assert(0, "Transfers: 1. Sales: 2.");
+}
+
+#[tokio::test]
+async fn a_payout_file_cannot_skip_the_older_sales_that_a_batch_is_recorded_for() {
+    let shop = support::keeping_books(Route::new()).await;
+    for [flag, value] in [["--day", "today"], ["--since", "1d"]] {
+        shop.run(&["payout", flag, value], "").await.assert(2, flag);
+    }
 }
 
 #[tokio::test]

@@ -139,7 +139,7 @@ pub fn command() -> Command {
 
 /// With pipes, and with no store from the caller's environment.
 pub fn isolated(mut command: Command) -> Command {
-    for part in ["STORE", "LEDGER", "BODIES", "DASHBOARD_PASSWORD"] {
+    for part in ["STORE", "LEDGER", "BODIES", "RPC", "DASHBOARD_PASSWORD"] {
         command.env_remove(format!("X402_IDEMPOTENCY_{part}"));
     }
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

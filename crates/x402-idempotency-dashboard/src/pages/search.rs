@@ -75,7 +75,10 @@ pub(super) async fn page(source: &Source, text: &str, before: Option<Key>) -> Re
         h1 { "Nothing was found" }
         section {
             p { "Give a whole wallet address, transaction hash, purchase key or label, or an explorer's link." }
-            p { "If the wallet is right, it was not charged, unless the ledger is absent or behind. To compare with the chain:" }
+            p {
+                "A wallet can still have paid: the ledger may be absent or behind, and some sales that passed unprotected "
+                "name no payer. Search for the transaction, or compare with the chain:"
+            }
             (command("reconcile --rpc \"$RPC_URL\""))
             p { "A payment identifier is a secret, so only the command takes one:" }
             (command("show -"))

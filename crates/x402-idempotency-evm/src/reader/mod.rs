@@ -84,7 +84,12 @@ impl Reader for EvmReader {
 
     async fn tip(&self) -> Result<Tip, BoxError> {
         let (last, latest) = (self.finalized().await?, self.rpc.block(BlockNumberOrTag::Latest).await?);
-        Ok(Tip { final_block: last.number, final_time: last.timestamp, latest_time: latest.timestamp })
+        Ok(Tip {
+            final_block: last.number,
+            final_time: last.timestamp,
+            latest_block: latest.number,
+            latest_time: latest.timestamp,
+        })
     }
 
     async fn transaction(&self, hash: &str) -> Result<Lookup, BoxError> {

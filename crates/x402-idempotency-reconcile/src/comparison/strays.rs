@@ -68,7 +68,7 @@ impl Comparison<'_> {
         }
     }
 
-    /// The unresolved purchase whose authorization the transfer is known to have spent.
+    /// The purchase with no sale that the transfer is known to have paid.
     pub(super) fn signed_by(&self, network: &str, hash: &str, transfer: &Transfer) -> Option<usize> {
         self.unresolved.iter().position(|purchase| {
             purchase.terms.network == network
@@ -78,6 +78,9 @@ impl Comparison<'_> {
     }
 
     fn spends(&self, purchase: &Unresolved, hash: &str, transfer: &Transfer) -> Option<bool> {
+        if let Some(own) = purchase.terms.transaction.as_ref().filter(|_| purchase.is_paid) {
+            return Some(own == hash && purchase.terms.may_cost(transfer.amount));
+        }
         let reader = *self.nodes.of(&purchase.terms.network).ok()?.first()?;
         reader.spends(hash, transfer, purchase.authorization.as_ref()?)
     }
@@ -119,11 +122,11 @@ impl Comparison<'_> {
     }
 
     fn count_unresolved(&mut self, stray: &Stray, at: usize) {
-        let key = self.unresolved.remove(at).terms.key;
-        self.count_stray(stray, Kind::Unresolved, Some(key));
+        let Unresolved { terms, is_paid, .. } = self.unresolved.remove(at);
+        self.count_stray(stray, if is_paid { Kind::Unbooked } else { Kind::Unresolved }, Some(terms.key));
     }
 
-    fn count_stray(&mut self, stray: &Stray, kind: Kind, key: Option<Key>) {
+    pub(super) fn count_stray(&mut self, stray: &Stray, kind: Kind, key: Option<Key>) {
         if self.period.overlaps(&(stray.time..=stray.time)) {
             self.tally.add(Finding {
                 kind,

@@ -14,7 +14,7 @@ use crate::{
     booked::Booked,
     coverage::Absence,
     nodes::Nodes,
-    pairing::{Paid, pair},
+    pairing::{Paid, is_same_source, pair},
     progress::Progress,
     report::{Finding, Kind},
     scan::Located,
@@ -100,17 +100,19 @@ impl Comparison<'_> {
         // Of two equal transfers, a sale must not get the one that an unresolved purchase signed.
         transfers.sort_by_cached_key(|transfer| self.signed_by(network, hash, transfer).is_some());
         let paid = pair(&all, &mut transfers);
+        let splits =
+            paid.iter().filter_map(|it| if let Paid::Split(share) = it { Some(share) } else { None });
+        let splits: Vec<_> = splits.cloned().collect();
 
         let was_listed = others > 0 || self.scan.unmatched.contains_key(located);
         for (sale, paid) in all.iter().zip(paid).skip(others) {
             let (kind, transfer) = match paid {
-                Paid::InFull(transfer) => (Kind::Matched, transfer),
+                Paid::InFull(transfer) | Paid::Split(transfer) => (Kind::Matched, transfer),
                 Paid::OtherAmount(transfer) if sale.is_passed => (Kind::Passed, transfer),
                 Paid::OtherAmount(transfer) => (Kind::Amount, transfer),
                 Paid::Not => {
                     self.tally.add(sale.finding(match sale.amount {
-                        // Its transaction can be a deposit in an escrow.
-                        _ if sale.is_unprotected => Kind::Passed,
+                        _ if sale.may_be_escrowed => Kind::Passed,
                         Some(U256::ZERO) => Kind::Matched,
                         _ => Kind::LedgerOnly,
                     }));
@@ -127,7 +129,12 @@ impl Comparison<'_> {
         for transfer in transfers {
             if let Some(account) = self.survey.accounts.number(network, &transfer.asset, &transfer.recipient)
             {
-                open.strays.push(Stray { account, transaction: hash.clone(), time, transfer });
+                let stray = Stray { account, transaction: hash.clone(), time, transfer };
+                if splits.iter().any(|share| is_same_source(share, &stray.transfer)) {
+                    self.count_stray(&stray, Kind::Passed, None);
+                } else {
+                    open.strays.push(stray);
+                }
             }
         }
     }

@@ -108,9 +108,10 @@ impl Reader for SolanaReader {
     async fn tip(&self) -> Result<Tip, BoxError> {
         let final_block = self.slot(Commitment::Finalized).await?;
         let final_time = self.time(final_block).await?;
+        let latest_block = self.slot(Commitment::Confirmed).await?;
         // Not every node dates a block before it is final.
-        let latest_time = self.time(self.slot(Commitment::Confirmed).await?).await.unwrap_or(final_time);
-        Ok(Tip { final_block, final_time, latest_time })
+        let latest_time = self.time(latest_block).await.unwrap_or(final_time);
+        Ok(Tip { final_block, final_time, latest_block, latest_time })
     }
 
     async fn transaction(&self, hash: &str) -> Result<Lookup, BoxError> {

@@ -111,6 +111,11 @@ impl Page {
         &self.purchases
     }
 
+    /// The paid purchases that [await the ledger](Inspection::awaits_ledger).
+    pub fn unbooked(&self) -> &[Inspection] {
+        &self.unbooked
+    }
+
     /// Open records that this release cannot read.
     pub fn unreadable(&self) -> &[Key] {
         &self.unreadable

@@ -1,6 +1,6 @@
 //! Refunds in bulk: the file for a wallet's batch tool, and the transaction that comes of it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::SystemTime};
 
 use super::{
     actions::Operator,
@@ -76,12 +76,13 @@ impl Payout {
 }
 
 impl Operator {
-    /// Adds up the refunds that are owed for the sales that match, for each network.
+    /// Adds up the refunds that are owed for the sales before `until`, for each network. It takes no other filter,
+    /// because [`check_batch`](Self::check_batch) counts what was paid towards a payer's oldest sales.
     ///
-    /// A response that is on its way counts as undelivered, so leave the last minutes out with [`Filter::until`].
-    pub async fn payouts(&self, filter: &Filter) -> Result<Vec<Payout>, OperatorError> {
+    /// A response that is on its way counts as undelivered, so leave the last minutes out.
+    pub async fn payouts(&self, until: SystemTime) -> Result<Vec<Payout>, OperatorError> {
         let mut networks = BTreeMap::<String, (Payout, BTreeMap<_, PayoutLine>)>::new();
-        self.for_each_sale(&Filter { undelivered: true, ..filter.clone() }, |sale| {
+        self.for_each_sale(&Filter { undelivered: true, until: Some(until), ..Filter::default() }, |sale| {
             let (payout, lines) = networks.entry(sale.network.clone().unwrap_or_default()).or_default();
             let Some(line) = line_of(&sale) else { return payout.left_out.push(sale.key) };
             if line.amount > Amount::ZERO {

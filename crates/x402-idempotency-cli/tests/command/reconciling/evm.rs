@@ -14,7 +14,10 @@ use x402_idempotency_reconcile::U256;
 use x402_idempotency_testkit::Fault;
 
 use super::{Books, age, ago, entries, in_hours, made_up_hash, pay};
-use crate::{on_chain::strand, support};
+use crate::{
+    on_chain::strand,
+    support::{self, RunCommand},
+};
 
 #[tokio::test]
 #[ignore = "needs anvil"]
@@ -34,6 +37,8 @@ async fn real_sale_is_too_new_and_then_matches_and_one_that_went_round_the_books
 
     let report = books.report(chain.url(), 0).await;
     assert_eq!((&report["matched"], &report["too_new"]), (&json!(0), &json!(1)), "{report:#}");
+    assert_eq!(report["clear"], false);
+    books.run(&["--rpc", chain.url()]).await.assert(0, "0 sales matched, since nothing could be compared.");
 
     let made_up = made_up_hash();
     books.add(wallet.address(), &made_up, |sale| sale.time = SystemTime::now()).await;
@@ -176,4 +181,39 @@ async fn passed_schemes_are_listed_apart() {
     assert_eq!(entries(&report["apart"]), [("passed", &*payout)]);
     let total = &report["totals"][0];
     assert_eq!([&total["kind"], &total["ledger_amount"], &total["chain_amount"]], ["passed", "3000", "2000"]);
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn idle_chain_that_mined_its_blocks_at_once_shows_the_differences() {
+    for mining in [json!([70]), json!([70, 12])] {
+        let (books, chain) = (Books::open().await, Chain::start().await);
+        let (wallet, made_up) = (chain.wallet().await, made_up_hash());
+        books.sell(&chain, &wallet).await;
+        chain.order("anvil_mine", mining.clone()).await;
+        let report = books.report(chain.url(), 0).await;
+        assert_eq!((&report["matched"], &report["clear"]), (&json!(1), &json!(true)));
+
+        books.add(wallet.address(), &made_up, |_| ()).await;
+        let missed = pay(&chain, &wallet, Rail::Eip3009, 1000).await;
+        chain.order("anvil_mine", mining).await;
+        let report = books.report(chain.url(), 3).await;
+        assert_eq!(entries(&report["differences"]), [("ledger_only", &*made_up), ("chain_only", &missed)]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs anvil"]
+async fn payment_that_waits_for_the_ledger_is_named_and_explains_no_other() {
+    let (books, chain) = (Books::open().await, Chain::start().await);
+    let (order, signed) = strand(&books.shop, &chain).await;
+    let twin = pay(&chain, signed.wallet(), Rail::Eip3009, 1000).await;
+    let paid = chain.settle(&signed).await.to_string();
+    books.shop.run(&["resolve", &order.key, "--rpc", chain.url()], "").await.assert(0, &paid);
+    chain.finalize().await;
+
+    let report = books.report(chain.url(), 3).await;
+    assert_eq!(entries(&report["differences"]), [("chain_only", &*twin)]);
+    assert_eq!(entries(&report["unbooked"]), [("unbooked", &*paid)]);
+    assert_eq!(report["unbooked"][0]["key"], *order.key);
 }

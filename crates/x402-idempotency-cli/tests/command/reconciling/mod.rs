@@ -2,6 +2,7 @@
 
 mod bad_nodes;
 mod evm;
+mod mpp;
 mod networks;
 mod periods;
 mod printing;

@@ -22,7 +22,8 @@ async fn sale_and_transfer_on_either_side_of_an_edge_are_no_difference() {
     assert_eq!(run(&["--since", "10 min"]).await.json(0)["matched"], 0);
     assert_eq!(run(&["--since", "1h", "--until", "10min ago"]).await.json(0)["matched"], 2);
     assert_eq!(run(&["--until", "20h"]).await.json(0)["matched"], 1);
-    run(&["--since", "1h", "--until", "2h"]).await.assert(1, "the period is empty");
+    run(&["--since", "1h", "--until", "2h"]).await.assert(1, "--until is not after --since");
+    run(&["--since", "2999-01-01"]).await.assert(1, "the period is empty");
 }
 
 #[tokio::test]
