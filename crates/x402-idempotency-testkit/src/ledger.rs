@@ -21,6 +21,7 @@ struct State {
     /// Each with when it is next due.
     sales: BTreeMap<Key, (Sale, Instant)>,
     is_down: bool,
+    appends: usize,
 }
 
 impl MemoryLedger {
@@ -29,6 +30,11 @@ impl MemoryLedger {
         let mut sales: Vec<_> = self.lock().sales.values().map(|(sale, _)| sale.clone()).collect();
         sales.sort_by_key(|sale| sale.time);
         sales
+    }
+
+    /// How many calls of `append` it has taken.
+    pub fn appends(&self) -> usize {
+        self.lock().appends
     }
 
     /// While it is down, every call fails and has no effect.
@@ -49,6 +55,7 @@ impl MemoryLedger {
 impl Ledger for MemoryLedger {
     async fn append(&self, sale: &Sale) -> Result<(), BoxError> {
         let mut state = self.reach()?;
+        state.appends += 1;
         let (kept, _) = state.sales.entry(sale.id).or_insert_with(|| (sale.clone(), Instant::now()));
         if kept.delivered != Some(true) {
             kept.resent = sale.resent;

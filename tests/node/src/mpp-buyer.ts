@@ -26,7 +26,9 @@ async function buy(request: IncomingMessage, answer: ServerResponse): Promise<vo
   const credentials: string[] = [];
   // A test ends an order, as a timeout would, by hanging up.
   const ending = new AbortController();
-  answer.on("close", () => ending.abort());
+  answer.on("close", () => {
+    if (!answer.writableEnded) ending.abort();
+  });
   const client = Mppx.create({
     methods: [evm.charge({ account: privateKeyToAccount(key), authorization: { name: "USDC", version: "2" } })],
     polyfill: false,
@@ -47,6 +49,11 @@ async function buy(request: IncomingMessage, answer: ServerResponse): Promise<vo
     answer.writeHead(599).end(String(error));
   }
 }
+
+// An abort also fails the copies that the client keeps of its request, and nothing waits for those.
+process.on("unhandledRejection", (error) => {
+  if (!(error instanceof DOMException && error.name === "AbortError")) throw error;
+});
 
 const server = createServer((request, answer) => void buy(request, answer));
 server.listen(0, "127.0.0.1", () => {

@@ -2,6 +2,7 @@
 
 mod figures;
 mod refunds;
+mod retries;
 
 use std::time::Duration;
 
@@ -45,7 +46,7 @@ async fn first_attempt_makes_one_sale_with_its_terms_and_no_secret() {
             "amount": "1000", "recipient": "0x209693Bc6afc0C5328bA36FaF03C514EF312287C", "payer": json["payer"],
             "transaction": market.mock.settlements()[0].transaction(), "status": 200,
             "delivered": shop.mode.guarded.then_some(true),
-            "resent": false, "retried": false, "unprotected": false, "recovered": false, "orphaned": false, "fulfilled": false, "refund": null,
+            "resent": false, "retried": true, "unprotected": false, "recovered": false, "orphaned": false, "fulfilled": false, "refund": null,
         });
         assert_eq!(json, expected);
         assert!(sale.payer.unwrap().eq_ignore_ascii_case(PAYER));

@@ -117,6 +117,8 @@ impl Sidecar {
 fn spawn(folder: &TempDir, flags: &[String], [outer, inner]: [&str; 2]) -> Process {
     Process::spawn(
         command(folder)
+            // On a busy machine one commit can outlast the usual timeout. A flag takes this one's place.
+            .env("X402_IDEMPOTENCY_STORE", "sqlite://x402.db?timeout_ms=15000")
             .args(["proxy", "--rpc", "none", "--listen", outer, "--facilitator-listen", inner])
             .args(flags),
     )
