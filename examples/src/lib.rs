@@ -3,7 +3,3 @@
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust.md")]
 struct RustPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/mcp.md")]
-struct McpPage;

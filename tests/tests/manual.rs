@@ -32,25 +32,24 @@ fn cover(page: &str, language: &str, code: &str) -> Option<Cover> {
     let deploying =
         |test: &str| read_by(&format!("crates/x402-idempotency-cli/tests/proxy/deploying/{test}.rs"));
     Some(match (page, language) {
-        (_, "mermaid") => Picture,
         (_, "text") if code.contains('─') => Picture,
         ("README.md", "sh") if code.starts_with("cargo run") => ExcerptOf(&["tests/release", ".ci/run"]),
         ("README.md", "sh") => deploying("packages"),
+        ("README.md", "rs") => ExcerptOf(&["examples/examples/plain.rs"]),
         (PACKAGE_PAGE, "sh") => ExcerptOf(&["README.md"]),
         ("README.md", "text") => read_by("examples/demo/tests/readme.rs"),
         ("README.md", "rust" | "toml") | ("crates/x402-idempotency-cli/README.md", "sh") => {
             read_by("tests/tests/packages.rs")
         }
         ("docs/proxy.md", "sh") => deploying("flags"),
-        ("docs/buyers.md", "rust" | "ts" | "python") => read_by("tests/tests/buyer/docs.rs"),
+        ("docs/buyers.md", "ts" | "python") => read_by("tests/tests/buyer/docs.rs"),
+        ("crates/x402-idempotency-reqwest/README.md", "rs") => read_by("tests/tests/buyer/docs.rs"),
         ("docs/deploying.md", "ini") => ExcerptOf(&["examples/deploy/shop.service"]),
         ("docs/deploying.md", "nginx") => ExcerptOf(&["examples/deploy/nginx.conf"]),
         ("docs/deploying.md", "yaml") => ExcerptOf(&["examples/deploy/kubernetes.yaml"]),
         ("docs/deploying.md", "sh" | "js") => deploying("platforms"),
-        ("docs/getting-started.md", "rust") => ExcerptOf(&["examples/examples/plain.rs"]),
-        ("docs/mcp.md", "rust,ignore") => ExcerptOf(&["examples/examples/mcp.rs"]),
         ("docs/mcp.md", "python") => ExcerptOf(&["tests/python/mcp_seller.py"]),
-        ("docs/mcp.md" | "docs/rust.md", "rust") => read_by("examples/src/lib.rs"),
+        ("docs/rust.md", "rust") => read_by("examples/src/lib.rs"),
         ("docs/operations.md", "sh") => read_by("crates/x402-idempotency-cli/tests/command/manual.rs"),
         ("docs/proxy.md", "ts" | "js") => {
             ExcerptOf(&["examples/express/server.js", "tests/node/src/gateway-seller.ts"])
@@ -74,8 +73,13 @@ fn pages() -> Vec<String> {
     let docs = names("docs").filter(|name| name.ends_with(".md")).map(|name| format!("docs/{name}"));
     let crates = names("crates").map(|name| format!("crates/{name}/README.md"));
     let examples = names("examples").map(|name| format!("examples/{name}/README.md"));
-    let others =
-        ["README.md", "CHANGELOG.md", "crates/x402-idempotency-cli/packaging/README.md", PACKAGE_PAGE];
+    let others = [
+        "README.md",
+        "CHANGELOG.md",
+        "tests/README.md",
+        "crates/x402-idempotency-cli/packaging/README.md",
+        PACKAGE_PAGE,
+    ];
     docs.chain(crates)
         .chain(examples.filter(|page| root().join(page).exists()))
         .chain(others.map(String::from))
@@ -137,6 +141,18 @@ fn every_link_leads_to_a_file_and_a_heading() {
         }
     }
     assert_eq!(broken, [""; 0]);
+}
+
+#[test]
+fn pages_for_every_seller_have_no_rust() {
+    let for_rust = ["docs/rust.md", "docs/performance.md", "docs/architecture.md"];
+    for page in pages().iter().filter(|page| page.starts_with("docs/") && !for_rust.contains(&page.as_str()))
+    {
+        let text = read(page);
+        for rust in ["::", "```rust", "crates/", "x402-idempotency-", "guarded", "free run"] {
+            assert!(!text.contains(rust), "{page} has {rust}");
+        }
+    }
 }
 
 #[tokio::test]

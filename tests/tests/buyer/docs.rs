@@ -1,4 +1,4 @@
-//! The snippets of docs/buyers.md.
+//! The snippets of docs/buyers.md, and of the Rust buyer's README.
 
 use std::{fs::read_to_string, os::unix::fs::PermissionsExt, process::Command};
 
@@ -8,19 +8,19 @@ use crate::support::{KEY, Tapped, node, source};
 
 #[test]
 fn page_shows_the_programs_as_they_are() {
-    let page = read_to_string(source("docs/buyers.md")).unwrap();
-    for (path, language) in [
-        ("examples/examples/buyer.rs", "rust"),
-        ("tests/node/src/keep-identifier.ts", "ts"),
-        ("tests/python/keep_identifier.py", "python"),
+    for (name, path, language) in [
+        ("crates/x402-idempotency-reqwest/README.md", "examples/examples/buyer.rs", "rs"),
+        ("docs/buyers.md", "tests/node/src/keep-identifier.ts", "ts"),
+        ("docs/buyers.md", "tests/python/keep_identifier.py", "python"),
     ] {
+        let page = read_to_string(source(name)).unwrap();
         let program = read_to_string(source(path)).unwrap();
         let lines = program.lines().skip_while(|line| !line.ends_with("docs: start")).skip(1);
         let lines: Vec<_> = lines.take_while(|line| !line.ends_with("docs: end")).collect();
         let indent = lines[0].len() - lines[0].trim_start().len();
         let lines: Vec<_> = lines.iter().map(|line| line.get(indent..).unwrap_or_default()).collect();
         let block = format!("```{language}\n{}\n```", lines.join("\n").trim_end());
-        assert!(page.contains(&block), "docs/buyers.md must show {path}:\n{block}");
+        assert!(page.contains(&block), "{name} must show {path}:\n{block}");
     }
 }
 
