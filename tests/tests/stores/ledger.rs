@@ -120,10 +120,12 @@ async fn postgres_finds_a_sale_by_its_index() {
     let mut filter = Filter::default();
     filter.transaction = Some("0x01".into());
     ledger.sales(&filter, None, 10).await.unwrap();
-    assert!(server.log().contains("Index Cond: (transaction_search ="), "{}", server.log());
+    // The server's log arrives after its answer.
+    let logs = async |plan| eventually(plan, async || server.log().contains(plan).then_some(())).await;
+    logs("Index Cond: (transaction_search =").await;
     filter.refund = filter.transaction.take();
     ledger.sales(&filter, None, 10).await.unwrap();
-    assert!(server.log().contains("Index Cond: (replace(lower(refund_hash)"), "{}", server.log());
+    logs("Index Cond: (replace(lower(refund_hash)").await;
 }
 
 #[tokio::test]

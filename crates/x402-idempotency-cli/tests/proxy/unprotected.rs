@@ -109,6 +109,28 @@ async fn a_sale_is_booked_although_its_challenge_came_from_another_replica() {
 }
 
 #[tokio::test]
+async fn such_a_sale_is_booked_at_an_app_that_checks_its_body_before_its_paywall() {
+    let answer = async |headers: http::HeaderMap, body: String| {
+        let receipt =
+            [("payment-response", BASE64_STANDARD.encode(r#"{"success":true,"transaction":"0xab"}"#))];
+        match (body.is_empty(), headers.contains_key("payment-signature")) {
+            (true, _) => Err(http::StatusCode::BAD_REQUEST),
+            (false, false) => Err(http::StatusCode::PAYMENT_REQUIRED),
+            (false, true) => Ok(receipt),
+        }
+    };
+    let (shop, app) =
+        (Proxied::start(&[]).await, e2e::seller::serve(axum::Router::new().fallback(answer)).await);
+    let other = crate::support::Sidecar::start(&app, "http://127.0.0.1:1", &[]).await;
+    let request = http::Request::post("/paid").body("an order".into()).unwrap();
+    assert_eq!(
+        other.buyer().send(request, Some(&sign(&shop, OTHER, None).await)).await.unwrap().status(),
+        200
+    );
+    assert_eq!(other.sales(|sales| !sales.is_empty()).await[0]["transaction"], "0xab");
+}
+
+#[tokio::test]
 async fn a_slow_settlement_that_passes_is_not_taken_for_a_silent_app() {
     let shop = Proxied::start(&["--upstream-timeout", "1s"]).await;
     let payment = sign(&shop, OTHER, None).await;

@@ -64,6 +64,21 @@ mod tests {
     }
 
     #[test]
+    fn a_tools_error_is_a_failure_although_its_status_is_not() {
+        for (reply, has_failed) in [
+            (json!({ "result": { "content": [] } }), false),
+            (json!({ "result": { "isError": true } }), true),
+            (json!({ "error": { "code": -32603 } }), true),
+        ] {
+            assert_eq!(
+                ToolCall::outcome(&reply.to_string(), Response::default()).has_failed(),
+                has_failed,
+                "{reply}"
+            );
+        }
+    }
+
+    #[test]
     fn every_form_of_challenge_is_one_to_the_guard() {
         let terms = json!({ "x402Version": 2, "accepts": [{}] });
         let text = json!([{ "type": "text", "text": format!("Error executing tool: {terms}") }]);
