@@ -1,10 +1,6 @@
 //! Checks a set-up before money flows.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs, path::PathBuf, time::Duration};
 
 use clap::Args;
 use reqwest::{
@@ -18,28 +14,20 @@ use x402_idempotency_seller::{Seller, SellerBuilder};
 
 use crate::{
     arguments::Arguments,
+    nodes::NodeUrls,
     output::{Ending, Output, as_text},
-    proxy::nodes_in,
     report::span,
+    store::{self, USUAL_FILE},
 };
 
-const USUAL_FILE: &str = "x402.db";
-const STORE_TIMEOUT: Duration = Duration::from_secs(10);
-
 #[derive(Args)]
+#[command(mut_arg("rpc", |rpc| rpc.help("The nodes that the proxy has. Repeat it for each chain")))]
 pub struct Options {
     /// A paid URL, as buyers reach it. It is sent a payment from an empty wallet
     #[arg(long, value_name = "PAID_URL")]
     url: Option<String>,
-    /// The nodes that the proxy has. Repeat it for each chain
-    #[arg(
-        long,
-        value_name = "URL",
-        env = "X402_IDEMPOTENCY_RPC",
-        hide_env_values = true,
-        value_delimiter = ' '
-    )]
-    rpc: Vec<String>,
+    #[command(flatten)]
+    nodes: NodeUrls,
     /// The method of the paid request [default: GET, or POST with --data]
     #[arg(long, requires = "url")]
     method: Option<String>,
@@ -51,7 +39,7 @@ pub struct Options {
     data: Option<String>,
     /// Create the SQL file, the tables and the body store's folder if they are missing
     #[arg(long)]
-    pub create: bool,
+    create: bool,
 }
 
 pub async fn run(arguments: &Arguments, options: &Options, output: Output) -> Result<Ending, BoxError> {
@@ -59,8 +47,7 @@ pub async fn run(arguments: &Arguments, options: &Options, output: Output) -> Re
     if let Some(url) = &options.url {
         findings.extend(check_url(url, options).await?);
     }
-    let usual = (options.create || Path::new(USUAL_FILE).exists()).then(|| format!("sqlite://{USUAL_FILE}"));
-    match arguments.store.clone().or(usual) {
+    match store::url(arguments, options.create) {
         Some(store) => age = check_stores(&store, arguments, options, &mut findings).await,
         None if options.url.is_some() => {
             findings.push(Level::Note.says("The store was not checked. Name it with --store URL."));
@@ -99,7 +86,7 @@ async fn check_url(url: &str, options: &Options) -> Result<Vec<Finding>, BoxErro
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
     }
     let check = Check::new(url)?.request(method, headers, options.data.clone().unwrap_or_default());
-    let nodes = nodes_in(&options.rpc);
+    let nodes = options.nodes.urls();
     let with_nodes =
         nodes.iter().copied().fold(quiet_seller().store(MemoryStore::default()), SellerBuilder::rpc_url);
     let resolver = with_nodes.open().await?.resolver();
@@ -113,7 +100,7 @@ async fn check_stores(
     options: &Options,
     findings: &mut Vec<Finding>,
 ) -> Option<Duration> {
-    let mut builder = quiet_seller().store_url(store).create(options.create).store_timeout(STORE_TIMEOUT);
+    let mut builder = quiet_seller().store_url(store).create(options.create).store_timeout(store::TIMEOUT);
     builder = arguments.ledger.iter().fold(builder, SellerBuilder::ledger_url);
     builder = arguments.bodies.iter().fold(builder, SellerBuilder::body_store_url);
     let _made_folder =

@@ -1,4 +1,4 @@
-//! The nodes that the commands for the books may be given.
+//! The nodes that a command may be given with `--rpc`.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use x402_idempotency::{
 };
 use x402_idempotency_seller::NodeReader;
 
-use crate::{output::as_text, proxy::nodes_in};
+use crate::output::as_text;
 
 #[derive(Args)]
 pub struct NodeUrls {
@@ -25,8 +25,21 @@ pub struct NodeUrls {
 }
 
 impl NodeUrls {
+    pub fn urls(&self) -> Vec<&str> {
+        self.rpc
+            .iter()
+            .map(|value| value.trim())
+            .filter(|value| !value.is_empty() && !is_none(value))
+            .collect()
+    }
+
+    /// Whether `none` is among the values.
+    pub fn says_none(&self) -> bool {
+        self.rpc.iter().any(|value| is_none(value))
+    }
+
     pub async fn connect(&self) -> Result<Option<Arc<dyn ChainReader>>, BoxError> {
-        let urls = nodes_in(&self.rpc);
+        let urls = self.urls();
         if urls.is_empty() {
             return Ok(None);
         }
@@ -38,4 +51,8 @@ impl NodeUrls {
     pub async fn tokens(&self) -> Result<Tokens, BoxError> {
         Ok(self.connect().await?.map(Tokens::asking).unwrap_or_default())
     }
+}
+
+fn is_none(value: &str) -> bool {
+    value.trim().eq_ignore_ascii_case("none")
 }

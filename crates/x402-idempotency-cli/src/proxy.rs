@@ -83,15 +83,6 @@ pub async fn run(arguments: &Arguments, options: &ProxyOptions) -> Result<(), Bo
     exit_code.map_or(Ok(()), |code| process::exit(code))
 }
 
-/// The URLs among the values of `--rpc`.
-pub fn nodes_in(values: &[String]) -> Vec<&str> {
-    values.iter().map(|value| value.trim()).filter(|value| !value.is_empty() && !is_none(value)).collect()
-}
-
-fn is_none(value: &str) -> bool {
-    value.trim().eq_ignore_ascii_case("none")
-}
-
 fn proxy(options: &ProxyOptions, upstream: &str) -> Result<Proxy, BoxError> {
     let mut limits = Limits::default();
     limits.upstream_timeout = options.upstream_timeout.unwrap_or(limits.upstream_timeout);
@@ -122,14 +113,14 @@ fn proxy(options: &ProxyOptions, upstream: &str) -> Result<Proxy, BoxError> {
         }
     }
     Ok(proxy
-        .lacks_node(nodes_in(&options.rpc).is_empty())
+        .lacks_node(options.nodes.urls().is_empty())
         .trust_forwarded(options.trust_forwarded)
         .expose_inner_listener(options.expose_facilitator_listener))
 }
 
 fn seller(arguments: &Arguments, options: &ProxyOptions) -> Result<SellerBuilder, BoxError> {
-    let nodes = nodes_in(&options.rpc);
-    if nodes.is_empty() && !options.rpc.iter().any(|value| is_none(value)) {
+    let nodes = options.nodes.urls();
+    if nodes.is_empty() && !options.nodes.says_none() {
         return Err("with no node, a buyer whose settle answer is lost has paid and can get 503 for ever. Give --rpc a \
                     node of each chain that you take, or pass `--rpc none` to resolve such purchases by hand"
             .into());

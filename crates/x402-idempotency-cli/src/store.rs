@@ -1,4 +1,4 @@
-//! Opens what a command works on. Nothing is created unless that is asked for.
+//! Opens what a command works on. Nothing is created.
 
 use std::{path::Path, time::Duration};
 
@@ -11,22 +11,24 @@ use crate::{
 };
 
 /// A person can wait longer than a buyer, and is often further from the store.
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where the proxy and `Seller` keep their store unless they are told otherwise.
-const USUAL_FILE: &str = "x402.db";
+pub const USUAL_FILE: &str = "x402.db";
+
+/// The store that was named, or else the usual file if it is there or is to be made.
+pub fn url(arguments: &Arguments, creates: bool) -> Option<String> {
+    let usual = || (creates || Path::new(USUAL_FILE).exists()).then(|| format!("sqlite://{USUAL_FILE}"));
+    arguments.store.clone().or_else(usual)
+}
 
 pub async fn open(arguments: &Arguments) -> Result<Seller, BoxError> {
-    let Arguments { store, ledger, command, .. } = arguments;
-    let usual = Path::new(USUAL_FILE).exists().then(|| format!("sqlite://{USUAL_FILE}"));
+    let Arguments { ledger, command, .. } = arguments;
     let at_store = async || {
-        match store.clone().or(usual.clone()) {
-        Some(url) => open_store(&url, arguments).await,
-        None => Err(format!(
+        let missing = format!(
             "there is no {USUAL_FILE} in this folder. Name the store with --store URL, or in X402_IDEMPOTENCY_STORE"
-        )
-        .into()),
-    }
+        );
+        open_store(&url(arguments, false).ok_or(missing)?, arguments).await
     };
     // The books can be read while the store is out of reach.
     let (Command::Sales(query), Some(_)) = (command, ledger) else { return at_store().await };
@@ -67,7 +69,7 @@ async fn open_with(
     let builder = builder
         .without_rpc()
         .accept_data_loss()
-        .create(matches!(command, Command::Check(options) if options.create))
+        .create(false)
         .sweep_every(None)
         .store_timeout(TIMEOUT)
         .configure(|settings| settings.namespace(namespace));

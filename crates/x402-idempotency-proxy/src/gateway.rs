@@ -11,14 +11,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::{
-    HeaderName, StatusCode, Uri,
+    StatusCode, Uri,
     header::{AUTHORIZATION, CONNECTION, WWW_AUTHENTICATE},
 };
 use tokio_util::sync::CancellationToken;
 use x402_idempotency::guard::Problem;
 
 use crate::{
-    app::is_forwarding,
+    app::{is_forwarding, remove_where},
     calls::{InnerListener, error},
     error::SetupError,
 };
@@ -101,15 +101,12 @@ impl Gateway {
         };
         *request.uri_mut() = own;
         // The paywall's headers may go on to the facilitator, whose own CDN can refuse those of ours.
-        let is_of_this_hop = |name: &&HeaderName| {
-            *name == AUTHORIZATION
+        remove_where(request.headers_mut(), |name| {
+            name == AUTHORIZATION
                 || is_forwarding(name)
                 || name.as_str().starts_with("cf-")
-                || *name == "cdn-loop"
-        };
-        for name in request.headers().keys().filter(is_of_this_hop).cloned().collect::<Vec<_>>() {
-            request.headers_mut().remove(name);
-        }
+                || name == "cdn-loop"
+        });
         self.calls.answer(request).await
     }
 }

@@ -34,11 +34,11 @@ impl PaidUrls {
     /// Whether the paid request that this is a `copy` of has passed a paywall. Its challenge may have come from another replica, and
     /// then `app` is asked for one.
     pub(crate) async fn has_paywall(&self, copy: RequestCopy, app: &Arc<App>) -> bool {
-        let (body, mut head) = (copy.body(), copy.head);
-        let url = self.url(&head.method, &head.uri);
+        let url = self.url(&copy.head.method, &copy.head.uri);
         if self.0.get(url).is_some() {
             return true;
         }
+        let (body, mut head) = (copy.body(), copy.head);
         for name in [PAYMENT_SIGNATURE, X_PAYMENT, CONTENT_LENGTH] {
             head.headers.remove(name);
         }

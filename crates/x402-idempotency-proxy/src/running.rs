@@ -67,10 +67,9 @@ impl Proxy {
         inner: impl Into<Option<TcpListener>>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), SetupError> {
-        let mut running = self.start(idempotency, resolver, outer, inner).await?;
+        let running = self.start(idempotency, resolver, outer, inner).await?;
         running.open();
         stop.await;
-        running.drain().await;
         running.close().await;
         Ok(())
     }

@@ -12,7 +12,7 @@ use x402_idempotency::{
     mpp::Credential,
 };
 
-use crate::{mcp::Relay, throwaway::sign_anew};
+use crate::{app::joined, mcp::Relay, throwaway::sign_anew};
 
 const EVM_SIGNATURE_BYTES: usize = 65;
 const SOLANA_SIGNATURE_BYTES: usize = 64;
@@ -69,9 +69,8 @@ pub(crate) fn spoil_request(
         let spoilt = Credential::header(&spoil_credential(credential.as_json(), signature)?);
         for name in Credential::remove(&mut head.headers).keys() {
             // Some servers read only the first of several lines.
-            let others = head.headers.get_all(name).iter().chain([&spoilt]).map(HeaderValue::as_bytes);
-            let joined = HeaderValue::from_bytes(&others.collect::<Vec<_>>().join(&b", "[..])).ok()?;
-            head.headers.insert(name, joined);
+            let line = joined(head.headers.get_all(name).iter().chain([&spoilt]), b", ")?;
+            head.headers.insert(name, line);
         }
     }
     for name in [PAYMENT_SIGNATURE, X_PAYMENT] {

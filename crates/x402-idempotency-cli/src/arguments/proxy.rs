@@ -5,7 +5,13 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser};
 
+use crate::nodes::NodeUrls;
+
 #[derive(Args)]
+#[command(mut_arg("rpc", |rpc| rpc.help(
+    "A node that is asked about a payment whose answer was lost. Repeat it for each chain. `--rpc none` starts with no \
+     node, and such a buyer can then get 503 until you resolve the purchase by hand"
+)))]
 pub struct ProxyOptions {
     /// Where buyers connect, such as 0.0.0.0:8402. With a command, it is 0.0.0.0:$PORT by default
     #[arg(long, value_name = "ADDRESS", env = "X402_IDEMPOTENCY_LISTEN")]
@@ -27,16 +33,8 @@ pub struct ProxyOptions {
     /// Where probes find /health, /ready and /metrics, and nothing that settles
     #[arg(long, value_name = "ADDRESS", env = "X402_IDEMPOTENCY_ADMIN_LISTEN")]
     pub admin_listen: Option<String>,
-    /// A node that is asked about a payment whose answer was lost. Repeat it for each chain. `--rpc none` starts with no
-    /// node, and such a buyer can then get 503 until you resolve the purchase by hand
-    #[arg(
-        long,
-        value_name = "URL",
-        env = "X402_IDEMPOTENCY_RPC",
-        hide_env_values = true,
-        value_delimiter = ' '
-    )]
-    pub rpc: Vec<String>,
+    #[command(flatten)]
+    pub nodes: NodeUrls,
     /// A TOML file of settings by path
     #[arg(long, value_name = "FILE", env = "X402_IDEMPOTENCY_CONFIG")]
     pub config: Option<PathBuf>,

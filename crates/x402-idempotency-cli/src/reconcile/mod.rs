@@ -18,8 +18,8 @@ use x402_idempotency_reconcile::{Nodes, ReconcileError, Reconciliation};
 
 use self::progress::ProgressLine;
 use crate::{
+    nodes::NodeUrls,
     output::{Ending, Output, as_text},
-    proxy::nodes_in,
     sales::Period,
 };
 
@@ -31,11 +31,12 @@ The period starts by default an hour before the first purchase, and ends at the 
 
 It exits with 3 if anything differs or could not be checked. If it is stopped, run it again, and it goes on from there."
 )]
+#[command(mut_arg("rpc", |rpc| rpc.required(true).help(
+    "An EVM or Solana node that keeps old state. Repeat it for each network, and for a node to fall back on"
+)))]
 pub struct Options {
-    /// An EVM or Solana node that keeps old state. Repeat it for each network, and for a node to fall back on
-    #[arg(long, value_name = "URL", required = true)]
-    #[arg(env = "X402_IDEMPOTENCY_RPC", hide_env_values = true, value_delimiter = ' ')]
-    rpc: Vec<String>,
+    #[command(flatten)]
+    nodes: NodeUrls,
     #[command(flatten)]
     period: Period,
     /// Print CSV in place of a table
@@ -45,7 +46,7 @@ pub struct Options {
 
 pub async fn run(operator: &Operator, options: &Options, output: Output) -> Result<Ending, BoxError> {
     let period = options.period.filter()?;
-    let nodes = Nodes::connect(nodes_in(&options.rpc)).await?;
+    let nodes = Nodes::connect(options.nodes.urls()).await?;
     if nodes.networks().is_empty() && nodes.silent().is_empty() {
         return Err("the books cannot be checked with no node. Name one with --rpc URL".into());
     }

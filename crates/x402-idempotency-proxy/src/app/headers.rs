@@ -131,7 +131,7 @@ pub(crate) fn is_forwarding(name: &HeaderName) -> bool {
         || spelt(name).take(PREFIX.len()).eq(PREFIX.bytes())
 }
 
-fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+pub(crate) fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
     let unwanted: Vec<_> = headers.keys().filter(|name| is_unwanted(name)).cloned().collect();
     unwanted.into_iter().for_each(|name| _ = headers.remove(name));
 }
@@ -144,7 +144,10 @@ fn lists(headers: &HeaderMap, name: HeaderName, item: &str) -> bool {
     items(headers.get_all(name)).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
 }
 
-fn joined<'a>(values: impl IntoIterator<Item = &'a HeaderValue>, separator: &[u8]) -> Option<HeaderValue> {
+pub(crate) fn joined<'a>(
+    values: impl IntoIterator<Item = &'a HeaderValue>,
+    separator: &[u8],
+) -> Option<HeaderValue> {
     let values: Vec<_> = values.into_iter().map(HeaderValue::as_bytes).collect();
     HeaderValue::from_bytes(&values.join(separator)).ok().filter(|_| !values.is_empty())
 }

@@ -7,7 +7,7 @@ mod silence;
 
 pub(crate) use self::{
     copy::RequestCopy,
-    headers::{PURCHASE_KEY, Peer, admit, host_name, is_forwarding, strip_hop_by_hop},
+    headers::{PURCHASE_KEY, Peer, admit, host_name, is_forwarding, joined, remove_where, strip_hop_by_hop},
     origin::Origin,
     silence::SilenceTimer,
 };
