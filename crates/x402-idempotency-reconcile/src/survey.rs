@@ -143,14 +143,10 @@ pub(crate) async fn unresolved(operator: &Operator) -> Result<Vec<Unresolved>, O
             filter.id = Some(purchase.as_sale().id);
             open.extend(operator.sales(&filter, None).await?.is_empty().then_some(purchase));
         }
-        purchases.extend(open.into_iter().map(|purchase| {
-            let (mut sale, authorization) = (purchase.as_sale(), purchase.authorization());
-            let pinned = |field: fn(&Authorization) -> Option<&str>| {
-                authorization.as_ref().and_then(field).map(str::to_owned)
-            };
-            sale.payer = sale.payer.or_else(|| pinned(Authorization::payer));
-            sale.transaction = sale.transaction.or_else(|| pinned(Authorization::transaction));
-            Unresolved { terms: Booked::of(&sale), authorization, is_paid: purchase.awaits_ledger() }
+        purchases.extend(open.into_iter().map(|purchase| Unresolved {
+            terms: Booked::of(&purchase.known_sale()),
+            authorization: purchase.authorization(),
+            is_paid: purchase.awaits_ledger(),
         }));
         after = page.next();
         if after.is_none() {

@@ -41,22 +41,12 @@ pub(super) async fn find(source: &Source, name: Key) -> Result<Option<Page>, Ope
         h1 { "Purchase" }
         @if let Some(failure) = store_failure { (failure) }
         @if let Some(record) = &unbooked {
-            @let sale = known_of(record);
+            @let sale = record.known_sale();
             (told(story_in_store(record, &sale, source.token_of(&sale).await), &sale))
         }
         @for sale in &sales { (told(story(sale, source.token_of(sale).await), sale)) }
     };
     Ok(Some(Page::new("Purchase", content)))
-}
-
-/// Its sale, with what only its pinned payment says.
-pub(super) fn known_of(purchase: &Inspection) -> Sale {
-    let mut sale = purchase.as_sale();
-    if let Some(pinned) = purchase.authorization() {
-        sale.payer = sale.payer.or_else(|| pinned.payer().map(str::to_owned));
-        sale.transaction = sale.transaction.or_else(|| pinned.transaction().map(str::to_owned));
-    }
-    sale
 }
 
 fn told(story: Markup, sale: &Sale) -> Markup {

@@ -105,6 +105,6 @@ fn filters(name: &str) -> [Filter; 4] {
 }
 
 fn is_of(purchase: &Inspection, name: &str) -> bool {
-    let sale = purchase::known_of(purchase);
+    let sale = purchase.known_sale();
     [sale.payer, sale.transaction].into_iter().flatten().any(|own| search_form(&own) == search_form(name))
 }

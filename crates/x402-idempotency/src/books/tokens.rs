@@ -2,13 +2,14 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use tokio::time::{Instant, timeout};
 
 use super::{amount::Amount, chain::ChainReader, filter::search_form};
+use crate::base::lock;
 
 const USDC_DECIMALS: u8 = 6;
 /// A node that is down must not hold up every report.
@@ -80,19 +81,15 @@ impl Tokens {
 
     async fn ask(&self, network: &str, asset: &str) -> Option<u8> {
         let (chain, name) = (self.chain.as_ref()?, (network.to_owned(), search_form(asset)));
-        let known = self.answers().get(&name).copied();
+        let known = lock(&self.answers).get(&name).copied();
         match known {
             Some(Ok(decimals)) => return Some(decimals),
             Some(Err(failed)) if failed.elapsed() < PAUSE_AFTER_FAILURE => return None,
             _ => {}
         }
         let decimals = timeout(NODE_TIMEOUT, chain.decimals(network, asset)).await.ok().and_then(Result::ok);
-        self.answers().insert(name, decimals.ok_or_else(Instant::now));
+        lock(&self.answers).insert(name, decimals.ok_or_else(Instant::now));
         decimals
-    }
-
-    fn answers(&self) -> MutexGuard<'_, Answers> {
-        self.answers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

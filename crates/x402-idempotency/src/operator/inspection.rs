@@ -72,6 +72,16 @@ impl Inspection {
         self.record.sale(self.key)
     }
 
+    /// [Its sale](Self::as_sale), with the payer and the transaction of its pinned payment where the record has none.
+    pub fn known_sale(&self) -> Sale {
+        let mut sale = self.as_sale();
+        if let Some(pinned) = self.authorization() {
+            sale.payer = sale.payer.or_else(|| pinned.payer().map(str::to_owned));
+            sale.transaction = sale.transaction.or_else(|| pinned.transaction().map(str::to_owned));
+        }
+        sale
+    }
+
     /// Whether it is paid, and its sale is not known to be in the ledger as it stands.
     pub fn awaits_ledger(&self) -> bool {
         self.record.is_due()

@@ -160,10 +160,8 @@ impl Operator {
         let paid_for = Filter { transaction: Some(transaction.to_owned()), ..Filter::default() };
         let (booked, open) = (self.sales(&paid_for, None).await?, self.open_purchases().await?);
         let booked = booked.into_iter().map(|sale| (sale.key, sale.transaction));
-        let open = open.unbooked.iter().chain(&open.unresolved).map(|purchase| {
-            let pending = || Some(purchase.authorization()?.transaction()?.to_owned());
-            (purchase.key(), purchase.as_sale().transaction.or_else(pending))
-        });
+        let open = open.unbooked.iter().chain(&open.unresolved);
+        let open = open.map(|purchase| (purchase.key(), purchase.known_sale().transaction));
         if let Some((key, _)) = booked.chain(open).find(|(_, own)| is_same(own.as_deref(), transaction)) {
             return Err(Mismatch::Payment(key).into());
         }
