@@ -11,13 +11,24 @@
 import { createServer, type IncomingMessage } from "node:http";
 import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { x402Facilitator } from "@x402/core/facilitator";
 import type { Network, PaymentPayload, PaymentRequirements, SettleResponse } from "@x402/core/types";
 import type { FacilitatorEvmSigner } from "@x402/evm";
 import { ExactEvmScheme } from "@x402/evm/exact/facilitator";
 import { ExactEvmSchemeV1 } from "@x402/evm/exact/v1/facilitator";
 import { UptoEvmScheme } from "@x402/evm/upto/facilitator";
-import { createWalletClient, getAddress, http, publicActions, type VerifyTypedDataActionParameters } from "viem";
+import {
+  createTestClient,
+  createWalletClient,
+  getAddress,
+  type Hash,
+  http,
+  publicActions,
+  type TransactionReceipt,
+  type VerifyTypedDataActionParameters,
+  WaitForTransactionReceiptTimeoutError,
+} from "viem";
 
 type Fault = "drop_request" | "hold_request" | "drop_answer" | "hold_answer";
 
@@ -40,17 +51,32 @@ let receiptTimeoutMs = 60_000;
 const chain = createWalletClient({
   account: getAddress(account),
   transport: http(rpcUrl, { retryCount: 0, timeout: 60_000 }),
-  pollingInterval: 50,
   cacheTime: 0,
 }).extend(publicActions);
 
+const miner = createTestClient({ mode: "anvil", transport: http(rpcUrl, { retryCount: 0 }) });
+
 let lastSend: Promise<unknown> = Promise.resolve();
 
-/** The chain picks each nonce, and gives two sends that overlap the same one. */
-function inTurn<T>(send: () => Promise<T>): Promise<T> {
-  const sent = lastSend.then(send, send);
-  lastSend = sent;
+/**
+ * The chain picks each nonce, from its pool and its last block. So where it mines each transaction at once, a send waits
+ * until the one before has left the pool for a block.
+ */
+function inTurn(send: () => Promise<Hash>): Promise<Hash> {
+  const sent = lastSend.then(send);
+  lastSend = sent.then(async (hash) => (await miner.getAutomine()) && receiptOf(hash)).catch(() => undefined);
   return sent;
+}
+
+/** viem's own wait looks again only at a new block, and this chain makes none until somebody sends. */
+async function receiptOf(hash: Hash): Promise<TransactionReceipt> {
+  const deadline = Date.now() + receiptTimeoutMs;
+  do {
+    const receipt = await chain.getTransactionReceipt({ hash }).catch(() => undefined);
+    if (receipt !== undefined) return receipt;
+    await sleep(25);
+  } while (Date.now() < deadline);
+  throw new WaitForTransactionReceiptTimeoutError({ hash });
 }
 
 const signer: FacilitatorEvmSigner = {
@@ -60,7 +86,7 @@ const signer: FacilitatorEvmSigner = {
   verifyTypedData: (args) => chain.verifyTypedData(args as VerifyTypedDataActionParameters),
   writeContract: (args) => inTurn(() => chain.writeContract({ ...args, chain: null })),
   sendTransaction: (args) => inTurn(() => chain.sendTransaction({ ...args, chain: null })),
-  waitForTransactionReceipt: ({ hash }) => chain.waitForTransactionReceipt({ hash, timeout: receiptTimeoutMs }),
+  waitForTransactionReceipt: ({ hash }) => receiptOf(hash),
 };
 
 const network = `eip155:${await chain.getChainId()}` as const;
