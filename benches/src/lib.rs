@@ -1,5 +1,7 @@
 //! The workload that all benchmarks share: real payments, and routes that do nothing but answer.
 
+pub mod process;
+
 use std::time::{Duration, Instant};
 
 use axum::{

@@ -155,7 +155,7 @@ async fn main() {
 
     for (name, store, ledger) in &stores[1..] {
         let idempotency = Idempotency::builder(store.clone()).ledger(ledger.clone()).build();
-        let app = guard_round(&idempotency, handler(1024), Route::new().any_buyer());
+        let app = guard_round(&idempotency, handler(1024), Route::new());
         race(&mut [Row::new(format!("{name} any buyer, with ledger"), app, new_buyers_request).await]).await;
         // What is left of its books would slow the next row.
         idempotency.shutdown().await;

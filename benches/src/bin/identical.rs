@@ -13,8 +13,7 @@ const ROUNDS: usize = 21;
 /// Milliseconds until every purchase is sold and its last write is made.
 async fn sell(store: &RedisStore, replicas: usize, requests: Vec<Request>) -> f64 {
     let sellers: Vec<_> = (0..replicas).map(|_| Idempotency::new(store.clone())).collect();
-    let apps: Vec<Router> =
-        sellers.iter().map(|it| guard_round(it, handler(1024), Route::new().any_buyer())).collect();
+    let apps: Vec<Router> = sellers.iter().map(|it| guard_round(it, handler(1024), Route::new())).collect();
     let start = Instant::now();
     let buy = async |(request, app): (Request, &Router)| {
         time(&mut app.clone(), vec![request], Expected::MISS).await

@@ -7,11 +7,14 @@ use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
     path::Path,
-    process::{Child, Command, Stdio},
+    process::Command,
     time::{Duration, Instant},
 };
 
-use benches::median;
+use benches::{
+    median,
+    process::{Server, free_address},
+};
 use futures_util::future::join_all;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -26,36 +29,6 @@ const REQUEST: &[u8] =
     b"GET /free HTTP/1.1\r\nhost: shop.example\r\nuser-agent: bench\r\naccept: */*\r\n\r\n";
 const BODY_BYTES: usize = 1024;
 const END: &str = "the end.";
-
-struct Server(Child, SocketAddr);
-
-impl Server {
-    async fn start(command: &mut Command, address: SocketAddr) -> Self {
-        let mut server = Self(command.stdout(Stdio::null()).spawn().unwrap(), address);
-        while TcpStream::connect(address).await.is_err() {
-            assert!(server.0.try_wait().unwrap().is_none(), "{command:?} ended");
-            sleep(Duration::from_millis(50)).await;
-        }
-        server
-    }
-
-    fn resident_mib(&self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")).unwrap();
-        kib.trim().parse::<f64>().unwrap() / 1024.0
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
-
-fn free_address() -> SocketAddr {
-    std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap()
-}
 
 async fn start_proxy(program: &str, folder: &Path, upstream: SocketAddr) -> Server {
     let (address, url, mut command) = (free_address(), format!("http://{upstream}"), Command::new(program));
@@ -152,8 +125,8 @@ async fn main() {
     println!("{:<24}{:>8.1} MiB", "proxy, idle", proxy.resident_mib());
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
-        ours.push(rate(proxy.1).await);
-        theirs.push(rate(nginx.1).await);
+        ours.push(rate(proxy.address).await);
+        theirs.push(rate(nginx.address).await);
     }
     let (ours, theirs) = (median(ours), median(theirs));
     println!("{:<24}{:>8.1} MiB", "proxy, after the load", proxy.resident_mib());
