@@ -7,7 +7,7 @@ use std::env::var;
 use axum::{Router, routing::get};
 use x402_axum::{X402Middleware, facilitator_client::FacilitatorClient};
 use x402_chain_eip155::{KnownNetworkEip155, V2Eip155Exact, chain::ChecksummedAddress};
-use x402_idempotency_seller::{BoxError, Purchase, Route, Seller};
+use x402_idempotency_seller::{BoxError, Purchase, Seller};
 use x402_types::networks::USDC;
 
 #[tokio::main]
@@ -20,8 +20,7 @@ async fn main() -> Result<(), BoxError> {
     let pay_to: ChecksummedAddress = var("PAY_TO")?.parse()?;
     let price = V2Eip155Exact::price_tag(pay_to, USDC::base_sepolia().amount(1000u64));
     let paywall = X402Middleware::from_facilitator(guard.facilitator()).with_price_tag(price);
-    let app = Router::new()
-        .route("/weather", get(weather).layer(guard.protect_with(paywall, Route::new().any_buyer())));
+    let app = Router::new().route("/weather", get(weather).layer(guard.protect(paywall)));
 
     Ok(seller.serve(tokio::net::TcpListener::bind("127.0.0.1:3000").await?, app).await?)
 }

@@ -21,8 +21,9 @@ mod status;
 mod store;
 mod transaction;
 
-use std::{io, process::ExitCode};
+use std::{env, io, process::ExitCode, thread::available_parallelism};
 
+use tokio::runtime::{Builder, Runtime};
 use x402_idempotency::{BoxError, operator::OperatorError};
 
 use crate::{
@@ -30,13 +31,16 @@ use crate::{
     output::{Ending, Output, as_text},
 };
 
-#[tokio::main]
-async fn main() -> ExitCode {
+/// The proxy makes many small allocations on several threads, which the system's allocator is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
     let arguments = match Arguments::read() {
         Ok(arguments) => arguments,
         Err(code) => return code,
     };
-    match run(arguments).await {
+    match runtime().map_err(BoxError::from).and_then(|runtime| runtime.block_on(run(arguments))) {
         Ok(Ending::Done) => ExitCode::SUCCESS,
         Ok(Ending::NeedsAttention) => ExitCode::from(3),
         Err(error) => {
@@ -51,6 +55,15 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// The proxy shares its machine with an app that needs more of it. A thread for every core would only interrupt that more often.
+fn runtime() -> io::Result<Runtime> {
+    let mut builder = Builder::new_multi_thread();
+    if env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        builder.worker_threads(available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)));
+    }
+    builder.enable_all().build()
 }
 
 async fn run(arguments: Arguments) -> Result<Ending, BoxError> {

@@ -22,7 +22,6 @@ use crate::arguments::{Arguments, ProxyOptions};
 
 /// It has no flag, since other users of a machine can read those.
 const TOKEN_VARIABLE: &str = "X402_IDEMPOTENCY_FACILITATOR_TOKEN";
-const SHORTEST_SAFE_TOKEN: usize = 16;
 /// The proxy has already waited for its purchases, for as long as it was allowed to.
 const LAST_WAIT: Duration = Duration::from_secs(1);
 const FILES_A_CONNECTION: usize = 4;
@@ -85,9 +84,10 @@ pub async fn run(arguments: &Arguments, options: &ProxyOptions) -> Result<(), Bo
 
 fn proxy(options: &ProxyOptions, upstream: &str) -> Result<Proxy, BoxError> {
     let mut limits = Limits::default();
-    limits.upstream_timeout = options.upstream_timeout.unwrap_or(limits.upstream_timeout);
     limits.header_timeout = options.header_timeout.unwrap_or(limits.header_timeout);
     limits.idle_timeout = options.idle_timeout.unwrap_or(limits.idle_timeout);
+    limits.upstream_timeout =
+        options.upstream_timeout.unwrap_or(limits.upstream_timeout.min(limits.idle_timeout / 3 * 2));
     limits.drain_timeout = options.drain_timeout.unwrap_or(limits.drain_timeout);
     // A process that runs out of files would fail purchases half way, so by default buyers wait instead.
     let files = usize::try_from(rlimit::increase_nofile_limit(u64::MAX)?).unwrap_or(usize::MAX);
@@ -108,9 +108,6 @@ fn proxy(options: &ProxyOptions, upstream: &str) -> Result<Proxy, BoxError> {
         };
         let token = env::var(TOKEN_VARIABLE).map_err(lack)?;
         proxy = proxy.facilitator_path(path, &token)?;
-        if token.trim().len() < SHORTEST_SAFE_TOKEN {
-            tracing::warn!("{TOKEN_VARIABLE} is short enough to guess. Make one with `openssl rand -hex 32`");
-        }
     }
     Ok(proxy
         .lacks_node(options.nodes.urls().is_empty())

@@ -37,6 +37,9 @@ pub(crate) struct Gateway {
     pub(crate) draining: CancellationToken,
 }
 
+/// A shorter one could be guessed, and then a buyer could settle on its own terms.
+const SHORTEST_TOKEN: usize = 16;
+
 impl CallsPath {
     pub(crate) fn new(path: &str, token: &str) -> Result<Self, SetupError> {
         let (path, token) = (path.trim().trim_matches('/'), token.trim());
@@ -49,9 +52,9 @@ impl CallsPath {
                 "the facilitator path must be one that the app does not use, in letters, digits and `-._~`, such as /_x402".into(),
             ));
         }
-        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(SetupError::Credentials(
-                "the facilitator token must be visible ASCII with no spaces. Make one with `openssl rand -hex 32`",
+                "the facilitator token must be at least 16 visible ASCII characters, with no spaces. Make one with `openssl rand -hex 32`",
             ));
         }
         Ok(Self { prefix: format!("/{path}"), token: digest(&SHA256, token.as_bytes()) })

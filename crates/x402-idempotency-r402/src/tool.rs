@@ -51,10 +51,9 @@ struct Invocation {
 impl Paywall {
     /// Stands in for [`PaymentWrapper::try_new`].
     ///
-    /// A tool cannot see whether its result arrived, so only a payment identifier names a retry. The default
-    /// `route` refuses a payment that has none, and an [optional](Route::optional) one lets it through. One that
-    /// takes [any buyer](Route::any_buyer) hands a purchase over after an error, a crash or a cancellation within a
-    /// session, but not after a hang-up.
+    /// A tool cannot see whether its result arrived, so a buyer with no payment identifier is served again after an
+    /// error, a crash or a cancellation within a session, but not after a hang-up. [`Route::require_identifier`] refuses
+    /// such a buyer.
     ///
     /// # Errors
     ///

@@ -184,7 +184,14 @@ impl SellerBuilder {
             (Beside::Chosen(Source::Given(ledger)), _) => Some(Ok(ledger)),
             (Beside::Chosen(Source::Url(url)), _) => Some(opener.ledger_now_or_later(&url, &store).await),
             (Beside::Usual, Some(url)) => Some(opener.ledger(url, &store).await),
-            _ => self.needs_ledger.then(|| Err("fulfilment needs one, and none is named".into())),
+            _ if self.needs_ledger => Some(Err("fulfilment needs one, and none is named".into())),
+            (Beside::Usual, None) if opener.creates => {
+                tracing::warn!(
+                    "no sale is booked, because this store cannot hold a ledger and no other is named"
+                );
+                None
+            }
+            _ => None,
         };
         let bodies = match (self.bodies, store.folder()) {
             (Beside::Chosen(url), _) => Some(opener.bodies(&url)),

@@ -1,7 +1,8 @@
 //! One statement for all the calls of one kind that are waiting.
 //!
 //! A statement costs far more than a row does: round trips, planning and a commit. A call on an idle store runs
-//! at once, as a group of one.
+//! at once, as a group of one. On a busy one, writes gather for a moment, or statements would follow each other with no
+//! break and use up the processor on a few rows each.
 
 use std::{
     collections::HashSet,
@@ -11,7 +12,11 @@ use std::{
 
 use bytes::Bytes;
 use sqlx::SqlStr;
-use tokio::{sync::oneshot, task::JoinSet, time::timeout};
+use tokio::{
+    sync::{Notify, oneshot},
+    task::JoinSet,
+    time::{Instant, timeout, timeout_at},
+};
 
 use crate::{
     database::Database,
@@ -21,6 +26,8 @@ use crate::{
 };
 
 const MOST_CALLS: usize = 32;
+/// This many calls go at once, however busy the store is.
+const ENOUGH_CALLS: usize = 24;
 /// A longer call or answer runs alone, so that it makes no other one late.
 pub(crate) const MOST_BYTES: usize = 64 * 1024;
 /// How long the next groups wait for those that are running.
@@ -32,6 +39,20 @@ const GROUP_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
 pub(crate) enum Access {
     Read,
     Write,
+    /// A write that no buyer waits for.
+    Booking,
+}
+
+impl Access {
+    /// How long after a group's start the next may gather, if so many `calls` were in it or came while it ran.
+    fn pace(self, calls: usize) -> Option<Duration> {
+        match (self, calls) {
+            // One buyer alone can have five under way.
+            (Self::Write, 6..) => Some(Duration::from_millis(8)),
+            (Self::Booking, 2..) => Some(Duration::from_millis(25)),
+            _ => None,
+        }
+    }
 }
 
 pub(crate) struct Grouped(Arc<Queue>);
@@ -39,8 +60,9 @@ pub(crate) struct Grouped(Arc<Queue>);
 struct Queue {
     template: Template,
     waiting: Mutex<Vec<Call>>,
-    /// Held while groups run, so that the next calls gather.
-    running: tokio::sync::Mutex<()>,
+    /// Held while groups run, so that the next calls gather. It says until when they go on gathering.
+    running: tokio::sync::Mutex<Option<Instant>>,
+    has_enough: Notify,
 }
 
 type Answer = Result<Option<Box<dyn Row>>, CallError>;
@@ -62,7 +84,8 @@ impl Grouped {
     /// `sql` reads its `KEYS`, or its `CALLS`, whose `column1` is the key. It returns at most one row for each, with that key first.
     pub(crate) fn new(access: Access, sql: String) -> Self {
         let template = Template { sql: checked(sql), access };
-        Self(Arc::new(Queue { template, waiting: Mutex::default(), running: tokio::sync::Mutex::default() }))
+        let (waiting, running, has_enough) = Default::default();
+        Self(Arc::new(Queue { template, waiting, running, has_enough }))
     }
 
     /// The row that the statement returned for this call. A write has been committed by then.
@@ -89,6 +112,9 @@ impl Queue {
         // If that caller has gone, its runtime may have taken the task along.
         let needs_task = waiting.first().is_none_or(|first| first.answer.is_closed());
         waiting.push(call);
+        if waiting.len() == ENOUGH_CALLS {
+            self.has_enough.notify_one();
+        }
         drop(waiting);
         if needs_task {
             tokio::spawn(self.clone().serve());
@@ -96,7 +122,12 @@ impl Queue {
     }
 
     async fn serve(self: Arc<Self>) {
-        let _running = self.running.lock().await;
+        let mut gathers_until = self.running.lock().await;
+        while let Some(until) = gathers_until.filter(|until| *until > Instant::now())
+            && (1..ENOUGH_CALLS).contains(&self.waiting().len())
+        {
+            _ = timeout_at(until, self.has_enough.notified()).await;
+        }
         // Tasks that were woken together are about to call too, so they get turns for as long as calls keep coming.
         let mut gathered = 0;
         while (gathered + 1..MOST_CALLS).contains(&self.waiting().len()) {
@@ -104,10 +135,12 @@ impl Queue {
             tokio::task::yield_now().await;
         }
         let waiting = std::mem::take(&mut *self.waiting());
+        let (count, started) = (waiting.len(), Instant::now());
         let mut running: JoinSet<()> =
             into_groups(waiting.into_iter()).map(|group| self.template.clone().run(group)).collect();
         _ = timeout(GATHERING, async { while running.join_next().await.is_some() {} }).await;
         running.detach_all();
+        *gathers_until = self.template.access.pace(count + self.waiting().len()).map(|pace| started + pace);
     }
 
     fn waiting(&self) -> MutexGuard<'_, Vec<Call>> {
@@ -138,7 +171,7 @@ impl Template {
         let lock_timeout = if group.len() > 1 { GROUP_LOCK_TIMEOUT.min(*timeout) } else { *timeout };
         match self.access {
             Access::Read => backend.clone().read(statement, *timeout).await,
-            Access::Write => backend.clone().write(statement, *timeout, lock_timeout).await,
+            Access::Write | Access::Booking => backend.clone().write(statement, *timeout, lock_timeout).await,
         }
     }
 }

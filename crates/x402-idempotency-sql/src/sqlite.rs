@@ -184,7 +184,13 @@ async fn write_in_groups(pool: SqlitePool, mut queue: mpsc::Receiver<Job>) {
         }
         // After a failure too, so that each write gets an answer of its own.
         for job in jobs.drain(..).filter(|job| !job.done.is_closed()) {
-            let outcome = async { execute(&mut *pool.acquire().await?, &job.statement).await }.await;
+            // The text can be two statements, of which a lone call changes rows in only one.
+            let outcome = match job.statement.is_shared() {
+                true => commit_together(&pool, std::slice::from_ref(&job))
+                    .await
+                    .map(|mut all| all.pop().unwrap_or_default()),
+                false => async { execute(&mut *pool.acquire().await?, &job.statement).await }.await,
+            };
             let _ = job.done.send(outcome);
         }
     }

@@ -69,6 +69,11 @@ impl Statement {
     }
 
     #[cfg(feature = "sqlite")]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.calls.len() > 1
+    }
+
+    #[cfg(feature = "sqlite")]
     pub(crate) fn for_sqlite(
         &self,
     ) -> sqlx::Result<Query<'static, sqlx::Sqlite, sqlx::sqlite::SqliteArguments>> {
@@ -131,7 +136,8 @@ impl Statement {
         for<'a> Option<&'a str>: Encode<'a, D> + Type<D>,
     {
         let mut arguments = D::Arguments::default();
-        for parameter in self.parameters.iter().chain(self.calls.iter().flatten()) {
+        let copies = std::iter::repeat_n(&self.calls, self.sql.as_str().matches(CALLS).count().max(1));
+        for parameter in self.parameters.iter().chain(copies.flatten().flatten()) {
             match parameter {
                 Parameter::Bytes(bytes) => arguments.add(bytes.as_deref()),
                 Parameter::Integer(integer) => arguments.add(*integer),

@@ -10,7 +10,7 @@ use std::{
 use axum::{Router, routing::get};
 use tokio::runtime::Runtime;
 use x402_axum::{X402Middleware, facilitator_client::FacilitatorClient};
-use x402_idempotency::{BoxError, Idempotency, Route, store::MemoryStore};
+use x402_idempotency::{BoxError, Idempotency, store::MemoryStore};
 use x402_idempotency_testkit::{MemoryLedger, MockFacilitator, MockServer, TestBuyer, price_tag};
 use x402_idempotency_x402rs::Guard;
 
@@ -56,7 +56,7 @@ impl Shop {
         let paywall = X402Middleware::from_facilitator(guard.facilitator()).with_price_tag(price_tag(1000));
         Ok(Router::new()
             .route("/unprotected", weather.clone().layer(unprotected))
-            .route("/weather", weather.layer(guard.protect_with(paywall, Route::new().any_buyer()))))
+            .route("/weather", weather.layer(guard.protect(paywall))))
     }
 }
 

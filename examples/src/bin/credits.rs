@@ -16,7 +16,7 @@ use axum::{
 use sqlx::SqlitePool;
 use x402_axum::{X402Middleware, facilitator_client::FacilitatorClient};
 use x402_chain_eip155::{KnownNetworkEip155, V2Eip155Exact, chain::ChecksummedAddress};
-use x402_idempotency_seller::{BoxError, Purchase, Route, Seller, ledger::Sale};
+use x402_idempotency_seller::{BoxError, Purchase, Seller, ledger::Sale};
 use x402_types::networks::USDC;
 
 const TABLES: &str = "
@@ -39,10 +39,7 @@ async fn main() -> Result<(), BoxError> {
     let price = V2Eip155Exact::price_tag(pay_to, USDC::base_sepolia().amount(100u64));
     let paywall = X402Middleware::from_facilitator(guard.facilitator()).with_price_tag(price);
     let app = Router::new()
-        .route(
-            "/accounts/{account}/credit",
-            post(order).layer(guard.protect_with(paywall, Route::new().any_buyer())),
-        )
+        .route("/accounts/{account}/credit", post(order).layer(guard.protect(paywall)))
         .route("/accounts/{account}", get(balance))
         .with_state(accounts);
 

@@ -92,6 +92,7 @@ const EXPECTED: &[(&str, &[&str])] = &[
         &[
             "a settled authorization reads as expired or unfunded",
             "the paywall retries in silence",
+            "the paywall adds no receipt",
             "a free run",
             "a third free run",
             "a staged response is delivered after a recovery",

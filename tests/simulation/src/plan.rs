@@ -62,6 +62,8 @@ pub(crate) struct PaywallPlan {
     pub(crate) settles_first: bool,
     /// Retries `settlement_pending` once in silence, and sends failure receipts and 502s.
     pub(crate) retries_pending: bool,
+    /// As `mppx`: it settles first, adds no receipt, and answers a failed settle call with a challenge.
+    pub(crate) is_mppx: bool,
 }
 
 #[derive(Debug)]
@@ -81,6 +83,7 @@ pub(crate) struct Settings {
     pub(crate) rerun_unstored: bool,
     pub(crate) has_body_store: bool,
     pub(crate) has_ledger: bool,
+    pub(crate) has_hook: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,12 +134,11 @@ impl Plan {
         let (confirmation, finality) = (leases(0..3), leases(2..6));
         let (validity, storm) = (leases(4..16) + 2000, leases(4..30));
         let may_guess = all_guarded && settings.policy == Policy::SamePayer;
+        let (settles_first, retries_pending) = (dice.random_bool(0.4), dice.random_bool(0.5));
+        let is_mppx = all_guarded && settles_first && settings.lease.is_multiple_of(4);
         Self {
             replicas,
-            paywall: PaywallPlan {
-                settles_first: dice.random_bool(0.4),
-                retries_pending: dice.random_bool(0.5),
-            },
+            paywall: PaywallPlan { settles_first, retries_pending, is_mppx },
             settings,
             purchases: (0..dice.random_range(1..5))
                 .map(|_| PurchasePlan {
@@ -195,6 +197,8 @@ impl Settings {
             rerun_unstored: dice.random_bool(0.7),
             has_body_store: dice.random_bool(0.5),
             has_ledger: dice.random_bool(0.5),
+            // A draw of its own would give the seeds that the tests name other histories.
+            has_hook: !lease.is_multiple_of(3),
         }
     }
 }

@@ -54,7 +54,11 @@ pub(crate) fn terms(Terms { price, recipient }: Terms) -> Value {
 /// A buyer with an identifier also says in the open which purchase it means, for the facilitator's history.
 pub(crate) fn payment(plan: &Plan, purchase: usize, authorization: usize, signed: Signed) -> Value {
     let terms = terms(signed.terms);
-    let extensions = json!({ "payment-identifier": { "info": { "id": identifier(plan, purchase) } }, "purchase": purchase });
+    let named = json!({ "payment-identifier": { "info": { "id": identifier(plan, purchase) } }, "purchase": purchase });
+    let mut extensions = if plan.stock { Value::Null } else { named };
+    if plan.paywall.is_mppx {
+        extensions["mppx"] = json!({});
+    }
     json!({
         "x402Version": 2,
         "accepted": terms,
@@ -65,7 +69,7 @@ pub(crate) fn payment(plan: &Plan, purchase: usize, authorization: usize, signed
                 "validBefore": (EPOCH + signed.valid_before / 1000).to_string(), "nonce": word(signed.nonce),
             },
         },
-        "extensions": (!plan.stock).then_some(extensions),
+        "extensions": extensions,
     })
 }
 

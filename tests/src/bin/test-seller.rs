@@ -80,8 +80,9 @@ async fn main() -> Result<(), BoxError> {
     let wiring = flags.wiring().await?;
     let mut app = flags.app(&wiring)?;
     if flags.paid_tool {
-        app = app.route("/tool", mcp::server::with_paid_tool(&wiring, Route::new()).await?);
-        app = app.route("/open-tool", mcp::server::with_paid_tool(&wiring, Route::new().any_buyer()).await?);
+        app = app
+            .route("/tool", mcp::server::with_paid_tool(&wiring, Route::new().require_identifier()).await?);
+        app = app.route("/open-tool", mcp::server::with_paid_tool(&wiring, Route::new()).await?);
     }
     let mut terminate = signal(SignalKind::terminate())?;
     // Tests open a thousand connections at once.
@@ -151,11 +152,12 @@ impl Flags {
     }
 
     fn layering(&self, optional: bool) -> Result<Layering, BoxError> {
+        let guarded = || if optional { self.route(true) } else { self.route(false).require_identifier() };
         match (self.plain, self.replay) {
             (true, Replay::FreshProof) => Err("the fresh-proof policy needs a guard".into()),
             (true, _) => Ok(Layering::Plain(self.route(optional))),
-            (false, Replay::FreshProof) => Ok(Layering::Guarded(self.route(optional).replay_fresh_proof())),
-            (false, _) => Ok(Layering::Guarded(self.route(optional))),
+            (false, Replay::FreshProof) => Ok(Layering::Guarded(guarded().replay_fresh_proof())),
+            (false, _) => Ok(Layering::Guarded(guarded())),
         }
     }
 

@@ -59,7 +59,7 @@ pub struct Options {
     pub idempotency: Option<Idempotency>,
     /// The route in a plain mode.
     pub plain: Route<Plain>,
-    /// The route in a guarded mode.
+    /// The route in a guarded mode. By default it requires an identifier, as the plain one does.
     pub guarded: Route<Guarded>,
     /// The paths that it sells, as the router and the ledger name them. By default, all.
     pub pattern: &'static str,
@@ -81,7 +81,7 @@ impl Default for Options {
             settings: |builder| builder,
             idempotency: None,
             plain: Route::new(),
-            guarded: Route::new(),
+            guarded: Route::new().require_identifier(),
             pattern: "/{*path}",
             handler: handler::steered(|| ()),
             by_hand: false,
@@ -95,7 +95,7 @@ impl Default for Options {
 impl Options {
     /// The guard takes buyers that send no identifier.
     pub fn for_any_buyer() -> Self {
-        Self { guarded: Route::new().any_buyer(), ..Self::default() }
+        Self { guarded: Route::new(), ..Self::default() }
     }
 
     /// The shop has a store and settings of its own.

@@ -85,7 +85,7 @@ pub struct ProxyOptions {
     #[arg(long, value_name = "TIME", help_heading = LIMITS, value_parser = period)]
     #[arg(env = "X402_IDEMPOTENCY_FACILITATOR_TIMEOUT")]
     pub facilitator_timeout: Option<Duration>,
-    /// How long the app may be silent before its response begins [default: 60s]
+    /// How long the app may be silent before its response begins [default: 10m, or two thirds of a shorter idle timeout]
     #[arg(long, value_name = "TIME", help_heading = LIMITS, value_parser = period)]
     #[arg(env = "X402_IDEMPOTENCY_UPSTREAM_TIMEOUT")]
     pub upstream_timeout: Option<Duration>,
@@ -93,7 +93,7 @@ pub struct ProxyOptions {
     #[arg(long, value_name = "TIME", help_heading = LIMITS, value_parser = period)]
     #[arg(env = "X402_IDEMPOTENCY_HEADER_TIMEOUT")]
     pub header_timeout: Option<Duration>,
-    /// How long a connection may move no byte [default: 5m]
+    /// How long a connection may move no byte [default: 15m]
     #[arg(long, value_name = "TIME", help_heading = LIMITS, value_parser = period)]
     #[arg(env = "X402_IDEMPOTENCY_IDLE_TIMEOUT")]
     pub idle_timeout: Option<Duration>,

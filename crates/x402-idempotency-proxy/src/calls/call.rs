@@ -25,29 +25,26 @@ pub(crate) struct Reply {
 }
 
 /// What a call's body says that it is about.
-pub(super) struct Subject {
+pub(super) struct Subject<'a> {
     pub(super) authorization: Authorization,
-    /// As the paywall spells it.
-    network: Value,
+    body: &'a str,
 }
 
-impl Subject {
-    pub(super) fn of(body: &str) -> Option<Self> {
-        let network =
-            read_json(body.as_bytes())?.pointer_mut("/paymentRequirements/network").map(Value::take);
-        Some(Self {
-            authorization: Authorization::from_request(body).ok()?,
-            network: network.unwrap_or_default(),
-        })
+impl<'a> Subject<'a> {
+    pub(super) fn of(body: &'a str) -> Option<Self> {
+        Some(Self { authorization: Authorization::from_request(body).ok()?, body })
     }
 
     /// The official paywalls throw away a settle answer that lacks these, and real ones do.
     pub(super) fn complete(&self, receipt: &mut Value) {
         let Some(fields) = receipt.as_object_mut() else { return };
-        for (name, default) in [("transaction", "".into()), ("network", self.network.clone())] {
-            if fields.get(name).is_none_or(Value::is_null) {
-                fields.insert(name.to_owned(), default);
-            }
+        if fields.get("transaction").is_none_or(Value::is_null) {
+            fields.insert("transaction".to_owned(), "".into());
+        }
+        if fields.get("network").is_none_or(Value::is_null) {
+            // As the paywall spells it.
+            let call = read_json(self.body.as_bytes()).unwrap_or_default();
+            fields.insert("network".to_owned(), call["paymentRequirements"]["network"].clone());
         }
     }
 }

@@ -118,7 +118,7 @@ impl InnerListener {
         _ = channel.calls.try_send(Call {
             operation,
             asked: subject.authorization.clone(),
-            body,
+            body: body.clone(),
             headers: head.headers,
             reply,
         });
@@ -128,7 +128,11 @@ impl InnerListener {
 }
 
 /// What the paywall hears of a call that the guard has had, with its outcome.
-fn tell(operation: Operation, subject: &Subject, Reply { answer, heard }: Reply) -> (&'static str, Response) {
+fn tell(
+    operation: Operation,
+    subject: &Subject<'_>,
+    Reply { answer, heard }: Reply,
+) -> (&'static str, Response) {
     let outcome = match answer {
         Ok(_) => "answered",
         Err(GuardError::Timeout | GuardError::Facilitator(_)) => "failed",

@@ -74,6 +74,12 @@ impl Rule {
         self
     }
 
+    /// Makes it the outcome lookup, unless it says otherwise.
+    pub(super) fn lookup_by_default(mut self) -> Self {
+        self.settings.outcome_lookup.get_or_insert(true);
+        self
+    }
+
     pub(crate) fn is_mcp(&self) -> bool {
         self.settings.mcp == Some(true)
     }
@@ -88,8 +94,8 @@ impl Rule {
         let mut route = Route::new()
             .fingerprint_header(HOST)
             .name(move |request| Some(pattern.clone().unwrap_or_else(|| outline(request.uri.path()))));
-        if it.identifier != Some(Identifier::Required) {
-            route = route.any_buyer();
+        if it.identifier == Some(Identifier::Required) {
+            route = route.require_identifier();
         }
         route = set(route, self.scope(), Guarding::scope);
         route =

@@ -41,7 +41,7 @@ impl Statements {
         let (table, now) = (format!("\"{table}\""), dialect.now());
         let values = (1..=27).map(|number| format!("column{number}")).collect::<Vec<_>>().join(", ");
         Self {
-            append: Grouped::new(Access::Write, format!(
+            append: Grouped::new(Access::Booking, format!(
                 "INSERT INTO {table} AS found ({COLUMNS}, payer_search, transaction_search, due_at)
                  SELECT {values}, CASE WHEN NOT column8 AND column9 IS NULL THEN {now} END FROM {CALLS} WHERE TRUE
                  ON CONFLICT (id) DO UPDATE SET

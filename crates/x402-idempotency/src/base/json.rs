@@ -21,31 +21,14 @@ pub(crate) enum JsonFault {
 
 impl JsonFault {
     /// Stops the parser, and leaves the reason where the caller finds it.
-    fn raise<E: de::Error>(self, slot: &Cell<Self>) -> E {
+    pub(super) fn raise<E: de::Error>(self, slot: &Cell<Self>) -> E {
         slot.set(self);
         E::custom("refused")
     }
 }
 
 pub(crate) fn digest(text: &str) -> Result<Digest, JsonFault> {
-    walk(text, Purpose::Digest)
-}
-
-/// Reads JSON that every decoder reads alike. They disagree on which of two equal keys wins.
-pub(crate) fn parse_json(text: &str) -> Result<serde_json::Value, JsonFault> {
-    walk(text, Purpose::Check)?;
-    serde_json::from_str(text).map_err(|_| JsonFault::Syntax)
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Purpose {
-    Digest,
-    Check,
-}
-
-fn walk(text: &str, purpose: Purpose) -> Result<Digest, JsonFault> {
-    let mut reader =
-        Reader { purpose, numbers: Numbers(text.as_bytes()), fault: Cell::new(JsonFault::Syntax) };
+    let mut reader = Reader { numbers: Numbers(text.as_bytes()), fault: Cell::new(JsonFault::Syntax) };
     let mut hasher = Hasher::new(Domain::Json);
     let mut parser = serde_json::Deserializer::from_str(text);
     Value { reader: &mut reader, hasher: &mut hasher, depth: 0 }
@@ -58,10 +41,9 @@ fn walk(text: &str, purpose: Purpose) -> Result<Digest, JsonFault> {
 /// An object's key, borrowed unless it has escapes.
 #[derive(serde::Deserialize)]
 #[serde(transparent)]
-struct ObjectKey<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(super) struct ObjectKey<'a>(#[serde(borrow)] pub(super) Cow<'a, str>);
 
 struct Reader<'a> {
-    purpose: Purpose,
     numbers: Numbers<'a>,
     fault: Cell<JsonFault>,
 }
@@ -95,7 +77,7 @@ struct Value<'r, 'a> {
 impl Value<'_, '_> {
     fn number<E: de::Error>(self) -> Result<(), E> {
         let number = self.reader.numbers.next();
-        if self.reader.purpose == Purpose::Digest && is_huge(number) {
+        if is_huge(number) {
             return Err(JsonFault::Syntax.raise(&self.reader.fault));
         }
         self.hasher.tag(b'#').field(number);
@@ -169,10 +151,6 @@ impl<'a> Visitor<'a> for Value<'_, 'a> {
         }
         let depth = self.deeper()?;
         while let Some(ObjectKey(name)) = key {
-            // serde_json would read the string under such a key as the JSON of its whole object.
-            if self.reader.purpose == Purpose::Check && name.starts_with("$serde_json::") {
-                return Err(JsonFault::Syntax.raise(&self.reader.fault));
-            }
             let mut hasher = Hasher::new(Domain::Json);
             entries.next_value_seed(Value { reader: self.reader, hasher: &mut hasher, depth })?;
             members.push((name, hasher.finish()));
@@ -194,7 +172,7 @@ impl<'a> Visitor<'a> for Value<'_, 'a> {
 /// Any crate in the program can turn on serde_json's `arbitrary_precision`, which presents a float
 /// as a map with this one key. A stored digest must not depend on that. The parser's own key is a
 /// constant, so unlike a buyer's it does not point into the text.
-fn is_number_in_disguise(key: &ObjectKey<'_>, unread: &[u8]) -> bool {
+pub(super) fn is_number_in_disguise(key: &ObjectKey<'_>, unread: &[u8]) -> bool {
     matches!(key.0, Cow::Borrowed(key)
         if key == "$serde_json::private::Number" && !unread.as_ptr_range().contains(&key.as_ptr()))
 }

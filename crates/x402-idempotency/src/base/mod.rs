@@ -13,6 +13,7 @@ mod spool;
 pub(crate) mod telemetry;
 mod throttle;
 mod time;
+mod tree;
 mod uploads;
 
 pub use self::key::{InvalidKey, Key, Version};
@@ -21,13 +22,14 @@ pub(crate) use self::{
     body::{BodyBuffer, BufferedBody, MAX_FRAME_BYTES, data_len, fits, is_encoded},
     budget::{Budget, Permit},
     digest::{Digest, Domain, Hasher},
-    json::{JsonFault, MAX_DEPTH, parse_json},
+    json::{JsonFault, MAX_DEPTH},
     lock::lock,
     mend::mend_json,
     signals::Signals,
     spool::Spool,
     throttle::Throttle,
     time::{Clock, bounded, from_unix},
+    tree::Json,
     uploads::Uploads,
 };
 

@@ -7,7 +7,10 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout},
+};
 
 use super::{filter::Filter, ledger::Ledger};
 use crate::{
@@ -18,6 +21,9 @@ use crate::{
 /// How many sales may be on their way to the ledger, and how many in the fulfilment hook.
 const MAX_BOOKINGS: usize = 10_000;
 const MAX_FULFILMENTS: usize = 64;
+
+/// How long most paid responses take to be delivered and booked, at most.
+const USUAL_DELIVERY: Duration = Duration::from_millis(250);
 
 /// How many sales are remembered as retried, so that the ledger is not asked again, and for how long it is asked.
 const MAX_RETRIED: usize = 65_536;
@@ -76,14 +82,18 @@ impl Books {
         self.in_time(self.ledger.append(sale)).await
     }
 
-    /// Books a sale as soon as its money has moved, so that a long response does not hold up its fulfilment.
-    pub(crate) fn announce(self: &Arc<Self>, sale: Sale) {
-        let books = self.clone();
+    /// Books a sale whose money has moved, so that a long response holds up neither that nor its fulfilment. With no hook
+    /// it first waits a moment to hear that the sale was booked with its delivery, which saves a write.
+    pub(crate) fn announce(self: &Arc<Self>, sale: Sale) -> oneshot::Sender<()> {
+        let (books, (note_booked, booked)) = (self.clone(), oneshot::channel());
         self.in_background(async move {
-            if books.append(&sale).await.is_ok() {
+            let is_booked =
+                books.hook.is_none() && matches!(timeout(USUAL_DELIVERY, booked).await, Ok(Ok(())));
+            if !is_booked && books.append(&sale).await.is_ok() {
                 books.fulfil(sale).await;
             }
         });
+        note_booked
     }
 
     /// Keeps trying to book a sale for `period`.

@@ -74,7 +74,7 @@ impl SoleBindings {
         for _ in 0..3 {
             let mut claim = write(ours, ours.expires_at).durable();
             let mut is_sole = true;
-            if let Some(entry) = context.store.insert(&key, claim.clone()).await? {
+            if let Some(entry) = context.store.insert(&key, claim.clone().likely_new()).await? {
                 let found = Binding::decode(entry.record())?;
                 if let Some(charged) = held_by_another(context, found, ours.purchase).await {
                     return Err(Problem::authorization_reused(charged));

@@ -3,7 +3,12 @@ use std::sync::{Arc, atomic::Ordering};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, request::Parts};
 
-use super::{context::Context, guard::GuardCore, lease::Kept, route::RouteSettings};
+use super::{
+    context::Context,
+    guard::GuardCore,
+    lease::Kept,
+    route::{RouteSettings, Unidentified},
+};
 use crate::{
     base::{BufferedBody, Key},
     payment::{Identifier, InvalidPayment, Payment},
@@ -34,6 +39,14 @@ impl Endpoint {
         context.limits.expect_responses_of(route.max_response_bytes);
         context.has_scoped_route.fetch_or(route.scope.is_some(), Ordering::Relaxed);
         Arc::new(Self { context, route, guard })
+    }
+
+    pub(crate) fn unidentified(&self) -> Unidentified {
+        self.route.unidentified.unwrap_or(if self.guard.is_some() {
+            Unidentified::Protected
+        } else {
+            Unidentified::Refused
+        })
     }
 
     pub(crate) fn scope(&self, head: &Parts) -> Option<String> {

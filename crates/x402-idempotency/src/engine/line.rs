@@ -145,8 +145,12 @@ async fn write_while_in_use(context: Arc<Context>, key: Key, rules: LineRules, n
         if lines.close_if_empty(key) {
             return;
         }
-        // A writer that wrote without a break would outrace the others for ever.
-        let rest = if view.is_some() { (started.elapsed() * 3).min(ANSWER_PAUSE) } else { ANSWER_PAUSE };
+        // A writer that wrote without a break would outrace the others for ever. A lone request makes its own breaks.
+        let rest = match (&view, lines.with_requests(key, |waiting| waiting.len())) {
+            (None, _) => ANSWER_PAUSE,
+            (Some(_), 1) => Duration::ZERO,
+            (Some(_), _) => (started.elapsed() * 3).min(ANSWER_PAUSE),
+        };
         if !rest.is_zero() {
             sleep(rest).await;
         }
@@ -211,7 +215,7 @@ async fn write(context: &Context, key: Key, at: Option<Version>, line: Line) -> 
         Some(at) if line.is_empty() => store.remove(&key, at).await?,
         Some(at) => store.swap(&key, at, write).await?,
         None if line.is_empty() => true,
-        None => match store.insert(&key, write).await? {
+        None => match store.insert(&key, write.likely_new()).await? {
             Some(theirs) => return Ok(Written::Outraced(Some(View::of(Some(theirs))?))),
             None => true,
         },

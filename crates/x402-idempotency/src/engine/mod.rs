@@ -35,7 +35,7 @@ pub(crate) use self::{
     lease::{Lease, WriteError},
     paywall::{Answer, FailedCall},
     recovery::{Proof, ask_resolver, record_proof},
-    route::{Policy, RouteSettings},
+    route::{Policy, RouteSettings, Unidentified},
 };
 pub use self::{
     context::{Constants, Event},

@@ -18,7 +18,8 @@ type ReplayHook = dyn Fn(&request::Parts, &Purchase) -> bool + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) struct RouteSettings {
-    pub(crate) required: bool,
+    /// `None` protects such a payment on a guarded route, and refuses it on a plain one.
+    pub(crate) unidentified: Option<Unidentified>,
     pub(crate) json_rpc: bool,
     pub(crate) scope: Option<Naming>,
     pub(crate) name: Option<Naming>,
@@ -36,7 +37,6 @@ pub(crate) struct RouteSettings {
     pub(crate) max_body_store_bytes: u64,
     pub(crate) judge: Option<Arc<Judge>>,
     pub(crate) retry: RetryOptions,
-    pub(crate) any_buyer: bool,
     pub(crate) line: LineRules,
     pub(crate) replays_resent_payments: bool,
     pub(crate) bind_unidentified: bool,
@@ -54,7 +54,7 @@ pub(crate) struct Warnings {
 impl Default for RouteSettings {
     fn default() -> Self {
         Self {
-            required: true,
+            unidentified: None,
             json_rpc: false,
             scope: None,
             name: None,
@@ -72,7 +72,6 @@ impl Default for RouteSettings {
             max_body_store_bytes: 1024 * 1024 * 1024,
             judge: None,
             retry: RetryOptions::default(),
-            any_buyer: false,
             line: LineRules::default(),
             replays_resent_payments: false,
             bind_unidentified: false,
@@ -98,6 +97,14 @@ impl RouteSettings {
             pinned.is_on_known_rail() || self.repeatable.as_ref().is_some_and(|is_safe| is_safe(&pinned))
         })
     }
+}
+
+/// What becomes of a payment with no identifier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unidentified {
+    Refused,
+    Unprotected,
+    Protected,
 }
 
 /// What a replay needs beyond the identifier and the fingerprint.

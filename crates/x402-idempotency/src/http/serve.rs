@@ -15,8 +15,8 @@ use super::{
 use crate::{
     base::{Signals, telemetry},
     engine::{
-        Answer, Endpoint, Incoming, Outcome, Paywall, Served, Source, pass_unidentified, pass_unprotected,
-        passes, refuse_named, serve_named,
+        Answer, Endpoint, Incoming, Outcome, Paywall, Served, Source, Unidentified, pass_unidentified,
+        pass_unprotected, passes, refuse_named, serve_named,
     },
     mcp::{Cancellation, ReplyWatch, SESSION, WatchedPaywall, readdress},
     mpp::Credential,
@@ -55,8 +55,10 @@ pub(super) async fn serve_unpaid(endpoint: &Endpoint, outcome: Outcome) -> Answe
 async fn declared(endpoint: &Endpoint, served: Served) -> Served {
     match served.source {
         Source::Challenge => {
-            let declaration =
-                Declaration { required: endpoint.route.required, is_guarded: endpoint.guard.is_some() };
+            let declaration = Declaration {
+                required: endpoint.unidentified() == Unidentified::Refused,
+                is_guarded: endpoint.guard.is_some(),
+            };
             Source::Challenge.of(declare(served.response, declaration).await)
         }
         _ => served,
@@ -153,16 +155,18 @@ async fn read_payment(
             Ok(read) => read,
             Err(cause) => return Err(refuse(endpoint, cause.into(), None, head).await),
         };
-    let payment = payload.payment();
+    let payment = if endpoint.guard.is_some() { payload.payment() } else { payload.plain_payment() };
     let name = match find_identifier(Some(&payload), &head.headers) {
         Ok(Some(identifier)) => Some(Name::Identifier(identifier)),
         // No name would protect it.
         _ if payment.is_passed && endpoint.guard.is_some() => None,
-        Ok(None) if endpoint.route.required => return Err(Problem::identifier_required()),
-        Ok(None) if endpoint.route.any_buyer => {
-            Some(idempotency_key(&head.headers)?.map_or(Name::Authorization, Name::Key))
-        }
-        Ok(None) => return Ok((payment, None)),
+        Ok(None) => match endpoint.unidentified() {
+            Unidentified::Refused => return Err(Problem::identifier_required()),
+            Unidentified::Protected => {
+                Some(idempotency_key(&head.headers)?.map_or(Name::Authorization, Name::Key))
+            }
+            Unidentified::Unprotected => return Ok((payment, None)),
+        },
         Err(cause) => return Err(refuse(endpoint, cause.into(), Some(&payload), head).await),
     };
     header.normalize(&mut head.headers);

@@ -137,10 +137,12 @@ where
 {
     async fn sell(&self, mut request: Request) -> Outcome {
         let Some(mut paywall) = lock(&self.ready).take() else { return Outcome::NoAnswer(NoAnswer::Down) };
-        let withheld = WithheldReply::default();
-        request.extensions_mut().insert(withheld.clone());
+        let withheld = self.handler.as_ref().map(|_| WithheldReply::default());
+        if let Some(withheld) = &withheld {
+            request.extensions_mut().insert(withheld.clone());
+        }
         let Ok(response) = paywall.call(request).await;
-        withheld.take().map_or_else(|| Outcome::of(response), Outcome::Failure)
+        withheld.and_then(|withheld| withheld.take()).map_or_else(|| Outcome::of(response), Outcome::Failure)
     }
 
     async fn run_free(&self, request: Request) -> FreeRun {

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::scheme::{self, after_name, items};
 use crate::{
-    base::parse_json,
+    base::Json,
     payment::InvalidPayment,
     x402::{Authorization, encoding},
 };
@@ -123,7 +123,7 @@ fn tokens(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
 
 pub(super) fn decode(token: &[u8], fault: &'static str) -> Result<Value, InvalidPayment> {
     let bytes = encoding::decode(token).ok_or(InvalidPayment(fault))?;
-    Ok(parse_json(str::from_utf8(&bytes).map_err(|_| InvalidPayment(fault))?)?)
+    Ok(Json::parse(str::from_utf8(&bytes).map_err(|_| InvalidPayment(fault))?)?.to_value())
 }
 
 /// The nonce is taken as it is sent, since the specification and its SDK derive it in different ways.

@@ -16,7 +16,8 @@ pub(crate) struct Payment {
     pub(crate) lists_payer: bool,
     /// On such a rail, each account that a facilitator could name as its payer.
     pub(crate) accounts: Vec<[u8; 32]>,
-    /// Whose signature a facilitator has checked if it finds the payment valid.
+    /// Whose signature a facilitator has checked if it finds the payment valid. A plain route reads neither this, nor
+    /// `spend` and `text`.
     pub(crate) signer: Option<String>,
     /// Tells one signed payment from another, however it is spelled.
     pub(crate) digest: Digest,

@@ -14,6 +14,7 @@ pub struct Write {
     ttl: Option<Duration>,
     open: bool,
     durable: bool,
+    likely_new: bool,
     response: ResponseWrite,
 }
 
@@ -32,7 +33,15 @@ pub enum ResponseWrite {
 impl Write {
     /// A record that never expires, is not open, and has no response.
     pub fn new(version: Version, record: Bytes) -> Self {
-        Self { version, record, ttl: None, open: false, durable: false, response: ResponseWrite::Clear }
+        Self {
+            version,
+            record,
+            ttl: None,
+            open: false,
+            durable: false,
+            likely_new: false,
+            response: ResponseWrite::Clear,
+        }
     }
 
     /// Sets [`ttl`](Self::ttl).
@@ -56,6 +65,13 @@ impl Write {
     #[must_use]
     pub fn durable(mut self) -> Self {
         self.durable = true;
+        self
+    }
+
+    /// Sets [`is_likely_new`](Self::is_likely_new).
+    #[must_use]
+    pub fn likely_new(mut self) -> Self {
+        self.likely_new = true;
         self
     }
 
@@ -93,6 +109,11 @@ impl Write {
     /// or for the disk does so for these writes.
     pub fn is_durable(&self) -> bool {
         self.durable
+    }
+
+    /// Whether its insert seldom finds a record. A store that would read first can then write first. It changes no answer.
+    pub fn is_likely_new(&self) -> bool {
+        self.likely_new
     }
 
     /// What happens to the response. Its lifetime has the same bounds as the record's.

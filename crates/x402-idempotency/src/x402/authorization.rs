@@ -2,9 +2,9 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
-use super::{facilitator::FacilitatorRequest, network, payload::Payload, rail::Rail, solana::Message};
+use super::{facilitator::read_call, network, payload::Payload, rail::Rail, solana::Message};
 use crate::{
-    base::{JsonFault, Key, mend_json},
+    base::{Key, mend_json},
     payment::InvalidPayment,
 };
 
@@ -37,10 +37,11 @@ impl Authorization {
     /// Reads a v1 or v2 payment under the seller's `requirements`. Where those are `null`, the
     /// payment's own terms count.
     pub fn new(payment: Value, requirements: Value) -> Result<Self, InvalidPayment> {
-        Ok(Self::of(&Payload::parse(&payment.to_string())?.under(&requirements.to_string())?))
+        Ok(Self::of(Payload::parse(&payment.to_string())?.under(&requirements.to_string())?))
     }
 
-    fn of(read: &Payload<'_>) -> Self {
+    pub(super) fn of(read: Payload<'_>) -> Self {
+        let read = read.respelled();
         let (payment, message) = (read.payment(), read.solana_message().map(Box::new));
         let transfer = message.as_ref().and_then(|message| message.transfer);
         Self {
@@ -56,7 +57,7 @@ impl Authorization {
             rail: read.rail(),
             message,
             expires_at: read.expires_at(),
-            payload: read.signed().clone(),
+            payload: read.signed().to_value(),
             transaction: None,
             pinned_at: None,
         }
@@ -171,14 +172,12 @@ impl Authorization {
     }
 
     pub(crate) fn from_payment(json: &str) -> Result<Self, InvalidPayment> {
-        Self::new(value(json)?, Value::Null)
+        Payload::parse(&mend_json(json.as_bytes())).map(Self::of)
     }
 
     /// Reads the body of a facilitator's `POST /verify` or `POST /settle`.
     pub fn from_request(json: &str) -> Result<Self, InvalidPayment> {
-        let request = FacilitatorRequest::parse(json)?;
-        let read =
-            Self::new(value(request.payment_payload.get())?, value(request.payment_requirements.get())?)?;
+        let read = read_call(json, Self::of)?;
         Ok(Self { charge: read.amount.clone(), ..read })
     }
 }
@@ -186,8 +185,4 @@ impl Authorization {
 /// Whether a payment of this scheme names only the most that it can be charged.
 pub(crate) fn is_ceiling(scheme: &str) -> bool {
     scheme == "upto"
-}
-
-fn value(json: &str) -> Result<Value, InvalidPayment> {
-    serde_json::from_str(&mend_json(json.as_bytes())).map_err(|_| JsonFault::Syntax.into())
 }

@@ -4,13 +4,10 @@ use std::collections::BTreeMap;
 
 use axum::{body::Body, response::Response};
 use http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_LENGTH};
-use serde_json::{
-    Value,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::value::{RawValue, to_raw_value};
 
-use super::{encoding, headers::PAYMENT_REQUIRED, passed::is_passed};
-use crate::base::body;
+use super::{encoding, headers::PAYMENT_REQUIRED, passed::is_passed, terms::Terms};
+use crate::base::{Json, body};
 
 const EXTENSION: &str = "payment-identifier";
 
@@ -101,8 +98,8 @@ fn with_declaration(
         Some(raw) => serde_json::from_str::<Option<Object<'_>>>(raw.get()).ok()?.unwrap_or_default(),
         None => Object::new(),
     };
-    let offers: Vec<Value> = serde_json::from_str(challenge.get("accepts")?.get()).unwrap_or_default();
-    let all_pass = !offers.is_empty() && offers.iter().all(|terms| is_passed(terms, &terms["extra"]));
+    let all_pass = matches!(Json::parse(challenge.get("accepts")?.get()), Ok(Json::List(offers))
+        if !offers.is_empty() && offers.iter().all(|offer| is_passed(&Terms::of(offer))));
     if extensions.contains_key(EXTENSION) || (is_guarded && all_pass) {
         return None;
     }
@@ -141,7 +138,8 @@ mod tests {
             for limit in [4096, 8192, 16_384].into_iter().filter(|limit| given.len() + 100 < *limit) {
                 assert!(sent == given || sent.len() + ADDED_LATER < limit, "{length}");
             }
-            let sent: Value = serde_json::from_slice(&encoding::decode(sent.as_bytes()).unwrap()).unwrap();
+            let sent: serde_json::Value =
+                serde_json::from_slice(&encoding::decode(sent.as_bytes()).unwrap()).unwrap();
             schemas.push(sent["extensions"][EXTENSION]["schema"].as_object().map(|it| !it.is_empty()));
         }
         schemas.dedup();

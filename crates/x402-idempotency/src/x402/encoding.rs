@@ -1,21 +1,31 @@
 //! The base64 that payment headers are written in.
 
+use std::sync::LazyLock;
+
 use base64::{
     Engine,
-    engine::general_purpose::{
-        STANDARD, STANDARD_PAD_INDIFFERENT, URL_SAFE_NO_PAD, URL_SAFE_PAD_INDIFFERENT,
-    },
+    engine::general_purpose::{PAD_INDIFFERENT, URL_SAFE_NO_PAD, URL_SAFE_PAD_INDIFFERENT},
 };
 use http::HeaderValue;
 
+cfg_select! {
+    any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon")) => {
+        static STANDARD: LazyLock<base64::engine::Simd> = LazyLock::new(|| base64::engine::Simd::standard(PAD_INDIFFERENT));
+    }
+    _ => {
+        static STANDARD: LazyLock<base64::engine::Scalar> =
+            LazyLock::new(|| base64::engine::Scalar::new(&base64::alphabet::STANDARD, PAD_INDIFFERENT));
+    }
+}
+
 /// Decodes the form that x402 prescribes: the standard alphabet, padded.
 pub(crate) fn decode_standard(text: &[u8]) -> Option<Vec<u8>> {
-    STANDARD_PAD_INDIFFERENT.decode(text).ok().filter(|_| text.len().is_multiple_of(4))
+    STANDARD.decode(text).ok().filter(|_| text.len().is_multiple_of(4))
 }
 
 /// Decodes either alphabet, padded or not.
 pub(crate) fn decode(text: &[u8]) -> Option<Vec<u8>> {
-    STANDARD_PAD_INDIFFERENT.decode(text).or_else(|_| URL_SAFE_PAD_INDIFFERENT.decode(text)).ok()
+    STANDARD.decode(text).or_else(|_| URL_SAFE_PAD_INDIFFERENT.decode(text)).ok()
 }
 
 /// Decodes as the most lenient decoders do, which skip what is in neither alphabet. Stray bytes may

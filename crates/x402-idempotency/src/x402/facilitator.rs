@@ -18,15 +18,15 @@ use crate::{
 /// The body of a facilitator's verify and settle calls.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct FacilitatorRequest<'a> {
+struct FacilitatorRequest<'a> {
     #[serde(borrow)]
-    pub(super) payment_payload: &'a RawValue,
+    payment_payload: &'a RawValue,
     #[serde(borrow)]
-    pub(super) payment_requirements: &'a RawValue,
+    payment_requirements: &'a RawValue,
 }
 
 impl<'a> FacilitatorRequest<'a> {
-    pub(super) fn parse(json: &'a str) -> Result<Self, InvalidPayment> {
+    fn parse(json: &'a str) -> Result<Self, InvalidPayment> {
         serde_json::from_str(json)
             .map_err(|_| InvalidPayment("the request lacks `paymentPayload` or `paymentRequirements`"))
     }
@@ -34,9 +34,15 @@ impl<'a> FacilitatorRequest<'a> {
 
 /// The payment in a verify or settle request, under the seller's terms in place of the buyer's.
 pub(crate) fn payment_in(request: &str) -> Result<Payment, InvalidPayment> {
-    let request = mend_json(request.as_bytes());
-    let request = FacilitatorRequest::parse(&request)?;
-    Ok(Payload::parse(request.payment_payload.get())?.under(request.payment_requirements.get())?.payment())
+    read_call(request, |payload| payload.payment())
+}
+
+pub(super) fn read_call<T>(request: &str, take: impl Fn(Payload<'_>) -> T) -> Result<T, InvalidPayment> {
+    let read = |request: &str| {
+        let request = FacilitatorRequest::parse(request)?;
+        Ok(take(Payload::parse(request.payment_payload.get())?.under(request.payment_requirements.get())?))
+    };
+    read(request).or_else(|_: InvalidPayment| read(&mend_json(request.as_bytes())))
 }
 
 /// The seller's terms in a verify or settle request.

@@ -14,6 +14,7 @@ mod rail;
 mod reasons;
 mod receipt;
 pub mod solana;
+mod terms;
 
 pub use self::{
     authorization::Authorization,

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{network, receipt::Receipt};
-use crate::base::parse_json;
+use super::{network, receipt::Receipt, terms::Terms};
+use crate::base::Json;
 
 /// Whether the body of a facilitator's `POST /verify` or `POST /settle` is of a scheme or a flow that a
 /// [`Guard`](crate::guard::Guard) cannot protect. Such a call goes to the facilitator untouched, and needs no request.
@@ -17,23 +17,21 @@ pub fn is_passed_call(body: &str) -> bool {
         terms: &'a RawValue,
     }
 
-    let terms = serde_json::from_str(body).ok().and_then(|call: Call<'_>| parse_json(call.terms.get()).ok());
-    terms.is_some_and(|terms| is_passed(&terms, &terms["extra"]))
+    let terms = serde_json::from_str(body).ok().and_then(|call: Call<'_>| Json::parse(call.terms.get()).ok());
+    terms.is_some_and(|terms| is_passed(&Terms::of(&terms)))
 }
 
 /// Whether a payment on these terms passes. One is protected if it buys one response by one settle call.
-pub(super) fn is_passed(terms: &Value, extra: &Value) -> bool {
-    let (Some(scheme), Some(network)) = (terms["scheme"].as_str(), terms["network"].as_str()) else {
-        return false;
-    };
-    let network = network::canonical(network);
+pub(super) fn is_passed(terms: &Terms<'_>) -> bool {
+    let (Some(scheme), Some(_)) = (terms.scheme.as_str(), terms.network.as_str()) else { return false };
+    let network = terms.network();
     let is_evm = network::may_be_evm(network);
-    let is_protected = match extra["paymentFlow"].as_str() {
+    let is_protected = match terms.flow.as_str() {
         None | Some("authorization") => true,
         // The guard verifies before it settles. Any other method may be a proof of payment, which has no verify.
         Some("upfront") => {
             (is_evm || network::is_solana(network))
-                && matches!(extra["assetTransferMethod"].as_str(), None | Some("eip3009" | "permit2"))
+                && matches!(terms.method.as_str(), None | Some("eip3009" | "permit2"))
         }
         Some(_) => false,
     };

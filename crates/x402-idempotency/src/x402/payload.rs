@@ -1,11 +1,11 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
-use serde_json::{Value, json, value::RawValue};
+use serde_json::value::RawValue;
 
-use super::{network, passed::is_passed};
+use super::{network, passed::is_passed, terms::Terms};
 use crate::{
-    base::{JsonFault, parse_json},
-    payment::{InvalidPayment, lower_hex},
+    base::{Json, JsonFault},
+    payment::InvalidPayment,
 };
 
 impl From<JsonFault> for InvalidPayment {
@@ -23,44 +23,41 @@ impl From<JsonFault> for InvalidPayment {
 /// It is not read into derived structs, which would refuse a payment for the type of a field that its rail never uses.
 pub(crate) struct Payload<'a> {
     pub(super) text: &'a str,
-    json: Value,
-    /// The buyer's terms, or the seller's over them, with those of `extra` among the rest.
-    pub(super) terms: Value,
+    json: Json<'a>,
+    /// The buyer's terms, or the seller's over them.
+    pub(super) terms: Terms<'a>,
     pub(super) v1: bool,
     /// Whether either names another way to transfer than the token's own.
     is_redirected: bool,
+    /// Whether its numbers count by their value, as they do once a paywall has written it anew.
+    is_respelled: bool,
 }
-
-const TERMS: [&str; 7] =
-    ["scheme", "network", "asset", "amount", "maxAmountRequired", "payTo", "maxTimeoutSeconds"];
-const EXTRA_TERMS: [&str; 3] = ["paymentFlow", "verifyingContract", "assetTransferMethod"];
 
 impl<'a> Payload<'a> {
     pub(crate) fn parse(text: &'a str) -> Result<Self, InvalidPayment> {
-        let json = parse_json(text)?;
-        let v1 = if json["x402Version"].is_null() {
-            json["accepted"].is_null()
-        } else {
-            json["x402Version"].as_f64() == Some(1.0)
+        let json = Json::parse(text)?;
+        let v1 = match &json["x402Version"] {
+            Json::Null => json["accepted"].is_null(),
+            version => version.as_number().is_some_and(|version| version.as_f64() == Some(1.0)),
         };
-        let accepted = json["accepted"].clone();
+        let terms = Terms::of(&json["accepted"]);
         let mut read =
-            Self { text, json, terms: Value::Null, v1, is_redirected: false }.with_terms(&accepted);
+            Self { text, json, is_redirected: terms.are_redirected(), terms, v1, is_respelled: false };
         if v1 {
             // A v1 paywall never reads `accepted`, so neither may we.
             let signed = read.authorization();
-            let (amount, recipient) = match read.is_permit2() {
-                true => (&signed["permitted"]["amount"], &signed["witness"]["to"]),
-                false => (&signed["value"], &signed["to"]),
+            let given = match read.is_permit2() {
+                true => [&signed["permitted"]["amount"], &signed["witness"]["to"]],
+                false => [&signed["value"], &signed["to"]],
             };
-            let (scheme, network) = (&read.json["scheme"], &read.json["network"]);
-            read.terms =
-                json!({ "scheme": scheme, "network": network, "amount": amount, "payTo": recipient });
+            let [amount, recipient] = given.map(Json::clone);
+            let [scheme, network] = ["scheme", "network"].map(|name| read.json[name].clone());
+            read.terms = Terms { scheme, network, amount, recipient, ..Terms::default() };
         }
-        if !read.signed().is_object() {
+        if read.signed().as_object().is_none() {
             return Err(InvalidPayment("the payment has no `payload` object"));
         }
-        if !read.terms["scheme"].is_string() || !read.terms["network"].is_string() {
+        if read.scheme().is_none() || read.terms.network.as_str().is_none() {
             return Err(InvalidPayment("the payment names no scheme or no network"));
         }
         if read.is_permit2() && !read.signed()["authorization"].is_null() {
@@ -73,43 +70,52 @@ impl<'a> Payload<'a> {
     /// its `accepted`.
     pub(super) fn is_of_both_classes(&self) -> bool {
         let accepted = &self.json["accepted"];
-        self.v1
-            && accepted["scheme"].is_string()
-            && is_passed(accepted, &Value::Null) != is_passed(&self.terms, &Value::Null)
+        let passes_as_accepted = || is_passed(&Terms { flow: Json::Null, ..Terms::of(accepted) });
+        self.v1 && accepted["scheme"].as_str().is_some() && passes_as_accepted() != is_passed(&self.terms)
     }
 
-    pub(super) fn under(self, requirements: &str) -> Result<Self, InvalidPayment> {
-        Ok(self.with_terms(&parse_json(requirements)?))
+    pub(super) fn under(mut self, requirements: &'a str) -> Result<Self, InvalidPayment> {
+        self.terms.overwrite_with(&Json::parse(requirements)?);
+        self.is_redirected |= self.terms.are_redirected();
+        Ok(self)
     }
 
-    pub(super) fn term(&self, name: &str) -> Option<&str> {
-        self.terms[name].as_str()
+    pub(super) fn respelled(self) -> Self {
+        Self { is_respelled: true, ..self }
+    }
+
+    pub(super) fn scheme(&self) -> Option<&str> {
+        self.terms.scheme.as_str()
     }
 
     pub(super) fn network(&self) -> &str {
-        network::canonical(self.term("network").unwrap_or_default())
+        self.terms.network()
     }
 
     pub(super) fn may_be_evm(&self) -> bool {
         network::may_be_evm(self.network())
     }
 
-    pub(super) fn identifier(&self) -> &Value {
+    pub(super) fn identifier(&self) -> &Json<'a> {
         &self.json["extensions"]["payment-identifier"]["info"]["id"]
     }
 
     /// `mppx` takes x402 too, and its challenge has an extension that clients repeat.
     pub(super) fn is_for_mppx(&self) -> bool {
-        self.json["extensions"]["mppx"].is_object()
+        self.json["extensions"]["mppx"].as_object().is_some()
     }
 
     /// The part whose form depends on the scheme and the network.
-    pub(super) fn signed(&self) -> &Value {
+    pub(super) fn signed(&self) -> &Json<'a> {
         &self.json["payload"]
     }
 
-    pub(super) fn signed_text(&self) -> Option<&'a str> {
-        self.member("payload")
+    pub(super) fn signed_text(&self) -> Option<Cow<'a, str>> {
+        if self.is_respelled {
+            return Some(self.signed().to_value().to_string().into());
+        }
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(self.text).ok()?;
+        Some(members.get("payload")?.get().into())
     }
 
     pub(super) fn is_permit2(&self) -> bool {
@@ -117,7 +123,7 @@ impl<'a> Payload<'a> {
     }
 
     /// What it has of an EIP-3009 or a Permit2 authorization.
-    pub(super) fn authorization(&self) -> &Value {
+    pub(super) fn authorization(&self) -> &Json<'a> {
         &self.signed()[if self.is_permit2() { "permit2Authorization" } else { "authorization" }]
     }
 
@@ -131,52 +137,26 @@ impl<'a> Payload<'a> {
     /// the identifier and nothing that is signed. A stored digest depends on its exact bytes, so it
     /// is cut as text, and stays whole if one of the two keys that mark the cut has escapes.
     pub(super) fn to_pin(&self) -> String {
+        let start_of = |key: &Cow<'_, str>| match key {
+            Cow::Borrowed(key) => Some(key.as_ptr().addr() - self.text.as_ptr().addr() - 1),
+            Cow::Owned(_) => None,
+        };
         let cut = || {
-            let extensions = self.member("extensions")?;
-            let start = extensions.as_ptr().addr() - self.text.as_ptr().addr();
-            let before = self.text[..start]
-                .trim_end()
-                .strip_suffix(':')?
-                .trim_end()
-                .strip_suffix(r#""extensions""#)?;
-            let Some(rest) = self.text[start + extensions.len()..].trim_start().strip_prefix(',') else {
-                return Some(format!(r#"{before}"extensions":null}}"#));
-            };
-            let has_escapes = rest.split('"').nth(1)?.contains('\\');
-            (!has_escapes).then(|| format!(r#"{before}"extensions":null,{}"#, rest.trim_start()))
+            let mut keys =
+                self.json.as_object()?.iter().map(|(key, _)| key).skip_while(|key| *key != "extensions");
+            let before = &self.text[..start_of(keys.next()?)?];
+            Some(match keys.next() {
+                Some(next) => [before, r#""extensions":null,"#, &self.text[start_of(next)?..]].concat(),
+                None => [before, r#""extensions":null}"#].concat(),
+            })
         };
         cut().unwrap_or_else(|| self.text.to_owned())
-    }
-
-    fn member(&self, name: &str) -> Option<&'a str> {
-        serde_json::from_str::<BTreeMap<String, &RawValue>>(self.text)
-            .ok()?
-            .get(name)
-            .map(|value| value.get())
-    }
-
-    fn with_terms(mut self, terms: &Value) -> Self {
-        let given = TERMS
-            .map(|name| (name, &terms[name]))
-            .into_iter()
-            .chain(EXTRA_TERMS.map(|name| (name, &terms["extra"][name])));
-        for (name, value) in given.filter(|(_, value)| !value.is_null()) {
-            self.terms[name] = value.clone();
-        }
-        // A payment through Circle Gateway has the shape of EIP-3009, and is signed for another contract.
-        let [token, contract] = ["asset", "verifyingContract"].map(|name| self.term(name).map(lower_hex));
-        let is_for_token =
-            self.terms["verifyingContract"].is_null() || (token.is_some() && token == contract);
-        let method = &self.terms["assetTransferMethod"];
-        self.is_redirected |=
-            !(is_for_token && (method.is_null() || method == "eip3009" || method == "permit2"));
-        self
     }
 }
 
 /// Text, or a number as text: some clients write amounts and times as numbers.
-pub(super) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
-    value.as_str().map(Cow::from).or_else(|| Some(value.as_u64()?.to_string().into()))
+pub(super) fn scalar<'a>(value: &'a Json<'_>) -> Option<Cow<'a, str>> {
+    value.as_str().map(Cow::from).or_else(|| Some(value.as_number()?.as_u64()?.to_string().into()))
 }
 
 #[cfg(test)]
@@ -196,8 +176,8 @@ mod tests {
             (r#"{"\u0065xtensions":{},"b":1}"#, r#"{"\u0065xtensions":{},"b":1}"#),
             (r#"{"a":1}"#, r#"{"a":1}"#),
         ] {
-            let payment =
-                Payload { text, json: Value::Null, terms: Value::Null, v1: false, is_redirected: false };
+            let (json, terms) = (Json::parse(text).unwrap(), Terms::default());
+            let payment = Payload { text, json, terms, v1: false, is_redirected: false, is_respelled: false };
             assert_eq!(payment.to_pin(), expected);
         }
     }

@@ -1,3 +1,5 @@
+use std::sync::OnceLock;
+
 use http::{HeaderMap, HeaderName};
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -35,14 +37,14 @@ pub fn has_payment(headers: &HeaderMap) -> bool {
 #[doc(hidden)]
 pub fn read_json(text: &[u8]) -> Option<Value> {
     let read = |json| serde_json::from_str(&mend_json(json)).ok();
-    read(text).or_else(|| serde_json::from_str(&PaymentHeader::decode(text).ok()?.json).ok())
+    read(text).or_else(|| serde_json::from_str(PaymentHeader::decode(text).ok()?.mended()).ok())
 }
 
 /// A request's one payment, decoded. Some wallets send it in both headers.
 pub(crate) struct PaymentHeader {
-    /// The JSON as the buyer wrote it, which the paywall gets, and as we read it.
+    /// The JSON as the buyer wrote it, which the paywall gets.
     sent: Vec<u8>,
-    json: String,
+    mended: OnceLock<String>,
     /// Whether it came once, in the base64 that x402 prescribes.
     is_regular: bool,
 }
@@ -67,7 +69,8 @@ impl PaymentHeader {
     }
 
     pub(crate) fn payload(&self) -> Result<Payload<'_>, InvalidPayment> {
-        Some(Payload::parse(&self.json)?)
+        let as_sent = str::from_utf8(&self.sent).ok().and_then(|json| Payload::parse(json).ok());
+        Some(as_sent.map_or_else(|| Payload::parse(self.mended()), Ok)?)
             .filter(|payload| !payload.is_of_both_classes())
             .ok_or(InvalidPayment("the payment names two schemes"))
     }
@@ -88,12 +91,16 @@ impl PaymentHeader {
         let regular = encoding::decode_standard(value);
         let is_regular = regular.is_some();
         let sent = regular.map_or_else(|| decode_irregular(value), Ok)?;
-        Ok(Self { json: mend_json(&sent).into_owned(), sent, is_regular })
+        Ok(Self { sent, mended: OnceLock::new(), is_regular })
+    }
+
+    fn mended(&self) -> &str {
+        self.mended.get_or_init(|| mend_json(&self.sent).into_owned())
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
-        let meaning = |it: &Self| json::digest(&it.json).ok();
-        self.json == other.json || meaning(self).is_some_and(|ours| Some(ours) == meaning(other))
+        let meaning = |it: &Self| json::digest(it.mended()).ok();
+        self.mended() == other.mended() || meaning(self).is_some_and(|ours| Some(ours) == meaning(other))
     }
 }
 
@@ -121,7 +128,7 @@ impl Authorization {
     }
 
     pub(crate) fn offered(headers: &HeaderMap, in_call: Option<&str>) -> Option<Self> {
-        Self::from_payment(&PaymentHeader::read(headers, in_call).ok()?.payload().ok()?.to_pin()).ok()
+        PaymentHeader::read(headers, in_call).ok()?.payload().ok().map(Self::of)
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
     headers::{PAYMENT_RESPONSE, X_PAYMENT_RESPONSE},
     reasons,
 };
-use crate::{base::parse_json, payment::Protocol};
+use crate::{base::Json, payment::Protocol};
 
 const MAX_KEPT_BYTES: usize = 8 * 1024;
 
@@ -141,7 +141,8 @@ impl ReceiptHeader {
 
     pub(crate) fn is_success(&self) -> bool {
         let json = encoding::decode(&self.value).unwrap_or_default();
-        parse_json(str::from_utf8(&json).unwrap_or_default()).is_ok_and(|json| Receipt(json).is_success())
+        Json::parse(str::from_utf8(&json).unwrap_or_default())
+            .is_ok_and(|json| json["success"] == Json::Flag(true))
     }
 
     /// Takes any receipt out. One that a handler relays is of another payment than the buyer's.

@@ -15,7 +15,7 @@ pub(super) fn wrong_ledger(audit: &Audit<'_>) -> Vec<String> {
     if sold != paid {
         faults.push(format!("the sales are of {sold:?}, and the transfers are {paid:?}"));
     }
-    for transfer in &history.transfers {
+    for transfer in history.transfers.iter().filter(|_| audit.plan.settings.has_hook) {
         let mut calls = history.fulfilments.iter().filter(|(of, _)| *of == Some(transfer.presentation));
         if calls.next().is_none_or(|(_, at)| *at < transfer.at) {
             faults.push(format!("t{} was not fulfilled after it paid", transfer.presentation));

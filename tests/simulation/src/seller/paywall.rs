@@ -60,6 +60,10 @@ impl Paywall {
         };
         let Ok(mut response) = handler.oneshot(request).await;
         let receipt = match early_receipt {
+            Some(_) if self.world().plan.paywall.is_mppx => {
+                self.world().state().tally.count("path", "the paywall adds no receipt");
+                return Ok(response);
+            }
             Some(receipt) => receipt,
             None if response.status().is_success() => self.settle(&call).await?,
             None => return Ok(response),
@@ -76,11 +80,7 @@ impl Paywall {
         let refusal = match answer {
             Ok(answer) if answer["isValid"] == true => return Ok(()),
             Err(_) if self.retries_pending() => StatusCode::BAD_GATEWAY.into_response(),
-            _ => {
-                let challenge =
-                    wire::encode(&json!({ "x402Version": 2, "accepts": [wire::terms(Terms::default())] }));
-                (StatusCode::PAYMENT_REQUIRED, [(PAYMENT_REQUIRED, challenge)]).into_response()
-            }
+            _ => challenge(),
         };
         Err(refusal.into())
     }
@@ -95,6 +95,7 @@ impl Paywall {
         }
         let refusal = match (answer, self.retries_pending()) {
             (Ok(receipt), _) if receipt["success"] == true => return Ok(receipt),
+            _ if self.world().plan.paywall.is_mppx => challenge(),
             (Ok(receipt), true) => {
                 (StatusCode::PAYMENT_REQUIRED, [(PAYMENT_RESPONSE, wire::encode(&receipt))]).into_response()
             }
@@ -123,6 +124,11 @@ impl Paywall {
     fn world(&self) -> &Arc<World> {
         &self.facilitator.0.world
     }
+}
+
+fn challenge() -> Response {
+    let terms = wire::encode(&json!({ "x402Version": 2, "accepts": [wire::terms(Terms::default())] }));
+    (StatusCode::PAYMENT_REQUIRED, [(PAYMENT_REQUIRED, terms)]).into_response()
 }
 
 /// Notes when a request leaves the paywall, even by a panic or at the deadline.

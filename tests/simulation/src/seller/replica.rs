@@ -90,11 +90,11 @@ fn idempotency(process: &Arc<Process>, skew_seconds: i64) -> Idempotency {
     let lease = Duration::from_millis(settings.lease);
     let mut builder = Idempotency::builder(FaultyStore::new(process.clone()));
     if settings.has_ledger {
+        builder = builder.ledger(FaultyLedger(process.clone()));
+    }
+    if settings.has_ledger && settings.has_hook {
         let fulfilling = process.clone();
-        builder = builder
-            .ledger(FaultyLedger(process.clone()))
-            .fulfil(move |sale| ledger::fulfil(fulfilling.clone(), sale))
-            .fulfil_timeout(lease);
+        builder = builder.fulfil(move |sale| ledger::fulfil(fulfilling.clone(), sale)).fulfil_timeout(lease);
     }
     if settings.has_body_store { builder.body_store(FaultyBodies(process.clone())) } else { builder }
         .constants(|it| {
@@ -124,7 +124,9 @@ fn guarded_route(plan: &Plan) -> Route<Guarded> {
     let mut route = route(settings);
     if plan.stock {
         // Longer than any buyer keeps trying.
-        route = route.any_buyer().hand_over_within(Duration::from_millis(DAY / 2));
+        route = route.hand_over_within(Duration::from_millis(DAY / 2));
+    } else {
+        route = route.require_identifier();
     }
     if !settings.rerun_unstored {
         route = route.rerun_unstored_within(Duration::ZERO);

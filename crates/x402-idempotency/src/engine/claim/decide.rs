@@ -134,7 +134,10 @@ impl<'a> PaidRequest<'a> {
         let _room = context.limits.room_to_fetch(context.store.timeout).await?;
         Ok(match self.may_buy() {
             true => {
-                Some(Lease::claim(context, self.key, self.new_record(fingerprint)?, route.deadline).await?)
+                // A retry signs anew, so it comes by another authorization.
+                let (record, is_likely_new) =
+                    (self.new_record(fingerprint)?, matches!(self.found_by, FoundBy::Authorization));
+                Some(Lease::claim(context, self.key, record, route.deadline, is_likely_new).await?)
             }
             false => context.store.get(&self.key, Fetch::WithResponse).await?.map(Claim::Found),
         })

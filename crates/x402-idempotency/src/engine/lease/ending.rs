@@ -54,7 +54,7 @@ impl Lease {
         payer: Option<String>,
         recovered: bool,
     ) {
-        let record = &mut self.held.lock().await.record;
+        let Held { record, announcement, .. } = &mut *self.held.lock().await;
         let is_news = record.receipt().is_none();
         if is_news {
             if self.context.books.is_some() {
@@ -70,18 +70,22 @@ impl Lease {
         }
         record.settle(receipt, payment, payer);
         if let Some(books) = self.context.books.as_ref().filter(|_| is_news) {
-            books.announce(record.sale(self.key));
+            *announcement = Some(books.announce(record.sale(self.key)));
         }
     }
 
     /// Tells the ledger what became of the sale, and closes the record. The last thing that an owner does.
     pub(crate) async fn book(&self) {
-        let held = self.held.lock().await;
+        let mut held = self.held.lock().await;
+        let announcement = held.announcement.take();
         let due = held.record.is_due().then(|| (held.stored_at(), held.record.clone()));
         drop(held);
-        if let Some((at, record)) = due.filter(|_| self.context.books.is_some()) {
-            // A sweep makes up for a failure.
-            _ = self.context.book(self.key, at, record).await;
+        // A sweep makes up for a failure.
+        if let Some((at, record)) = due.filter(|_| self.context.books.is_some())
+            && self.context.book(self.key, at, record).await.is_ok()
+            && let Some(announcement) = announcement
+        {
+            _ = announcement.send(());
         }
     }
 

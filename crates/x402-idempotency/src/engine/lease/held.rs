@@ -1,4 +1,5 @@
 use bytes::Bytes;
+use tokio::sync::oneshot;
 
 use crate::{
     base::{Key, Version},
@@ -67,6 +68,8 @@ pub(super) struct Held {
     pub(super) is_sending: bool,
     /// Whether it is too late for news that the payment has no record.
     pub(super) is_accounted_for: bool,
+    /// Calls off the booking that was begun when the payment settled.
+    pub(super) announcement: Option<oneshot::Sender<()>>,
 }
 
 impl Held {
@@ -83,6 +86,7 @@ impl Held {
             was_overtaken: false,
             is_sending: false,
             is_accounted_for: false,
+            announcement: None,
         }
     }
 

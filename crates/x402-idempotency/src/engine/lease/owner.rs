@@ -45,16 +45,14 @@ impl Lease {
         key: Key,
         record: Record,
         deadline: Duration,
+        is_likely_new: bool,
     ) -> Result<Claim, StoreError> {
         let mut versions = Versions::new();
         let written = versions.next();
         // On a plain route the claim is the last write before money moves.
         let is_last = record.presentations().is_some();
-        match context
-            .store
-            .insert(&key, record.to_write(written, None, is_last).with_response(ResponseWrite::Clear))
-            .await
-        {
+        let write = record.to_write(written, None, is_last).with_response(ResponseWrite::Clear);
+        match context.store.insert(&key, if is_likely_new { write.likely_new() } else { write }).await {
             Ok(None) => Ok(Claim::Won(Self::new(context, key, deadline, versions, written, record))),
             Ok(Some(entry)) => Ok(Claim::Found(entry)),
             Err(error) => {

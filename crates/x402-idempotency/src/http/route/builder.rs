@@ -4,7 +4,7 @@ use http::{HeaderName, request, response};
 
 use crate::{
     base::bounded,
-    engine::{Policy, Purchase, RouteSettings},
+    engine::{Policy, Purchase, RouteSettings, Unidentified},
     purchase::Part,
     x402::Verdict,
 };
@@ -46,9 +46,12 @@ impl<Mode> Route<Mode> {
         Self(RouteSettings::default(), PhantomData)
     }
 
-    /// Lets a payment with no identifier through, unprotected. By default it gets 400.
+    /// Lets a payment with no identifier through, unprotected. By default the plain layer answers it with 400, and a
+    /// guard [protects it](Route::any_buyer).
     pub fn optional(mut self) -> Self {
-        self.0.required = false;
+        if self.0.unidentified != Some(Unidentified::Protected) {
+            self.0.unidentified = Some(Unidentified::Unprotected);
+        }
         self
     }
 

@@ -3,10 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use super::builder::{Guarded, Route};
-use crate::{base::bounded, engine::Policy, x402::Authorization};
+use crate::{
+    base::bounded,
+    engine::{Policy, Unidentified},
+    x402::Authorization,
+};
 
 impl Route<Guarded> {
-    /// Protects payments that have no identifier too, as those of the official clients have none.
+    /// Protects payments that have no identifier too, as those of the official clients have none. It is the default, and
+    /// undoes [`require_identifier`](Self::require_identifier).
     ///
     /// Such a purchase is named by its `Idempotency-Key` header, or else by its authorization. If it is
     /// paid and its buyer has hung up or was given an error, the same payer's next payment for the same
@@ -19,7 +24,14 @@ impl Route<Guarded> {
     /// identifier is always buffered. A new payment that the facilitator verifies for the same payer meets every
     /// replay policy.
     pub fn any_buyer(mut self) -> Self {
-        (self.0.any_buyer, self.0.required) = (true, false);
+        self.0.unidentified = Some(Unidentified::Protected);
+        self
+    }
+
+    /// Answers 400 to a payment with no identifier, which turns the official clients away unless their callers add one.
+    /// Every buyer is then safe even from a response that is lost after it has left the seller.
+    pub fn require_identifier(mut self) -> Self {
+        self.0.unidentified = Some(Unidentified::Refused);
         self
     }
 

@@ -1,10 +1,9 @@
 //! EIP-3009 and Permit2 authorizations.
 
 use ruint::aliases::U256;
-use serde_json::Value;
 
 use crate::{
-    base::{Digest, Domain, Hasher, Key},
+    base::{Digest, Domain, Hasher, Json, Key},
     payment::lower_hex,
     x402::payload::{Payload, scalar},
 };
@@ -18,7 +17,7 @@ pub(super) fn spend_key(payment: &Payload<'_>, network: &str) -> Option<Key> {
         (&payment.authorization()["nonce"], hex_value(payment.authorization()["from"].as_str()?)?);
     let (contract, nonce) = match payment.is_permit2() {
         true => (PERMIT2, number(nonce)?),
-        false => (payment.term("asset")?, hex_value(nonce.as_str()?)?),
+        false => (payment.terms.asset.as_str()?, hex_value(nonce.as_str()?)?),
     };
     let mut hasher = Hasher::new(Domain::Binding);
     hasher.field(network);
@@ -37,15 +36,15 @@ pub(super) fn signature_digest(payment: &Payload<'_>) -> Option<Digest> {
     Some(hasher.field(&*lower_hex(signature)).field(&*lower_hex(&nonce)).field(&*expiry).finish())
 }
 
-pub(super) fn expiry<'a>(payment: &'a Payload<'_>) -> &'a Value {
+pub(super) fn expiry<'a>(payment: &'a Payload<'_>) -> &'a Json<'a> {
     &payment.authorization()[if payment.is_permit2() { "deadline" } else { "validBefore" }]
 }
 
-pub(super) fn seconds(value: &Value) -> Option<u64> {
+pub(super) fn seconds(value: &Json<'_>) -> Option<u64> {
     number(value).map(|seconds| seconds.saturating_to())
 }
 
-fn number(value: &Value) -> Option<U256> {
+fn number(value: &Json<'_>) -> Option<U256> {
     scalar(value)?.parse().ok()
 }
 

@@ -29,34 +29,44 @@ pub(super) enum Rail {
 impl Payload<'_> {
     /// All that the engine needs of it.
     pub(crate) fn payment(&self) -> Payment {
-        let term = |name| scalar(&self.terms[name]).map(String::from);
+        Payment {
+            signer: self.signer(),
+            spend: self.spend(),
+            text: self.text.to_owned(),
+            ..self.plain_payment()
+        }
+    }
+
+    /// The same, less what only a guard uses.
+    pub(crate) fn plain_payment(&self) -> Payment {
+        let (terms, text) = (&self.terms, |term| scalar(term).map(String::from));
         Payment {
             protocol: if self.v1 { Protocol::X402V1 } else { Protocol::X402V2 },
-            scheme: term("scheme").unwrap_or_default(),
+            scheme: text(&terms.scheme).unwrap_or_default(),
             network: self.network().to_owned(),
-            asset: term("asset"),
-            amount: term(if self.v1 && !self.terms["maxAmountRequired"].is_null() {
-                "maxAmountRequired"
+            asset: text(&terms.asset),
+            amount: text(if self.v1 && !terms.max_amount.is_null() {
+                &terms.max_amount
             } else {
-                "amount"
+                &terms.amount
             }),
-            recipient: term("payTo"),
+            recipient: text(&terms.recipient),
             payer: self.payer(),
             lists_payer: self.may_be_evm(),
             accounts: self.accounts(),
-            signer: self.signer(),
+            signer: None,
             digest: self.digest(),
-            spend: self.spend(),
-            is_passed: is_passed(&self.terms, &self.terms),
+            spend: Err(InvalidPayment("only a guard reads what a payment spends")),
+            is_passed: is_passed(terms),
             may_lack_receipt: self.is_for_mppx(),
-            asked_validity: evm::seconds(&self.terms["maxTimeoutSeconds"]).unwrap_or(0),
-            text: self.text.to_owned(),
+            asked_validity: evm::seconds(&terms.timeout).unwrap_or(0),
+            text: String::new(),
             pin: self.to_pin(),
         }
     }
 
     pub(super) fn rail(&self) -> Rail {
-        let has_nonce = match self.term("scheme") {
+        let has_nonce = match self.scheme() {
             Some("exact") => !self.authorization().is_null(),
             Some("upto") => self.is_permit2(),
             _ => false,
@@ -104,7 +114,7 @@ impl Payload<'_> {
                 return Ok(Spend { key, former: [None; 2], alias, expires_at });
             }
             // A facilitator may read a spelling that we cannot, and it would escape the binding.
-            if matches!(self.term("scheme"), Some("exact" | "upto")) {
+            if matches!(self.scheme(), Some("exact" | "upto")) {
                 return Err(InvalidPayment("the authorization's payer, nonce or expiry cannot be read"));
             }
         }

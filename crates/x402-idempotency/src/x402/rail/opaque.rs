@@ -10,6 +10,6 @@ pub(super) fn binding(payload: Digest) -> Key {
 }
 
 pub(super) fn payload_digest(payment: &Payload<'_>) -> Digest {
-    let canonical = payment.signed_text().and_then(|payload| json::digest(payload).ok());
+    let canonical = payment.signed_text().and_then(|payload| json::digest(&payload).ok());
     canonical.unwrap_or_else(|| Hasher::new(Domain::Payment).field(payment.to_pin()).finish())
 }

@@ -54,6 +54,6 @@ pub(super) fn accounts(message: &Message) -> Option<Vec<Address>> {
 
 fn text<'a>(payment: &'a Payload<'_>) -> Option<&'a str> {
     let text = payment.signed()["transaction"].as_str()?;
-    let is_exact = payment.term("scheme") == Some("exact");
+    let is_exact = payment.scheme() == Some("exact");
     (is_exact && network::is_solana(payment.network())).then_some(text)
 }
