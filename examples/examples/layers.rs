@@ -149,11 +149,11 @@ mod tests {
         }
 
         let request = || request("ann-1", "identity");
-        let unidentified = buyer.sign(&request(), None).await.unwrap();
+        let misnamed = buyer.sign(&request(), Some("short")).await.unwrap();
         let paid = &["payment-response", "x-payment-identifier-cache"][..];
         let answers = [
             (buyer.send(request(), None).await, 402, &["payment-required"][..]),
-            (buyer.send(request(), Some(&unidentified)).await, 400, &[]),
+            (buyer.send(request(), Some(&misnamed)).await, 400, &[]),
             (buyer.buy(request(), ID).await, 200, paid),
             (buyer.buy(request(), ID).await, 200, paid),
         ];

@@ -17,15 +17,15 @@ use crate::{
     sales::time,
 };
 
-/// A response that is on its way counts as undelivered, and a buyer who lost one retries soon.
-const TOO_NEW: Duration = Duration::from_secs(10 * 60);
+/// A response that is on its way counts as undelivered. By default that can take 10 minutes, and its retry 15 more.
+const TOO_NEW: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Args)]
 pub struct Options {
     /// The network to write it for, such as eip155:8453, if refunds are owed on several
     #[arg(long)]
     network: Option<String>,
-    /// For the sales before this time, in UTC: a date, RFC 3339, or a span back from now. By default, 10m
+    /// For the sales before this time, in UTC: a date, RFC 3339, or a span back from now. By default, 30m
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
     until: Option<SystemTime>,
     #[command(flatten)]
@@ -39,7 +39,7 @@ pub async fn run(operator: &Operator, options: &Options, output: Output) -> Resu
         (newest.since, newest.undelivered) = (Some(until), true);
         if !operator.latest_sales(&newest, None, 1).await?.is_empty() {
             eprintln!(
-                "note: the sales of the last 10 minutes may yet be served, and are left out. --until 0s adds them"
+                "note: the sales of the last 30 minutes may yet be served, and are left out. --until 0s adds them"
             );
         }
     }
@@ -68,7 +68,14 @@ pub async fn run(operator: &Operator, options: &Options, output: Output) -> Resu
             "warning: {key} is left out, since it is on no chain, or its amount, payer or asset is unknown or malformed"
         );
     }
-    Ok(if payout.fulfilled.is_empty() && payout.left_out.is_empty() {
+    let unbooked = operator.open_purchases().await?.unbooked;
+    let unbooked = unbooked.iter().filter(|purchase| purchase.as_sale().time < until).count();
+    if unbooked > 0 {
+        eprintln!(
+            "warning: {unbooked} sales of this period wait for the ledger, so the file may have too many or too few. Let the seller book them, and write it again"
+        );
+    }
+    Ok(if payout.fulfilled.is_empty() && payout.left_out.is_empty() && unbooked == 0 {
         Ending::Done
     } else {
         Ending::NeedsAttention

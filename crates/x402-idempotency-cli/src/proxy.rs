@@ -87,7 +87,7 @@ fn proxy(options: &ProxyOptions, upstream: &str) -> Result<Proxy, BoxError> {
     limits.header_timeout = options.header_timeout.unwrap_or(limits.header_timeout);
     limits.idle_timeout = options.idle_timeout.unwrap_or(limits.idle_timeout);
     limits.upstream_timeout =
-        options.upstream_timeout.unwrap_or(limits.upstream_timeout.min(limits.idle_timeout / 3 * 2));
+        options.upstream_timeout.unwrap_or(limits.upstream_timeout.min(limits.idle_timeout / 2));
     limits.drain_timeout = options.drain_timeout.unwrap_or(limits.drain_timeout);
     // A process that runs out of files would fail purchases half way, so by default buyers wait instead.
     let files = usize::try_from(rlimit::increase_nofile_limit(u64::MAX)?).unwrap_or(usize::MAX);

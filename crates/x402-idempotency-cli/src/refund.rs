@@ -152,7 +152,10 @@ async fn record_batch(
         match operator.record_refund(refund).await {
             Ok(()) => done.push(json(refund.sale())),
             Err(error @ (OperatorError::InProgress | OperatorError::Changed)) => {
-                warnings.push(format!("{} was not recorded: {error}", refund.sale().key));
+                warnings.push(format!(
+                    "{} was not recorded: {error}. Run this again before the next payout",
+                    refund.sale().key
+                ));
             }
             Err(error) => return Err(format!("{error}. Run this again to record the rest").into()),
         }
@@ -162,7 +165,7 @@ async fn record_batch(
         unmatched
             .push(json!({ "asset": it.asset, "receiver": it.receiver, "amount": it.amount.to_string() }));
         warnings.push(format!(
-            "it also paid {} units of {} to {}, which fit no sale that is owed. If one was delivered since, record it by its key",
+            "it also paid {} units of {} to {}, which fit no sale that is owed. If one was delivered since, record it by its key. The next payout does not subtract this",
             it.amount, it.asset, it.receiver
         ));
     }

@@ -1,6 +1,6 @@
 //! A buyer's request, from its connection to the guarded service of its path.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::Request,
@@ -47,8 +47,14 @@ struct AppPath {
 }
 
 impl Front {
-    pub(crate) fn new(paths: Paths, idempotency: &Idempotency, upstream: Arc<Upstream>) -> Self {
-        let path = |rule: Rule| Arc::new(AppPath { route: upstream.guard.route(rule.route()), rule });
+    /// `timeout` is how long the app may be silent.
+    pub(crate) fn new(
+        paths: Paths,
+        idempotency: &Idempotency,
+        upstream: Arc<Upstream>,
+        timeout: Duration,
+    ) -> Self {
+        let path = |rule: Rule| Arc::new(AppPath { route: upstream.guard.route(rule.route(timeout)), rule });
         let targets = paths.0.map(|rule| match rule.is_outcome_lookup() {
             true => Target::Lookup(
                 rule.scope().into_iter().fold(idempotency.outcome_lookup(), OutcomeLookup::scope),

@@ -38,13 +38,13 @@ pub struct Proxy {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Limits {
-    /// How long the app may be silent before its response begins; 10 minutes by default. Past it the buyer
+    /// How long the app may be silent before its response begins; 5 minutes by default. Past it the buyer
     /// gets 504. It starts anew with each part of an upload, and after each call to the facilitator.
     pub upstream_timeout: Duration,
     /// How long a connection may wait for a request's head; 75 seconds by default. Keep it above the time
     /// for which a load balancer in front keeps idle connections.
     pub header_timeout: Duration,
-    /// How long a buyer's connection may move no byte, whatever it is waiting for; 15 minutes by default.
+    /// How long a buyer's connection may move no byte, whatever it is waiting for; 10 minutes by default.
     pub idle_timeout: Duration,
     /// How long a shutdown waits for requests; 25 seconds by default. A purchase that is cut short is
     /// recovered as after a crash.
@@ -57,9 +57,9 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            upstream_timeout: Duration::from_secs(10 * 60),
+            upstream_timeout: Duration::from_secs(5 * 60),
             header_timeout: Duration::from_secs(75),
-            idle_timeout: Duration::from_secs(15 * 60),
+            idle_timeout: Duration::from_secs(10 * 60),
             drain_timeout: Duration::from_secs(25),
             max_connections: 4096,
         }

@@ -116,7 +116,7 @@ impl Proxy {
         let gateway = calls_path
             .map(|path| Arc::new(Gateway { path, calls: calls.clone(), draining: draining.clone() }));
         let callers = gateway.as_ref().map(|_| upstream.exchanges.clone());
-        let front = Arc::new(Front::new(paths, &idempotency, upstream));
+        let front = Arc::new(Front::new(paths, &idempotency, upstream, limits.upstream_timeout));
 
         let for_calls = 2 * limits.max_connections + 64;
         let mut server = Server::new("buyers", limits.max_connections, &limits);

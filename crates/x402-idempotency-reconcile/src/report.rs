@@ -55,7 +55,7 @@ impl Report {
 pub enum Kind {
     /// A sale whose amount arrived.
     Matched,
-    /// A sale that is on no chain.
+    /// A sale whose transaction does not exist, failed, or has no transfer left for it.
     LedgerOnly,
     /// A payment that is in no sale: a transfer that was authorized as x402 does it, or whose amount is a price.
     ChainOnly,

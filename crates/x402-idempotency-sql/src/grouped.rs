@@ -1,4 +1,4 @@
-//! One statement for all the calls of one kind that are waiting.
+//! One statement for all the calls that are waiting in one queue.
 //!
 //! A statement costs far more than a row does: round trips, planning and a commit. A call on an idle store runs
 //! at once, as a group of one. On a busy one, writes gather for a moment, or statements would follow each other with no
@@ -43,22 +43,13 @@ pub(crate) enum Access {
     Booking,
 }
 
-impl Access {
-    /// How long after a group's start the next may gather, if so many `calls` were in it or came while it ran.
-    fn pace(self, calls: usize) -> Option<Duration> {
-        match (self, calls) {
-            // One buyer alone can have five under way.
-            (Self::Write, 6..) => Some(Duration::from_millis(8)),
-            (Self::Booking, 2..) => Some(Duration::from_millis(25)),
-            _ => None,
-        }
-    }
+pub(crate) struct Grouped {
+    sql: SqlStr,
+    queue: Arc<Queue>,
 }
 
-pub(crate) struct Grouped(Arc<Queue>);
-
 struct Queue {
-    template: Template,
+    access: Access,
     waiting: Mutex<Vec<Call>>,
     /// Held while groups run, so that the next calls gather. It says until when they go on gathering.
     running: tokio::sync::Mutex<Option<Instant>>,
@@ -68,24 +59,23 @@ struct Queue {
 type Answer = Result<Option<Box<dyn Row>>, CallError>;
 
 struct Call {
+    sql: SqlStr,
     database: Database,
     key: Bytes,
     parameters: Vec<Parameter>,
     answer: oneshot::Sender<Answer>,
 }
 
-#[derive(Clone)]
-struct Template {
-    sql: SqlStr,
-    access: Access,
-}
-
 impl Grouped {
     /// `sql` reads its `KEYS`, or its `CALLS`, whose `column1` is the key. It returns at most one row for each, with that key first.
     pub(crate) fn new(access: Access, sql: String) -> Self {
-        let template = Template { sql: checked(sql), access };
         let (waiting, running, has_enough) = Default::default();
-        Self(Arc::new(Queue { template, waiting, running, has_enough }))
+        Self { sql: checked(sql), queue: Arc::new(Queue { access, waiting, running, has_enough }) }
+    }
+
+    /// Another kind of write, which shares this one's queue, and so its round trips and its commits.
+    pub(crate) fn beside(&self, sql: String) -> Self {
+        Self { sql: checked(sql), queue: self.queue.clone() }
     }
 
     /// The row that the statement returned for this call. A write has been committed by then.
@@ -97,7 +87,7 @@ impl Grouped {
     ) -> Answer {
         let (key, (answer, answered)) = (Bytes::copy_from_slice(key), oneshot::channel());
         let parameters = [Parameter::Bytes(Some(key.clone()))].into_iter().chain(rest).collect();
-        self.0.push(Call { database: database.clone(), key, parameters, answer });
+        self.queue.push(Call { sql: self.sql.clone(), database: database.clone(), key, parameters, answer });
         let answer =
             timeout(database.timeout, answered).await.map_err(|_| CallError::TimedOut(database.timeout))?;
         answer.map_err(|_| sqlx::Error::WorkerCrashed)?
@@ -137,10 +127,10 @@ impl Queue {
         let waiting = std::mem::take(&mut *self.waiting());
         let (count, started) = (waiting.len(), Instant::now());
         let mut running: JoinSet<()> =
-            into_groups(waiting.into_iter()).map(|group| self.template.clone().run(group)).collect();
+            into_groups(waiting.into_iter()).map(|group| self.access.run(group)).collect();
         _ = timeout(GATHERING, async { while running.join_next().await.is_some() {} }).await;
         running.detach_all();
-        *gathers_until = self.template.access.pace(count + self.waiting().len()).map(|pace| started + pace);
+        *gathers_until = self.access.pace(count + self.waiting().len()).map(|pace| started + pace);
     }
 
     fn waiting(&self) -> MutexGuard<'_, Vec<Call>> {
@@ -148,35 +138,50 @@ impl Queue {
     }
 }
 
-impl Template {
+impl Access {
+    /// How long after a group's start the next may gather, if so many `calls` were in it or came while it ran.
+    fn pace(self, calls: usize) -> Option<Duration> {
+        match (self, calls) {
+            // One buyer alone can have five under way.
+            (Self::Write, 6..) => Some(Duration::from_millis(8)),
+            (Self::Booking, 2..) => Some(Duration::from_millis(25)),
+            _ => None,
+        }
+    }
+
     async fn run(self, group: Vec<Call>) {
         match self.execute(&group).await {
             // It was rolled back, perhaps for one call's sake. Any other failure may have been committed.
             Err(error) if group.len() > 1 && error.is_refusal() => {
                 for call in group.into_iter().filter(|call| !call.answer.is_closed()) {
-                    let (template, alone) = (self.clone(), vec![call]);
-                    tokio::spawn(async move { hand_out(template.execute(&alone).await, alone) });
+                    let alone = vec![call];
+                    tokio::spawn(async move { hand_out(self.execute(&alone).await, alone) });
                 }
             }
             outcome => hand_out(outcome, group),
         }
     }
 
-    async fn execute(&self, group: &[Call]) -> Result<Rows, CallError> {
-        let Some(Call { database: Database { backend, timeout }, .. }) = group.first() else {
+    async fn execute(self, group: &[Call]) -> Result<Rows, CallError> {
+        let part = |calls: &[Call]| {
+            Statement::for_calls(&calls[0].sql, calls.iter().map(|call| call.parameters.clone()).collect())
+        };
+        let statement = group.chunk_by(|one, other| one.sql == other.sql).map(part).reduce(Statement::and);
+        let (Some(statement), Some(Call { database: Database { backend, timeout }, .. })) =
+            (statement, group.first())
+        else {
             return Ok(Rows::new());
         };
-        let statement =
-            Statement::for_calls(&self.sql, group.iter().map(|call| call.parameters.clone()).collect());
         let lock_timeout = if group.len() > 1 { GROUP_LOCK_TIMEOUT.min(*timeout) } else { *timeout };
-        match self.access {
-            Access::Read => backend.clone().read(statement, *timeout).await,
-            Access::Write | Access::Booking => backend.clone().write(statement, *timeout, lock_timeout).await,
+        match self {
+            Self::Read => backend.clone().read(statement, *timeout).await,
+            Self::Write | Self::Booking => backend.clone().write(statement, *timeout, lock_timeout).await,
         }
     }
 }
 
-/// No key is twice in a group, and keys are in order, so that replicas take their locks in the same one.
+/// No key is twice in a group. The keys of each kind of call are in order, so that replicas seldom wait for each other
+/// in a circle, which [`GROUP_LOCK_TIMEOUT`] ends.
 fn into_groups(calls: impl Iterator<Item = Call>) -> impl Iterator<Item = Vec<Call>> {
     let mut keys = HashSet::new();
     let (mut together, alone): (Vec<_>, Vec<_>) =
@@ -184,7 +189,7 @@ fn into_groups(calls: impl Iterator<Item = Call>) -> impl Iterator<Item = Vec<Ca
             call.parameters.iter().map(Parameter::len).sum::<usize>() <= MOST_BYTES
                 && keys.insert(call.key.clone())
         });
-    together.sort_by(|one, other| one.key.cmp(&other.key));
+    together.sort_by(|one, other| (one.sql.as_str(), &one.key).cmp(&(other.sql.as_str(), &other.key)));
     let mut together = together.into_iter();
     let groups = std::iter::repeat_with(move || together.by_ref().take(MOST_CALLS).collect::<Vec<_>>());
     groups.take_while(|group| !group.is_empty()).chain(alone.into_iter().map(|call| vec![call]))

@@ -17,9 +17,12 @@ pub(crate) struct Queries {
     pub(crate) get_short: Grouped,
     /// `$1` key.
     pub(crate) get_long: SqlStr,
-    /// Key, version, record, lifetime, open, response, its lifetime, the expected version and whether to keep the
-    /// response. With no expected version it inserts.
-    pub(crate) write: Grouped,
+    /// Key, version, record, lifetime, open, response and its lifetime.
+    pub(crate) insert: Grouped,
+    /// As `insert`, and then the expected version and whether to keep the response.
+    pub(crate) swap: Grouped,
+    /// Key and expected version.
+    pub(crate) remove: Grouped,
     /// `$1` the key to start after, `$2` limit.
     pub(crate) list_open: SqlStr,
     pub(crate) delete_records: SqlStr,
@@ -51,25 +54,18 @@ impl Queries {
             format!("CASE WHEN response_expires_at >= {now} AND {condition} THEN {value} END")
         };
         let is_long = format!("length(response) > {MOST_BYTES}");
-        let timed = format!("WITH timed AS (SELECT *, {now} AS now FROM {CALLS})");
+        let timed = format!("(SELECT *, {now} AS now FROM {CALLS}) AS timed");
+        // Without a `WHERE`, SQLite would take the `ON` for that of a join.
         let insert = format!(
             "INSERT INTO {table} AS found ({columns})
-             SELECT column1, column2, column3, now, now + column4, column5, column6, now + column7
-             FROM timed WHERE column8 IS NULL
+             SELECT column1, column2, column3, now, now + column4, column5, column6, now + column7 FROM {timed} WHERE TRUE
              ON CONFLICT (key) DO UPDATE SET
                  version = excluded.version, record = excluded.record, written_at = excluded.written_at,
                  expires_at = excluded.expires_at, is_open = excluded.is_open, response = excluded.response,
                  response_expires_at = excluded.response_expires_at
              WHERE found.expires_at < excluded.written_at RETURNING key"
         );
-        let swap = format!(
-            "UPDATE {table} SET
-                 version = column2, record = column3, written_at = now, expires_at = now + column4,
-                 is_open = column5, response = CASE WHEN column9 THEN response ELSE column6 END,
-                 response_expires_at = CASE WHEN column9 THEN response_expires_at ELSE now + column7 END
-             FROM timed WHERE key = column1 AND version = column8 AND (expires_at IS NULL OR expires_at >= now)
-             RETURNING key"
-        );
+        let insert = Grouped::new(Access::Write, insert);
 
         Self {
             get_record: Grouped::new(Access::Read, get(KEYS, "NULL", "NULL")),
@@ -78,26 +74,23 @@ impl Queries {
                 get(KEYS, &response_if(&format!("NOT {is_long}"), "response"), &response_if(&is_long, "key")),
             ),
             get_long: checked(get("$1", &response_if("TRUE", "response"), "NULL")),
-            write: Grouped::new(
-                Access::Write,
-                match dialect {
-                    Dialect::Postgres => {
-                        format!(
-                            "{timed}, inserted AS ({insert}), swapped AS ({swap}) TABLE inserted UNION ALL TABLE swapped"
-                        )
-                    }
-                    Dialect::Sqlite => format!("{timed} {insert}; {timed} {swap}"),
-                },
-            ),
-            list_open: checked(format!(
-                "SELECT key FROM {table} WHERE is_open AND key > $1 ORDER BY key LIMIT $2"
+            swap: insert.beside(format!(
+                "UPDATE {table} SET
+                     version = column2, record = column3, written_at = now, expires_at = now + column4,
+                     is_open = column5, response = CASE WHEN column9 THEN response ELSE column6 END,
+                     response_expires_at = CASE WHEN column9 THEN response_expires_at ELSE now + column7 END
+                 FROM {timed} WHERE key = column1 AND version = column8 AND (expires_at IS NULL OR expires_at >= now)
+                 RETURNING key"
             )),
+            remove: insert.beside(format!(
+                "DELETE FROM {table} WHERE (key, version) IN (SELECT column1, column2 FROM {CALLS}) AND {live} RETURNING key"
+            )),
+            insert,
+            list_open: checked(format!("SELECT key FROM {table} WHERE is_open AND key > $1 ORDER BY key LIMIT $2")),
             delete_records: checked(format!("DELETE FROM {table} WHERE {records_due} RETURNING 1")),
             delete_responses: checked(match dialect {
                 Dialect::Postgres => {
-                    format!(
-                        "UPDATE {table} SET response = NULL, response_expires_at = NULL WHERE {responses_due} RETURNING 1"
-                    )
+                    format!("UPDATE {table} SET response = NULL, response_expires_at = NULL WHERE {responses_due} RETURNING 1")
                 }
                 // SQLite never reuses the gap that a shrunken row leaves in an old page. Moving the row frees it.
                 Dialect::Sqlite => format!(

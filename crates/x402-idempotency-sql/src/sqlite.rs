@@ -3,6 +3,7 @@
 use std::{
     fs, io,
     path::Path,
+    slice,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -29,6 +30,8 @@ use crate::{
 /// Rows of a kilobyte or two waste a third of the usual 4 KiB page.
 const PAGE_BYTES: u32 = 16 * 1024;
 const MOST_WRITES_PER_COMMIT: usize = 128;
+/// Each kind of write has a text for each size of its group.
+const WRITING_STATEMENTS: usize = 160;
 const SYNCHRONOUS_FULL: i64 = 2;
 /// `SQLITE_BUSY`, alone and during recovery.
 const BUSY: &[&str] = &["5", "261"];
@@ -63,6 +66,7 @@ pub(crate) async fn connect(url: &str, settings: &SqlStoreBuilder) -> Result<Ope
         .clone()
         .pragma("secure_delete", "ON")
         .pragma("temp_store", "MEMORY")
+        .statement_cache_capacity(WRITING_STATEMENTS)
         .page_size(PAGE_BYTES)
         .journal_mode(SqliteJournalMode::Wal);
     let deadline = Instant::now() + START_TIMEOUT;
@@ -184,12 +188,11 @@ async fn write_in_groups(pool: SqlitePool, mut queue: mpsc::Receiver<Job>) {
         }
         // After a failure too, so that each write gets an answer of its own.
         for job in jobs.drain(..).filter(|job| !job.done.is_closed()) {
-            // The text can be two statements, of which a lone call changes rows in only one.
-            let outcome = match job.statement.is_shared() {
-                true => commit_together(&pool, std::slice::from_ref(&job))
+            let outcome = match job.statement.parts().count() {
+                1 => async { execute(&mut *pool.acquire().await?, &job.statement).await }.await,
+                _ => commit_together(&pool, slice::from_ref(&job))
                     .await
-                    .map(|mut all| all.pop().unwrap_or_default()),
-                false => async { execute(&mut *pool.acquire().await?, &job.statement).await }.await,
+                    .map(|all| all.into_iter().flatten().collect()),
             };
             let _ = job.done.send(outcome);
         }
@@ -215,6 +218,9 @@ async fn commit_together(pool: &SqlitePool, jobs: &[Job]) -> sqlx::Result<Vec<Ro
 }
 
 async fn execute(connection: &mut SqliteConnection, statement: &Statement) -> sqlx::Result<Rows> {
-    let query = statement.for_sqlite()?;
-    query.map(boxed).fetch_all(connection).await
+    let mut rows = Rows::new();
+    for part in statement.parts() {
+        rows.extend(part.for_sqlite()?.map(boxed).fetch_all(&mut *connection).await?);
+    }
+    Ok(rows)
 }

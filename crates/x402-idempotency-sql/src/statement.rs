@@ -15,6 +15,8 @@ pub(crate) struct Statement {
     parameters: Vec<Parameter>,
     /// The parameters of each of its [`CALLS`]. A statement with those has no others.
     calls: Vec<Vec<Parameter>>,
+    /// Writes of other calls that commit with it. Each returns the same columns, and no two touch one row.
+    others: Vec<Self>,
 }
 
 #[derive(Clone)]
@@ -61,18 +63,28 @@ impl Parameter {
 
 impl Statement {
     pub(crate) fn new(sql: &SqlStr, parameters: impl IntoIterator<Item = Parameter>) -> Self {
-        Self { sql: sql.clone(), parameters: parameters.into_iter().collect(), calls: Vec::new() }
+        Self {
+            sql: sql.clone(),
+            parameters: parameters.into_iter().collect(),
+            calls: Vec::new(),
+            others: Vec::new(),
+        }
     }
 
     pub(crate) fn for_calls(sql: &SqlStr, calls: Vec<Vec<Parameter>>) -> Self {
-        Self { sql: sql.clone(), parameters: Vec::new(), calls }
+        Self { sql: sql.clone(), parameters: Vec::new(), calls, others: Vec::new() }
     }
 
-    #[cfg(feature = "sqlite")]
-    pub(crate) fn is_shared(&self) -> bool {
-        self.calls.len() > 1
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        self.others.push(other);
+        self
     }
 
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.others)
+    }
+
+    /// Only the first of its [parts](Self::parts).
     #[cfg(feature = "sqlite")]
     pub(crate) fn for_sqlite(
         &self,
@@ -90,15 +102,31 @@ impl Statement {
         })
     }
 
-    /// Each column of the calls is one array, so that there is no more to parse and plan for many than for one.
+    /// All its parts as one, which saves their round trips.
     #[cfg(feature = "postgres")]
     pub(crate) fn for_postgres(
         &self,
     ) -> sqlx::Result<Query<'static, sqlx::Postgres, sqlx::postgres::PgArguments>> {
-        let Some(first) = self.calls.first() else {
+        if self.calls.is_empty() {
             return Ok(sqlx::query_with(self.sql.clone(), self.arguments::<sqlx::Postgres>()?));
-        };
+        }
         let mut arrays = sqlx::postgres::PgArguments::default();
+        let mut sql = self.with_arrays(&mut arrays)?;
+        if !self.others.is_empty() {
+            let (mut parts, mut rows) = (format!("WITH first AS ({sql})"), "TABLE first".to_owned());
+            for (number, other) in self.others.iter().enumerate() {
+                parts += &format!(", other{number} AS ({})", other.with_arrays(&mut arrays)?);
+                rows += &format!(" UNION ALL TABLE other{number}");
+            }
+            sql = format!("{parts} {rows}");
+        }
+        Ok(sqlx::query_with(checked(sql), arrays))
+    }
+
+    /// Each column of the calls is one array, so that there is no more to parse and plan for many than for one.
+    #[cfg(feature = "postgres")]
+    fn with_arrays(&self, arrays: &mut sqlx::postgres::PgArguments) -> sqlx::Result<String> {
+        let (first, earlier) = (self.calls.first().map_or(&[][..], Vec::as_slice), arrays.len());
         for (column, kind) in first.iter().enumerate() {
             macro_rules! add {
                 ($kind:path, $value:expr) => {{
@@ -116,10 +144,10 @@ impl Statement {
             }
             .map_err(sqlx::Error::Encode)?;
         }
-        let [marks, names] = ["$", "column"]
-            .map(|start| (1..=first.len()).map(|it| format!("{start}{it}")).collect::<Vec<_>>().join(","));
-        let calls = format!("unnest({marks}) AS calls({names})");
-        Ok(sqlx::query_with(checked(self.sql.as_str().replace(CALLS, &calls)), arrays))
+        let [marks, names] = [("$", earlier), ("column", 0)].map(|(start, skipped)| {
+            (1..=first.len()).map(|it| format!("{start}{}", skipped + it)).collect::<Vec<_>>().join(",")
+        });
+        Ok(self.sql.as_str().replace(CALLS, &format!("unnest({marks}) AS calls({names})")))
     }
 
     fn with_values(&self, spell: fn(&Parameter) -> String) -> String {
@@ -136,8 +164,7 @@ impl Statement {
         for<'a> Option<&'a str>: Encode<'a, D> + Type<D>,
     {
         let mut arguments = D::Arguments::default();
-        let copies = std::iter::repeat_n(&self.calls, self.sql.as_str().matches(CALLS).count().max(1));
-        for parameter in self.parameters.iter().chain(copies.flatten().flatten()) {
+        for parameter in self.parameters.iter().chain(self.calls.iter().flatten()) {
             match parameter {
                 Parameter::Bytes(bytes) => arguments.add(bytes.as_deref()),
                 Parameter::Integer(integer) => arguments.add(*integer),

@@ -25,8 +25,6 @@ const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(30);
 const MARKER: &[u8] = b"";
 /// An insert starts again only if its key was both taken and freed between two statements.
 const INSERT_TRIES: usize = 8;
-/// The lifetime in milliseconds of a row that is removed. No clock is set back so far.
-const LONG_EXPIRED: i64 = -(1 << 50);
 
 /// A [`Store`] on SQLite or PostgreSQL. Clones share its connections.
 #[derive(Clone, derive_more::Debug)]
@@ -175,32 +173,7 @@ impl Inner {
     }
 
     async fn insert_if_absent(&self, key: &[u8], write: &Write) -> Result<bool, CallError> {
-        self.write(key, None, write, write.ttl().map(millis)).await
-    }
-
-    /// Whether the row was at the `expected` version, or absent for `None`, and so was written.
-    async fn write(
-        &self,
-        key: &[u8],
-        expected: Option<Version>,
-        write: &Write,
-        ttl: Option<i64>,
-    ) -> Result<bool, CallError> {
-        let (response, response_ttl) = match write.response() {
-            ResponseWrite::Put(bytes, ttl) => (Some(bytes.clone()), Some(millis(*ttl))),
-            ResponseWrite::Keep | ResponseWrite::Clear => (None, None),
-        };
-        let columns = [
-            Parameter::copy_of(write.version().as_bytes()),
-            Parameter::Bytes(Some(write.record().clone())),
-            Parameter::Integer(ttl),
-            Parameter::Flag(Some(write.is_open())),
-            Parameter::Bytes(response),
-            Parameter::Integer(response_ttl),
-            expected.map_or(Parameter::Bytes(None), |version| Parameter::copy_of(version.as_bytes())),
-            Parameter::Flag(Some(matches!(write.response(), ResponseWrite::Keep))),
-        ];
-        Ok(self.queries.write.call(&self.database, key, columns).await?.is_some())
+        Ok(self.queries.insert.call(&self.database, key, columns(write)).await?.is_some())
     }
 
     async fn is_full(&self) -> Result<bool, CallError> {
@@ -254,8 +227,12 @@ impl Store for SqlStore {
     }
 
     async fn swap(&self, key: &Key, expected: Version, write: Write) -> Result<bool, StoreError> {
-        let changed = self.0.write(key.as_bytes(), Some(expected), &write, write.ttl().map(millis)).await;
-        if changed.map_err(CallError::into_write_error)? {
+        let keeps_response = matches!(write.response(), ResponseWrite::Keep);
+        let parameters = columns(&write)
+            .into_iter()
+            .chain([Parameter::copy_of(expected.as_bytes()), Parameter::Flag(Some(keeps_response))]);
+        let changed = self.0.queries.swap.call(&self.0.database, key.as_bytes(), parameters).await;
+        if changed.map_err(CallError::into_write_error)?.is_some() {
             return Ok(true);
         }
         let found = self.0.get(key.as_bytes(), Fetch::Record).await?;
@@ -263,9 +240,8 @@ impl Store for SqlStore {
     }
 
     async fn remove(&self, key: &Key, expected: Version) -> Result<bool, StoreError> {
-        // An empty row that has expired shares its statement with other writes, and the clean-up deletes it.
-        let empty = Write::new(expected, Bytes::new());
-        Ok(self.0.write(key.as_bytes(), Some(expected), &empty, Some(LONG_EXPIRED)).await?)
+        let expected = [Parameter::copy_of(expected.as_bytes())];
+        Ok(self.0.queries.remove.call(&self.0.database, key.as_bytes(), expected).await?.is_some())
     }
 
     async fn list_open(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>, StoreError> {
@@ -282,8 +258,21 @@ impl Store for SqlStore {
     }
 }
 
-fn millis(ttl: Duration) -> i64 {
-    i64::try_from(ttl.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
+/// The parameters that `insert` and `swap` share, after the key.
+fn columns(write: &Write) -> [Parameter; 6] {
+    let millis = |ttl: Duration| i64::try_from(ttl.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX);
+    let (response, response_ttl) = match write.response() {
+        ResponseWrite::Put(bytes, ttl) => (Some(bytes.clone()), Some(millis(*ttl))),
+        ResponseWrite::Keep | ResponseWrite::Clear => (None, None),
+    };
+    [
+        Parameter::copy_of(write.version().as_bytes()),
+        Parameter::Bytes(Some(write.record().clone())),
+        Parameter::Integer(write.ttl().map(millis)),
+        Parameter::Flag(Some(write.is_open())),
+        Parameter::Bytes(response),
+        Parameter::Integer(response_ttl),
+    ]
 }
 
 async fn clean_up(store: Weak<Inner>) {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use e2e::{
+    process::eventually,
     seller::Seller,
     servers::{PgBouncer, Postgres},
     wire,
@@ -79,6 +80,8 @@ async fn pooled_store_charges_once_across_kills() {
     let mut load = Load::open(&pooler.url()).await;
     load.kill_sellers_mid_settlement().await;
     server.restart();
+    // A pooler that tried to log in while the server was down refuses everybody for a second.
+    eventually("the pooler", async || SqlStore::connect(&pooler.url()).await.ok()).await;
     load.start_sellers().await;
     load.expect_service().await;
     load.audit().await;

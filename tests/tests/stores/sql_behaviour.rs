@@ -180,7 +180,7 @@ async fn postgres_read_takes_one_round_trip_and_a_write_four() {
     let endpoint = Endpoint::start(&server).await;
     let store = sql_store(&with(&endpoint.url(), "max_connections=1")).await;
     // The store's clean-up can add to any one count.
-    let mut fewest = [usize::MAX; 3];
+    let mut fewest = [usize::MAX; 4];
     for _ in 0..3 {
         let (key, claim, start) = (new_key(), record("claim"), endpoint.requests());
         assert!(store.insert(&key, claim.clone()).await.unwrap().is_none());
@@ -188,10 +188,13 @@ async fn postgres_read_takes_one_round_trip_and_a_write_four() {
         assert!(store.swap(&key, claim.version(), record("paid")).await.unwrap());
         let swapped = endpoint.requests();
         assert!(store.insert(&key, record("retry")).await.unwrap().is_some());
-        let counts = [inserted - start, swapped - inserted, endpoint.requests() - swapped];
+        let replayed = endpoint.requests();
+        assert!(store.insert(&new_key(), record("binding").likely_new()).await.unwrap().is_none());
+        let counts =
+            [inserted - start, swapped - inserted, replayed - swapped, endpoint.requests() - replayed];
         fewest = std::array::from_fn(|call| fewest[call].min(counts[call]));
     }
-    assert_eq!(fewest, [1 + 4, 4, 1], "a claim, a swap and a replay");
+    assert_eq!(fewest, [1 + 4, 4, 1, 4], "a claim, a swap, a replay and a binding");
 }
 
 #[tokio::test]

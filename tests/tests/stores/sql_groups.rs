@@ -3,7 +3,7 @@
 use e2e::{process::eventually, servers::Postgres};
 use futures_util::future::join_all;
 use sqlx::PgPool;
-use x402_idempotency::store::{Fetch, Store};
+use x402_idempotency::store::{Fetch, Store, Version};
 use x402_idempotency_sql::SqlStore;
 
 use crate::support::{HOUR, new_key, record, response, sql_store, sqlite};
@@ -36,6 +36,29 @@ async fn assert_each_call_gets_its_own_answer(store: &SqlStore) {
     }
 }
 
+/// Every other swap and removal is at a stale version.
+async fn assert_kinds_of_write_share_a_statement_and_keep_apart(store: &SqlStore) {
+    let claims: Vec<_> = (0..CALLS).map(|_| (new_key(), record("claim"))).collect();
+    for (_, (key, claim)) in claims.iter().enumerate().filter(|(index, _)| index % 3 > 0) {
+        store.insert(key, claim.clone()).await.unwrap();
+    }
+    let writes = claims.iter().enumerate().map(async |(index, (key, claim))| {
+        let expected = if index % 2 == 0 { claim.version() } else { Version::random() };
+        match index % 3 {
+            0 => store.insert(key, record("inserted").likely_new()).await.unwrap().is_none(),
+            1 => store.swap(key, expected, record("swapped")).await.unwrap(),
+            _ => store.remove(key, expected).await.unwrap(),
+        }
+    });
+    for (index, has_landed) in join_all(writes).await.into_iter().enumerate() {
+        assert_eq!(has_landed, index % 3 == 0 || index % 2 == 0, "write {index}");
+        let left =
+            if has_landed { [Some("inserted"), Some("swapped"), None][index % 3] } else { Some("claim") };
+        let entry = store.get(&claims[index].0, Fetch::Record).await.unwrap();
+        assert_eq!(entry.map(|entry| entry.record().clone()), left.map(Into::into), "write {index}");
+    }
+}
+
 async fn assert_one_call_wins_a_key(store: &SqlStore) {
     let key = new_key();
     let inserts = join_all((0..CALLS).map(|_| store.insert(&key, record("claim")))).await;
@@ -51,6 +74,7 @@ async fn sqlite_keeps_grouped_calls_apart() {
     let (_folder, url) = sqlite();
     let store = sql_store(&url).await;
     assert_each_call_gets_its_own_answer(&store).await;
+    assert_kinds_of_write_share_a_statement_and_keep_apart(&store).await;
     assert_one_call_wins_a_key(&store).await;
 }
 
@@ -60,6 +84,7 @@ async fn postgres_keeps_grouped_calls_apart() {
     let server = Postgres::start();
     let store = sql_store(&server.url()).await;
     assert_each_call_gets_its_own_answer(&store).await;
+    assert_kinds_of_write_share_a_statement_and_keep_apart(&store).await;
     assert_one_call_wins_a_key(&store).await;
 }
 

@@ -36,6 +36,7 @@ async fn first_attempt_makes_one_sale_with_its_terms_and_no_secret() {
                 &shop.order(wire::get("/report/7?token=secret", &[("x-tenant", "acme")])).await,
                 cache,
             );
+            quiet().await;
         }
         let sale = market.only_sale().await;
         let json = serde_json::to_value(&sale).unwrap();
@@ -53,6 +54,20 @@ async fn first_attempt_makes_one_sale_with_its_terms_and_no_secret() {
         let purchase = market.operator().inspect(sale.key).await.unwrap().unwrap();
         assert!(!purchase.awaits_ledger(), "no sweep was needed");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prompt_delivery_is_booked_by_one_write_and_a_slow_one_is_not_waited_for() {
+    let market = Market::keeping_books();
+    let shop = market.shop(guarded!());
+    assert_served(&shop.buy_stock(&[]).await, "MISS");
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!((market.only_sale().await.delivered, market.ledger.appends()), (Some(true), 1));
+
+    let unread = shop.open_stock(&[]).await;
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(market.sales().await.iter().filter(|sale| sale.delivered == Some(false)).count(), 1);
+    drop(unread);
 }
 
 #[tokio::test(start_paused = true)]

@@ -36,6 +36,17 @@ async fn another_scheme_sells_with_no_identifier_and_is_booked_as_unprotected() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_lookup_does_not_vouch_for_a_time_in_which_a_named_payment_passed() {
+    let market = Market::default();
+    let shop = shop(&market, "batch-settlement");
+    tokio::time::sleep(std::time::Duration::from_secs(1000)).await;
+    assert_eq!(shop.buy_stock(&[]).await.status(), 200);
+    assert_eq!(shop.outcome().await, json!({ "outcome": "no_record", "remembers_seconds": 1000 }));
+    assert_eq!(shop.buy(&[]).await.status(), 200);
+    assert_eq!(shop.replica().outcome().await, json!({ "outcome": "no_record", "remembers_seconds": 0 }));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_purchase_that_may_be_paid_is_not_paid_again_in_another_scheme() {
     let market = Market::default();
     let (protected, passing) = (shop(&market, "exact"), shop(&market, "batch-settlement"));

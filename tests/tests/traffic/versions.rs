@@ -38,7 +38,7 @@ fn v1_shop_on(network: &str, idempotency: Idempotency, layering: Layering) -> Sh
 
 #[tokio::test]
 async fn stock_v1_client_with_the_header_is_charged_once() {
-    for layering in both!() {
+    for layering in [Layering::Plain(x402_idempotency::Route::new()), guarded!(.require_identifier())] {
         let shop = v1_shop(layering);
         let url = serve(shop.app.clone()).await + "/paid";
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();

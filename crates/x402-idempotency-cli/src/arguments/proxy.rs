@@ -27,7 +27,7 @@ pub struct ProxyOptions {
     #[arg(long, value_name = "ADDRESS", env = "X402_IDEMPOTENCY_FACILITATOR_LISTEN")]
     pub facilitator_listen: Option<String>,
     /// For an app that runs elsewhere: the path, such as /_x402, at which its paywall calls the buyers' listener. Each call
-    /// needs `Authorization: Bearer` with the token in X402_IDEMPOTENCY_FACILITATOR_TOKEN
+    /// needs `Authorization: Bearer` with the token in X402_IDEMPOTENCY_FACILITATOR_TOKEN, of at least 16 characters
     #[arg(long, value_name = "PATH", env = "X402_IDEMPOTENCY_FACILITATOR_PATH", conflicts_with = "command")]
     pub facilitator_path: Option<String>,
     /// Where probes find /health, /ready and /metrics, and nothing that settles
@@ -85,7 +85,7 @@ pub struct ProxyOptions {
     #[arg(long, value_name = "TIME", help_heading = LIMITS, value_parser = period)]
     #[arg(env = "X402_IDEMPOTENCY_FACILITATOR_TIMEOUT")]
     pub facilitator_timeout: Option<Duration>,
-    /// How long the app may be silent before its response begins [default: 10m, or two thirds of a shorter idle timeout]
+    /// How long the app may be silent before its response begins [default: 5m, and at most half the idle timeout]
     #[arg(long, value_name = "TIME", help_heading = LIMITS, value_parser = period)]
     #[arg(env = "X402_IDEMPOTENCY_UPSTREAM_TIMEOUT")]
     pub upstream_timeout: Option<Duration>,
@@ -93,7 +93,7 @@ pub struct ProxyOptions {
     #[arg(long, value_name = "TIME", help_heading = LIMITS, value_parser = period)]
     #[arg(env = "X402_IDEMPOTENCY_HEADER_TIMEOUT")]
     pub header_timeout: Option<Duration>,
-    /// How long a connection may move no byte [default: 15m]
+    /// How long a connection may move no byte [default: 10m]
     #[arg(long, value_name = "TIME", help_heading = LIMITS, value_parser = period)]
     #[arg(env = "X402_IDEMPOTENCY_IDLE_TIMEOUT")]
     pub idle_timeout: Option<Duration>,

@@ -135,7 +135,7 @@ async fn the_payout_file_has_a_line_for_each_payer_and_nothing_that_a_buyer_wrot
         )
     };
     let written = shop.run(&["payout"], "").await;
-    written.assert(0, "last 10 minutes");
+    written.assert(0, "last 30 minutes");
     assert_eq!(written.stdout, file("0.002000"));
 
     let forged = owe(&shop, &format!("{OTHER},9,\nerc20,{token},{OTHER}")).await;

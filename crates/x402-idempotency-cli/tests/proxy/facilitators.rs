@@ -86,30 +86,31 @@ async fn no_spelling_takes_a_protected_payment_round_the_guard() {
     let facilitator = Scripted::start(&[BASE]).await;
     let (proxy, _) = start_before(&[&facilitator], &[]).await;
     let payment = call("exact", BASE, &json!({ "signature": "0x12" }));
-    // Express reads past a byte order mark, and the proxy does not.
-    let unreadable = format!("\u{feff}{payment}");
-    for (line, statuses) in [
-        ("POST /settle", [409, 400]),
-        ("POST /x402/settle/", [409, 400]),
-        ("POST /Settle", [409, 400]),
-        ("POST //%73ettle?a", [409, 400]),
-        ("POST /a/../settle", [409, 400]),
-        ("POST /settle/.", [404; 2]),
-        ("POST /settle/a/..", [404; 2]),
-        ("POST /settle;a", [404; 2]),
-        ("POST /settle.json", [404; 2]),
-        ("POST /settle%20", [404; 2]),
-        ("POST /%2573ettle", [404; 2]),
-        ("POST /%C5%BFettle", [404; 2]),
-        ("PUT /settle", [404; 2]),
-        ("TRACE /a", [404; 2]),
-        ("GET /../accounts", [404; 2]),
-        ("GET /x402/%2E%2e/accounts", [404; 2]),
+    // Express reads past a byte order mark, and takes the last of two equal keys.
+    let odd = format!("\u{feff}{}", payment.replacen(r#""signature""#, r#""signature":0,"signature""#, 1));
+    for (line, status) in [
+        ("POST /settle", 409),
+        ("POST /x402/settle/", 409),
+        ("POST /Settle", 409),
+        ("POST //%73ettle?a", 409),
+        ("POST /a/../settle", 409),
+        ("POST /pay", 409),
+        ("POST /settle/.", 404),
+        ("POST /settle/a/..", 404),
+        ("POST /settle;a", 404),
+        ("POST /settle.json", 404),
+        ("POST /settle%20", 404),
+        ("POST /%2573ettle", 404),
+        ("POST /%C5%BFettle", 404),
+        ("PUT /settle", 404),
+        ("TRACE /a", 404),
+        ("GET /../accounts", 404),
+        ("GET /x402/%2E%2e/accounts", 404),
     ] {
-        let heard = [status_of(&proxy, line, &payment).await, status_of(&proxy, line, &unreadable).await];
-        assert_eq!(heard, statuses, "{line}");
+        let heard = [status_of(&proxy, line, &payment).await, status_of(&proxy, line, &odd).await];
+        assert_eq!(heard, [status; 2], "{line}");
     }
-    assert_eq!(status_of(&proxy, "POST /pay", &payment).await, 409);
+    assert_eq!(status_of(&proxy, "POST /settle", &format!("{payment}x")).await, 400);
     assert_eq!((facilitator.settlements(), facilitator.take_seen().len()), (0, 0));
 }
 

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use e2e::{
-    process::Process,
+    process::{Process, eventually},
     wire::{assert_problem, assert_replays, assert_served, get, identifier, json},
 };
 use http::Request;
@@ -66,6 +66,30 @@ async fn variables_alone_start_it_on_a_sqlite_file_with_no_app() {
     let store = folder.path().canonicalize().unwrap().join("x402.db");
     assert!(store.exists());
     assert_eq!(proxy.line_after("store ").await, store.to_str().unwrap());
+}
+
+#[tokio::test]
+async fn a_short_idle_timeout_needs_no_other_flag_and_a_store_with_no_ledger_is_pointed_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags = ["proxy", "--idle-timeout=2m", "--store=memory"];
+    let mut proxy = Process::spawn(command(&folder).args(flags).envs(VARIABLES));
+    proxy.line_after("listening ").await;
+    eventually("a warning", async || proxy.stderr().contains("no sale is booked").then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_token_that_could_be_guessed_is_refused() {
+    let (folder, token) =
+        (tempfile::tempdir().unwrap(), ("X402_IDEMPOTENCY_FACILITATOR_TOKEN", "hunter2hunter2!"));
+    let mut proxy = Process::spawn(
+        command(&folder).args(["proxy", "--facilitator-path=/_x402"]).envs(VARIABLES).envs([token]),
+    );
+    assert!(!proxy.wait().await.success());
+    assert!(
+        proxy.stderr().contains("at least 16") && !proxy.stderr().contains("hunter2"),
+        "{}",
+        proxy.stderr()
+    );
 }
 
 #[tokio::test]

@@ -32,7 +32,9 @@ pub(super) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub(super) fn of(body: &'a str) -> Option<Self> {
-        Some(Self { authorization: Authorization::from_request(body).ok()?, body })
+        // The guard refuses a duplicate key, and a call that has one must still be known for a payment.
+        let loosely = || Authorization::from_request(&read_json(body.as_bytes())?.to_string()).ok();
+        Some(Self { authorization: Authorization::from_request(body).ok().or_else(loosely)?, body })
     }
 
     /// The official paywalls throw away a settle answer that lacks these, and real ones do.

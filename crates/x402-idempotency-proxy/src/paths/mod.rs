@@ -14,7 +14,7 @@ use self::rule::Settings;
 use crate::error::SetupError;
 
 /// Settings by path. By default every path takes any buyer, with the defaults of a
-/// [`Route`](x402_idempotency::Route), `/mcp` is an MCP endpoint, and `/x402/outcome` tells buyers whether they paid.
+/// [`Route`](x402_idempotency::Route), and `/mcp` is an MCP endpoint.
 ///
 /// ```
 /// let paths = x402_idempotency_proxy::Paths::from_toml(
@@ -34,7 +34,7 @@ pub struct Paths(pub(crate) Table<Rule>);
 
 impl Default for Paths {
     fn default() -> Self {
-        Self::with_usual_paths(Table::default())
+        Self::with_mcp(Table::default())
     }
 }
 
@@ -62,12 +62,11 @@ impl Paths {
             let inserted = table.insert(&pattern, rule);
             inserted.map_err(|problem| SetupError::Paths(format!("the path `{pattern}`: {problem}")))?;
         }
-        Ok(Self::with_usual_paths(table))
+        Ok(Self::with_mcp(table))
     }
 
-    fn with_usual_paths(mut table: Table<Rule>) -> Self {
+    fn with_mcp(mut table: Table<Rule>) -> Self {
         table.single_out("/mcp", Rule::mcp_by_default);
-        table.single_out("/x402/outcome", Rule::lookup_by_default);
         Self(table)
     }
 }
@@ -123,23 +122,10 @@ mod tests {
     }
 
     #[test]
-    fn the_lookup_is_at_its_usual_path_with_the_scope_of_the_defaults() {
-        for (text, expected) in [
-            ("", [true, false]),
-            ("[defaults]\nscope_header = 'x-tenant'", [true, true]),
-            ("[paths.'/x402/outcome']\noutcome_lookup = false", [false, false]),
-        ] {
-            let Paths(table) = Paths::from_toml(text).unwrap();
-            let rule = table.find("/x402/outcome");
-            assert_eq!([rule.is_outcome_lookup(), rule.scope().is_some()], expected, "{text}");
-        }
-    }
-
-    #[test]
     fn the_manuals_file_is_read() {
         let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/proxy.md");
         let manual = std::fs::read_to_string(manual).unwrap();
         let text = manual.split_once("```toml\n").unwrap().1.split_once("```").unwrap().0;
-        assert!(Paths::from_toml(text).unwrap().0.find("/tools").is_mcp());
+        assert!(Paths::from_toml(text).unwrap().0.find("/x402/outcome").is_outcome_lookup());
     }
 }

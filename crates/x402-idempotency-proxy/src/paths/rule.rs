@@ -1,10 +1,16 @@
 //! The settings of one path, and the engine's route that they make.
 
+use std::time::Duration;
+
 use http::{HeaderName, header::HOST, request::Parts};
 use serde::Deserialize;
 use x402_idempotency::{Guarded, Part, Route};
 
 use super::values::{Header, Identifier, LeftOut, Period, Replay};
+
+/// By default an attempt outlasts the app's silence by this much, so that the deadline cuts off no settle call.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(5 * 60);
+const SHORTEST_USUAL_DEADLINE: Duration = Duration::from_secs(10 * 60);
 
 macro_rules! settings {
     ($($name:ident: $kind:ty,)*) => {
@@ -74,12 +80,6 @@ impl Rule {
         self
     }
 
-    /// Makes it the outcome lookup, unless it says otherwise.
-    pub(super) fn lookup_by_default(mut self) -> Self {
-        self.settings.outcome_lookup.get_or_insert(true);
-        self
-    }
-
     pub(crate) fn is_mcp(&self) -> bool {
         self.settings.mcp == Some(true)
     }
@@ -89,10 +89,11 @@ impl Rule {
         Some(move |request: &Parts| text_of(request, &name))
     }
 
-    pub(crate) fn route(&self) -> Guarding {
+    pub(crate) fn route(&self, upstream_timeout: Duration) -> Guarding {
         let (pattern, it) = (self.pattern.clone(), self.settings.clone());
         let mut route = Route::new()
             .fingerprint_header(HOST)
+            .deadline(SHORTEST_USUAL_DEADLINE.max(upstream_timeout + TIME_TO_SETTLE))
             .name(move |request| Some(pattern.clone().unwrap_or_else(|| outline(request.uri.path()))));
         if it.identifier == Some(Identifier::Required) {
             route = route.require_identifier();

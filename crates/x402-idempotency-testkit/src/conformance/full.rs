@@ -22,8 +22,13 @@ pub(super) async fn full_store_refuses_only_new_records(store: Subject) -> Outco
     };
     require(store.get(&refused, Fetch::Record).await?.is_none(), "an insert that was refused landed")?;
 
-    let found = store.insert(&under_way, record("retry")).await?.map(|entry| entry.version());
-    require(found == Some(claim.version()), "an insert on a full store did not return the record in place")?;
+    for retry in [record("retry"), record([2; FILLER_BYTES]).likely_new()] {
+        let found = store.insert(&under_way, retry).await?.map(|entry| entry.version());
+        require(
+            found == Some(claim.version()),
+            "an insert on a full store did not return the record in place",
+        )?;
+    }
     let mut current: Write = claim;
     for next in [record([3; 2000]).open().durable(), record([4; 600])] {
         store.replace(&under_way, &current, &next).await?;

@@ -49,6 +49,7 @@ pub async fn check(store: impl Store) -> Result<(), Failures> {
     let mut failures = Vec::new();
     for check in named![subject;
         writes::insert_keeps_the_first_record,
+        writes::hint_of_a_new_key_changes_no_answer,
         writes::bytes_come_back_unchanged,
         writes::stale_version_changes_nothing,
         writes::write_sent_twice_has_one_effect,

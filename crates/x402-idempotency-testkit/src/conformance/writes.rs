@@ -19,6 +19,15 @@ pub(super) async fn insert_keeps_the_first_record(store: Subject) -> Outcome {
     compare(store.get(&key, Fetch::Record).await?, &first, None, "when only the record was fetched")
 }
 
+pub(super) async fn hint_of_a_new_key_changes_no_answer(store: Subject) -> Outcome {
+    let first = record("first").with_response(response("answer")).likely_new();
+    let key = store.put(&first).await?;
+    require(store.insert(&key, first.clone()).await?.is_none(), "an insert sent twice lost to itself")?;
+    let found = store.insert(&key, record("second").likely_new()).await?;
+    compare(found, &first, Some(b"answer"), "in the answer to a second insert")?;
+    store.expect(&key, &first, Some(b"answer"), "after a second insert").await
+}
+
 pub(super) async fn bytes_come_back_unchanged(store: Subject) -> Outcome {
     let every_byte = |length: usize| (0..=u8::MAX).cycle().take(length).collect::<Vec<_>>();
     for (record_bytes, response_bytes) in [(0, 0), (1, 1), (256, 256), (64 << 10, 1 << 20)] {

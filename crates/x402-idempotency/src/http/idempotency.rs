@@ -241,7 +241,7 @@ impl IdempotencyBuilder {
             lines: Lines::default(),
             limits: Limits::new(buffer_bytes, constants.abandoned_attempts),
             started: Instant::now(),
-            short_ttl_noted_at: Mutex::default(),
+            ttls_noted_at: Mutex::default(),
             has_scoped_route: AtomicBool::new(false),
             unprotected_kinds: Default::default(),
         }))

@@ -13,6 +13,9 @@ use crate::{
     purchase::Sale,
 };
 
+/// Bounds the search for the sales that add up to one payer's refund.
+const MOST_STEPS: usize = 200_000;
+
 /// The refunds that are owed on one network.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -102,8 +105,8 @@ impl Operator {
         Ok(networks.into_iter().map(whole).collect())
     }
 
-    /// Finds the owed sales that `transaction` refunds, and changes nothing. What it paid to each payer goes to that
-    /// payer's oldest sales first, and only to those that it covers in full.
+    /// Finds the owed sales that `transaction` refunds, and changes nothing. What it paid to each payer goes to the
+    /// oldest of that payer's sales that add up to it, or else to the oldest that it covers in full.
     pub async fn check_batch(
         &self,
         transaction: &str,
@@ -126,23 +129,60 @@ impl Operator {
                 let mut left = left_of(&credit, &network, &recorded);
                 let owed =
                     Filter { payer: Some(credit.receiver.clone()), undelivered: true, ..Filter::default() };
+                let (mut sales, mut amounts) = (Vec::new(), Vec::new());
                 self.for_each_sale(&owed, |sale| {
-                    let amount = Amount::of(&sale.amount).filter(|it| *it > Amount::ZERO && *it <= left);
-                    if let Some(amount) = amount
+                    if let Some(amount) =
+                        Amount::of(&sale.amount).filter(|it| *it > Amount::ZERO && *it <= left)
                         && is_for(&credit, &network, &sale)
                         && !is_too_early(&paid, &sale)
                     {
-                        left = left.saturating_sub(amount);
-                        batch.refunds.push(Refund::new(sale, transaction, Some(amount), paid.time));
+                        sales.push(sale);
+                        amounts.push(amount);
                     }
                 })
                 .await?;
+                for index in covered(&amounts, left) {
+                    left = left.saturating_sub(amounts[index]);
+                    batch.refunds.push(Refund::new(
+                        sales[index].clone(),
+                        transaction,
+                        Some(amounts[index]),
+                        paid.time,
+                    ));
+                }
                 batch.unmatched.extend((left > Amount::ZERO).then_some(Credit { amount: left, ..credit }));
             }
             return Ok(batch);
         }
         Err(failure)
     }
+}
+
+/// Which `amounts` a refund of `paid` is for. A sale that is recovered after the file was written takes its place
+/// among the old ones, so the oldest may not be those.
+fn covered(amounts: &[Amount], paid: Amount) -> Vec<usize> {
+    let mut left = paid;
+    let mut fits = |amount: Amount| (amount <= left).then(|| left = left.saturating_sub(amount)).is_some();
+    let oldest: Vec<_> = (0..amounts.len()).filter(|index| fits(amounts[*index])).collect();
+    if left == Amount::ZERO { oldest } else { adding_up_to(amounts, paid).unwrap_or(oldest) }
+}
+
+fn adding_up_to(amounts: &[Amount], paid: Amount) -> Option<Vec<usize>> {
+    // Each rest that some of the amounts leave, with the last of those and the rest before it.
+    let (mut rests, mut steps) = (BTreeMap::from([(paid, None)]), 0);
+    for (index, amount) in amounts.iter().enumerate() {
+        steps += rests.len();
+        if steps > MOST_STEPS || rests.contains_key(&Amount::ZERO) {
+            break;
+        }
+        for rest in rests.range(*amount..).map(|(rest, _)| *rest).collect::<Vec<_>>() {
+            rests.entry(rest.saturating_sub(*amount)).or_insert(Some((index, rest)));
+        }
+    }
+    let taken = std::iter::successors(*rests.get(&Amount::ZERO)?, |(_, before)| rests[before]);
+    let mut indexes: Vec<_> = taken.map(|(index, _)| index).collect();
+    indexes.reverse();
+    Some(indexes)
 }
 
 fn line_of(sale: &Sale) -> Option<PayoutLine> {
@@ -166,4 +206,30 @@ fn address(network: &str, text: &str) -> Option<String> {
 
 fn is_evm(network: &str) -> bool {
     network.starts_with("eip155:")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refund_goes_to_the_oldest_sales_that_add_up_to_it() {
+        let amount = |units: u64| Amount::parse(&units.to_string()).unwrap();
+        let powers: Vec<u64> = (1..60).map(|power| 1 << power).collect();
+        for (owed, paid, expected) in [
+            (&[5, 5, 5][..], 10, &[0, 1][..]),
+            (&[2, 5], 5, &[1]),
+            (&[3, 2, 4, 4], 7, &[0, 2]),
+            (&[5, 5], 8, &[0]),
+            (&powers, 7, &[0, 1]),
+        ] {
+            assert_eq!(
+                covered(&owed.iter().copied().map(amount).collect::<Vec<_>>(), amount(paid)),
+                expected,
+                "{owed:?}"
+            );
+        }
+        let endless: Vec<_> = powers.into_iter().map(amount).collect();
+        assert_eq!(covered(&endless, amount(u64::MAX)).len(), endless.len());
+    }
 }

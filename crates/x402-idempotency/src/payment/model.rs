@@ -109,6 +109,10 @@ impl Spend {
 
 /// Lowers the case of `0x` hex, where it means nothing. Base58 has no `0`, so it never changes.
 pub(crate) fn lower_hex(text: &str) -> Cow<'_, str> {
-    let is_hex = matches!(text.as_bytes(), [b'0', b'x' | b'X', digits @ ..] if digits.iter().all(u8::is_ascii_hexdigit));
-    if is_hex { text.to_ascii_lowercase().into() } else { text.into() }
+    let [b'0', x @ (b'x' | b'X'), digits @ ..] = text.as_bytes() else { return text.into() };
+    // It never stops early, so that it needs no branch for each digit.
+    let (is_hex, has_upper) = digits.iter().fold((true, *x == b'X'), |(is_hex, has_upper), digit| {
+        (is_hex & digit.is_ascii_hexdigit(), has_upper | digit.is_ascii_uppercase())
+    });
+    if is_hex && has_upper { text.to_ascii_lowercase().into() } else { text.into() }
 }

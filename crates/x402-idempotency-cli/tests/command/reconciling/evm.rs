@@ -216,4 +216,5 @@ async fn payment_that_waits_for_the_ledger_is_named_and_explains_no_other() {
     assert_eq!(entries(&report["differences"]), [("chain_only", &*twin)]);
     assert_eq!(entries(&report["unbooked"]), [("unbooked", &*paid)]);
     assert_eq!(report["unbooked"][0]["key"], *order.key);
+    books.shop.run(&["payout", "--until", "0s"], "").await.assert(3, "wait for the ledger");
 }

@@ -49,7 +49,11 @@ pub(crate) async fn passes(
     }
 }
 
-pub(crate) async fn pass_unprotected(incoming: Incoming<'_>, guard: &Arc<GuardCore>) -> Answer {
+pub(crate) async fn pass_unprotected(
+    incoming: Incoming<'_>,
+    guard: &Arc<GuardCore>,
+    name: Option<&Name>,
+) -> Answer {
     let Incoming { endpoint, paywall, signals, payment, .. } = incoming;
     // An app settles whether or not its buyer is still there, and only its answer has the receipt.
     signals.set_must_finish(paywall.is_inside_app());
@@ -71,6 +75,11 @@ pub(crate) async fn pass_unprotected(incoming: Incoming<'_>, guard: &Arc<GuardCo
     let outcome = outcome.unwrap_or(Outcome::NoAnswer(NoAnswer::Slow));
     if payment.is_passed {
         book(incoming, &outcome);
+    }
+    let may_have_paid = session.has_presented() || outcome.receipt().is_some_and(|it| it.is_success());
+    if may_have_paid && matches!(name, Some(Name::Identifier(_))) {
+        // Or the outcome lookup would vouch that nothing was settled under it. The next such sale makes up for a failure.
+        _ = endpoint.context.note_unrecorded().await;
     }
     if paywall.delivers_elsewhere() && (payment.is_passed || session.has_presented()) {
         warn_of_unprotected(&endpoint.context, "MCP over HTTP+SSE");

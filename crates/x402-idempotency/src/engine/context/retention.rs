@@ -14,12 +14,20 @@ use crate::{
 impl Context {
     /// Says that this replica is writing records that expire early, if it is and has not said so lately.
     pub(crate) async fn note_short_ttl(&self) -> Result<(), Problem> {
-        let noted_at = || lock(&self.short_ttl_noted_at);
-        if self.settings.record_ttl >= USUAL_TTL || noted_at().is_some_and(|at| at.elapsed() < NOTE_INTERVAL)
-        {
+        self.note_ttl(self.settings.record_ttl).await
+    }
+
+    /// Says that a payment has settled under an identifier and left no record, as one that passes does.
+    pub(crate) async fn note_unrecorded(&self) -> Result<(), Problem> {
+        self.note_ttl(Duration::ZERO).await
+    }
+
+    async fn note_ttl(&self, ttl: Duration) -> Result<(), Problem> {
+        let noted_at = || lock(&self.ttls_noted_at);
+        if ttl >= USUAL_TTL || noted_at().get(&ttl).is_some_and(|at| at.elapsed() < NOTE_INTERVAL) {
             return Ok(());
         }
-        let (key, ttl) = (self.lifetimes_key(), self.settings.record_ttl);
+        let key = self.lifetimes_key();
         let write = |mut lifetimes: Lifetimes| {
             lifetimes.note(ttl, self.now());
             Write::new(Version::random(), lifetimes.encode()).with_ttl(NOTE_TTL)
@@ -32,7 +40,7 @@ impl Context {
             None => true,
         };
         if is_noted {
-            *noted_at() = Some(Instant::now());
+            noted_at().insert(ttl, Instant::now());
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex, atomic::AtomicBool},
     time::Duration,
@@ -28,7 +28,7 @@ pub(crate) struct Context {
     pub(crate) lines: Lines,
     pub(crate) limits: Limits,
     pub(crate) started: Instant,
-    pub(crate) short_ttl_noted_at: Mutex<Option<Instant>>,
+    pub(crate) ttls_noted_at: Mutex<HashMap<Duration, Instant>>,
     /// `None` with no ledger.
     pub(crate) books: Option<Arc<Books>>,
     /// Whether a lookup with no scope could miss a purchase.

@@ -29,7 +29,7 @@ pub(super) async fn serve_by_identifier(incoming: Incoming<'_>, identifier: &Ide
         // If this fails, the next request tries again. It must not keep a full store from replaying.
         _ = context.note_short_ttl().await;
         match guard {
-            Some(guard) if incoming.paywall.is_inside_app() => ask_app_first(request, guard).await,
+            Some(guard) if incoming.paywall.is_inside_app() => Box::pin(ask_app_first(request, guard)).await,
             _ => claim_first(request).await,
         }
     };

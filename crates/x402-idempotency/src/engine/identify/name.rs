@@ -14,7 +14,8 @@ use crate::{
 pub(crate) async fn serve_named(incoming: Incoming<'_>, name: &Name) -> Answer {
     match name {
         Name::Identifier(identifier) => serve_by_identifier(incoming, identifier).await,
-        Name::Key(_) | Name::Authorization => serve_by_payer(incoming, name.key()).await,
+        // Boxed, so that a plain request does not carry room for it.
+        Name::Key(_) | Name::Authorization => Box::pin(serve_by_payer(incoming, name.key())).await,
     }
 }
 

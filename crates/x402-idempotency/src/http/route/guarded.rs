@@ -18,7 +18,7 @@ impl Route<Guarded> {
     /// request gets its response, and is not settled. A purchase whose buyer is still waiting is never
     /// handed over, so identical requests at once are as many sales.
     ///
-    /// It wins over [`optional`](Self::optional). No header helps to find such a purchase, and nor do its price and
+    /// A call to it wins over one to [`optional`](Self::optional). No header helps to find such a purchase, and nor do its price and
     /// its recipient. A retry is served at a price up to a tenth higher, and at another recipient if it is the
     /// [same caller](Self::caller_header). Otherwise it gets 410 with the receipt, once. The body of a request with no
     /// identifier is always buffered. A new payment that the facilitator verifies for the same payer meets every

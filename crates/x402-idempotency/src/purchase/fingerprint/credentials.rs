@@ -41,7 +41,7 @@ impl Credentials {
         let counts = |name: &&HeaderName| match is_usual {
             true => {
                 let mut words = SECRET_WORDS.iter().chain(&NAMING_WORDS);
-                words.any(|word| name.as_str().contains(word)) && !is_incidental(name)
+                !is_incidental(name) && words.any(|word| name.as_str().contains(word))
             }
             false => self.headers.contains(name) && *name != header::COOKIE,
         };

@@ -165,7 +165,7 @@ impl Subject<'_> {
 
     /// The names of the parts that `first` lists and this request does not match.
     pub(crate) fn differences(&self, first: &Fingerprint) -> Vec<Cow<'static, str>> {
-        let mut differences = Vec::new();
+        let (mut differences, mut own) = (Vec::new(), Vec::with_capacity(2 * MAX_VERBATIM));
         let mut rest = &first.0[..];
         while !rest.is_empty() {
             let Some(((tag, name, part), listed)) = next_part(&mut rest) else {
@@ -174,7 +174,7 @@ impl Subject<'_> {
             };
             let header = listed.get(HEADER_NAME_AT..).filter(|_| tag == Tag::Header).unwrap_or_default();
             let header = String::from_utf8_lossy(header);
-            let mut own = Vec::new();
+            own.clear();
             self.write(tag, &header, &mut own);
             let unseen = tag == Tag::Asset && !self.payment.has_own_terms();
             if own != listed && self.counts(tag, part) && !unseen {
