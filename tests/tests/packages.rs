@@ -165,6 +165,9 @@ fn the_command_installs_from_a_clone_and_from_a_git_url() {
         let (folder, install) =
             (tempfile::tempdir().unwrap(), install.replace("URL", &format!("{url} --rev {commit}")));
         let arguments: Vec<_> = install.split(' ').skip(1).collect();
+        // Cargo would take the other source's build for this one's.
+        let ours = crates().into_iter().map(|name| format!("--package={name}"));
+        run(cargo(root(), &["clean", "--profile", "small"]).args(ours));
         run(cargo(root(), &arguments).arg("--root").arg(folder.path()));
         let program = folder.path().join("bin/x402-idempotency");
         assert!(fs::metadata(&program).unwrap().len() < 20 << 20, "the program is no longer small");
