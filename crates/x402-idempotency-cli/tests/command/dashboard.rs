@@ -44,6 +44,8 @@ async fn with_no_password_it_answers_only_at_loopback_and_only_reads() {
         assert_eq!(status(http.get(format!("{url}{path}"))).await, expected, "{path}");
     }
     assert!(page(&url, "", "").await.contains("No sales yet"));
+    let answer = http.get(&url).send().await.unwrap();
+    assert!(answer.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));
     process.signal("TERM");
     assert!(process.wait().await.success());
 }
