@@ -43,6 +43,9 @@ pub async fn run(operator: &Operator, options: &Options, output: Output) -> Resu
             );
         }
     }
+    // Read first, or a sale that is booked between the two would be in neither.
+    let open = operator.open_purchases().await?;
+    let is_behind = open.has_more || open.unbooked.iter().any(|purchase| purchase.as_sale().time < until);
     let payout = choose(operator.payouts(until).await?, options.network.as_deref())?;
     match output {
         Output::Json => output.print(&json(&payout), "")?,
@@ -68,14 +71,12 @@ pub async fn run(operator: &Operator, options: &Options, output: Output) -> Resu
             "warning: {key} is left out, since it is on no chain, or its amount, payer or asset is unknown or malformed"
         );
     }
-    let unbooked = operator.open_purchases().await?.unbooked;
-    let unbooked = unbooked.iter().filter(|purchase| purchase.as_sale().time < until).count();
-    if unbooked > 0 {
+    if is_behind {
         eprintln!(
-            "warning: {unbooked} sales of this period wait for the ledger, so the file may have too many or too few. Let the seller book them, and write it again"
+            "warning: sales of this period wait for the ledger, so the file may have too many or too few. Let the seller book them, and write it again"
         );
     }
-    Ok(if payout.fulfilled.is_empty() && payout.left_out.is_empty() && unbooked == 0 {
+    Ok(if payout.fulfilled.is_empty() && payout.left_out.is_empty() && !is_behind {
         Ending::Done
     } else {
         Ending::NeedsAttention

@@ -42,7 +42,8 @@ async fn the_lookup_does_not_vouch_for_a_time_in_which_a_named_payment_passed() 
     tokio::time::sleep(std::time::Duration::from_secs(1000)).await;
     assert_eq!(shop.buy_stock(&[]).await.status(), 200);
     assert_eq!(shop.outcome().await, json!({ "outcome": "no_record", "remembers_seconds": 1000 }));
-    assert_eq!(shop.buy(&[]).await.status(), 200);
+    market.mock.fail_settle(Fault::LoseAnswer);
+    assert!(!shop.buy(&[]).await.status().is_success() && market.settlements() == 2);
     assert_eq!(shop.replica().outcome().await, json!({ "outcome": "no_record", "remembers_seconds": 0 }));
 }
 

@@ -10,8 +10,8 @@ use http::{StatusCode, request::Parts};
 
 use crate::engine::Purchase;
 
-/// Why [`Purchase`] could not be extracted: the request has no payment or no identifier, or the route
-/// has no layer. It answers 500.
+/// Why [`Purchase`] could not be extracted: the request has no payment or one that is not protected, or the
+/// route has no layer. It answers 500.
 #[derive(Debug, thiserror::Error)]
 #[error("this request is not a purchase with an identifier")]
 #[non_exhaustive]

@@ -105,7 +105,7 @@ async fn serve(
     {
         let (body, _) = read_body(endpoint, None, &head.headers, body).await?;
         let incoming = Incoming { endpoint, paywall: &paywall, signals, payment, head: &head, body: &body };
-        return Ok(declared(endpoint, pass_unprotected(incoming, guard, name.as_ref()).await?).await);
+        return Ok(declared(endpoint, pass_unprotected(incoming, guard).await?).await);
     }
     let (body, call_id) = match (read_body(endpoint, name.as_ref(), &head.headers, body).await, &name) {
         (Err(problem), Some(name)) => {

@@ -40,7 +40,8 @@ pub(crate) async fn passes(
         return Ok(is_unprotected);
     };
     match endpoint.context.store.get(&endpoint.key_of(identifier, head), Fetch::Record).await? {
-        None => Ok(true),
+        // Before it can settle, or the outcome lookup would vouch that nothing did under this identifier.
+        None => endpoint.context.note_unrecorded().await.map(|()| true),
         // A retry goes to the app first, which would charge it. Nothing has shown that the purchase is this buyer's.
         Some(_) if paywall.is_inside_app() || paywall.delivers_elsewhere() => {
             Err(Problem::conflict(vec!["scheme".into()], Charged::Unknown))
@@ -49,11 +50,7 @@ pub(crate) async fn passes(
     }
 }
 
-pub(crate) async fn pass_unprotected(
-    incoming: Incoming<'_>,
-    guard: &Arc<GuardCore>,
-    name: Option<&Name>,
-) -> Answer {
+pub(crate) async fn pass_unprotected(incoming: Incoming<'_>, guard: &Arc<GuardCore>) -> Answer {
     let Incoming { endpoint, paywall, signals, payment, .. } = incoming;
     // An app settles whether or not its buyer is still there, and only its answer has the receipt.
     signals.set_must_finish(paywall.is_inside_app());
@@ -75,11 +72,6 @@ pub(crate) async fn pass_unprotected(
     let outcome = outcome.unwrap_or(Outcome::NoAnswer(NoAnswer::Slow));
     if payment.is_passed {
         book(incoming, &outcome);
-    }
-    let may_have_paid = session.has_presented() || outcome.receipt().is_some_and(|it| it.is_success());
-    if may_have_paid && matches!(name, Some(Name::Identifier(_))) {
-        // Or the outcome lookup would vouch that nothing was settled under it. The next such sale makes up for a failure.
-        _ = endpoint.context.note_unrecorded().await;
     }
     if paywall.delivers_elsewhere() && (payment.is_passed || session.has_presented()) {
         warn_of_unprotected(&endpoint.context, "MCP over HTTP+SSE");

@@ -17,7 +17,7 @@ impl Context {
         self.note_ttl(self.settings.record_ttl).await
     }
 
-    /// Says that a payment has settled under an identifier and left no record, as one that passes does.
+    /// Says that a payment may settle under an identifier and leave no record, as one that passes does.
     pub(crate) async fn note_unrecorded(&self) -> Result<(), Problem> {
         self.note_ttl(Duration::ZERO).await
     }
