@@ -118,6 +118,12 @@ impl<'a> Payload<'a> {
         Some(members.get("payload")?.get().into())
     }
 
+    /// What stands for a signed part that has no canonical form.
+    pub(super) fn pin_to_digest(&self) -> String {
+        let anew = self.is_respelled.then(|| self.json.to_value().to_string());
+        anew.and_then(|text| Some(Payload::parse(&text).ok()?.to_pin())).unwrap_or_else(|| self.to_pin())
+    }
+
     pub(super) fn is_permit2(&self) -> bool {
         !self.signed()["permit2Authorization"].is_null()
     }
@@ -190,6 +196,18 @@ mod tests {
             );
             let payment = Payload::parse(&json).unwrap();
             assert_eq!(Payload::parse(&payment.to_pin()).unwrap().digest(), payment.digest(), "{payload}");
+        }
+    }
+
+    #[test]
+    fn a_paywalls_spelling_changes_no_respelled_digest() {
+        for (sent, anew) in [("1.50", "1.5"), ("1e308", "1e+308")] {
+            let [sent, anew] = [(sent, " "), (anew, "")].map(|(number, space)| {
+                let terms = r#"{"scheme":"exact","network":"solana:1"}"#;
+                let json = format!(r#"{{"accepted":{space}{terms},"payload":{{"a":{number}}}}}"#);
+                Payload::parse(&json).unwrap().respelled().digest()
+            });
+            assert_eq!(sent, anew);
         }
     }
 

@@ -11,5 +11,5 @@ pub(super) fn binding(payload: Digest) -> Key {
 
 pub(super) fn payload_digest(payment: &Payload<'_>) -> Digest {
     let canonical = payment.signed_text().and_then(|payload| json::digest(&payload).ok());
-    canonical.unwrap_or_else(|| Hasher::new(Domain::Payment).field(payment.to_pin()).finish())
+    canonical.unwrap_or_else(|| Hasher::new(Domain::Payment).field(payment.pin_to_digest()).finish())
 }
