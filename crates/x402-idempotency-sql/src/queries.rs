@@ -35,7 +35,8 @@ impl Queries {
         let table = format!("\"{table}\"");
         let now = dialect.now();
         let skip_locked = if dialect == Dialect::Postgres { "FOR UPDATE SKIP LOCKED" } else { "" };
-        let live = format!("(expires_at IS NULL OR expires_at >= {now})");
+        let [live, live_when_timed] =
+            [now, "now"].map(|now| format!("(expires_at IS NULL OR expires_at >= {now})"));
         let columns = "key, version, record, written_at, expires_at, is_open, response, response_expires_at";
         let due = |column: &str| {
             format!(
@@ -79,7 +80,7 @@ impl Queries {
                      version = column2, record = column3, written_at = now, expires_at = now + column4,
                      is_open = column5, response = CASE WHEN column9 THEN response ELSE column6 END,
                      response_expires_at = CASE WHEN column9 THEN response_expires_at ELSE now + column7 END
-                 FROM {timed} WHERE key = column1 AND version = column8 AND (expires_at IS NULL OR expires_at >= now)
+                 FROM {timed} WHERE key = column1 AND version = column8 AND {live_when_timed}
                  RETURNING key"
             )),
             remove: insert.beside(format!(

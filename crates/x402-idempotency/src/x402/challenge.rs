@@ -85,6 +85,11 @@ fn room_in(headers: &HeaderMap) -> usize {
     size.next_power_of_two().max(SMALLEST_HEAD_LIMIT).saturating_sub(size + ADDED_LATER)
 }
 
+fn all_pass(offers: &str) -> bool {
+    let Ok(Json::List(offers)) = Json::parse(offers) else { return false };
+    !offers.is_empty() && offers.iter().all(|offer| is_passed(&Terms::of(offer)))
+}
+
 /// Values stay raw, because a client echoes them and the paywall compares the echo.
 fn with_declaration(
     challenge: &[u8],
@@ -98,9 +103,8 @@ fn with_declaration(
         Some(raw) => serde_json::from_str::<Option<Object<'_>>>(raw.get()).ok()?.unwrap_or_default(),
         None => Object::new(),
     };
-    let all_pass = matches!(Json::parse(challenge.get("accepts")?.get()), Ok(Json::List(offers))
-        if !offers.is_empty() && offers.iter().all(|offer| is_passed(&Terms::of(offer))));
-    if extensions.contains_key(EXTENSION) || (is_guarded && all_pass) {
+    let offers = challenge.get("accepts")?.get();
+    if extensions.contains_key(EXTENSION) || (is_guarded && all_pass(offers)) {
         return None;
     }
     let declaration =
